@@ -1,0 +1,4 @@
+"""What the stages hand to each other: a `Trace` going in, a `Sheet` coming out, an `InputError` when neither can be.
+
+A trace is numpy columns. Times are int64 nanoseconds, text is an index into one list of strings, and -1 means none.
+"""

@@ -1,0 +1,81 @@
+"""A table with enough meaning attached for any renderer to present it. Colours and cell formats are not known here."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, IntEnum, auto
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Values = Sequence[Any] | np.ndarray
+
+
+class Format(Enum):
+    TEXT = auto()
+    NAME = auto()  # text that identifies its row
+    LINES = auto()  # text with one item per line
+    COUNT = auto()
+    DECIMAL = auto()  # two decimals
+    MILLISECONDS = auto()  # three decimals
+    PRECISE = auto()  # six decimals, as a cosine needs
+    SCIENTIFIC = auto()
+    PERCENT = auto()
+
+
+class Side(Enum):
+    BASE = "Base"
+    COMPARISON = "Comparison"
+
+
+class Tone(IntEnum):
+    NEUTRAL = 0
+    WORSE = 1
+    BETTER = 2
+    CAUTION = 3
+    ALARM = 4
+
+
+@dataclass(frozen=True)
+class Column:
+    """A header with its unit, a format and the values. None and NaN are blank cells."""
+
+    header: str
+    format: Format
+    values: Values
+    side: Side | None = None
+    tones: Values | None = None  # a Tone per row
+
+    @property
+    def key(self) -> str:
+        """The column's name in a DataFrame, where both sides' headers must differ."""
+        if self.side is None or self.header.startswith(self.side.value):
+            return self.header
+        return f"{self.side.value} {self.header}"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One table of the report. Without columns it could not be made, and `note` says why."""
+
+    name: str
+    columns: Sequence[Column] = ()
+    note: str = ""
+    frozen_columns: int = 1
+    outline: Values | None = None  # per row, how deep it folds away
+    headings: Values | None = None  # per row, whether it heads the rows below it
+
+    def __len__(self) -> int:
+        return len(self.columns[0].values) if self.columns else 0
+
+    def column(self, key: str) -> Column:
+        return {column.key: column for column in self.columns}[key]
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame({column.key: column.values for column in self.columns})

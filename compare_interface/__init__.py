@@ -1,0 +1,1 @@
+"""Compare two runs of a model: what got slower or less accurate, where, and why."""
