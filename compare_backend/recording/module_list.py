@@ -1,0 +1,49 @@
+"""Build `modules.json`, whose n-th entry of a class is the trace's `nn.Module: <class>_<n>`."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from torch import nn
+from torch.profiler import profile
+
+
+class TracedModule(NamedTuple):
+    class_name: str
+    address: int | None
+    """The module's `id`, or None where the trace gives several modules the same label."""
+
+
+def read_traced_modules(profiler: profile) -> list[TracedModule]:
+    """Ask the profiler which object each label stands for.
+
+    Counting calls in the hooked step would go wrong whenever the timed steps take another path: routed experts,
+    dropped layers, compiled regions, or a loss object built afresh in each step.
+    """
+    frames = []
+    pending = list(profiler.profiler.kineto_results.experimental_event_tree())
+    while pending:
+        event = pending.pop()
+        pending += event.children
+        module = getattr(event.extra_fields, "module", None)
+        if module is not None:
+            frames.append((event.start_time_ns, event.name, module.cls_name, module.self_ptr))
+    by_label: dict[str, TracedModule] = {}
+    for _, label, class_name, address in sorted(frames):
+        # Two classes of one name are counted apart, so both have a `_0`.
+        if by_label.setdefault(label, TracedModule(class_name, address)).address != address:
+            by_label[label] = TracedModule(class_name, None)
+    return list(by_label.values())
+
+
+def list_modules(
+    modules: dict[str, nn.Module], traced: list[TracedModule], hooked: Iterable[nn.Module]
+) -> list[dict[str, str | None]]:
+    """The trace's modules, then those that only have tensors; placed last, they cannot shift a label."""
+    names: dict[int | None, str] = {id(module): name for name, module in modules.items()}
+    only_hooked = names.keys() - {module.address for module in traced}
+    listed = traced + as_traced(module for module in hooked if id(module) in only_hooked)
+    return [{"name": names.get(module.address), "class": module.class_name} for module in listed]
+
+
+def as_traced(modules: Iterable[nn.Module]) -> list[TracedModule]:
+    return [TracedModule(type(module).__name__, id(module)) for module in modules]

@@ -1,0 +1,41 @@
+"""Dotted names that are the same whether or not the model, or a part of it, is wrapped."""
+
+from torch import nn
+
+# Wrapper class -> the attribute that holds what it wraps. By name, as importing these is slow or depends on the build.
+_WRAPPED_ATTRIBUTE = {
+    "OptimizedModule": "_orig_mod",
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+}
+
+
+def name_modules(model: nn.Module) -> dict[str, nn.Module]:
+    """`named_modules()` of the bare model: wrappers are left out, and a shared module keeps its first name."""
+    modules: dict[str, nn.Module] = {}
+    seen: set[int] = set()
+
+    def visit(name: str, module: nn.Module) -> None:
+        module = _unwrap(module)
+        if id(module) in seen:
+            return
+        seen.add(id(module))
+        modules[name] = module
+        for attribute, child in module.named_children():
+            visit(dotted(name, attribute), child)
+
+    visit("", model)
+    return modules
+
+
+def dotted(parent: str, child: str) -> str:
+    return f"{parent}.{child}" if parent else child
+
+
+def _unwrap(module: nn.Module) -> nn.Module:
+    for cls in type(module).__mro__:
+        if cls.__name__ in _WRAPPED_ATTRIBUTE and cls.__module__.startswith("torch."):
+            return _unwrap(getattr(module, _WRAPPED_ATTRIBUTE[cls.__name__]))
+    return module
