@@ -58,6 +58,8 @@ class TensorDump:
         }
         path.parent.mkdir(exist_ok=True)
         save_file(self._tensors, path, metadata)
+        # safetensors makes the file private whatever the umask, which would keep colleagues from reading the run.
+        path.chmod(path.parent.stat().st_mode & 0o666)
 
 
 def _plain_values(tensor: torch.Tensor) -> torch.Tensor | None:

@@ -1,10 +1,9 @@
 """Build `modules.json`, whose n-th entry of a class is the trace's `nn.Module: <class>_<n>`."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
-from torch.profiler import profile
 
 
 class TracedModule(NamedTuple):
@@ -13,8 +12,8 @@ class TracedModule(NamedTuple):
     """The module's `id`, or None where the trace gives several modules the same label."""
 
 
-def read_traced_modules(profiler: profile) -> list[TracedModule]:
-    """Ask the profiler which object each label stands for.
+def read_traced_modules(profiler: Any) -> list[TracedModule]:
+    """Ask a finished `torch.profiler.profile` which object each label stands for.
 
     Counting calls in the hooked step would go wrong whenever the timed steps take another path: routed experts,
     dropped layers, compiled regions, or a loss object built afresh in each step.

@@ -29,6 +29,9 @@ def record_run(
     if torch.autograd._profiler_enabled():
         raise InputError("record() starts its own profiler; call it outside torch.profiler.profile")
     accelerators = find_accelerators(model)
+    on_npu = any(device.type == "npu" for device in accelerators)
+    if not on_npu and not torch.autograd.kineto_available():
+        raise InputError("this build of PyTorch lacks the Kineto profiler; install one that has it, such as PyPI's")
     modules = name_modules(model)
     in_job = distributed.is_available() and distributed.is_initialized()
     rank = distributed.get_rank() if in_job else 0
@@ -42,7 +45,7 @@ def record_run(
         _check_calls(modules, called, may_replay_graph=bool(accelerators))
 
         timed = TimedPass(step, steps, warmup, accelerators)
-        if any(device.type == "npu" for device in accelerators):
+        if on_npu:
             timed.write_ascend_trace(staging, rank)
             traced = as_traced(called)  # torch_npu does not say which object a label stands for
         else:

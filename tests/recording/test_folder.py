@@ -36,6 +36,7 @@ def test_recording_again_drops_stale_tensors_and_keeps_other_files(tmp_path):
     assert run == tmp_path
     assert visible_files(run) == sorted([*INFERENCE_FILES, "tensors/notes.txt", "rank4/modules.json"])
     assert values(run, "inputs") == {"<root>": [0]}
+    assert (run / "tensors/inputs.safetensors").stat().st_mode == (run / "tensors/notes.txt").stat().st_mode
 
 
 @pytest.mark.parametrize("name", ["modules.json", "rank0.pt.trace.json.gz", "tensors"])
@@ -89,6 +90,12 @@ def test_recording_inside_another_profiler_is_refused(tmp_path):
     model = nn.Identity()
     with torch.profiler.profile(), pytest.raises(InputError, match="its own profiler"):
         record(model, lambda: model(1), tmp_path)
+
+
+def test_a_build_of_torch_without_kineto_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.autograd, "kineto_available", lambda: False)
+    with pytest.raises(InputError, match="lacks the Kineto profiler"):
+        record(nn.Identity(), lambda: None, tmp_path)
 
 
 def test_without_torch_the_extra_is_named(tmp_path, monkeypatch):
