@@ -1,0 +1,211 @@
+"""One pair of tensors: its figures, and whether it passes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from compare_backend.accuracy.differences import describe_unmatched, layout_mismatch
+from compare_backend.accuracy.dumps.dump import Record
+from compare_backend.accuracy.metrics import Metrics, measure
+from compare_backend.accuracy.op_types import op_type
+from compare_backend.accuracy.options import AccuracyOptions
+from compare_backend.accuracy.precision import ALONE, coarsest
+from compare_backend.accuracy.summaries import estimate, statistics_of
+from compare_backend.accuracy.tensors import DTYPES, Tensor, is_integer
+from compare_backend.accuracy.three_way import ThreeWayResult, check_three_way
+from compare_backend.accuracy.verifier import Verification, verify_tensors
+
+
+class Status(str, Enum):
+    PASS = "pass"
+    FAIL = "FAIL"
+    ONLY_BASE = "only in base"
+    ONLY_COMPARISON = "only in comparison"
+    NOT_COMPARED = "not compared"
+
+
+class Evidence(str, Enum):
+    NONE = ""
+    VALUES = "values"
+    SAMPLE = "sample"
+    STATISTICS = "statistics"
+    CHECKSUM = "checksum"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorComparison(Metrics):
+    name: str
+    op_type: str
+    status: Status = Status.NOT_COMPARED
+    reason: str = ""
+    evidence: Evidence = Evidence.NONE
+    base_dtype: str | None = None
+    comparison_dtype: str | None = None
+    base_shape: tuple[int, ...] | None = None
+    comparison_shape: tuple[int, ...] | None = None
+    limit: float | None = None  # on relative_error
+    verification: Verification | None = None
+    three_way: ThreeWayResult | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.status is Status.PASS
+
+    @property
+    def failed(self) -> bool:
+        return self.status is Status.FAIL
+
+    @property
+    def judged(self) -> bool:
+        return self.passed or self.failed
+
+    @property
+    def one_sided(self) -> bool:
+        return self.status in (Status.ONLY_BASE, Status.ONLY_COMPARISON)
+
+    @property
+    def shape_match(self) -> bool:
+        return self.base_shape is not None and self.base_shape == self.comparison_shape
+
+    @property
+    def dtypes(self) -> tuple[str, str]:
+        return self.base_dtype or "", self.comparison_dtype or ""
+
+    @property
+    def severity(self) -> float:
+        """The relative error, or infinity for a failure that has no size, such as a NaN or another shape."""
+        if self.unmatched_non_finite or (self.failed and self.relative_error is None):
+            return math.inf
+        return self.relative_error or 0.0
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        figures = {
+            "cosine": self.cosine,
+            "relative error": self.relative_error,
+            "max difference": self.max_difference,
+            "mean difference": self.mean_difference,
+        }
+        shown = ", ".join(f"{label} {value:.6g}" for label, value in figures.items() if value is not None)
+        title = f"{self.status.value.upper()} {self.name}".rstrip()
+        return f"{title}: {self.reason}" + (f"\n  {shown}" if shown else "")
+
+
+def compare_alone(
+    name: str, base: Record | None, comparison: Record | None, options: AccuracyOptions
+) -> TensorComparison:
+    """A pair whose history is unknown."""
+    result = examine(name, base, comparison, options)
+    return gate(result, ALONE * coarsest(*result.dtypes).rounding, options)
+
+
+def examine(
+    name: str,
+    base: Record | None,
+    comparison: Record | None,
+    options: AccuracyOptions,
+    truth: Record | None = None,
+) -> TensorComparison:
+    """Measures a pair, and fails it for whatever no limit on its error could excuse. `gate` applies that limit."""
+    result = TensorComparison(
+        name=name,
+        op_type=op_type(name),
+        base_dtype=base.dtype if base else None,
+        comparison_dtype=comparison.dtype if comparison else None,
+        base_shape=base.shape if base else None,
+        comparison_shape=comparison.shape if comparison else None,
+    )
+    if base is None or comparison is None:
+        if base is comparison:
+            return replace(result, reason="None wherever it appears")
+        status = Status.ONLY_BASE if base else Status.ONLY_COMPARISON
+        return replace(result, status=status, reason=f"missing from the {'comparison' if base else 'base'}")
+    if mismatch := layout_mismatch(base, comparison):
+        return _failed(result, mismatch)
+    if not math.prod(base.shape):
+        return replace(result, status=Status.PASS, reason="empty")
+    if unsupported := sorted({base.dtype, comparison.dtype} - DTYPES.keys()):
+        return replace(result, reason=f"dtype {unsupported[0]} is not supported")
+    if not (base.load and comparison.load):
+        return _examine_statistics(result, base, comparison)
+    first, second = base.load(), comparison.load()
+    if first.shape != second.shape or base.sampled != comparison.sampled:
+        return replace(result, reason="the two sides stored different parts of it")
+    if unsupported := sorted({first.dtype, second.dtype} - DTYPES.keys()):
+        return replace(result, reason=f"dtype {unsupported[0]} is not supported")
+    result = _examine_values(
+        replace(result, evidence=Evidence.SAMPLE if base.sampled else Evidence.VALUES), first, second, options
+    )
+    if truth and truth.load and truth.dtype in DTYPES:
+        exact = truth.load()
+        if truth.shape != base.shape or exact.shape == first.shape:  # else it was sampled differently
+            three_way = check_three_way(exact, first, second, name)
+            result = replace(result, three_way=three_way)
+            if result.passed and not three_way.passed:
+                return _failed(result, f"three-way: {three_way.reason}")
+    return result
+
+
+def gate(result: TensorComparison, rounding: float, options: AccuracyOptions) -> TensorComparison:
+    """Applies the limits on relative error and cosine. A verify mode replaces those that the user did not set."""
+    error = result.relative_error
+    if not result.passed or error is None:
+        return result
+    limit, least_cosine = options.max_relative_error, options.cosine_threshold
+    if result.verification is None:
+        limit = rounding if limit is None else limit
+    elif least_cosine == AccuracyOptions.cosine_threshold:
+        least_cosine = -1.0
+    result = replace(result, limit=limit)
+    if result.verification is None and result.cosine is None and result.evidence in (Evidence.VALUES, Evidence.SAMPLE):
+        return _failed(result, f"only the {'comparison' if result.base_norm else 'base'} is all zeros")
+    if limit is not None and error > limit:
+        subject = "statistics differ by" if result.evidence is Evidence.STATISTICS else "relative error is"
+        return _failed(result, f"{subject} {percent(error)}, above the limit of {percent(limit)}")
+    if result.cosine is not None and result.cosine < least_cosine:
+        return _failed(result, f"cosine is {result.cosine:.6f}, below the threshold of {least_cosine:g}")
+    return result
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if 1 <= share < 1e4 else f"{100 * share:.3g}%"
+
+
+def _examine_values(
+    result: TensorComparison, base: Tensor, comparison: Tensor, options: AccuracyOptions
+) -> TensorComparison:
+    result = replace(result, **vars(measure(base, comparison)))
+    if options.verify_mode:
+        verification = verify_tensors(comparison, base, options, result.name)
+        status = Status.PASS if verification.passed else Status.FAIL
+        return replace(result, status=status, reason=verification.reason, verification=verification)
+    if result.unmatched_non_finite:
+        return _failed(result, describe_unmatched(result.unmatched_non_finite, result.first_unmatched))
+    if result.max_difference and all(map(is_integer, result.dtypes)) and options.max_relative_error is None:
+        return _failed(result, f"integers differ, most at {list(result.worst_index or ())}")
+    return replace(result, status=Status.PASS, reason="within the limits" if result.max_difference else "identical")
+
+
+def _examine_statistics(result: TensorComparison, base: Record, comparison: Record) -> TensorComparison:
+    first, second = statistics_of(base), statistics_of(comparison)
+    metrics = estimate(first, second, math.prod(base.shape)) if first and second else None
+    if metrics:
+        result = replace(result, **vars(metrics), evidence=Evidence.STATISTICS)
+    if result.unmatched_non_finite:
+        return _failed(result, "statistics show a NaN or Inf on one side")
+    if first and second and first.checksum and second.checksum and base.dtype == comparison.dtype:
+        result = replace(result, evidence=Evidence.CHECKSUM)
+        if first.checksum != second.checksum:
+            return _failed(result, "checksums differ")
+        return replace(result, status=Status.PASS, reason="checksums are equal")
+    if not metrics:
+        return replace(result, reason="neither values nor statistics were stored")
+    return replace(result, status=Status.PASS, reason="statistics agree")
+
+
+def _failed(result: TensorComparison, problem: str) -> TensorComparison:
+    return replace(result, status=Status.FAIL, reason=problem)

@@ -1,0 +1,111 @@
+"""Element-wise differences of two tensors, with the one rule for NaN and Inf that every check shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import ml_dtypes
+import numpy as np
+
+from compare_backend.accuracy.tensors import DTYPES, Tensor, is_integer, widen
+
+Index = tuple[int, ...]
+
+
+class Layout(Protocol):
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+@dataclass(frozen=True)
+class Block:
+    """A run of pairs in float64. Pairs with a NaN or Inf are zeroed, so they add to no sum and to no maximum."""
+
+    reference: np.ndarray
+    value: np.ndarray
+    distance: np.ndarray
+    positions: range
+
+
+class Differences:
+    """Iterates once over two tensors of one shape, and counts their non-finite pairs on the way."""
+
+    def __init__(self, reference: Tensor, value: Tensor, stride: int = 1) -> None:
+        self._reference, self._value, self._stride = reference, value, stride
+        self._parts = 2 if reference.dtype.startswith("complex") else 1
+        self.count = 0
+        self.non_finite = 0
+        self.unmatched = 0
+        self.first_unmatched: Index | None = None
+        self.has_nan = self.has_inf = False
+
+    def __iter__(self) -> Iterator[Block]:
+        integers = is_integer(self._reference.dtype) and is_integer(self._value.dtype)
+        start = 0
+        for raw_reference, raw_value in zip(self._reference.blocks(), self._value.blocks(), strict=True):
+            end = start + len(raw_reference)
+            taken = slice(-start % self._stride, None, self._stride)
+            positions, start = range(start, end)[taken], end
+            if not positions:
+                continue
+            raw_reference, raw_value = raw_reference[taken], raw_value[taken]
+            with np.errstate(invalid="ignore", over="ignore"):
+                reference, value = widen(raw_reference), widen(raw_value)
+                distance = _integer_difference(raw_reference, raw_value) if integers else value - reference
+            block = Block(reference, value, np.abs(distance, out=distance), positions)
+            self.count += len(distance)
+            yield block if np.isfinite(distance.max()) else self._without_non_finite(block)
+
+    def index(self, block: Block, offset: int | np.integer) -> Index:
+        position = block.positions[int(offset) // self._parts]
+        return tuple(int(axis) for axis in np.unravel_index(position, self._reference.shape))
+
+    def _without_non_finite(self, block: Block) -> Block:
+        reference, value = block.reference, block.value
+        finite = np.isfinite(reference) & np.isfinite(value)
+        unmatched = np.flatnonzero(~(finite | (reference == value) | (np.isnan(reference) & np.isnan(value))))
+        self.non_finite += len(finite) - int(np.count_nonzero(finite))
+        self.unmatched += len(unmatched)
+        if len(unmatched) and self.first_unmatched is None:
+            self.first_unmatched = self.index(block, unmatched[0])
+        self.has_nan |= bool(np.isnan(reference).any() or np.isnan(value).any())
+        self.has_inf |= bool(np.isinf(reference).any() or np.isinf(value).any())
+        reference, value, distance = (np.where(finite, array, 0.0) for array in (reference, value, block.distance))
+        return Block(reference, value, distance, block.positions)
+
+
+def layout_mismatch(first: Layout, second: Layout) -> str:
+    """Why two tensors cannot be compared element by element, or nothing."""
+    if first.shape != second.shape:
+        return f"shapes differ: {list(first.shape)} against {list(second.shape)}"
+    if first.dtype.startswith("complex") != second.dtype.startswith("complex"):
+        return f"only one side is complex: {first.dtype} against {second.dtype}"
+    return ""
+
+
+def describe_unmatched(count: int, first: Index | None) -> str:
+    return f"{count} unmatched NaN or Inf, first at {list(first or ())}"
+
+
+def _integer_difference(reference: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """Subtracts the upper and lower 32 bits apart, since float64 cannot tell large neighbouring integers apart."""
+
+    def halves(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        wide = block.astype(np.uint64 if block.dtype.kind == "u" else np.int64)
+        high, low = np.divmod(wide, wide.dtype.type(1 << 32))
+        return high.astype(np.float64), low.astype(np.float64)
+
+    (reference_high, reference_low), (high, low) = halves(reference), halves(value)
+    return (high - reference_high) * 2.0**32 + (low - reference_low)
+
+
+def without_masks(block: Block, reference_dtype: str, value_dtype: str) -> Block:
+    """Zeroes pairs where each side holds its own format's lowest number, which is how attention masks spell -Inf."""
+    lowest = [float(ml_dtypes.finfo(DTYPES[dtype]).min) for dtype in (reference_dtype, value_dtype)]
+    kept = (block.reference != lowest[0]) | (block.value != lowest[1])
+    reference, value, distance = (np.where(kept, side, 0.0) for side in (block.reference, block.value, block.distance))
+    return Block(reference, value, distance, block.positions)

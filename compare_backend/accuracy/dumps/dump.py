@@ -1,0 +1,112 @@
+"""What every reader produces: tensors with their place in the model, in execution order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from compare_backend.accuracy.tensors import Tensor
+
+ROOT_KEY = "<root>"
+
+
+class Role(Enum):
+    INPUT = "input"
+    PARAMETER = "parameter"
+    OUTPUT = "output"
+    OUTPUT_GRADIENT = "output gradient"
+    INPUT_GRADIENT = "input gradient"
+    GRADIENT = "gradient"
+
+    @property
+    def forward(self) -> bool:
+        return self in (Role.INPUT, Role.PARAMETER, Role.OUTPUT)
+
+
+class Call(NamedTuple):
+    """One call of a module, or of an operator in that module's own code."""
+
+    module: str
+    number: int = 0
+    operator: str = ""
+
+
+class Key(NamedTuple):
+    """What pairs a tensor with the other side's."""
+
+    call: Call
+    role: Role
+    slot: str = ""  # which argument, result or parameter; empty for a call's first tensor
+
+    @property
+    def name(self) -> str:
+        module, number, operator = self.call
+        if self.role in (Role.PARAMETER, Role.GRADIENT) and not number:
+            return f"{module}.{self.slot}" if module else self.slot
+        call = (module or ROOT_KEY) + (f"#{number}" if number else "") + (f"/{operator}" if operator else "")
+        return f"{call}:{self.slot}" if self.slot else call
+
+
+@dataclass(frozen=True)
+class Statistics:
+    maximum: float | None
+    minimum: float | None
+    mean: float | None
+    norm: float | None
+    checksum: str | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """One tensor of a dump. It has values, statistics or both."""
+
+    dtype: str
+    shape: tuple[int, ...]  # of the whole tensor, even if only a sample is stored
+    load: Callable[[], Tensor] | None = None
+    statistics: Statistics | None = None
+    sampled: bool = False
+
+    @staticmethod
+    def of(tensor: Tensor) -> Record:
+        return Record(tensor.dtype, tensor.shape, lambda: tensor)
+
+
+@dataclass(frozen=True)
+class CallNode:
+    call: Call
+    children: list[CallNode] = field(default_factory=list)  # in execution order
+    placed: bool = True  # whether its place among its siblings is known
+
+    def walk(self) -> Iterator[tuple[CallNode, bool]]:
+        """Every call twice: (node, False) as it starts and (node, True) as it ends."""
+        yield self, False
+        for child in self.children:
+            yield from child.walk()
+        yield self, True
+
+
+@dataclass(frozen=True)
+class Dump:
+    records: Mapping[Key, Record | None]  # None where the file holds None
+    tree: CallNode | None = None  # the forward pass; None for tensors that belong to no model
+    classes: dict[str, str] = field(default_factory=dict)  # by dotted name, in order of first call
+    warnings: list[str] = field(default_factory=list)
+    unnamed: bool = False  # one bare tensor, which pairs with any other lone tensor
+
+
+def in_execution_order(records: dict[Key, Record], tree: CallNode) -> dict[Key, Record]:
+    """A call's inputs as it starts, its outputs as it ends, and gradients last, in the order they came."""
+    moments = {(node.call, ended): moment for moment, (node, ended) in enumerate(tree.walk())}
+
+    def moment_of(key: Key) -> int:
+        return moments[key.call, key.role is Role.OUTPUT] if key.role.forward else len(moments) + 1
+
+    return {key: records[key] for key in sorted(records, key=moment_of)}
+
+
+def lineage(name: str) -> list[str]:
+    """The root, the dotted prefixes of a name, and the name itself."""
+    parts = name.split(".") if name else []
+    return [".".join(parts[:depth]) for depth in range(len(parts) + 1)]

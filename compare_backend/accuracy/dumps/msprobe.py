@@ -1,0 +1,138 @@
+"""Dumps of msprobe (mindstudio-probe) for PyTorch: the tensor, statistics and md5 tasks, at any level."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from compare_backend.accuracy.dumps.call_tree import ROOT, tree_from_order
+from compare_backend.accuracy.dumps.dump import Call, CallNode, Dump, Key, Record, Role, Statistics, in_execution_order
+from compare_backend.accuracy.dumps.files import read_only_tensor
+from compare_backend.accuracy.dumps.storage import reading
+from compare_backend.accuracy.tensors import Tensor, dtype_name
+from compare_backend.model.errors import InputError
+
+_VALUES = "dump_tensor_data"
+_MODULE = re.compile(
+    r"Module\.(?:(?P<name>.*)\.)?(?P<cls>[^.]+)\.(?P<phase>forward|backward|parameters_grad)(?:\.(?P<number>\d+))?"
+)
+_API = re.compile(r"(?P<name>.+)\.(?P<number>\d+)\.(?P<phase>forward|backward)")
+
+
+def read_msprobe(index: Path) -> Dump:
+    """`index` is a dump.json. Its entries are in order of completion."""
+    parents = _read_parents(index.with_name("construct.json"))
+    with reading(index, "msprobe dump"):
+        content = json.loads(index.read_bytes())
+        entries = content["data"]
+        calls, classes = _forward_calls(list(entries), parents)
+        records, skipped = {}, []
+        for name, entry in entries.items():
+            module, api = _MODULE.fullmatch(name), _API.fullmatch(name)
+            if module:
+                call, phase = Call(module["name"] or "", int(module["number"] or 0)), module["phase"]
+            elif api:
+                call = calls.get(f"{api['name']}.{api['number']}.forward", Call(f"{api['name']}.{api['number']}"))
+                phase = api["phase"]
+            else:
+                skipped.append(name)
+                continue
+            for role, slot, tensor in _tensors_of(entry, phase):
+                records[Key(call, role, slot)] = _record(tensor, index)
+        tree = _tree(calls, parents)
+        called = (node.call.module for node, _ in tree.walk())
+        classes = {name: classes[name] for name in called if name in classes}
+        records = in_execution_order(records, tree)
+    warnings = []
+    if skipped:
+        warnings.append(f"{index}: {len(skipped)} entries of an unknown kind were left out, such as {skipped[0]}.")
+    if content.get("task") == "tensor" and (lost := sum(not record.load for record in records.values())):
+        warnings.append(f"{index}: {lost} tensors have no file in {_VALUES}/, so only their statistics are used.")
+    return Dump(records, tree, classes, warnings)
+
+
+def _read_parents(path: Path) -> dict[str, str | None]:
+    if not path.is_file():
+        return {}
+    with reading(path, "msprobe call structure"):
+        # Under Megatron the value is [parent, micro-batch].
+        return {key: up[0] if isinstance(up, list) else up for key, up in json.loads(path.read_bytes()).items()}
+
+
+def _forward_calls(names: list[str], parents: dict[str, str | None]) -> tuple[dict[str, Call], dict[str, str]]:
+    """API calls are numbered again within their module, since one extra call shifts msprobe's numbers ever after."""
+    calls, classes = {}, {}
+    seen: Counter[tuple[Call, str]] = Counter()
+    for name in names:
+        if module := _MODULE.fullmatch(name):
+            if module["phase"] == "forward":
+                calls[name] = Call(module["name"] or "", int(module["number"] or 0))
+                classes[calls[name].module] = module["cls"]
+        elif (api := _API.fullmatch(name)) and api["phase"] == "forward":
+            if parent := _MODULE.fullmatch(parents.get(name) or ""):
+                owner = Call(parent["name"] or "", int(parent["number"] or 0))
+                calls[name] = owner._replace(operator=f"{api['name']}.{seen[owner, api['name']]}")
+                seen[owner, api["name"]] += 1
+            else:
+                calls[name] = Call(f"{api['name']}.{api['number']}")
+    return calls, classes
+
+
+def _tree(calls: dict[str, Call], parents: dict[str, str | None]) -> CallNode:
+    if not parents or ROOT in calls.values():
+        return tree_from_order([], list(calls.values()), starts_known=False)
+    root, nodes = CallNode(ROOT), {name: CallNode(call) for name, call in calls.items()}
+    open_calls = dict(nodes)
+    for name, node in nodes.items():
+        del open_calls[name]  # a caller ends after its callee, so a cycle cannot form
+        open_calls.get(parents.get(name) or "", root).children.append(node)
+    return root
+
+
+def _tensors_of(entry: dict[str, Any], phase: str) -> Iterator[tuple[Role, str, dict[str, Any]]]:
+    """Slots are named as in a run folder, so that the two kinds of dump can be compared with each other."""
+    if phase == "parameters_grad":
+        yield from ((Role.GRADIENT, slot.removesuffix(".0"), tensor) for slot, tensor in _nested(entry))
+        return
+    if phase == "forward":
+        yield from ((Role.PARAMETER, slot, tensor) for slot, tensor in _nested(entry.get("parameters")))
+        arguments = {**dict(enumerate(entry.get("input_args") or ())), **(entry.get("input_kwargs") or {})}
+        groups = {Role.INPUT: arguments, Role.OUTPUT: entry.get("output")}
+    else:
+        groups = {Role.OUTPUT_GRADIENT: entry.get("input"), Role.INPUT_GRADIENT: entry.get("output")}
+    for role, values in groups.items():
+        yield from ((role, slot if place else "", tensor) for place, (slot, tensor) in enumerate(_nested(values)))
+
+
+def _nested(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+    if isinstance(value, dict) and isinstance(value.get("dtype"), str) and "shape" in value:
+        yield ".".join(keys), value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _nested(item, (*keys, str(key)))
+
+
+def _record(tensor: dict[str, Any], index: Path) -> Record:
+    figures = (None if tensor.get(name) is None else float(tensor[name]) for name in ("Max", "Min", "Mean", "Norm"))
+    maximum, minimum, mean, norm = figures
+    file = tensor.get("data_name")
+    if file and PureWindowsPath(file).name != file:  # Windows' rules know both kinds of slash
+        raise InputError(f"{index}: the tensor file {file!r} is outside the dump's folder")
+    return Record(
+        dtype_name(tensor["dtype"]),
+        tuple(map(int, tensor["shape"])),
+        partial(_load, index.parent / _VALUES, file) if file and (index.parent / _VALUES / file).is_file() else None,
+        Statistics(maximum, minimum, mean, norm, tensor.get("md5") or None),
+    )
+
+
+def _load(folder: Path, name: str) -> Tensor:
+    with reading(folder / name, "tensor file"):
+        if (folder / name).resolve().parent != folder.resolve():
+            raise InputError(f"{folder / name}: a link that leads outside the dump's folder")
+    return read_only_tensor(folder / name)

@@ -1,0 +1,111 @@
+"""How far apart two tensors are: differences, norms, cosine and relative error, in one pass."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.accuracy.differences import Differences, Index, without_masks
+from compare_backend.accuracy.tensors import Tensor
+
+_MASK_DTYPES = {"float64", "float32", "float16", "bfloat16"}
+_LEAST_MASK_GAP = 1e36  # between the lowest numbers of any two of those
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Figures over the finite pairs. None means undefined, or not known from statistics alone."""
+
+    relative_error: float | None = None  # norm(comparison - base) / norm(base)
+    relative_l1_error: float | None = None
+    cosine: float | None = None
+    max_difference: float | None = None
+    mean_difference: float | None = None
+    base_norm: float | None = None
+    comparison_norm: float | None = None
+    worst_index: Index | None = None
+    has_nan: bool = False
+    has_inf: bool = False
+    unmatched_non_finite: int = 0
+    first_unmatched: Index | None = None
+
+    @property
+    def zero_norm(self) -> bool:
+        return self.base_norm == 0 or self.comparison_norm == 0
+
+
+def measure(base: Tensor, comparison: Tensor) -> Metrics:
+    differences = Differences(base, comparison)
+    largest = total = base_total = base_norm = comparison_norm = error_norm = 0.0
+    worst = None
+    angles = []
+    with np.errstate(over="ignore", invalid="ignore"):
+        for block in differences:
+            peak = block.distance.argmax()
+            if block.distance[peak] > _LEAST_MASK_GAP and {base.dtype, comparison.dtype} <= _MASK_DTYPES:
+                block = without_masks(block, base.dtype, comparison.dtype)
+                peak = block.distance.argmax()
+            reference, length, scale = _rescaled(block.reference)
+            value_length, value_scale, cosine = length, scale, 1.0
+            if block.distance[peak]:
+                if block.distance[peak] > largest:
+                    largest, worst = float(block.distance[peak]), differences.index(block, peak)
+                total += float(block.distance.sum())
+                error_norm = math.hypot(error_norm, norm(block.distance))
+                value, value_length, value_scale = _rescaled(block.value)
+                cosine = _dot(reference, value) / (length * value_length) if length and value_length else 0.0
+            base_total += float(np.abs(block.reference).sum())
+            base_norm = math.hypot(base_norm, length * scale)
+            comparison_norm = math.hypot(comparison_norm, value_length * value_scale)
+            angles.append((cosine, length * scale, value_length * value_scale))
+    return Metrics(
+        relative_error=share(error_norm, base_norm),
+        relative_l1_error=share(total, base_total),
+        cosine=_cosine(angles, base_norm, comparison_norm) if largest else 1.0,
+        max_difference=largest,
+        mean_difference=share(total, differences.count - differences.non_finite),
+        base_norm=base_norm,
+        comparison_norm=comparison_norm,
+        worst_index=worst,
+        has_nan=differences.has_nan,
+        has_inf=differences.has_inf,
+        unmatched_non_finite=differences.unmatched,
+        first_unmatched=differences.first_unmatched,
+    )
+
+
+def share(part: float, whole: float) -> float:
+    """part / whole, where nothing of nothing is 0, and something of nothing, or an overflow, is infinite."""
+    if not part:
+        return 0.0
+    return part / whole if whole and math.isfinite(part) else math.inf
+
+
+def norm(values: np.ndarray) -> float:
+    _, length, scale = _rescaled(values)
+    return length * scale
+
+
+def _rescaled(values: np.ndarray) -> tuple[np.ndarray, float, float]:
+    """(values / scale, its norm, scale), with a scale other than 1 only where squares would leave float64's range."""
+    square = _dot(values, values)
+    if 1e-200 < square < 1e200:
+        return values, math.sqrt(square), 1.0
+    scale = float(np.abs(values).max())
+    if not 0 < scale < math.inf:
+        return values, scale, 1.0
+    values = values / scale
+    return values, math.sqrt(_dot(values, values)), scale
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.einsum("i,i", first, second))  # BLAS would wake its threads for every block
+
+
+def _cosine(angles: list[tuple[float, float, float]], base_norm: float, comparison_norm: float) -> float | None:
+    if not base_norm or not comparison_norm:
+        return None
+    cosine = math.fsum(angle * (base / base_norm) * (other / comparison_norm) for angle, base, other in angles)
+    return None if math.isnan(cosine) else min(1.0, max(-1.0, cosine))

@@ -1,0 +1,62 @@
+"""What the user can set about an accuracy check. Field names are the flags and the keywords of `compare()`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+
+from compare_backend.model.errors import InputError
+
+_SETTINGS_OF_MODE = {
+    "abs": ("abs_tol",),
+    "rel": ("rel_tol", "rel_eps"),
+    "combined": ("abs_tol", "rel_tol"),
+    "mere_mare": ("mere_threshold", "mare_multiplier"),
+    "exact": (),
+    "integer": (),
+}
+VERIFY_MODES = tuple(_SETTINGS_OF_MODE)
+_TOLERANCES = ("abs_tol", "rel_tol", "rel_eps", "mere_threshold", "mare_multiplier")
+_BY_DTYPE = ("mere_threshold", "max_relative_error")
+
+
+@dataclass(frozen=True)
+class AccuracyOptions:
+    verify_mode: str | None = None  # None: the gate that allows for rounding
+    abs_tol: float = 1e-4
+    rel_tol: float = 1e-5
+    rel_eps: float = 1e-7
+    mere_threshold: float | None = None  # None: by dtype
+    mare_multiplier: float = 10.0
+    stride: int = 1
+    cosine_threshold: float = 0.95
+    max_relative_error: float | None = None  # None: by dtype
+    tensor_name_map: Mapping[str, str] = field(default_factory=dict)  # base prefix -> comparison prefix
+
+    def __post_init__(self) -> None:
+        if self.verify_mode is not None:
+            if str(self.verify_mode).lower() not in VERIFY_MODES:
+                raise InputError(f"unknown verify mode {self.verify_mode!r}: choose from {', '.join(VERIFY_MODES)}")
+            object.__setattr__(self, "verify_mode", self.verify_mode.lower())
+        for name in (*_TOLERANCES, "max_relative_error"):
+            value = getattr(self, name)
+            if not (value is None and name in _BY_DTYPE) and not (isinstance(value, Real) and float(value) >= 0):
+                raise InputError(f"{name} must be a number of at least 0, not {value!r}")
+        if not isinstance(self.stride, Integral) or self.stride < 1:
+            raise InputError(f"stride must be a whole number of at least 1, not {self.stride!r}")
+        if not isinstance(self.cosine_threshold, Real) or not -1 <= self.cosine_threshold <= 1:
+            raise InputError(f"cosine_threshold must be between -1 and 1, not {self.cosine_threshold!r}")
+        names = self.tensor_name_map
+        if not isinstance(names, Mapping) or not all(isinstance(name, str) for name in (*names, *names.values())):
+            raise InputError(f"tensor_name_map must map base names to comparison names, not {names!r}")
+
+    def mode_settings(self) -> tuple[str, ...]:
+        """The tolerances that the chosen mode reads."""
+        return _SETTINGS_OF_MODE[self.verify_mode] if self.verify_mode else ()
+
+    def unused_settings(self) -> list[str]:
+        """What the user changed, but the chosen mode does not read."""
+        used = (*self.mode_settings(), "stride") if self.verify_mode else ()
+        changed = (name for name in (*_TOLERANCES, "stride") if getattr(self, name) != getattr(AccuracyOptions, name))
+        return [name for name in changed if name not in used]

@@ -1,0 +1,45 @@
+"""What comparing two dumps gives to the rest of the product."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from compare_backend.model.sheet import Sheet
+
+Verdict = Literal["origin", "inherited", "ok", "unknown"]
+
+
+@dataclass(frozen=True)
+class ModuleAccuracy:
+    """One module's forward pass. The figures are those of its main row."""
+
+    name: str  # the comparison's dotted name, or the base's if the module is only there; the root is ""
+    base_name: str | None  # None if the module is only in the comparison
+    class_name: str
+    verdict: Verdict
+    cosine: float | None
+    relative_error: float | None
+    max_difference: float | None
+    reason: str
+    row: int  # in AccuracyCompare: where an origin's error shows, else the module's worst output
+
+
+@dataclass(frozen=True)
+class TensorFailure:
+    name: str
+    module: str  # for tensors that belong to no module, the tensor's own name
+    reason: str
+    row: int
+
+
+@dataclass(frozen=True)
+class AccuracyReport:
+    sheets: list[Sheet]
+    modules: list[ModuleAccuracy]  # in order of first call; empty for plain tensor files
+    compared: int  # pairs that were really judged
+    failures: list[TensorFailure]  # worst first
+    one_sided: int
+    warnings: list[str]
+    base_calls: list[tuple[str, str]] | None = None  # (dotted name, class) in order of first call, if the dump knows
+    comparison_calls: list[tuple[str, str]] | None = None

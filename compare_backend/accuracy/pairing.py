@@ -1,0 +1,95 @@
+"""Pairs the tensors of two dumps by name, and keeps those that only one side has."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from compare_backend.accuracy.dumps.dump import CallNode, Dump, Key, Record, Role
+from compare_backend.model.errors import InputError
+
+
+@dataclass(frozen=True)
+class Pair:
+    key: Key  # in the comparison's names
+    base_key: Key | None
+    base: Record | None
+    comparison: Record | None
+    truth: Record | None
+
+
+class NameMap:
+    """Rewrites a base name's longest mapped prefix. A prefix ends at a dot, so `a.1` does not touch `a.10`."""
+
+    def __init__(self, names: Mapping[str, str]) -> None:
+        self._names = {old: names[old] for old in sorted(names, key=len, reverse=True)}
+        self.unused = list(names)
+
+    def __call__(self, name: str) -> str:
+        for old, new in self._names.items():
+            # In a folder of files, a name is "<file>/<tensor>", and either part may be meant.
+            if match := re.search(rf"(?:^|(?<=/)){re.escape(old)}(?=$|[.:#/])" if old else "^", name):
+                self.unused = [other for other in self.unused if other != old]
+                rest = name[match.end() :] if old else f".{name}".rstrip(".")
+                return name[: match.start()] + (new + rest if new else rest.removeprefix("."))
+        return name
+
+    def key(self, key: Key) -> Key:
+        if self._names and key.role in (Role.PARAMETER, Role.GRADIENT):
+            module, _, slot = self(f"{key.call.module}.{key.slot}".lstrip(".")).rpartition(".")
+            return Key(key.call._replace(module=module), key.role, slot)
+        return key._replace(call=key.call._replace(module=self(key.call.module)))
+
+    def tree(self, node: CallNode) -> CallNode:
+        call = node.call._replace(module=self(node.call.module))
+        return CallNode(call, [self.tree(child) for child in node.children], node.placed)
+
+
+def pair_up(base: Dump, comparison: Dump, golden: Dump | None, rename: NameMap) -> list[Pair]:
+    """In execution order. The golden dump may use either side's names."""
+    dumps = [base, comparison, *([golden] if golden else [])]
+    lone = all(len(dump.records) == 1 for dump in dumps) and any(dump.unnamed for dump in dumps)
+    plain = any(dump.tree is None for dump in dumps)  # a plain file does not say what its tensors are
+    roles_matter = not plain or any(len({key.role for key in dump.records}) > 1 for dump in dumps)
+
+    def identity(key: Key) -> tuple[str, Role | None]:
+        return "" if lone else key.name, key.role if roles_matter else None
+
+    renamed: dict[tuple[str, Role | None], Key] = {}
+    for key in base.records:
+        if (taken := renamed.setdefault(identity(rename.key(key)), key)) != key:
+            raise InputError(f"tensor_name_map gives {taken.name} and {key.name} the same name")
+    truths = {identity(key): record for key, record in golden.records.items()} if golden else {}
+    theirs = {identity(key): key for key in comparison.records}
+
+    def pair(base_key: Key | None, own_key: Key | None) -> Pair:
+        keys = [key for key in (own_key, base_key and rename.key(base_key), base_key) if key]
+        return Pair(
+            keys[1] if own_key and base_key and base.tree and not comparison.tree else keys[0],
+            base_key,
+            base.records[base_key] if base_key else None,
+            comparison.records[own_key] if own_key else None,
+            next((truths[identity(key)] for key in reversed(keys) if identity(key) in truths), None),
+        )
+
+    # Rows follow one side's order. What only the other side has comes after the last tensor that both have.
+    leader, follower = (renamed, theirs) if tree_source(base, comparison) is base else (theirs, renamed)
+    after, anchor = defaultdict(list), None
+    for name in follower:
+        if name in leader:
+            anchor = name
+        else:
+            after[anchor].append(name)
+    order = after[None] + [row for name in leader for row in (name, *after[name])]
+    return [pair(renamed.get(name), theirs.get(name)) for name in order]
+
+
+def tree_source(base: Dump, comparison: Dump) -> Dump:
+    """The side that knows more about the order of calls; the comparison if they know as much."""
+
+    def ignorance(dump: Dump) -> tuple[bool, bool]:
+        return dump.tree is None, dump.tree is not None and not all(node.placed for node, _ in dump.tree.walk())
+
+    return min(comparison, base, key=ignorance)

@@ -1,0 +1,92 @@
+"""A tensor as a stream of blocks, so that memory does not grow with its size, wherever it is stored."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from compare_backend.model.errors import InputError
+
+BLOCK = 1 << 15  # elements: a pair of float64 blocks and their difference stay in the CPU's cache
+_DEVICE_TRANSFER = BLOCK << 7
+
+_EXTRA_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
+_INTEGERS = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+DTYPES: dict[str, np.dtype] = {
+    **{name: np.dtype(name) for name in ("float64", "float32", "float16", "complex64", "complex128", *_INTEGERS)},
+    **{name: np.dtype(getattr(ml_dtypes, name)) for name in _EXTRA_FLOATS},
+}
+
+
+@dataclass(frozen=True)
+class Tensor:
+    dtype: str
+    shape: tuple[int, ...]
+    blocks: Callable[[], Iterator[np.ndarray]]  # flat, in row-major order, BLOCK elements each but the last
+    dtype_assumed: bool = False  # the file did not say
+
+    @staticmethod
+    def unsupported(dtype: str, shape: tuple[int, ...]) -> Tensor:
+        """Stands for a stored tensor whose dtype is not in `DTYPES`, so that it can be listed. It has no values."""
+        return Tensor(dtype, shape, lambda: iter(()))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def values(self) -> np.ndarray:
+        return np.concatenate([np.empty(0, DTYPES[self.dtype]), *self.blocks()]).reshape(self.shape)
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype in _INTEGERS
+
+
+def dtype_name(dtype: Any) -> str:
+    """The common name of a numpy dtype, a torch dtype, a scalar type or a name."""
+    return np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype).removeprefix("torch.")
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A numpy array, a torch tensor on any device, a scalar or a nested list."""
+    if isinstance(value, Tensor):
+        return value
+    torch = sys.modules.get("torch")  # whoever holds a torch tensor has imported torch
+    if torch and isinstance(value, torch.Tensor):
+        tensor = Tensor(dtype_name(value.dtype), tuple(value.shape), lambda: _torch_blocks(torch, value))
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            raise InputError(f"not a tensor: {error}") from error
+        tensor = Tensor(array.dtype.name, array.shape, lambda: array_blocks(array))
+    if tensor.dtype not in DTYPES:
+        raise InputError(f"expected a tensor of numbers, not {type(value).__name__} of dtype {tensor.dtype}")
+    return tensor
+
+
+def array_blocks(array: np.ndarray) -> Iterator[np.ndarray]:
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    return (flat[start : start + BLOCK] for start in range(0, array.size, BLOCK))
+
+
+def _torch_blocks(torch: Any, tensor: Any) -> Iterator[np.ndarray]:
+    flat = tensor.detach().to_dense().reshape(-1)
+    for start in range(0, len(flat), _DEVICE_TRANSFER):
+        piece = flat[start : start + _DEVICE_TRANSFER].cpu()
+        # Raw bytes, because torch will not hand bf16 or FP8 to numpy. The copy resolves strides and lazy conjugation.
+        raw = torch.empty(len(piece), dtype=piece.dtype, device="cpu").copy_(piece).view(torch.uint8).numpy()
+        yield from array_blocks(raw.view(DTYPES[dtype_name(tensor.dtype)]))
+
+
+def widen(block: np.ndarray) -> np.ndarray:
+    """The block in float64. A complex number becomes its two parts."""
+    if block.dtype.kind == "c":
+        return block.astype(np.complex128).view(np.float64)
+    return block.astype(np.float64, copy=False)

@@ -1,0 +1,124 @@
+"""The three-way check: is the candidate about as close to a high-precision truth as a trusted baseline is?"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.accuracy.differences import Differences, describe_unmatched, layout_mismatch
+from compare_backend.accuracy.metrics import norm, share
+from compare_backend.accuracy.precision import coarsest
+from compare_backend.accuracy.tensors import Tensor
+
+_EPSILON = 1e-7
+
+
+@dataclass(frozen=True)
+class Errors:
+    """One tensor's distance from a reference."""
+
+    mare: float
+    mere: float
+    rmse: float
+    relative_error: float
+    balance: float
+    non_finite: str
+
+
+@dataclass(frozen=True)
+class ThreeWayResult:
+    name: str
+    passed: bool
+    reason: str
+    mare_ratio: float | None = None
+    mere_ratio: float | None = None
+    rmse_ratio: float | None = None
+    relative_error_ratio: float | None = None
+    error_balance: float | None = None  # of the candidate against the truth, signed
+    error_balance_to_baseline: float | None = None
+    baseline: Errors | None = None
+    candidate: Errors | None = None
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __str__(self) -> str:
+        lines = [f"{'PASS' if self.passed else 'FAIL'} {self.name}".rstrip() + f" (three-way): {self.reason}"]
+        if self.baseline and self.candidate:
+            for label, metric, limit in _RATIOS:
+                lines.append(
+                    f"{label}: candidate {getattr(self.candidate, metric):.3g}, "
+                    f"baseline {getattr(self.baseline, metric):.3g}, "
+                    f"ratio {getattr(self, f'{metric}_ratio'):.3g} (limit {limit})"
+                )
+            lines.append(
+                f"error balance: {self.error_balance:+.3g} against the truth, "
+                f"{self.error_balance_to_baseline:+.3g} against the baseline"
+            )
+        return "\n  ".join(lines)
+
+
+_RATIOS = (("MARE", "mare", 10), ("MERE", "mere", 2), ("RMSE", "rmse", 2), ("relative L2 error", "relative_error", 2))
+
+
+def check_three_way(truth: Tensor, baseline: Tensor, candidate: Tensor, name: str = "") -> ThreeWayResult:
+    for role, tensor in (("candidate", candidate), ("baseline", baseline)):
+        if mismatch := layout_mismatch(truth, tensor):
+            return ThreeWayResult(name, False, f"truth and {role}: {mismatch}")
+    if not truth.size:
+        return ThreeWayResult(name, True, "empty")
+
+    precision = coarsest(candidate.dtype)
+    allowed, found = _errors(truth, baseline), _errors(truth, candidate)
+    to_baseline = _errors(baseline, candidate).balance
+    problems = [
+        f"{role} has {e.non_finite}" for role, e in (("candidate", found), ("baseline", allowed)) if e.non_finite
+    ]
+    ratios = {}
+    for label, metric, limit in _RATIOS:
+        floor = max(getattr(allowed, metric), precision.error_floor)
+        ratio = ratios[metric] = getattr(found, metric) / floor if math.isfinite(floor) else 0.0
+        if not ratio < limit:
+            problems.append(f"{label} ratio {ratio:.3g} is not under {limit}")
+    # A bias that the baseline shares is not the candidate's fault, and neither is one that only the baseline has.
+    if not min(abs(found.balance), abs(to_baseline)) < precision.balance_limit:
+        problems.append(f"error balance {found.balance:+.3g} is not within {precision.balance_limit:.3g}")
+    return ThreeWayResult(
+        name,
+        not problems,
+        "; ".join(problems) or "as close to the truth as the baseline",
+        mare_ratio=ratios["mare"],
+        mere_ratio=ratios["mere"],
+        rmse_ratio=ratios["rmse"],
+        relative_error_ratio=ratios["relative_error"],
+        error_balance=found.balance,
+        error_balance_to_baseline=to_baseline,
+        baseline=allowed,
+        candidate=found,
+    )
+
+
+def _errors(reference: Tensor, value: Tensor) -> Errors:
+    differences = Differences(reference, value)
+    largest = total = balance = error_norm = reference_norm = 0.0
+    with np.errstate(over="ignore", invalid="ignore"):
+        for block in differences:
+            size = np.abs(block.reference)
+            relative = block.distance / (size + _EPSILON)
+            largest, total = max(largest, float(relative.max())), total + float(relative.sum())
+            balance += float(((block.value - block.reference) / np.maximum(size, 1.0)).sum())
+            error_norm = math.hypot(error_norm, norm(block.distance))
+            reference_norm = math.hypot(reference_norm, norm(size))
+    count = max(1, differences.count - differences.non_finite)
+    return Errors(
+        mare=largest,
+        mere=total / count,
+        rmse=error_norm / math.sqrt(count),
+        relative_error=share(error_norm, reference_norm),
+        balance=balance / count,
+        non_finite=describe_unmatched(differences.unmatched, differences.first_unmatched)
+        if differences.unmatched
+        else "",
+    )
