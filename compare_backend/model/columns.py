@@ -1,0 +1,152 @@
+"""Tables held as one numpy array per field, and the joins and sums that every stage runs on them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+T = TypeVar("T", bound="Columns")
+Key = TypeVar("Key", bound=Hashable)
+
+
+def column(dtype: type, fill: int = 0) -> Any:
+    """Declare a field of a `Columns` dataclass; `fill` stands in wherever a source lacks it."""
+    return dataclasses.field(metadata={"dtype": dtype, "fill": fill})
+
+
+def text_column() -> Any:
+    """Declare a field that holds ids of interned strings."""
+    return dataclasses.field(metadata={"dtype": np.int32, "fill": 0, "text": True})
+
+
+@dataclasses.dataclass(frozen=True)
+class Columns:
+    def __len__(self) -> int:
+        return len(getattr(self, dataclasses.fields(self)[0].name))
+
+    @classmethod
+    def of(cls: type[T], size: int = 0, /, **given: Any) -> T:
+        """A table of `size` rows from arrays or scalars; fields not given take their fill value."""
+        arrays = {}
+        for field in dataclasses.fields(cls):
+            arrays[field.name] = np.empty(size, field.metadata["dtype"])
+            arrays[field.name][:] = given.pop(field.name, field.metadata["fill"])
+        return cls(**arrays, **given)
+
+    @classmethod
+    def concat(cls: type[T], parts: Sequence[T]) -> T:
+        parts = parts or [cls.of()]
+        names = [field.name for field in dataclasses.fields(cls)]
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+
+    def take(self: T, rows: np.ndarray) -> T:
+        return type(self)(**{name: values[rows] for name, values in vars(self).items()})
+
+    def translated(self: T, new_ids: np.ndarray) -> T:
+        """The same table with its text fields moved to another list of strings."""
+        names = [field.name for field in dataclasses.fields(self) if field.metadata.get("text")]
+        return dataclasses.replace(self, **{name: new_ids[getattr(self, name)] for name in names})
+
+
+class Interner(Generic[Key]):
+    """Numbers distinct values in order of first appearance."""
+
+    def __init__(self, *first: Key) -> None:
+        self._ids: dict[Key, int] = defaultdict(count().__next__)
+        self.ids(first)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def id(self, value: Key) -> int:
+        return self._ids[value]
+
+    def ids(self, values: Iterable[Key]) -> np.ndarray:
+        return np.fromiter(map(self._ids.__getitem__, values), np.int32)
+
+    def values(self) -> list[Key]:
+        return list(self._ids)
+
+
+def pick(values: np.ndarray, rows: np.ndarray, missing: Any = -1) -> np.ndarray:
+    """`values[rows]`, with `missing` where a row is -1."""
+    if not len(values):
+        return np.full(len(rows), missing, np.result_type(values, np.asarray(missing)))
+    return np.where(rows >= 0, values[rows], missing)
+
+
+def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """For each wanted value, the first row of `keys` that equals it, or -1."""
+    if not len(keys):
+        return np.full(len(wanted), -1)
+    order = np.argsort(keys, kind="stable")
+    rows = order[np.minimum(np.searchsorted(keys[order], wanted), len(keys) - 1)]
+    return np.where(keys[rows] == wanted, rows, -1)
+
+
+def group(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct key tuples in order of first appearance: each row's group, and each group's first row."""
+    order = np.lexsort(keys)
+    starts = np.zeros(len(order), bool)
+    starts[:1] = True
+    for key in keys:
+        ordered = key[order]
+        starts[1:] |= ordered[1:] != ordered[:-1]
+    first = order[starts]
+    by_appearance = np.argsort(first)
+    groups = np.empty(len(order), np.int64)
+    groups[order] = inverse(by_appearance)[np.cumsum(starts) - 1]
+    return groups, first[by_appearance]
+
+
+def find_rows(keys: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.ndarray:
+    """`find` for keys of several columns."""
+    size = len(keys[0])
+    groups, first = group(*(np.concatenate(both) for both in zip(keys, wanted, strict=True)))
+    rows = first[groups[size:]]
+    return np.where(rows < size, rows, -1)
+
+
+def inverse(order: np.ndarray, size: int | None = None) -> np.ndarray:
+    """Where each of `size` rows stands in `order`, or -1."""
+    places = np.full(len(order) if size is None else size, -1)
+    present = np.flatnonzero(order >= 0)
+    places[order[present]] = present
+    return places
+
+
+def occurrence(groups: np.ndarray) -> np.ndarray:
+    """For each row, how many earlier rows are in its group."""
+    order = np.argsort(groups, kind="stable")
+    ordered = groups[order]
+    return (np.arange(len(order)) - np.searchsorted(ordered, ordered))[inverse(order)]
+
+
+def sum_by(groups: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    """The sum of each group's values; rows in group -1 are left out. Exact for up to 104 days of nanoseconds."""
+    return np.bincount(groups + 1, values, size + 1)[1:].astype(np.int64)
+
+
+def count_by(groups: np.ndarray, size: int) -> np.ndarray:
+    return np.bincount(groups + 1, minlength=size + 1)[1:]
+
+
+def extreme_by(extreme: np.ufunc, groups: np.ndarray, values: np.ndarray, size: int, empty: Any) -> np.ndarray:
+    """Each group's `np.minimum` or `np.maximum`, and `empty` for a group without rows."""
+    result = np.full(size, empty, np.result_type(values, np.asarray(empty)))
+    rows = np.flatnonzero(groups >= 0)
+    result[groups[rows]] = values[rows]
+    extreme.at(result, groups[rows], values[rows])
+    return result
+
+
+def members(groups: np.ndarray) -> Iterable[tuple[int, np.ndarray]]:
+    """Each group with its rows, in the order of the groups' numbers."""
+    order = np.argsort(groups, kind="stable")
+    numbers, starts = np.unique(groups[order], return_index=True)
+    return zip(numbers.tolist(), np.split(order, starts[1:]), strict=False)

@@ -1,0 +1,46 @@
+"""Sets of time, for telling busy from idle. Summed durations will not do: streams overlap."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Sorted intervals that do not touch."""
+
+    start: np.ndarray
+    end: np.ndarray
+
+    @classmethod
+    def union(cls, start: np.ndarray, end: np.ndarray) -> Intervals:
+        order = np.argsort(start, kind="stable")
+        start, reach = start[order], np.maximum.accumulate(end[order])
+        opens = np.ones(len(start), bool)
+        opens[1:] = start[1:] > reach[:-1]
+        return cls(start[opens], reach[np.roll(opens, -1)])
+
+    @property
+    def length(self) -> int:
+        return int((self.end - self.start).sum())
+
+    def gaps(self, start: int, end: int) -> Intervals:
+        """The time between `start` and `end` that is not in this set."""
+        opens = np.maximum(np.concatenate([[start], self.end]), start)
+        closes = np.minimum(np.concatenate([self.start, [end]]), end)
+        return Intervals(opens[closes > opens], closes[closes > opens])
+
+    def __or__(self, other: Intervals) -> Intervals:
+        return Intervals.union(np.concatenate([self.start, other.start]), np.concatenate([self.end, other.end]))
+
+    def __sub__(self, other: Intervals) -> Intervals:
+        if not len(self.start):
+            return self
+        first, last = int(self.start[0]), int(self.end[-1])
+        lasting = other.end > other.start
+        return (self.gaps(first, last) | Intervals(other.start[lasting], other.end[lasting])).gaps(first, last)
+
+    def __and__(self, other: Intervals) -> Intervals:
+        return self - (self - other)

@@ -1,0 +1,102 @@
+"""Which span lies inside which. Spans come sorted by start, longer first; a tree is an array of parent rows.
+
+Real spans do not nest strictly: clocks round, and Python frames cross operators. So a span belongs to the innermost
+earlier one that covers its middle, which forgives an overhang at either end.
+"""
+
+import numpy as np
+
+from compare_backend.model.columns import members, pick
+
+MAX_DEPTH = 2000
+
+
+class TooDeepError(Exception):
+    def __str__(self) -> str:
+        return f"calls are nested more than {MAX_DEPTH:,} deep, which is the limit"
+
+
+def nest(start: np.ndarray, end: np.ndarray, thread: np.ndarray) -> np.ndarray:
+    """Each span's parent on its own thread."""
+    order = np.argsort(thread, kind="stable")
+    start, end, thread = start[order], end[order], thread[order]
+    middle = start + (end - start + 1) // 2
+    candidate = np.arange(len(order)) - 1
+    candidate[1:][thread[1:] != thread[:-1]] = -1
+    # A candidate that ends too early is replaced by its own candidate, which skips everything it has ruled out.
+    searching = np.flatnonzero(candidate >= 0)
+    for _ in range(2 * MAX_DEPTH):
+        searching = searching[end[candidate[searching]] < middle[searching]]
+        if not len(searching):
+            break
+        candidate[searching] = candidate[candidate[searching]]
+        searching = searching[candidate[searching] >= 0]
+    parent = np.empty(len(order), np.int64)
+    parent[order] = pick(order, candidate)
+    if len(searching) or depths(parent).max(initial=0) >= MAX_DEPTH:
+        raise TooDeepError
+    return parent
+
+
+def nest_some(start: np.ndarray, end: np.ndarray, thread: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """`nest` among the chosen spans only; the others have no parent and no children."""
+    rows = np.flatnonzero(chosen)
+    parent = np.full(len(start), -1)
+    parent[rows] = pick(rows, nest(start[rows], end[rows], thread[rows]))
+    return parent
+
+
+def depths(parent: np.ndarray) -> np.ndarray:
+    depth, above = (parent >= 0).astype(np.int64), parent.copy()
+    while len(rows := np.flatnonzero(above >= 0)):
+        depth[rows] += depth[above[rows]]
+        above[rows] = above[above[rows]]
+    return depth
+
+
+def nearest(parent: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Each span's innermost marked ancestor, itself included."""
+    found = np.where(marked, np.arange(len(parent)), parent)
+    rows = np.flatnonzero(found >= 0)
+    while len(rows := rows[~marked[found[rows]]]):
+        found[rows] = found[found[rows]]
+        rows = rows[found[rows] >= 0]
+    return found
+
+
+def outermost(parent: np.ndarray, marked: np.ndarray) -> np.ndarray:
+    """Each span's outermost marked ancestor, itself included."""
+    return nearest(parent, marked & (pick(nearest(parent, marked), parent) < 0))
+
+
+def subtree_sums(parent: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each row's value plus those of its descendants."""
+    totals = values.copy()
+    for depth, rows in reversed(list(members(depths(parent)))):
+        if depth:
+            np.add.at(totals, parent[rows], totals[rows])
+    return totals
+
+
+def self_durations(start: np.ndarray, end: np.ndarray, parent: np.ndarray) -> np.ndarray:
+    """The part of each span that no child covers."""
+    own = end - start
+    children = np.flatnonzero(parent >= 0)
+    np.subtract.at(own, parent[children], np.minimum(end[children], end[parent[children]]) - start[children])
+    return np.maximum(own, 0)
+
+
+def covering(
+    start: np.ndarray, end: np.ndarray, thread: np.ndarray, parent: np.ndarray, times: np.ndarray, threads: np.ndarray
+) -> np.ndarray:
+    """The innermost span open at each time on its thread. For thread -1, the one that started last on any thread."""
+    found = np.full(len(times), -1)
+    for number, spans in members(thread):
+        asked = np.flatnonzero((threads == number) | (threads < 0))
+        candidate = pick(spans, np.searchsorted(start[spans], times[asked], "right") - 1)
+        rows = np.flatnonzero(candidate >= 0)
+        while len(rows := rows[end[candidate[rows]] < times[asked[rows]]]):
+            candidate[rows] = parent[candidate[rows]]
+            rows = rows[candidate[rows] >= 0]
+        found[asked] = np.maximum(found[asked], candidate)
+    return found

@@ -1,0 +1,157 @@
+"""The one shape that every capture takes, whoever made the chip."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from compare_backend.model.columns import Columns, column, text_column
+
+NEVER = -1  # the release time of memory that outlived the capture
+
+
+class Role(IntEnum):
+    """What a host span is. Of two spans with the same times, the lower role encloses the higher."""
+
+    STEP = 0
+    ANNOTATION = 1  # a label around operators; never their parent in the tree
+    MODULE = 2
+    OPTIMIZER = 3  # an annotation that counts as a module
+    AUTOGRAD = 4  # the engine running one backward node
+    OPERATOR = 5
+    RUNTIME = 6  # a call into the device's runtime or driver
+    LAUNCH = 7  # only the instant of a launch is known
+
+
+class Kind(IntEnum):
+    COMPUTE = 0
+    COMMUNICATION = 1
+    COPY = 2
+
+
+class Unit(IntEnum):
+    """Where a kernel ran, if the capture says."""
+
+    UNKNOWN = 0
+    MATRIX = 1
+    VECTOR = 2
+    OTHER = 3  # an on-chip CPU or a fixed-function unit
+
+
+@dataclass(frozen=True)
+class HostSpans(Columns):
+    """Sorted by start, then outermost first."""
+
+    start: np.ndarray = column(np.int64)
+    end: np.ndarray = column(np.int64)
+    thread: np.ndarray = column(np.int32)
+    role: np.ndarray = column(np.int8)
+    name: np.ndarray = text_column()
+    shapes: np.ndarray = text_column()
+    dtypes: np.ndarray = text_column()
+    stack: np.ndarray = text_column()
+    sequence: np.ndarray = column(np.int64, -1)  # autograd's number, shared by an operator and its backward node
+    forward_thread: np.ndarray = column(np.int64)  # non-zero on backward nodes; PyTorch's own thread number
+    forward: np.ndarray = column(np.int64, -1)  # on a backward node, the forward span that the capture links to it
+
+
+@dataclass(frozen=True)
+class DeviceWork(Columns):
+    """Kernels, collectives, copies and memsets, sorted by start."""
+
+    start: np.ndarray = column(np.int64)
+    end: np.ndarray = column(np.int64)
+    duration: np.ndarray = column(np.int64)  # end - start, except for a CPU operator, whose children take their share
+    kind: np.ndarray = column(np.int8)
+    name: np.ndarray = text_column()
+    stream: np.ndarray = text_column()
+    launch: np.ndarray = column(np.int64, -1)  # a host span
+    replayed: np.ndarray = column(np.bool_)
+    queued_before: np.ndarray = column(np.bool_)  # launched before recording began
+    mistimed: np.ndarray = column(np.bool_)  # its duration counts, but its place in time cannot be right
+    step_number: np.ndarray = column(np.int64, -1)  # as the capture states it, for work without a launch
+    type: np.ndarray = text_column()  # the kernel's family
+    label: np.ndarray = text_column()  # what to match it by in another run: its type where names hold counters
+    core: np.ndarray = text_column()
+    unit: np.ndarray = column(np.int8)
+    shapes: np.ndarray = text_column()
+    task_id: np.ndarray = column(np.int64, -1)
+    task_type: np.ndarray = text_column()
+    collective: np.ndarray = text_column()  # allreduce, allgather, ...
+    group: np.ndarray = text_column()  # a collective's process group
+    fused_compute: np.ndarray = column(np.int64)  # the two parts of a kernel that both multiplies and communicates
+    fused_communication: np.ndarray = column(np.int64)
+
+
+@dataclass(frozen=True)
+class CollectiveTasks(Columns):
+    """The pieces of collectives, sorted by start. Their time is already in the collectives'."""
+
+    start: np.ndarray = column(np.int64)
+    end: np.ndarray = column(np.int64)
+    name: np.ndarray = text_column()
+    work: np.ndarray = column(np.int64, -1)
+    plane: np.ndarray = column(np.int64)  # planes of one group run side by side
+    waits: np.ndarray = column(np.bool_)  # waiting for another rank, not moving data
+
+
+@dataclass(frozen=True)
+class Allocations(Columns):
+    time: np.ndarray = column(np.int64)
+    release: np.ndarray = column(np.int64, NEVER)
+    size: np.ndarray = column(np.int64)  # bytes
+    name: np.ndarray = text_column()  # empty: that of the operator
+    requested: np.ndarray = column(np.int64)  # when the host asked, which is earlier if a queue lies between
+    thread: np.ndarray = column(np.int32, -1)
+
+
+@dataclass(frozen=True)
+class Steps(Columns):
+    number: np.ndarray = column(np.int64)
+    start: np.ndarray = column(np.int64)
+    end: np.ndarray = column(np.int64)
+
+
+@dataclass(frozen=True)
+class Capture:
+    """What is known about a trace as a whole."""
+
+    path: str
+    platform: str  # GPU, NPU or CPU
+    device: str
+    rank: int | None = None
+    world_size: int | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # the profiler's, where the capture shows them
+    peak_reserved_bytes: int = 0
+    bandwidths: dict[str, float] = field(default_factory=dict)  # GB/s by transport
+    group_roles: dict[str, str] = field(default_factory=dict)  # process group -> tp, pp, dp, ...
+    copies_bound_span: bool = True  # whether the vendor's end-to-end time reaches out to copies
+    modules_numbered_per_thread: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trace:
+    capture: Capture
+    text: np.ndarray  # of str
+    host: HostSpans
+    work: DeviceWork
+    tasks: CollectiveTasks
+    allocations: Allocations
+    steps: Steps
+    busy_until: int | None = None  # of one step cut out of a capture: where it ends, if after its last kernel
+
+    def map_text(self, ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
+        return map_text(self.text, ids, function, dtype)
+
+
+def map_text(text: np.ndarray | list[str], ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
+    """`function` of each row's text, called once per distinct string."""
+    results = np.zeros(len(text), dtype)
+    for used in np.flatnonzero(np.bincount(ids)).tolist():
+        results[used] = function(text[used])
+    return results[ids]

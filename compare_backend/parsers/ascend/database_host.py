@@ -1,0 +1,123 @@
+"""The framework's side of an Ascend SQLite export: operators, modules and the task queue."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compare_backend.model.columns import Interner, count_by, find, group, pick
+from compare_backend.model.module_names import MODULE_PREFIX
+from compare_backend.model.trace import HostSpans, Role, map_text
+from compare_backend.parsers.ascend.sqlite_file import Database
+from compare_backend.parsers.ascend.task_queue import TaskQueue
+from compare_backend.parsers.call_stacks import Frames, FrameStore
+from compare_backend.parsers.host_roles import role_by_name
+
+_OPERATOR, _QUEUE, _FRAME = 50001, 50002, 50003
+_FRAME_NAME = re.compile(rf"<|{MODULE_PREFIX}|.*\(\d+\): ")
+_COLUMNS = (
+    *("startNs", "endNs", "globalTid", "connectionId", "name", "sequenceNumber", "fwdThreadId"),
+    *("inputDtypes", "inputShapes", "callchainId", "type"),
+)
+
+
+class StringTable:
+    """STRING_IDS, interned."""
+
+    def __init__(self, database: Database) -> None:
+        rows = sorted(row for row in database.rows("STRING_IDS", "id", "value") if type(row[0]) is int)
+        self.text = Interner("")
+        self._keys = np.array([key for key, _ in rows], np.int64)
+        self._ids = self.text.ids("" if v in (None, "N/A") else str(v).replace("\r\n", "\n") for _, v in rows)
+
+    def __call__(self, keys: np.ndarray) -> np.ndarray:
+        return pick(self._ids, find(self._keys, keys), 0).astype(np.int32)
+
+    def threads(self, global_ids: np.ndarray) -> np.ndarray:
+        distinct, ids = np.unique(global_ids & 0xFFFFFFFF, return_inverse=True)
+        return self.text.ids(f"thread {number}" for number in distinct.tolist())[ids]
+
+
+@dataclass(frozen=True)
+class Framework:
+    host: HostSpans
+    queue: TaskQueue
+    launch_ids: np.ndarray  # connection ids, and beside each the operator that launched it
+    launchers: np.ndarray
+
+
+def read_framework(database: Database, strings: StringTable) -> Framework:
+    spans, kinds, keys = _read_calls(database, strings)
+    link_keys, link_ids = database.integers("CONNECTION_IDS", "id", "connectionId")
+    queued = replace(spans, sequence=pick(link_ids, find(link_keys, keys)))
+    taken = map_text(strings.text.values(), spans.name, lambda name: name.startswith("Dequeue"), bool)
+    in_queue = (kinds == _QUEUE) & (queued.sequence >= 0)
+    queue = TaskQueue(queued.take(in_queue & ~taken), queued.take(in_queue & taken))
+
+    host = spans.take(kinds != _QUEUE)
+    owners = find(keys[kinds != _QUEUE], link_keys)
+    link_ids, owners = link_ids[owners >= 0], owners[owners >= 0]
+    # An id that an operator shares with its backward node is no launch, though in old files it may equal one.
+    sharing, first = group(link_ids, host.sequence[owners])
+    launches = (host.sequence[owners] < 0) | (count_by(sharing, len(first))[sharing] == 1)
+    return Framework(host, queue, link_ids[launches], owners[launches])
+
+
+def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np.ndarray, np.ndarray]:
+    """Operators, module calls and queue events, each with its type and its key into CONNECTION_IDS."""
+    chain_ids, chains = _call_chains(database, strings)
+    names = strings.text.values()
+    parts, kinds, keys = [], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    with FrameStore() as frames:
+        for start, end, thread, key, name, sequence, forward, dtypes, shapes, chain, kind in database.chunks(
+            "PYTORCH_API", *_COLUMNS
+        ):
+            name, thread = strings(name), strings.threads(thread)
+            kind = np.where(kind < 0, map_text(names, name, _type_by_name, np.int64), kind)
+            is_module = (kind == _FRAME) & map_text(names, name, lambda text: text.startswith(MODULE_PREFIX), bool)
+            frames.add(*_with_own_text(Frames(start, end, name, thread).take(kind == _FRAME), strings.text.values()))
+            spans = HostSpans.of(
+                len(start),
+                start=start,
+                end=end,
+                thread=thread,
+                role=np.where(is_module, Role.MODULE, map_text(names, name, role_by_name, np.int8)),
+                name=name,
+                shapes=strings(shapes),
+                dtypes=strings(dtypes),
+                stack=pick(chains, find(chain_ids, chain), 0),
+                sequence=sequence,
+                forward_thread=np.maximum(forward, 0),
+            )
+            kept = is_module | (kind == _OPERATOR) | (kind == _QUEUE)
+            parts.append(spans.take(kept))
+            kinds.append(kind[kept])
+            keys.append(key[kept])
+        host = HostSpans.concat(parts)
+        calls = np.flatnonzero(np.isin(host.role, (Role.MODULE, Role.OPTIMIZER)))
+        places = Frames(host.start, host.end, host.name, host.thread).take(calls)
+        host.stack[calls] = frames.stacks_around(places, strings.text)
+    return host, np.concatenate(kinds), np.concatenate(keys)
+
+
+def _with_own_text(frames: Frames, names: list[str]) -> tuple[Frames, list[str]]:
+    used = np.union1d(frames.name, frames.track)
+    renumbered = replace(frames, name=np.searchsorted(used, frames.name), track=np.searchsorted(used, frames.track))
+    return renumbered, [names[name] for name in used.tolist()]
+
+
+def _type_by_name(name: str) -> int:
+    """Early exports have no type column."""
+    return _QUEUE if name.startswith(("Enqueue", "Dequeue")) else _FRAME if _FRAME_NAME.match(name) else _OPERATOR
+
+
+def _call_chains(database: Database, strings: StringTable) -> tuple[np.ndarray, np.ndarray]:
+    chain, frame, depth = database.integers("PYTORCH_CALLCHAINS", "id", "stack", "stackDepth")
+    order, names = np.lexsort((depth, chain)), strings.text.values()
+    lines = defaultdict(list)
+    for number, name in zip(chain[order].tolist(), strings(frame[order]).tolist(), strict=True):
+        lines[number].append(names[name])
+    return np.array(list(lines), np.int64), strings.text.ids(";\n".join(stack) for stack in lines.values())

@@ -1,0 +1,130 @@
+"""Which of the device's tasks are work, and what is known about each. Shared by the text and SQLite readers."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+from enum import IntEnum
+
+import numpy as np
+
+from compare_backend.model.columns import Interner, members
+from compare_backend.model.trace import CollectiveTasks, DeviceWork, Kind, Unit, map_text
+from compare_backend.parsers.collectives import collective_kind
+
+_COPY = re.compile(r"MEMCPY(_ASYNC)?|MEMSET(_ASYNC)?|MemcopyAsync|SDMA(_SQE)?|PCIE_DMA(_SQE)?")
+_CONTROL = re.compile(
+    r"(EVENT|NOTIFY|PROFIL\w*|TASK|MODEL|STREAM|LABEL|REDUCE_ASYNC|PLACE|MEM|CAPTURE|WRITE|RDMA|FFTS|DAVID|END)"
+    r"(_[A-Z0-9]+)*|\w+_SQE|Notify[ _](Wait|Record)|Write[ _]Value|Reduce[ _]Inline|RDMASend|Other|MAINTENANCE|NOP"
+)
+_COLLECTIVE_HELPER = re.compile(r"(Aicpu|Aiv)Kernel$")
+_CORES = {
+    "KERNEL_AICORE": "AI_CORE",
+    "KERNEL_AIVEC": "AI_VECTOR_CORE",
+    "KERNEL_MIX_AIC": "MIX_AIC",
+    "KERNEL_MIX_AIV": "MIX_AIV",
+    "KERNEL_AICPU": "AI_CPU",
+    "STARS_COMMON": "DSA_SQE",
+}
+_UNITS = {
+    "AI_CORE": Unit.MATRIX,
+    "MIX_AIC": Unit.MATRIX,
+    "AI_VECTOR_CORE": Unit.VECTOR,
+    "MIX_AIV": Unit.VECTOR,
+    "AI_CPU": Unit.OTHER,
+    "DSA_SQE": Unit.OTHER,
+}
+
+
+class Task(IntEnum):
+    KERNEL = 0
+    COPY = 1
+    CONTROL = 2
+
+
+def task_by_name(name: str) -> Task:
+    return Task.COPY if _COPY.fullmatch(name) else Task.CONTROL if _CONTROL.fullmatch(name) else Task.KERNEL
+
+
+def is_collective(name: str) -> bool:
+    return name.lower().startswith(("hcom", "hccl"))
+
+
+def counted(work: DeviceWork) -> np.ndarray:
+    """A copy is work on a stream that runs compute, or when an operator asked for it; others are collectives' pieces."""
+    computing = np.isin(work.stream, work.stream[work.kind == Kind.COMPUTE])
+    return (work.kind != Kind.COPY) | computing | (work.launch >= 0)
+
+
+def describe(work: DeviceWork, mac_time: np.ndarray, text: Interner[str]) -> DeviceWork:
+    """Fill in what Level0 leaves out. `mac_time` is the cube unit's counter, NaN where there is none."""
+    strings = text.values()
+    helpers = map_text(strings, work.name, _helper_kind, object)
+    helping = (work.kind == Kind.COMPUTE) & helpers.astype(bool)
+    kind = np.where(helping, Kind.COMMUNICATION, work.kind).astype(np.int8)
+    collective = np.zeros(len(work), np.int32)
+    ops = work.kind == Kind.COMMUNICATION
+    collective[ops] = map_text(strings, work.name[ops], lambda name: text.id(collective_kind(name) or "hccl"), np.int32)
+    collective[helping] = text.ids(helpers[helping])
+    guessed_type = map_text(strings, work.name, lambda name: text.id(_type_by_name(name)), np.int32)
+    types = np.where(work.type > 0, work.type, guessed_type)
+
+    # Some versions call every kernel AI_CORE, and so do chips with one kind of core. Vector cores show neither is so.
+    by_task = map_text(strings, work.task_type, lambda name: text.id(_CORES.get(name, name)), np.int32)
+    by_task[~np.isin(by_task, text.ids(_UNITS)) | (kind != Kind.COMPUTE)] = 0
+    cube, vector = text.ids(["AI_CORE", "AI_VECTOR_CORE"])
+    if vector not in by_task:
+        by_task[by_task == cube] = 0
+    core = np.where(work.core > 0, work.core, by_task)
+    unit = map_text(text.values(), core, lambda name: _UNITS.get(name, Unit.UNKNOWN), np.int8)
+    if vector not in core:
+        unit[core == cube] = Unit.UNKNOWN
+    unit[(unit == Unit.UNKNOWN) & (mac_time == 0) & (mac_time > 0).any()] = Unit.VECTOR
+    unit[mac_time > 0] = Unit.MATRIX
+    core[ops] = 0
+    return replace(work, kind=kind, collective=collective, type=types, label=types, core=core, unit=unit)
+
+
+def _helper_kind(name: str) -> str:
+    """Kernels that carry out a collective are not computing."""
+    return "lccl" if name.lower() == "kernel_aivec" else "hccl kernel" if _COLLECTIVE_HELPER.search(name) else ""
+
+
+def _type_by_name(name: str) -> str:
+    """`aclnnMm_MatMulCommon_MatMulV2`, `trans_Cast_22`, `AxpyV2109` and `Default/net/Add-op7` less their decoration."""
+    if is_collective(name):
+        return re.sub(r"_(_.*)$|(?<=_)[\d_]+$", lambda found: "_" if found[1] else "", name)
+    bare = re.sub(r"-op\d+$", "", name.rpartition("/")[2])
+    if bare.startswith("aclnn"):
+        return bare.rpartition("_")[2]
+    bare = re.sub(r"^trans_|[-_][\d_]+$", "", bare)
+    return re.sub(r"(V\d)\d+$|(?<![V\d])\d+$", lambda found: found[1] or "", bare) or name
+
+
+def fused_parts(counters: dict[str, np.ndarray], size: int) -> np.ndarray:
+    """The computing part of each kernel by its counters in nanoseconds, should it turn out to be a fused collective."""
+    mac, load, vector = (np.nan_to_num(counters.get(key, np.zeros(size))) for key in ("mac", "load", "vector"))
+    return np.rint(np.clip(np.maximum(mac, load) + vector, 0, 2.0**62)).astype(np.int64)
+
+
+def with_fused_communication(work: DeviceWork, signal_ends: np.ndarray) -> DeviceWork:
+    """A fused kernel communicates between each two of the `C_CORE_SQE` tasks that end inside it."""
+    ends = np.sort(signal_ends)
+    first, last = np.searchsorted(ends, work.start, "right"), np.searchsorted(ends, work.end, "right")
+    communication = np.zeros(len(work), np.int64)
+    for row in np.flatnonzero(last - first >= 2).tolist():
+        communication[row] = np.diff(ends[first[row] : last[row]])[::2].sum()
+    return replace(work, fused_communication=communication)
+
+
+def with_waits(tasks: CollectiveTasks, text: Interner[str]) -> CollectiveTasks:
+    """Mark each `Notify_Wait` that waits for a peer. One that follows RDMA sends is the transfer itself."""
+    send, wait = text.ids(["RDMASend", "Notify_Wait"])
+    waits = tasks.name == wait
+    for _, rows in members(tasks.plane):
+        rows = rows[np.lexsort((tasks.end[rows], tasks.start[rows]))]
+        names = np.concatenate([np.zeros(4, np.int32), tasks.name[rows]])
+        before = [names[4 - back : len(names) - back] for back in (1, 2, 3, 4)]
+        acknowledged = (before[1] == wait) & (before[2] == send) & (before[3] == send)
+        waits[rows] &= ~((before[0] == send) & ((before[1] == send) | acknowledged))
+    return replace(tasks, waits=waits)

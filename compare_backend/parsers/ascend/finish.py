@@ -1,0 +1,41 @@
+"""What remains to do once either kind of export has been read."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from compare_backend.model.columns import inverse, pick
+from compare_backend.model.errors import InputError
+from compare_backend.model.trace import Capture, Role, Trace
+from compare_backend.parsers.ascend.device_tasks import counted, describe
+from compare_backend.parsers.ascend.side_files import RunInfo
+from compare_backend.parsers.ascend.task_queue import TaskQueue
+from compare_backend.parsers.assembly import Draft, assemble
+
+
+def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, **facts: Any) -> Trace:
+    """`facts` are the fields of `Capture` that depend on the export."""
+    if not len(draft.work) and not len(draft.host):
+        raise InputError(f"{facts['path']}: the capture holds no operators and no kernels")
+    work = describe(draft.work, mac_time, draft.text)
+    kept = np.flatnonzero(counted(work))
+    draft.work = work.take(kept)
+    draft.tasks = replace(draft.tasks, work=pick(inverse(kept, len(work)), draft.tasks.work))
+    draft.allocations = queue.place(draft.allocations, draft.text.values())
+    options = {
+        "with_stack": bool((draft.host.role == Role.MODULE).any() or draft.host.stack.any()),
+        "record_shapes": bool(draft.host.shapes.any()),
+        "profile_memory": len(draft.allocations) > 0,
+    }
+    capture = Capture(
+        platform="NPU",
+        rank=info.rank,
+        world_size=info.world_size,
+        options=options | info.options,
+        group_roles=info.group_roles,
+        copies_bound_span=False,
+        modules_numbered_per_thread=True,
+        **facts,
+    )
+    return assemble(draft, capture)

@@ -1,0 +1,98 @@
+"""An Ascend text export: a timeline, CSVs, or both. The timeline says what ran; the CSVs say what it was."""
+
+from __future__ import annotations
+
+from dataclasses import fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from compare_backend.model.columns import Interner, find_rows, group, inverse, occurrence, pick
+from compare_backend.model.trace import CollectiveTasks, DeviceWork, HostSpans, Kind, Trace
+from compare_backend.parsers.ascend.csv_files import KernelRows, read_allocations, read_kernels, read_peak_reserved
+from compare_backend.parsers.ascend.finish import finish
+from compare_backend.parsers.ascend.side_files import CollectiveRecord, bandwidths, read_collectives, read_run_info
+from compare_backend.parsers.ascend.task_queue import TaskQueue
+from compare_backend.parsers.ascend.timeline import read_timeline
+from compare_backend.parsers.assembly import Draft
+from compare_backend.parsers.chrome.reader import ChromeTrace
+from compare_backend.parsers.locate import Source
+
+_SAME_START_NS = 500  # old CSVs hold times rounded to a double
+_SAME_DURATION_NS = 100
+_NEIGHBOURS = 4
+_DESCRIBED = ("type", "core", "shapes", "step_number", "fused_compute")
+
+
+def parse_text(source: Source, timeline: ChromeTrace | None) -> Trace:
+    if timeline:
+        draft, queue = read_timeline(timeline)
+    else:
+        draft, queue = Draft(Interner("")), TaskQueue(HostSpans.of(), HostSpans.of())
+    mac_time = _join_kernel_rows(draft, read_kernels(source.kernel_tables, draft.text))
+    if path := _beside(source, "operator_memory.csv"):
+        draft.allocations = read_allocations(path, draft.text)
+    records = read_collectives(path) if (path := _beside(source, "communication.json")) else []
+    if not timeline:
+        _add_groups_and_waits(draft, records)
+    return finish(
+        draft,
+        queue,
+        mac_time,
+        read_run_info(source.folder),
+        path=str(source.path),
+        device="Ascend NPU",
+        peak_reserved_bytes=read_peak_reserved(path) if (path := _beside(source, "memory_record.csv")) else 0,
+        bandwidths=bandwidths((name, *link) for record in records for name, link in record.traffic.items()),
+    )
+
+
+def _beside(source: Source, name: str) -> Path | None:
+    return source.folder / name if source.folder and (source.folder / name).is_file() else None
+
+
+def _join_kernel_rows(draft: Draft, rows: KernelRows) -> np.ndarray:
+    """Describe the timeline's work by the CSV, add the rows that it lacks, and return each one's cube counter."""
+    work = draft.work
+    found = _same_kernel(work, rows)
+    row = inverse(found, len(work))
+    details = {name: pick(getattr(rows, name), row, getattr(work, name)) for name in _DESCRIBED}
+    kind = np.where(work.kind == Kind.COMMUNICATION, work.kind, pick(rows.kind, row, work.kind))
+    extra = rows.take(inverse(row, len(rows)) < 0)
+    if len(work) and len(extra):
+        draft.warnings.append(f"{len(extra):,} kernel(s) of the CSV are not in the timeline; they count, unattributed")
+    if len(rows) and (unlisted := ((row < 0) & (kind == Kind.COMPUTE)).sum()):
+        draft.warnings.append(f"{unlisted:,} kernel(s) of the timeline are not in the CSV, so their type is a guess")
+    added = DeviceWork(**{field.name: getattr(extra, field.name) for field in fields(DeviceWork)})
+    draft.work = DeviceWork.concat([replace(work, kind=kind, **details), added])
+    return np.concatenate([pick(rows.mac_time, row, np.nan), extra.mac_time])
+
+
+def _same_kernel(work: DeviceWork, rows: KernelRows) -> np.ndarray:
+    """For each row, the work that starts with it and has its name or, since MindSpore renames, its duration."""
+    best, least = np.full(len(rows), -1), np.full(len(rows), np.inf)
+    order = np.argsort(work.start, kind="stable")
+    near = np.searchsorted(work.start[order], rows.start)
+    for offset in range(-_NEIGHBOURS, _NEIGHBOURS + 1) if len(work) else ():
+        other = order[np.clip(near + offset, 0, len(work) - 1)]
+        late, longer = np.abs(work.start[other] - rows.start), np.abs(work.duration[other] - rows.duration)
+        renamed = work.name[other] != rows.name
+        fits = (late <= _SAME_START_NS) & ~(renamed & ((longer > _SAME_DURATION_NS) | (work.kind[other] == Kind.COPY)))
+        distance = np.where(fits, late + longer + renamed * 1e15, np.inf)
+        best, least = np.where(distance < least, other, best), np.minimum(distance, least)
+    return best
+
+
+def _add_groups_and_waits(draft: Draft, records: list[CollectiveRecord]) -> None:
+    """Without a timeline, communication.json still gives each collective's group and how long it waited."""
+    work, text = draft.work, draft.text
+    rows = np.flatnonzero(work.kind == Kind.COMMUNICATION)
+    rows = rows[np.argsort(work.start[rows], kind="stable")]
+    names = text.ids(record.name for record in records)
+    record = find_rows(*((ids, occurrence(group(ids)[0])) for ids in (names, work.name[rows])))
+    work.group[rows] = pick(text.ids(record.group for record in records), record, 0)
+    waited = pick(np.nan_to_num([record.wait_ms * 1e6 for record in records]), record, 0)
+    waited = np.rint(np.clip(waited, 0, work.duration[rows])).astype(np.int64)
+    start = work.start[rows]
+    waits = CollectiveTasks.of(len(rows), start=start, end=start + waited, name=text.id("Wait"), work=rows, waits=True)
+    draft.tasks = waits.take(waited > 0)

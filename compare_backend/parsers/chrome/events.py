@@ -1,0 +1,276 @@
+"""Decoded events -> columns. The only place where there is a Python object per event, and only for one piece."""
+
+from __future__ import annotations
+
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from compare_backend.model.columns import Columns, Interner, column, text_column
+from compare_backend.model.module_names import MODULE_PREFIX
+from compare_backend.parsers.call_stacks import Frames
+from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
+
+FRAME_CATEGORY = "python_function"
+OPERATOR_CATEGORIES = ("cpu_op", "operator", "hpu_op")
+_LABEL_EVENTS = {"process_name", "process_labels", "thread_name", "thread_sort_index"}
+_ABSENT = msgspec.Raw(b'""')
+
+
+class Args(msgspec.Struct, gc=False):
+    """Users may put anything under any key, so no type is insisted on here."""
+
+    correlation: Any = None
+    correlation_id: Any = None
+    external_id: Any = msgspec.field(default=None, name="External id")
+    sequence: Any = msgspec.field(default=None, name="Sequence number")
+    forward_thread: Any = msgspec.field(default=None, name="Fwd thread id")
+    shapes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
+    dtypes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
+    stack: Any = msgspec.field(default="", name="Call stack")
+    collective: Any = msgspec.field(default="", name="Collective name")
+    task_type: Any = msgspec.field(default="", name="Task Type")
+    task_id: Any = msgspec.field(default=None, name="Task Id")
+    size: Any = msgspec.field(default=None, name="Bytes")
+    address: Any = msgspec.field(default=None, name="Addr")
+    device: Any = msgspec.field(default=None, name="Device Id")
+    reserved: Any = msgspec.field(default=None, name="Total Reserved")
+    name: Any = None
+    labels: Any = None
+    sort_index: Any = None
+
+
+_NO_ARGS = Args()
+
+
+class Event(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str | None = ""
+    name: str | None = ""
+    pid: int | str | None = ""
+    tid: int | str | None = ""
+    ts: int | float | str | None = None
+    dur: int | float | str | None = None
+    id: int | float | str | None = None
+    args: Args | None = msgspec.field(default_factory=lambda: _NO_ARGS)
+
+
+class _Stamp(msgspec.Struct, gc=False):
+    ts: msgspec.Raw = _ABSENT
+
+
+_EVENTS = msgspec.json.Decoder(list[Event])
+_STAMPS = msgspec.json.Decoder(list[_Stamp])
+
+
+@dataclass(frozen=True)
+class Spans(Columns):
+    start: np.ndarray = column(np.int64)
+    duration: np.ndarray = column(np.int64)
+    category: np.ndarray = text_column()  # lower case
+    name: np.ndarray = text_column()
+    track: np.ndarray = text_column()  # see `track_name`
+    correlation: np.ndarray = column(np.int64, -1)
+    external_id: np.ndarray = column(np.int64, -1)
+    sequence: np.ndarray = column(np.int64, -1)
+    forward_thread: np.ndarray = column(np.int64)
+    shapes: np.ndarray = text_column()
+    dtypes: np.ndarray = text_column()
+    stack: np.ndarray = text_column()
+    collective: np.ndarray = text_column()
+    task_type: np.ndarray = text_column()
+    task_id: np.ndarray = column(np.int64, -1)
+
+    @property
+    def end(self) -> np.ndarray:
+        return self.start + np.maximum(self.duration, 0)
+
+
+@dataclass(frozen=True)
+class FlowEnds(Columns):
+    time: np.ndarray = column(np.int64)
+    category: np.ndarray = text_column()
+    track: np.ndarray = text_column()
+    id: np.ndarray = column(np.int64)
+    opens: np.ndarray = column(np.bool_)
+
+
+@dataclass(frozen=True)
+class MemoryEvents(Columns):
+    time: np.ndarray = column(np.int64)
+    track: np.ndarray = text_column()
+    size: np.ndarray = column(np.int64)
+    address: np.ndarray = column(np.int64)
+    device: np.ndarray = column(np.int64)
+    reserved: np.ndarray = column(np.int64)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The events of one piece. Frames have strings of their own, because most are never needed."""
+
+    text: list[str]
+    spans: Spans
+    flows: FlowEnds
+    memory: MemoryEvents
+    labels: dict[tuple[str, str], str]  # (kind of label, track) -> label
+    frame_text: list[str]
+    frames: Frames
+
+
+def track_name(pid: Any, tid: Any) -> str:
+    return f"{pid}\n{tid}"
+
+
+def process_of(track: str) -> str:
+    return track.partition("\n")[0]
+
+
+def decode_events(array: bytes) -> Batch:
+    """Raises msgspec's errors for bad JSON, and ValueError for an event without a usable time."""
+    events = _EVENTS.decode(array)
+    by_kind: dict[tuple[str, str | None], list[Event]] = defaultdict(list)
+    for event in events:
+        by_kind[event.ph, event.cat].append(event)
+    if any(_lost_decimals(alike) for (phase, _), alike in by_kind.items() if phase != "C"):
+        for event, stamp in zip(events, _STAMPS.decode(array), strict=True):
+            if type(event.ts) is float:
+                event.ts = str(stamp.ts, "ascii")
+
+    text, frame_text = Interner(""), Interner("")
+    spans, flows, memory, frames, labels = [], [], [], [], {}
+    for (phase, category), alike in by_kind.items():
+        category = (category or "").lower()
+        if phase == "X" and category == FRAME_CATEGORY:
+            modules = [event for event in alike if event.name and event.name.startswith(MODULE_PREFIX)]
+            spans.append(_spans(modules, category, text))
+            frames.append(_frames(alike, frame_text))
+        elif phase == "X":
+            spans.append(_spans(alike, category, text))
+        elif phase in ("s", "f"):
+            flows.append(_flows(alike, category, phase == "s", text))
+        elif phase in ("i", "I"):
+            memory.append(_memory([event for event in alike if event.name == "[memory]"], text))
+        elif phase == "M":
+            labels.update(_labels(alike))
+    tables = Spans.concat(spans), FlowEnds.concat(flows), MemoryEvents.concat(memory)
+    return Batch(text.values(), *tables, labels, frame_text.values(), Frames.concat(frames))
+
+
+def _lost_decimals(events: list[Event]) -> bool:
+    """Whether these are epoch times with decimals, which a double rounds to 0.25 us."""
+    stamps = [event.ts for event in events]
+    return max([stamp for stamp in stamps if type(stamp) is float], default=0) > EXACT_BELOW_US
+
+
+def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
+    args = [event.args or _NO_ARGS for event in events]
+    details: dict[str, Any] = {}
+    if category in (*OPERATOR_CATEGORIES, "user_annotation"):
+        details = {
+            "sequence": _integers([arg.sequence for arg in args]),
+            "forward_thread": _integers([arg.forward_thread for arg in args], 0),
+            "shapes": _as_recorded([bytes(arg.shapes) for arg in args], text),
+            "dtypes": _as_recorded([bytes(arg.dtypes) for arg in args], text),
+            "stack": text.ids([str(arg.stack or "") for arg in args]),
+        }
+    elif category in ("enqueue", "dequeue"):
+        details = {"correlation": _integers([arg.correlation_id for arg in args])}
+    elif not category:
+        details = {
+            "task_type": text.ids([str(arg.task_type) for arg in args]),
+            "task_id": _integers([arg.task_id for arg in args]),
+        }
+    elif category != FRAME_CATEGORY:
+        details = {
+            "correlation": _integers([arg.correlation for arg in args]),
+            "collective": text.ids([str(arg.collective) for arg in args]),
+        }
+    return Spans.of(
+        len(events),
+        start=nanoseconds([event.ts for event in events]),
+        duration=nanoseconds([event.dur or 0 for event in events]),
+        category=text.id(category),
+        name=text.ids([event.name or "" for event in events]),
+        track=_tracks(events, text),
+        external_id=_integers([arg.external_id for arg in args]),
+        **details,
+    )
+
+
+def _frames(events: list[Event], text: Interner[str]) -> Frames:
+    start = nanoseconds([event.ts for event in events])
+    return Frames(
+        start,
+        start + nanoseconds([event.dur or 0 for event in events]),
+        text.ids([event.name or "" for event in events]),
+        _tracks(events, text),
+    )
+
+
+def _flows(events: list[Event], category: str, opens: bool, text: Interner[str]) -> FlowEnds:
+    return FlowEnds.of(
+        len(events),
+        time=nanoseconds([event.ts for event in events]),
+        category=text.id(category),
+        track=_tracks(events, text),
+        id=_integers([event.id for event in events]),
+        opens=opens,
+    )
+
+
+def _memory(events: list[Event], text: Interner[str]) -> MemoryEvents:
+    args = [event.args or _NO_ARGS for event in events]
+    return MemoryEvents(
+        nanoseconds([event.ts for event in events]),
+        _tracks(events, text),
+        _integers([arg.size for arg in args], 0),
+        _integers([arg.address for arg in args]),
+        _integers([arg.device for arg in args]),
+        _integers([arg.reserved for arg in args], 0),
+    )
+
+
+def _labels(events: list[Event]) -> Iterator[tuple[tuple[str, str], str]]:
+    for event in events:
+        if event.name in _LABEL_EVENTS and event.args:
+            place = track_name(event.pid, event.tid) if event.name.startswith("thread") else str(event.pid)
+            yield (event.name, place), str(event.args.name or event.args.labels or event.args.sort_index)
+
+
+def _tracks(events: list[Event], text: Interner[str]) -> np.ndarray:
+    tracks: Interner[tuple[Any, Any]] = Interner()
+    ids = tracks.ids(map(attrgetter("pid", "tid"), events))
+    return text.ids(track_name(*track) for track in tracks.values())[ids]
+
+
+def _as_recorded(encoded: Iterable[bytes], text: Interner[str]) -> np.ndarray:
+    """Shapes and types, which are lists in Kineto and text on Ascend, as text."""
+    distinct: Interner[bytes] = Interner()
+    ids = distinct.ids(encoded)
+    values = (msgspec.json.decode(value) for value in distinct.values())
+    return text.ids("" if value is None else str(value).replace("\r\n", "\n") for value in values)[ids]
+
+
+def _integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
+    values = [absent if value is None else value for value in values]
+    try:
+        return np.fromiter(values, np.int64)
+    except (OverflowError, TypeError, ValueError):
+        return np.fromiter(map(_stand_in, values), np.int64)
+
+
+def _stand_in(value: Any) -> int:
+    """An integer for an id that is too long or not a number; the same in every process, unlike a string's hash."""
+    digits = str(value).replace(".", "")
+    try:
+        number = int(digits)
+    except ValueError:
+        return zlib.crc32(digits.encode(errors="replace"))
+    return number if abs(number) < 2**63 else hash(number)

@@ -1,0 +1,162 @@
+"""Cuts a trace file into pieces that can be decoded apart, and decodes one.
+
+A cut between two events is right exactly when the piece before it parses, so cuts are guesses and the decoder judges.
+"""
+
+from __future__ import annotations
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from compare_backend.model.errors import InputError
+from compare_backend.parsers.chrome.events import Batch, decode_events
+from compare_backend.parsers.chrome.repair import repair
+
+MAX_EVENT_BYTES = 64 << 20
+MAX_EXPANSION = 200  # real traces expand 10 to 25 times
+EXPANSION_CHECKED_FROM = 256 << 20
+
+_ARRAY_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[")
+_OBJECT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\{|\Z)")
+_EVENTS_START = re.compile(rb'"traceEvents"\s*:\s*\[')
+_BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id|bp)"\s*:)')
+_EVENT_KEY = re.compile(rb'"ph"\s*:')
+_SNIFFED_BYTES = 4 << 20
+
+
+@dataclass(frozen=True)
+class Piece:
+    offset: int  # in the decompressed file
+    data: bytes  # events, each followed by its comma
+
+
+@dataclass(frozen=True)
+class Decoded:
+    batch: Batch
+    repairs: int
+    tail: bytes | None  # what follows the array of events, if that ends in this piece
+
+
+@dataclass(frozen=True)
+class Failure:
+    position: int  # in the piece
+    cause: str
+
+
+class TraceFile:
+    """An open trace, plain or gzipped, positioned at its first event."""
+
+    def __init__(self, path: Path, file: BinaryIO, force: bool = False) -> None:
+        self.path, self._file, self._force = path, file, force
+        self.compressed = file.read(2) == b"\x1f\x8b"
+        self.size = file.seek(0, 2)
+        file.seek(0)
+        self._stream = gzip.GzipFile(fileobj=file) if self.compressed else file
+        self._bytes_read = 0
+        self._buffer = b""
+        self.head = b""
+        self.is_array = False
+
+    @property
+    def share_read(self) -> float:
+        return self._file.tell() / self.size
+
+    def seek_events(self, limit: int = MAX_EVENT_BYTES) -> None:
+        text = self._read(1 << 16)
+        if not text:
+            raise InputError(f"{self.path}: the file is empty")
+        start = _ARRAY_START.match(text)
+        self.is_array = start is not None
+        if not self.is_array and not _OBJECT_START.match(text):
+            raise InputError(f"{self.path}: not a profiler trace: it does not begin as JSON in UTF-8")
+        while not (start := start or _EVENTS_START.search(text)):
+            if len(text) > limit or not (more := self._read(len(text))):
+                raise InputError(f'{self.path}: not a profiler trace: the JSON has no "traceEvents" list')
+            text += more
+        self.head, self._buffer = text[: start.end()], text[start.end() :]
+
+    def pieces(self, size: int) -> Iterator[Piece]:
+        offset, text = len(self.head), self._buffer
+        while True:
+            if cut := _BETWEEN_EVENTS.search(text, size):
+                yield Piece(offset, text[: cut.end()])
+                offset, text = offset + cut.end(), text[cut.end() :]
+            elif len(text) > size + MAX_EVENT_BYTES:
+                raise oversized_event(self.path, offset)
+            elif more := self._read(max(size - len(text), len(text) - size) + (1 << 14)):
+                text += more
+            else:
+                yield Piece(offset, text)
+                return
+
+    def starts_with_events(self) -> bool:
+        return not self.is_array or bool(_EVENT_KEY.search(self._buffer))
+
+    def _read(self, size: int) -> bytes:
+        try:
+            data = self._stream.read(size)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            place = f"near byte {self._file.tell():,}"
+            raise InputError(f"{self.path}: the gzip data is cut short or corrupt {place} ({error})") from error
+        self._bytes_read += len(data)
+        if not self._force and self._bytes_read > max(EXPANSION_CHECKED_FROM, MAX_EXPANSION * self._file.tell()):
+            raise InputError(f"{self.path}: expands more than {MAX_EXPANSION} times, the limit; --force lifts it")
+        return data
+
+
+def oversized_event(path: Path, offset: int) -> InputError:
+    return InputError(f"{path}: an event after byte {offset:,} is larger than the limit of {MAX_EVENT_BYTES >> 20} MB")
+
+
+def peek(path: Path) -> bytes | None:
+    """What comes before a trace's events, or None if the file does not begin like a trace."""
+    with path.open("rb") as file:
+        trace = TraceFile(path, file)
+        try:
+            trace.seek_events(_SNIFFED_BYTES)
+        except InputError:
+            return None
+        return trace.head if trace.starts_with_events() else None
+
+
+def decode_at(path: Path, offset: int, size: int) -> Decoded | Failure:
+    """For a worker, to which reading is cheaper than being sent the bytes."""
+    with path.open("rb") as file:
+        file.seek(offset)
+        return decode_piece(file.read(size))
+
+
+def decode_piece(data: bytes) -> Decoded | Failure:
+    outcome = _decode_strictly(data, 0)
+    if isinstance(outcome, Decoded):
+        return outcome
+    mended, repairs = repair(data)
+    return _decode_strictly(mended, repairs) if repairs else outcome
+
+
+def _decode_strictly(data: bytes, repairs: int) -> Decoded | Failure:
+    array = b"[%b]" % data.rstrip().removesuffix(b",")
+    try:
+        return Decoded(decode_events(array), repairs, None)
+    except msgspec.ValidationError as error:
+        return Failure(0, f"an event is not of the trace format ({error})")
+    except msgspec.DecodeError as error:
+        message = str(error)
+    except RecursionError:
+        return Failure(0, "the JSON is nested deeper than the limit of about 1,000 levels")
+    except ValueError as error:
+        return Failure(0, str(error))
+    place = re.search(r" ?\(byte (\d+)\)", message)
+    position = int(place[1]) if place else len(array)
+    if "trailing characters" in message:
+        closing = array.rindex(b"]", 0, position - 1)
+        events = _decode_strictly(array[1:closing], repairs)
+        return Decoded(events.batch, repairs, data[closing:]) if isinstance(events, Decoded) else events
+    return Failure(min(position - 1, len(data)), message[: place.start()] if place else message)

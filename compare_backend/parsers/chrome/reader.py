@@ -1,0 +1,170 @@
+"""Reads a whole trace file into columns, decoding its pieces in parallel and in bounded memory."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from compare_backend.model.columns import Interner
+from compare_backend.model.errors import InputError
+from compare_backend.model.trace import Role, map_text
+from compare_backend.parsers.call_stacks import Frames, FrameStore
+from compare_backend.parsers.chrome.events import FRAME_CATEGORY, FlowEnds, MemoryEvents, Spans
+from compare_backend.parsers.chrome.pieces import (
+    MAX_EVENT_BYTES,
+    Decoded,
+    Failure,
+    Piece,
+    TraceFile,
+    decode_at,
+    decode_piece,
+    oversized_event,
+)
+from compare_backend.parsers.host_roles import role_by_name
+from compare_backend.parsers.workers import INLINE, Reading
+
+_OBJECT_TAIL = re.compile(rb'\s*(?:,\s*"(?:(?!"ph"\s*:|"traceEvents").)*)?\}\s*', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class ChromeTrace:
+    path: Path
+    text: Interner[str]
+    spans: Spans  # module calls carry their call stack
+    flows: FlowEnds
+    memory: MemoryEvents
+    labels: dict[tuple[str, str], str]
+    header: str  # the JSON around the events
+    has_frames: bool
+    warnings: list[str]
+
+    def among(self, ids: np.ndarray, *strings: str) -> np.ndarray:
+        return np.isin(ids, self.text.ids(strings))
+
+
+def header_value(header: str, key: str) -> Any:
+    """One top-level value. The header is never parsed whole, because logs in it may be invalid JSON."""
+    place = re.search(rf'"{key}"\s*:\s*', header)
+    try:
+        return json.JSONDecoder().raw_decode(header, place.end())[0] if place else None
+    except (ValueError, RecursionError):
+        return None
+
+
+@dataclass
+class _Envelope:
+    """What is learnt about a file apart from its events."""
+
+    header: str = ""
+    repairs: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
+    """Several paths are the slices of one trace."""
+    text, envelope = Interner(""), _Envelope()
+    spans, flows, memory, labels = [], [], [], {}
+    with FrameStore() as frames:
+        for path in paths:
+            for decoded in _decode_file(path, reading, envelope):
+                batch, new_ids = decoded.batch, text.ids(decoded.batch.text)
+                spans.append(batch.spans.translated(new_ids))
+                flows.append(batch.flows.translated(new_ids))
+                memory.append(batch.memory.translated(new_ids))
+                labels.update(batch.labels)
+                frames.add(batch.frames, batch.frame_text)
+                envelope.repairs += decoded.repairs
+        all_spans = Spans.concat(spans)
+        spans.clear()
+        optimizers = map_text(text.values(), all_spans.name, role_by_name, np.int8) == Role.OPTIMIZER
+        calls = np.flatnonzero((all_spans.category == text.id(FRAME_CATEGORY)) | optimizers)
+        places = Frames(all_spans.start, all_spans.end, all_spans.name, all_spans.track).take(calls)
+        all_spans.stack[calls] = frames.stacks_around(places, text)
+    if envelope.repairs:
+        envelope.warnings.append(f"repaired {envelope.repairs:,} invalid JSON value(s) that the profiler wrote")
+    tables = all_spans, FlowEnds.concat(flows), MemoryEvents.concat(memory)
+    return ChromeTrace(paths[0], text, *tables, labels, envelope.header, frames.used, envelope.warnings)
+
+
+def _decode_file(path: Path, reading: Reading, envelope: _Envelope) -> Iterator[Decoded]:
+    with path.open("rb") as raw:
+        file = TraceFile(path, raw, reading.force)
+        file.seek_events()
+        outcomes = _decode_ahead(file, reading)
+        tail, end = None, 0
+        for piece, future in outcomes:
+            decoded = future.result()
+            if isinstance(decoded, Failure):
+                piece, decoded = _recut(path, piece, decoded, outcomes)
+            yield decoded
+            reading.progress(f"Reading {path}", file.share_read)
+            tail, end = decoded.tail, piece.offset + len(piece.data)
+            if tail is not None:
+                break
+        if tail is not None:
+            _close(file, tail, end - len(tail), (piece for piece, _ in outcomes), envelope)
+        elif file.is_array:
+            envelope.warnings.append("the trace lacks its closing bracket: if the export was cut off, events are lost")
+        else:
+            raise _cut_short(path, end)
+
+
+def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Future[Decoded | Failure]]]:
+    waiting: deque[tuple[Piece, Future[Decoded | Failure]]] = deque()
+    for piece in file.pieces(reading.piece_bytes):
+        if file.compressed or reading.executor is INLINE:
+            waiting.append((piece, reading.executor.submit(decode_piece, piece.data)))
+        else:
+            waiting.append((piece, reading.executor.submit(decode_at, file.path, piece.offset, len(piece.data))))
+        if len(waiting) > reading.jobs:
+            yield waiting.popleft()
+    yield from waiting
+
+
+def _recut(path: Path, piece: Piece, failure: Failure, later: Iterator[tuple[Piece, Any]]) -> tuple[Piece, Decoded]:
+    """A piece failed. If the cut after it was a wrong guess, it parses together with what follows."""
+    count = 1
+    while following := [next_piece.data for next_piece, _ in islice(later, count)]:
+        piece = Piece(piece.offset, b"".join([piece.data, *following]))
+        outcome = decode_piece(piece.data)
+        if isinstance(outcome, Decoded):
+            return piece, outcome
+        if outcome == failure:
+            break
+        if len(piece.data) > MAX_EVENT_BYTES:
+            raise oversized_event(path, piece.offset)
+        failure, count = outcome, count * 2
+    if not following and failure.position >= len(piece.data.rstrip()) - 1:
+        raise _cut_short(path, piece.offset + len(piece.data))
+    place = f"near byte {piece.offset + failure.position:,}" if failure.position else f"after byte {piece.offset:,}"
+    raise InputError(f"{path}: not a readable trace {place}: {failure.cause}")
+
+
+def _close(file: TraceFile, tail: bytes, offset: int, rest: Iterator[Piece], envelope: _Envelope) -> None:
+    """Check what follows the events: a stray bracket must not pass for their end."""
+    for piece in rest:
+        tail += piece.data
+        if len(tail) > MAX_EVENT_BYTES:
+            break
+    if tail.strip() if file.is_array else not _OBJECT_TAIL.fullmatch(tail):
+        if not file.is_array and not tail.rstrip().endswith(b"}") and len(tail) <= MAX_EVENT_BYTES:
+            raise _cut_short(file.path, offset + len(tail))
+        raise InputError(f"{file.path}: corrupt near byte {offset:,}: the list of events ends, but the file goes on")
+    envelope.header = (file.head + b"]" + tail).decode("utf-8-sig", errors="replace")
+    try:
+        json.loads(envelope.header)
+    except (ValueError, RecursionError):
+        envelope.repairs += 1
+
+
+def _cut_short(path: Path, size: int) -> InputError:
+    return InputError(f"{path}: the trace is cut short at byte {size:,}; its lost kernels would look like a speed-up")

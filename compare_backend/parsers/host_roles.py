@@ -1,0 +1,50 @@
+"""Tells steps, modules, annotations and operators apart, which most formats file under one category."""
+
+import re
+
+import numpy as np
+
+from compare_backend.model.columns import pick
+from compare_backend.model.nesting import nearest, nest_some
+from compare_backend.model.trace import HostSpans, Role, map_text
+
+STEP_NAME = re.compile(r"ProfilerStep#(\d{1,18})")
+_AUTOGRAD_PREFIX = "autograd::engine::evaluate_function"
+# Recorded as operators, but they only label the operators inside them.
+_LABEL = re.compile(
+    r"##.*##|Torch-Compiled Region|TorchDynamo Cache Lookup|FSDP::|enumerate\(DataLoader\)|"
+    r"(Distributed|FullySharded)?DataParallel\.|(nccl|gloo|hccl):[a-z_]"
+)
+
+
+def role_by_name(name: str) -> Role:
+    if STEP_NAME.fullmatch(name):
+        return Role.STEP
+    if name.lower().startswith("optimizer"):
+        return Role.OPTIMIZER
+    if name.startswith(_AUTOGRAD_PREFIX):
+        return Role.AUTOGRAD
+    return Role.ANNOTATION if _LABEL.match(name) else Role.OPERATOR
+
+
+def annotation_role(name: str) -> Role:
+    role = role_by_name(name)
+    return role if role in (Role.STEP, Role.OPTIMIZER) else Role.ANNOTATION
+
+
+def infer_annotations(host: HostSpans, strings: list[str]) -> np.ndarray:
+    """For a capture with no category for `record_function`: the roles, with its ranges marked as annotations.
+
+    Such a range has no namespace and no autograd number, lies in no operator, and holds operators or modules.
+    """
+    operators = np.isin(host.role, (Role.OPERATOR, Role.AUTOGRAD))
+    certain = operators & (map_text(strings, host.name, lambda name: "::" in name, bool) | (host.sequence >= 0))
+    parent = nest_some(host.start, host.end, host.thread, operators | (host.role == Role.MODULE))
+    doubtful = operators & ~certain & (nearest(parent, certain) < 0)
+    around = pick(nearest(parent, doubtful), parent)
+    role = host.role.copy()
+    holders = np.unique(around[certain | (host.role == Role.MODULE)])
+    while len(holders := holders[holders >= 0]):
+        role[holders] = Role.ANNOTATION
+        holders = np.unique(around[holders])
+    return role

@@ -1,0 +1,28 @@
+"""The small JSON files beside a trace."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from compare_backend.model.errors import InputError
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())  # unlike orjson, takes the byte-order marks that Windows editors add
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not valid JSON ({error})") from error
+
+
+def read_module_list(path: Path) -> list[tuple[str | None, str]]:
+    """A run folder's modules.json: (dotted name, class) in order of first call."""
+    entries = read_json(path)
+    if not isinstance(entries, list) or not all(map(_is_module, entries)):
+        raise InputError(f'{path}: expected a list of {{"name": ..., "class": ...}}')
+    return [(entry["name"], entry["class"]) for entry in entries]
+
+
+def _is_module(entry: Any) -> bool:
+    return (
+        isinstance(entry, dict) and isinstance(entry.get("name", 0), str | None) and isinstance(entry.get("class"), str)
+    )

@@ -1,0 +1,24 @@
+"""When the device computed, only communicated, or did neither."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.model.intervals import Intervals
+from compare_backend.model.trace import DeviceWork, Kind
+
+
+@dataclass(frozen=True)
+class Busy:
+    computing: Intervals
+    exposed: Intervals  # communication that no computing hides
+
+
+def intervals_of(work: DeviceWork, chosen: np.ndarray) -> Intervals:
+    chosen = chosen & ~work.mistimed
+    return Intervals.union(work.start[chosen], work.end[chosen])
+
+
+def busy_times(work: DeviceWork) -> Busy:
+    computing = intervals_of(work, work.kind == Kind.COMPUTE)
+    return Busy(computing, intervals_of(work, work.kind == Kind.COMMUNICATION) - computing)

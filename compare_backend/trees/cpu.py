@@ -1,0 +1,37 @@
+"""For runs without a device: the CPU is the device, and each operator's self time is its kernel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from compare_backend.model.columns import Interner, pick
+from compare_backend.model.nesting import nest_some, self_durations
+from compare_backend.model.trace import DeviceWork, Kind, Role, Trace
+from compare_backend.parsers.collectives import collective_kind
+
+
+def with_operators_as_work(trace: Trace) -> Trace:
+    host, text = trace.host, Interner(*trace.text)
+    collective = trace.map_text(host.name, lambda name: text.id(_gloo_collective(name)), np.int32)
+    is_operator = np.isin(host.role, (Role.OPERATOR, Role.AUTOGRAD)) & (collective == 0)
+    own = self_durations(host.start, host.end, nest_some(host.start, host.end, host.thread, is_operator))
+    rows = np.flatnonzero(is_operator | (collective > 0))
+    # Gloo runs a collective on a thread of its own, which no operator encloses.
+    launch = np.where(is_operator[rows], rows, -1)
+    work = DeviceWork.of(
+        len(rows),
+        start=host.start[rows],
+        end=host.end[rows],
+        duration=own[rows],
+        kind=np.where(is_operator[rows], Kind.COMPUTE, Kind.COMMUNICATION),
+        stream=host.thread[rows],
+        launch=launch,
+        shapes=pick(host.shapes, launch, 0),
+        collective=collective[rows],
+        **dict.fromkeys(("name", "label", "type"), host.name[rows]),
+    )
+    return replace(trace, text=np.array(text.values(), object), work=work)
+
+
+def _gloo_collective(name: str) -> str:
+    return collective_kind(name) if name.startswith("gloo:") else ""

@@ -1,0 +1,48 @@
+"""Operators that do the same job under another vendor's name."""
+
+import re
+from collections.abc import Mapping
+
+_ENGINE = "autograd::engine::evaluate_function: "
+_FAMILIES = [
+    (re.compile(pattern, re.IGNORECASE), family)
+    for pattern, family in [
+        (r".*(flash_?att|fusion_?attention|(efficient|cudnn|dot_?product)_?attention|fused_?attn|fused_infer_att).*"
+         r"(backward|bwd|grad).*", "attention backward"),
+        (r".*(flash_?att|fusion_?attention|(efficient|cudnn|dot_?product)_?attention|fused_?attn|fused_infer_att).*",
+         "attention"),
+        (r"(\w+::)?(_|cudnn|miopen|mkldnn|npu|aclnn|_?depthwise|_)*conv(olution|[123]d)\w*(backward|backprop)\w*",
+         "convolution backward"),
+        (r"(\w+::)?(_|cudnn|miopen|mkldnn|npu|aclnn|depthwise)*conv(olution|[123]d)(_overrideable)?", "convolution"),
+        (r"(\w+::)?(_|cudnn|miopen|native|npu|aclnn)*batch_?norm_?backward\d*", "batch norm backward"),
+        (r"(\w+::)?(_|cudnn|miopen|native|npu|aclnn)*batch_?norm(_impl_index|_legit|_with_update)?", "batch norm"),
+        (r"(\w+::)?(_|fused|npu|aclnn)*rms_?norm_?(backward|grad)\d*", "RMS norm backward"),
+        (r"(\w+::)?(_|fused|npu|aclnn)*rms_?norm", "RMS norm"),
+        (r"(\w+::)?(_|native|fused|npu)*dropout_?backward\d*", "dropout backward"),
+        (r"(\w+::)?(_|native|fused|npu)*dropout", "dropout"),
+        (r"(\w+::)?(_|npu|aclnn|fused|apply|multi_tensor)+adam_?w?(_?v\d)?_?", "fused Adam"),
+        (r"(\w+::)?(_|npu|aclnn|fused|apply|multi_tensor)+sgd_?", "fused SGD"),
+    ]
+]  # fmt: skip
+_COUNTERS = re.compile(r"(?<=^triton_)(\w+?)_\d+$")
+_LONGEST_OPERATOR_NAME = 200
+
+
+def family(name: str) -> str:
+    """A name that all equivalents share; for most operators, their own."""
+    if name.startswith(_ENGINE):
+        return _ENGINE + family(name.removeprefix(_ENGINE).replace(_ENGINE, ""))
+    if re.match(r"(cuda|hip|cu)[A-Z]", name):
+        return re.sub(r"^(cuda|hip|cu)", "runtime ", name)
+    matches = (shared for pattern, shared in _FAMILIES if pattern.fullmatch(name[:_LONGEST_OPERATOR_NAME]))
+    return next(matches, _COUNTERS.sub(r"\1", name))
+
+
+def match_keys(base: set[str], comparison: set[str], name_map: Mapping[str, str]) -> dict[str, str]:
+    """Name -> what to match it by. Equivalents meet only where a name has no twin, so same-vendor rows stay apart."""
+    mapped = {name: name_map.get(name, name) for name in base | comparison}
+    sides = [{mapped[name] for name in names} for names in (base, comparison)]
+    lone = [{name: family(name) for name in own - other} for own, other in (sides, sides[::-1])]
+    shared = set(lone[0].values()) & set(lone[1].values())
+    merged = {name: f"~{kin}" for names in lone for name, kin in names.items() if kin in shared}
+    return {name: merged.get(key, key) for name, key in mapped.items()}

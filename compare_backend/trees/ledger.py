@@ -1,0 +1,36 @@
+"""Where every nanosecond of device time went. Both breakdowns add up to the total."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.model.columns import pick, sum_by
+from compare_backend.model.trace import Kind
+from compare_backend.trees.tree import Tree
+
+ORIGINS = ("operator", "graph_replay", "outside_operators", "no_launch_recorded")
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """In nanoseconds."""
+
+    events: int
+    total: int
+    by_kind: dict[str, int]
+    by_origin: dict[str, int]
+    queued_before_recording: int  # part of no_launch_recorded
+
+
+def ledger_of(tree: Tree) -> Ledger:
+    work = tree.trace.work
+    in_operator = pick(tree.innermost_operator, work.launch) >= 0
+    origin = np.select([work.replayed, in_operator, work.launch >= 0], [1, 0, 2], 3)
+    kinds = [kind.name.lower() for kind in Kind]
+    return Ledger(
+        len(work),
+        int(work.duration.sum()),
+        dict(zip(kinds, sum_by(work.kind, work.duration, len(kinds)).tolist(), strict=True)),
+        dict(zip(ORIGINS, sum_by(origin, work.duration, len(ORIGINS)).tolist(), strict=True)),
+        int(work.duration[work.queued_before].sum()),
+    )

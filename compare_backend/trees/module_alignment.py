@@ -1,0 +1,161 @@
+"""Pairs the modules of two runs. One inserted `Linear` renumbers every later one, so numbers are never used."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.model.columns import Interner, group
+from compare_backend.trees.modules import NO_MODULE, bare, class_of
+from compare_backend.trees.sequences import align
+from compare_backend.trees.tree import Tree
+
+_LARGEST_SCORE_TABLE = 4_000_000
+_CLASS, _SHAPES, _STRUCTURE, _NAME = range(4)
+_WEIGHTS = (16, 4, 2, 1)
+
+
+@dataclass(frozen=True)
+class _Side:
+    classes: list[str]
+    children: dict[int, list[int]]
+    traits: np.ndarray  # per module, an id for each of class, shapes, structure and dotted name; negative if unknown
+
+
+def align_modules(trees: Sequence[Tree], dotted: Sequence[list[str | None]], name_map: Mapping[str, str]) -> np.ndarray:
+    """For each module of the base, its partner or -1."""
+    ids: Interner[object] = Interner()
+    base, comparison = (_describe(trees[side], dotted[side], name_map, ids, -1 - side) for side in (0, 1))
+    partner = np.full(len(base.classes), -1)
+    partner[NO_MODULE] = NO_MODULE
+    waiting = [(base.children[-1], comparison.children[-1])]
+    while waiting:
+        left, right = waiting.pop()
+        pairs = _pair_siblings(base, left, comparison, right)
+        for first, second in pairs:
+            partner[first] = second
+            waiting.append((base.children[first], comparison.children[second]))
+    return partner
+
+
+def _describe(tree: Tree, dotted: list[str | None], name_map: Mapping[str, str], ids: Interner, unknown: int) -> _Side:
+    modules, trace = tree.modules, tree.trace
+    classes = [name_map.get(class_of(frame), bare(class_of(frame))) for frame in modules.frames]
+    classes = [bare(name_map.get(name, name)) for name in classes]
+    children: dict[int, list[int]] = defaultdict(list)
+    for module in range(1, len(modules)):
+        children[modules.parents[module]].append(module)
+
+    operators = tree.module_operators.spans[~tree.backward[tree.module_operators.spans]]
+    operators = operators[group(tree.module[operators], trace.host.shapes[operators])[1]]
+    shapes: dict[int, set[tuple[str, ...]]] = defaultdict(set)
+    dimensions = trace.map_text(trace.host.shapes[operators], lambda text: tuple(re.findall(r"\d+", text)), object)
+    for module, sizes in zip(tree.module[operators].tolist(), dimensions, strict=True):
+        shapes[module].add(sizes)
+
+    traits = np.full((len(modules), 4), unknown)
+    for module in reversed(range(len(modules))):
+        below = traits[children[module]]
+        traits[module, _CLASS] = ids.id(classes[module])
+        traits[module, _SHAPES] = ids.id((frozenset(shapes[module]), *below[:, _SHAPES].tolist()))
+        traits[module, _STRUCTURE] = ids.id((classes[module], *below[:, _STRUCTURE].tolist()))
+        if dotted[module] is not None:
+            traits[module, _NAME] = ids.id(("name", dotted[module]))
+    return _Side(classes, children, traits)
+
+
+def _pair_siblings(base: _Side, left: list[int], comparison: _Side, right: list[int]) -> list[tuple[int, int]]:
+    pairs: list[tuple[int, int]] = []
+    while left and right:
+        pairs += (found := _in_order(base.traits[left], left, comparison.traits[right], right))
+        left, right = _without(left, found, 0), _without(right, found, 1)
+        if found:
+            continue  # what is left over may only have moved
+        # A wrapper such as DistributedDataParallel stays one-sided, and what it holds takes its place.
+        opened = _unwrapped(base, left, comparison, right), _unwrapped(comparison, right, base, left)
+        replaced = _replaced(base, left, comparison, right, by_structure=True)
+        if not replaced and opened != (left, right):
+            left, right = (opened[0], right) if opened[0] != left else (left, opened[1])
+            continue
+        if not (replaced := replaced or _replaced(base, left, comparison, right, by_structure=False)):
+            break
+        pairs += replaced
+        left, right = _without(left, replaced, 0), _without(right, replaced, 1)
+    return pairs
+
+
+def _without(modules: list[int], pairs: list[tuple[int, int]], side: int) -> list[int]:
+    taken = {pair[side] for pair in pairs}
+    return [module for module in modules if module not in taken]
+
+
+def _in_order(first: np.ndarray, left: list[int], second: np.ndarray, right: list[int]) -> list[tuple[int, int]]:
+    """As many pairs of one class as keep their order; shapes, structure and names decide among equals."""
+    if np.array_equal(first[:, _CLASS], second[:, _CLASS]):
+        return list(zip(left, right, strict=True))
+    if len(left) * len(right) > _LARGEST_SCORE_TABLE:
+        shaped = group(*np.concatenate([first, second])[:, [_CLASS, _SHAPES]].T)[0]
+        partner = align([(shaped[: len(left)], shaped[len(left) :]), (first[:, _CLASS], second[:, _CLASS])])
+        return [(module, right[other]) for module, other in zip(left, partner.tolist(), strict=True) if other >= 0]
+    score = sum(weight * (first[:, [trait]] == second[:, trait]) for trait, weight in enumerate(_WEIGHTS))
+    score = np.where(first[:, [_CLASS]] == second[:, _CLASS], score, 0)
+    best = np.zeros((len(left) + 1, len(right) + 1), np.int64)
+    for row in range(len(left)):
+        best[row + 1, 1:] = np.maximum.accumulate(np.maximum(best[row, 1:], best[row, :-1] + score[row]))
+    pairs, row, column = [], len(left), len(right)
+    while row and column:  # skipping first leaves the later of two equal candidates unpaired
+        if best[row, column] == best[row - 1, column]:
+            row -= 1
+        elif best[row, column] == best[row, column - 1]:
+            column -= 1
+        else:
+            row, column = row - 1, column - 1
+            pairs.append((left[row], right[column]))
+    return pairs[::-1]
+
+
+def _unwrapped(own: _Side, modules: list[int], other: _Side, wanted: list[int]) -> list[int]:
+    """`modules`, with each one that holds a module of a wanted class replaced by its children."""
+    classes = {other.classes[module] for module in wanted}
+
+    def holds_wanted(module: int) -> bool:
+        while len(below := own.children[module]) == 1 and own.classes[below[0]] not in classes:
+            module = below[0]
+        return any(own.classes[child] in classes for child in below)
+
+    return [inner for module in modules for inner in (own.children[module] if holds_wanted(module) else [module])]
+
+
+def _replaced(
+    base: _Side, left: list[int], comparison: _Side, right: list[int], by_structure: bool
+) -> list[tuple[int, int]]:
+    """Modules of another class in the same role, such as `LlamaSdpaAttention` for `LlamaAttention`."""
+
+    def marks(side: _Side, module: int) -> list[object]:
+        if by_structure:
+            below = tuple(side.classes[child] for child in side.children[module])
+            named = side.traits[module, _NAME]
+            return [*([int(named)] if named >= 0 else []), *([below] if len(below) > 1 else [])]
+        name = side.classes[module]
+        if name.lower().startswith("optimizer"):
+            return [name.partition("#")[0]]
+        return re.findall(r"[A-Z]*[a-z]+(?:\dd)?|[A-Z]{2,}", name)[-1:]
+
+    offered: dict[object, list[int]] = defaultdict(list)
+    for module in reversed(right):
+        for mark in marks(comparison, module):
+            offered[mark].append(module)
+    pairs, taken = [], set()
+    for module in left:
+        for mark in marks(base, module):
+            while offered[mark] and offered[mark][-1] in taken:
+                offered[mark].pop()
+            if offered[mark]:
+                taken.add(offered[mark][-1])
+                pairs.append((module, offered[mark].pop()))
+                break
+    return pairs

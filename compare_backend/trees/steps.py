@@ -1,0 +1,55 @@
+"""Which step each thing belongs to. Device work goes with its launch, since the device can lag a whole step."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from compare_backend.model.columns import find, inverse, pick
+from compare_backend.model.errors import InputError
+from compare_backend.model.trace import Kind, Steps, Trace
+
+
+def step_at(steps: Steps, times: np.ndarray) -> np.ndarray:
+    """The row of the step open at each time. Without steps, the whole capture is step 0."""
+    if not len(steps):
+        return np.zeros(len(times), np.int64)
+    step = np.searchsorted(steps.start, times, "right") - 1
+    return np.where(times <= pick(steps.end, step), step, -1)
+
+
+def steps_of_work(trace: Trace) -> np.ndarray:
+    work, steps = trace.work, trace.steps
+    launched = work.launch >= 0
+    step = np.where(launched, step_at(steps, pick(trace.host.start, work.launch)), find(steps.number, work.step_number))
+    unplaced = np.flatnonzero(~launched & (step < 0))
+    # Such work is no later than the step it ran in, nor than the next work whose step is known.
+    begun = np.searchsorted(steps.start, work.start[unplaced], "right") - 1 if len(steps) else 0
+    known = np.flatnonzero(step >= 0)
+    following = np.append(step[known], max(len(steps) - 1, 0))[np.searchsorted(known, unplaced)]
+    step[unplaced] = np.minimum(begun, following)
+    step[work.queued_before] = -1
+    return step
+
+
+def select_step(trace: Trace, number: int) -> Trace:
+    """The part of a trace that one `ProfilerStep#<number>` launched."""
+    if number not in trace.steps.number:
+        valid = ", ".join(map(str, trace.steps.number.tolist()))
+        known = f"its steps are {valid}" if valid else "it has no steps; record it with a profiler schedule"
+        raise InputError(f"{trace.capture.path}: there is no step {number}; {known}")
+    chosen = trace.steps.number == number
+    row = int(chosen.argmax())
+    spans = np.flatnonzero(step_at(trace.steps, trace.host.start) == row)
+    items = np.flatnonzero(steps_of_work(trace) == row)
+    new_span = inverse(spans, len(trace.host))
+    tasks = replace(trace.tasks, work=pick(inverse(items, len(trace.work)), trace.tasks.work))
+    last_kernel = trace.work.end[trace.work.kind != Kind.COPY].max(initial=0)
+    return replace(
+        trace,
+        host=replace(trace.host, forward=pick(new_span, trace.host.forward)).take(spans),
+        work=replace(trace.work, launch=pick(new_span, trace.work.launch)).take(items),
+        tasks=tasks.take(tasks.work >= 0),
+        allocations=trace.allocations.take(step_at(trace.steps, trace.allocations.requested) == row),
+        steps=trace.steps.take(chosen),
+        busy_until=int(min(trace.steps.end[row], last_kernel)),
+    )

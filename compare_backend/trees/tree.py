@@ -1,0 +1,119 @@
+"""The tree of one run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from compare_backend.model.columns import pick, sum_by
+from compare_backend.model.nesting import covering, nearest, nest_some, outermost
+from compare_backend.model.trace import Role, Trace
+from compare_backend.trees.backward import autograd_spans, forward_operators
+from compare_backend.trees.modules import NO_MODULE, Modules, assign_modules
+from compare_backend.trees.steps import step_at, steps_of_work
+
+
+@dataclass(frozen=True)
+class Operators:
+    """One way of dividing a run into operator calls, such that every piece of work is in at most one."""
+
+    spans: np.ndarray  # the calls, in order
+    of_span: np.ndarray  # for each span, the call that it is part of
+    of_work: np.ndarray
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Arrays are per host span unless their name says work."""
+
+    trace: Trace
+    parent: np.ndarray
+    modules: Modules
+    call: np.ndarray  # the innermost module call or backward node that has a module
+    module: np.ndarray
+    backward: np.ndarray
+    is_machinery: np.ndarray  # the autograd engine and its functions, as opposed to the operators that they run
+
+    @cached_property
+    def step(self) -> np.ndarray:
+        return step_at(self.trace.steps, self.trace.host.start)
+
+    @cached_property
+    def work_step(self) -> np.ndarray:
+        return steps_of_work(self.trace)
+
+    @cached_property
+    def work_module(self) -> np.ndarray:
+        return pick(self.module, self.trace.work.launch, NO_MODULE)
+
+    @cached_property
+    def calls(self) -> np.ndarray:
+        return np.flatnonzero(self.call == np.arange(len(self.call)))
+
+    @cached_property
+    def is_operator(self) -> np.ndarray:
+        return np.isin(self.trace.host.role, (Role.OPERATOR, Role.AUTOGRAD))
+
+    @cached_property
+    def innermost_operator(self) -> np.ndarray:
+        return nearest(self.parent, self.is_operator)
+
+    @cached_property
+    def top_operators(self) -> Operators:
+        """The outermost operators, whatever modules and annotations lie around them."""
+        return self.divided(outermost(self.parent, self.is_operator))
+
+    @cached_property
+    def module_operators(self) -> Operators:
+        """The outermost operators of each module call, looking through the autograd engine."""
+        within_call = self.parent.copy()
+        within_call[self.calls] = -1
+        operator = outermost(within_call, self.is_operator & ~self.is_machinery)
+        return self.divided(operator, nearest(within_call, self.is_machinery))
+
+    @cached_property
+    def plain_operators(self) -> Operators:
+        """The outermost operators, looking through the autograd engine."""
+        operator = outermost(self.parent, self.is_operator & ~self.is_machinery)
+        return self.divided(operator, nearest(self.parent, self.is_machinery))
+
+    @cached_property
+    def self_device_time(self) -> np.ndarray:
+        """Per span, the device time that it launched itself, as in `key_averages()`."""
+        launcher = pick(self.innermost_operator, self.trace.work.launch)
+        return sum_by(launcher, self.trace.work.duration, len(self.parent))
+
+    def divided(self, operator: np.ndarray, otherwise: np.ndarray | None = None) -> Operators:
+        """Work in no operator goes to `otherwise`, else to the runtime call that launched it."""
+        launch = self.trace.work.launch
+        of_work = pick(operator, launch)
+        if otherwise is not None:
+            of_work = np.where(of_work >= 0, of_work, pick(otherwise, launch))
+        of_work = np.where(of_work >= 0, of_work, launch)
+        is_call = operator == np.arange(len(operator))
+        is_call[of_work[of_work >= 0]] = True
+        return Operators(np.flatnonzero(is_call), operator, of_work)
+
+    def spans_at(self, times: np.ndarray, threads: np.ndarray, among: np.ndarray) -> np.ndarray:
+        """The innermost of the marked spans that is open at each time."""
+        host, rows = self.trace.host, np.flatnonzero(among)
+        parent = pick(np.cumsum(among) - 1, pick(nearest(self.parent, among), self.parent[rows]))
+        return pick(rows, covering(host.start[rows], host.end[rows], host.thread[rows], parent, times, threads))
+
+
+def build_tree(trace: Trace) -> Tree:
+    host = trace.host
+    parent = nest_some(host.start, host.end, host.thread, host.role > Role.ANNOTATION)
+    labels = np.intersect1d(np.flatnonzero(host.role <= Role.ANNOTATION), trace.work.launch)
+    if len(labels):  # an annotation that launches work itself hangs in the tree as a leaf
+        with_labels = host.role > Role.ANNOTATION
+        with_labels[labels] = True
+        around = nest_some(host.start, host.end, host.thread, with_labels)
+        parent[labels] = nearest(around, host.role > Role.ANNOTATION)[labels]
+    is_node, is_function = autograd_spans(trace, parent)
+    modules, module_called = assign_modules(trace, parent, is_node, forward_operators(host, parent, is_node))
+    call = nearest(parent, module_called >= 0)
+    backward = nearest(parent, is_node) >= 0
+    return Tree(trace, parent, modules, call, pick(module_called, call, NO_MODULE), backward, is_node | is_function)
