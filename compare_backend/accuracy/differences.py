@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import ml_dtypes
 import numpy as np
@@ -21,14 +21,18 @@ class Layout(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """A run of pairs in float64. Pairs with a NaN or Inf are zeroed, so they add to no sum and to no maximum."""
 
     reference: np.ndarray
     value: np.ndarray
     distance: np.ndarray
     positions: range
+    peak: float  # the largest distance
+
+    def only(self, kept: np.ndarray) -> Block:
+        reference, value, distance = (np.where(kept, side, 0.0) for side in (self.reference, self.value, self.distance))
+        return Block(reference, value, distance, self.positions, float(distance.max()))
 
 
 class Differences:
@@ -56,9 +60,10 @@ class Differences:
             with np.errstate(invalid="ignore", over="ignore"):
                 reference, value = widen(raw_reference), widen(raw_value)
                 distance = _integer_difference(raw_reference, raw_value) if integers else value - reference
-            block = Block(reference, value, np.abs(distance, out=distance), positions)
+            np.abs(distance, out=distance)
+            block = Block(reference, value, distance, positions, float(distance[distance.argmax()]))
             self.count += len(distance)
-            yield block if np.isfinite(distance.max()) else self._without_non_finite(block)
+            yield block if math.isfinite(block.peak) else self._without_non_finite(block)
 
     def index(self, block: Block, offset: int | np.integer) -> Index:
         position = block.positions[int(offset) // self._parts]
@@ -74,8 +79,7 @@ class Differences:
             self.first_unmatched = self.index(block, unmatched[0])
         self.has_nan |= bool(np.isnan(reference).any() or np.isnan(value).any())
         self.has_inf |= bool(np.isinf(reference).any() or np.isinf(value).any())
-        reference, value, distance = (np.where(finite, array, 0.0) for array in (reference, value, block.distance))
-        return Block(reference, value, distance, block.positions)
+        return block.only(finite)
 
 
 def layout_mismatch(first: Layout, second: Layout) -> str:
@@ -106,6 +110,4 @@ def _integer_difference(reference: np.ndarray, value: np.ndarray) -> np.ndarray:
 def without_masks(block: Block, reference_dtype: str, value_dtype: str) -> Block:
     """Zeroes pairs where each side holds its own format's lowest number, which is how attention masks spell -Inf."""
     lowest = [float(ml_dtypes.finfo(DTYPES[dtype]).min) for dtype in (reference_dtype, value_dtype)]
-    kept = (block.reference != lowest[0]) | (block.value != lowest[1])
-    reference, value, distance = (np.where(kept, side, 0.0) for side in (block.reference, block.value, block.distance))
-    return Block(reference, value, distance, block.positions)
+    return block.only((block.reference != lowest[0]) | (block.value != lowest[1]))

@@ -38,32 +38,35 @@ class Metrics:
 
 def measure(base: Tensor, comparison: Tensor) -> Metrics:
     differences = Differences(base, comparison)
-    largest = total = base_total = base_norm = comparison_norm = error_norm = 0.0
+    largest = total = base_total = base_norm = comparison_norm = error_norm = cosine = 0.0
     worst = None
-    angles = []
     with np.errstate(over="ignore", invalid="ignore"):
         for block in differences:
-            peak = block.distance.argmax()
-            if block.distance[peak] > _LEAST_MASK_GAP and {base.dtype, comparison.dtype} <= _MASK_DTYPES:
+            if block.peak > _LEAST_MASK_GAP and {base.dtype, comparison.dtype} <= _MASK_DTYPES:
                 block = without_masks(block, base.dtype, comparison.dtype)
-                peak = block.distance.argmax()
+            if block.peak > largest:
+                largest, worst = block.peak, differences.index(block, block.distance.argmax())
+            base_total += float(np.abs(block.reference).sum())
             reference, length, scale = _rescaled(block.reference)
-            value_length, value_scale, cosine = length, scale, 1.0
-            if block.distance[peak]:
-                if block.distance[peak] > largest:
-                    largest, worst = float(block.distance[peak]), differences.index(block, peak)
+            first = second = length * scale
+            angle = 1.0
+            if block.peak:
                 total += float(block.distance.sum())
                 error_norm = math.hypot(error_norm, norm(block.distance))
-                value, value_length, value_scale = _rescaled(block.value)
-                cosine = _dot(reference, value) / (length * value_length) if length and value_length else 0.0
-            base_total += float(np.abs(block.reference).sum())
-            base_norm = math.hypot(base_norm, length * scale)
-            comparison_norm = math.hypot(comparison_norm, value_length * value_scale)
-            angles.append((cosine, length * scale, value_length * value_scale))
+                value, value_length, scale = _rescaled(block.value)
+                second = value_length * scale
+                angle = float(reference.dot(value)) / (length * value_length) if first and second else 0.0
+            # The running dot product is kept divided by the running norms, where it cannot overflow.
+            new_base, new_comparison = math.hypot(base_norm, first), math.hypot(comparison_norm, second)
+            if new_base and new_comparison:
+                cosine *= (base_norm / new_base) * (comparison_norm / new_comparison)
+                cosine += angle * (first / new_base) * (second / new_comparison)
+            base_norm, comparison_norm = new_base, new_comparison
+    defined = base_norm and comparison_norm and not math.isnan(cosine)
     return Metrics(
         relative_error=share(error_norm, base_norm),
         relative_l1_error=share(total, base_total),
-        cosine=_cosine(angles, base_norm, comparison_norm) if largest else 1.0,
+        cosine=1.0 if not largest else min(1.0, max(-1.0, cosine)) if defined else None,
         max_difference=largest,
         mean_difference=share(total, differences.count - differences.non_finite),
         base_norm=base_norm,
@@ -90,22 +93,11 @@ def norm(values: np.ndarray) -> float:
 
 def _rescaled(values: np.ndarray) -> tuple[np.ndarray, float, float]:
     """(values / scale, its norm, scale), with a scale other than 1 only where squares would leave float64's range."""
-    square = _dot(values, values)
+    square = float(values.dot(values))
     if 1e-200 < square < 1e200:
         return values, math.sqrt(square), 1.0
     scale = float(np.abs(values).max())
     if not 0 < scale < math.inf:
         return values, scale, 1.0
     values = values / scale
-    return values, math.sqrt(_dot(values, values)), scale
-
-
-def _dot(first: np.ndarray, second: np.ndarray) -> float:
-    return float(np.einsum("i,i", first, second))  # BLAS would wake its threads for every block
-
-
-def _cosine(angles: list[tuple[float, float, float]], base_norm: float, comparison_norm: float) -> float | None:
-    if not base_norm or not comparison_norm:
-        return None
-    cosine = math.fsum(angle * (base / base_norm) * (other / comparison_norm) for angle, base, other in angles)
-    return None if math.isnan(cosine) else min(1.0, max(-1.0, cosine))
+    return values, math.sqrt(values.dot(values)), scale

@@ -49,7 +49,7 @@ def module_verdicts(
             )
         elif result.passed:
             verdict, reason = "ok", _why_ok(result)
-        elif name in blame.undecided:
+        elif name in blame.undecided or (blame.undecided and not blame.origins):
             verdict, reason = "unknown", "Its output is wrong, but the dump does not say what ran before it."
         elif name in holds_origin:
             verdict, reason = "inherited", f"The error comes from {holds_origin[name]}, inside it."

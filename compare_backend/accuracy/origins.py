@@ -84,9 +84,9 @@ class _Tracer:
             growth = GROWTH if inputs or node.children else _GROWTH_WITHOUT_INPUTS
             if not node.children:
                 growth = max(growth, self._shrinkage(key, latest))
-            placed = node.placed or bool(inputs)
+            placed = node.placed and all(child.placed for child in node.children)
             self._check(key, module, at_hand, bool(inputs), growth, placed)
-            if not placed and self._results[key].failed and module not in self.blame.origins:
+            if not node.placed and not inputs and self._results[key].failed:
                 self.blame.undecided.add(module)
 
     def _accept_as_given(self, keys: list[Key]) -> None:

@@ -13,8 +13,9 @@ import numpy as np
 
 from compare_backend.model.errors import InputError
 
-BLOCK = 1 << 15  # elements: a pair of float64 blocks and their difference stay in the CPU's cache
-_DEVICE_TRANSFER = BLOCK << 7
+# Elements. Larger blocks are slower: malloc hands their pages back after each one, and BLAS wakes its threads.
+BLOCK = 1 << 13
+_DEVICE_TRANSFER = BLOCK << 9
 
 _EXTRA_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 _INTEGERS = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))

@@ -89,7 +89,7 @@ def verify_tensors(output: Tensor, golden: Tensor, options: AccuracyOptions, nam
             total += float(errors.sum())
         differing += int(np.count_nonzero(block.distance))
         failures += int(np.count_nonzero(beyond))
-        max_difference = max(max_difference, float(block.distance.max()))
+        max_difference = max(max_difference, block.peak)
         if errors[peak := errors.argmax()] > largest:
             largest, worst = float(errors[peak]), differences.index(block, peak)
 

@@ -19,6 +19,7 @@ from compare_backend.model.errors import InputError
 
 MAX_DECOMPRESSED_BYTES = 64 << 30  # of one member of an archive
 MAX_REORDERED_BYTES = 8 << 30  # of one tensor that is not stored in row-major order, and so must be held in memory
+_READ = 32 * BLOCK
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -72,8 +73,8 @@ def stored_tensor(
         with reading(path, "tensor file"), opener() as stream:
             stream.seek(start)
             if strides is None or not size or _is_row_major(shape, strides):
-                for done in range(0, size, BLOCK):
-                    yield take(stream, min(BLOCK, size - done))
+                for done in range(0, size, _READ):
+                    yield from array_blocks(take(stream, min(_READ, size - done)))
                 return
             span = 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
             if span * dtype.itemsize > MAX_REORDERED_BYTES:
