@@ -14,6 +14,7 @@ from compare_backend.accuracy.precision import ACCUMULATED, ALONE, EXACT, IN_GRA
 
 _GRADIENT_TO_FORWARD_ERROR = 10.0
 _MOST_GRADIENT_ROUNDING = 0.3
+_NOISE_IN_EPSILONS, _MOST_NOISE = 16, 0.01  # as shares of the median gradient
 
 Results = dict[Key, TensorComparison]
 
@@ -43,30 +44,30 @@ def judge(examined: Results, tree: CallNode | None, options: AccuracyOptions) ->
 
 def _judge_gradients(examined: Results, forward: Results, options: AccuracyOptions) -> Results:
     """The backward pass rounds in every format that the forward pass used, and magnifies its rounding."""
-    used = coarsest("", *(dtype for result in forward.values() if result.judged for dtype in result.dtypes))
+    used = [{result.dtypes[side] for result in forward.values() if result.judged} for side in (0, 1)]
     drift = 0.0
     if not any(result.failed for result in forward.values()):
         drift = _GRADIENT_TO_FORWARD_ERROR * max((result.severity for result in forward.values()), default=0.0)
-    sizes = [size for key, result in examined.items() if key.role is Role.GRADIENT and (size := _rms(result))]
+    sizes = [size for key, result in examined.items() if key.role is Role.GRADIENT and (size := _rms(result)[0])]
     typical = median(sizes) if sizes else 0.0
 
     judged = {}
     for key, result in examined.items():
-        precision = max(used, coarsest(*result.dtypes))
-        limit = min(max(IN_GRADIENTS * precision.rounding, drift), _MOST_GRADIENT_ROUNDING)
+        precisions = [coarsest(dtype, *others) for dtype, others in zip(result.dtypes, used, strict=True)]
+        limit = min(max(IN_GRADIENTS * max(precisions).rounding, drift), _MOST_GRADIENT_ROUNDING)
         judged[key] = gate(result, limit, options)
         by_default = result.passed and result.verification is None and options.max_relative_error is None
-        if judged[key].failed and by_default and key.role is Role.GRADIENT and _is_noise(result, typical, precision):
+        if judged[key].failed and by_default and key.role is Role.GRADIENT and _is_noise(result, typical, precisions):
             judged[key] = replace(result, status=Status.PASS, reason="zero on both sides, apart from rounding")
     return judged
 
 
-def _is_noise(result: TensorComparison, typical: float, precision: Precision) -> bool:
+def _is_noise(result: TensorComparison, typical: float, precisions: list[Precision]) -> bool:
     """Some gradients, such as an attention key's bias, are zero in exact arithmetic, so two runs share no digit."""
-    return result.base_norm is not None and _rms(result) < 4 * precision.epsilon * typical
+    floors = (min(_NOISE_IN_EPSILONS * precision.epsilon, _MOST_NOISE) * typical for precision in precisions)
+    return all(size is not None and size < floor for size, floor in zip(_rms(result), floors, strict=True))
 
 
-def _rms(result: TensorComparison) -> float:
-    """Of the larger side."""
-    size = math.prod(result.base_shape or ())
-    return max(result.base_norm or 0.0, result.comparison_norm or 0.0) / math.sqrt(size) if size else 0.0
+def _rms(result: TensorComparison) -> list[float | None]:
+    norms = (result.base_norm, result.comparison_norm)
+    return [None if norm is None else norm / math.sqrt(result.count) for norm in norms]

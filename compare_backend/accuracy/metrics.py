@@ -18,6 +18,7 @@ _LEAST_MASK_GAP = 1e36  # between the lowest numbers of any two of those
 class Metrics:
     """Figures over the finite pairs. None means undefined, or not known from statistics alone."""
 
+    count: int = 0  # of pairs, which for a sample is not the tensor's size
     relative_error: float | None = None  # norm(comparison - base) / norm(base)
     relative_l1_error: float | None = None
     cosine: float | None = None
@@ -64,6 +65,7 @@ def measure(base: Tensor, comparison: Tensor) -> Metrics:
             base_norm, comparison_norm = new_base, new_comparison
     defined = base_norm and comparison_norm and not math.isnan(cosine)
     return Metrics(
+        count=differences.count,
         relative_error=share(error_norm, base_norm),
         relative_l1_error=share(total, base_total),
         cosine=1.0 if not largest else min(1.0, max(-1.0, cosine)) if defined else None,

@@ -44,6 +44,7 @@ def estimate(base: Statistics, comparison: Statistics, size: int) -> Metrics | N
             changes.append(share(abs(comparison_mean - base_mean) * math.sqrt(size), base_norm))
     values = [value for pair in extremes for value in pair]
     return Metrics(
+        count=size,
         relative_error=max(changes, default=0.0),
         base_norm=base_norm,
         comparison_norm=comparison_norm,

@@ -132,3 +132,12 @@ def test_a_broken_index_is_refused_by_name(tmp_path, text):
     (tmp_path / "dump.json").write_text(text)
     with pytest.raises(InputError, match=r"dump\.json: not a readable msprobe dump"):
         compare_dumps(tmp_path, tmp_path, DEFAULTS)
+
+
+def test_an_index_whose_keys_were_sorted_is_not_taken_for_the_order_of_execution(tmp_path):
+    base, other = write_dump(tmp_path / "a", "tensor"), write_dump(tmp_path / "b", "tensor", lambda x: 2 * x)
+    for index in (base / "dump.json", other / "dump.json"):
+        index.write_text(json.dumps(json.loads(index.read_text()), sort_keys=True))
+    report = compare_dumps(base, other, DEFAULTS)
+    assert (origins(report), report.base_calls) == (["mlp.act"], None)
+    assert "no longer in the order" in report.warnings[0]

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 
 from compare_backend.accuracy.options import AccuracyOptions
@@ -257,3 +257,13 @@ def test_without_order_or_inputs_no_origin_is_guessed(run):
         (folder / "modules.json").unlink()
     report = compare_dumps(base, faulty, DEFAULTS)
     assert report.failures and {module.verdict for module in report.modules} == {"unknown"}
+
+
+def test_a_small_or_sampled_gradient_is_not_mistaken_for_noise(tmp_path):
+    for side, sign, dtype in (("base", 1, torch.float32), ("other", -1, torch.bfloat16)):
+        sizes = {"a.bias": 1, "b.bias": 1, "c.bias": 1, "small.bias": sign * 1e-4, "huge.weight": sign}
+        (tmp_path / side).mkdir()
+        gradients = {name: torch.full((4,), float(size), dtype=dtype) for name, size in sizes.items()}
+        save_file(gradients, tmp_path / side / "gradients.safetensors", {"sampled": '{"huge.weight": [1e8, 1e8]}'})
+    report = compare_dumps(tmp_path / "base", tmp_path / "other", DEFAULTS)
+    assert {failure.name for failure in report.failures} == {"small.bias", "huge.weight"}

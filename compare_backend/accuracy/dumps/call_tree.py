@@ -54,6 +54,7 @@ def tree_from_names(calls: list[Call], first_calls: list[str]) -> CallNode:
         nodes.setdefault(call, CallNode(call, placed=call.module in rank and not call.number))
     for call in sorted(nodes, key=lambda call: (rank.get(call.module, math.inf), natural_order(call.module), call)):
         if call != ROOT:
-            callers = (Call(name, number) for name in lineage(call.module)[-2::-1] for number in (call.number, 0))
+            names = lineage(call.module)[-1 if call.operator else -2 :: -1]
+            callers = (Call(name, number) for name in names for number in (call.number, 0))
             nodes[next((caller for caller in callers if caller in nodes), ROOT)].children.append(nodes[call])
     return nodes[ROOT]

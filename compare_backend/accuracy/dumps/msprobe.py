@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from functools import partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from compare_backend.accuracy.dumps.call_tree import ROOT, tree_from_order
+from compare_backend.accuracy.dumps.call_tree import ROOT, tree_from_names, tree_from_order
 from compare_backend.accuracy.dumps.dump import Call, CallNode, Dump, Key, Record, Role, Statistics, in_execution_order
 from compare_backend.accuracy.dumps.files import read_only_tensor
 from compare_backend.accuracy.dumps.storage import reading
@@ -44,11 +45,15 @@ def read_msprobe(index: Path) -> Dump:
                 continue
             for role, slot, tensor in _tensors_of(entry, phase):
                 records[Key(call, role, slot)] = _record(tensor, index)
-        tree = _tree(calls, parents)
+        places = {name: place for place, name in enumerate(calls)}
+        shuffled = any(places.get(parents.get(name) or "", math.inf) <= place for name, place in places.items())
+        tree = tree_from_names(list(calls.values()), []) if shuffled else _tree(calls, parents)
         called = (node.call.module for node, _ in tree.walk())
-        classes = {name: classes[name] for name in called if name in classes}
+        classes = {name: classes[name] for name in called if name in classes and not shuffled}
         records = in_execution_order(records, tree)
     warnings = []
+    if shuffled:
+        warnings.append(f"{index}: its entries are no longer in the order of execution, so an origin may be missed.")
     if skipped:
         warnings.append(f"{index}: {len(skipped)} entries of an unknown kind were left out, such as {skipped[0]}.")
     if content.get("task") == "tensor" and (lost := sum(not record.load for record in records.values())):
@@ -87,10 +92,8 @@ def _tree(calls: dict[str, Call], parents: dict[str, str | None]) -> CallNode:
     if not parents or ROOT in calls.values():
         return tree_from_order([], list(calls.values()), starts_known=False)
     root, nodes = CallNode(ROOT), {name: CallNode(call) for name, call in calls.items()}
-    open_calls = dict(nodes)
     for name, node in nodes.items():
-        del open_calls[name]  # a caller ends after its callee, so a cycle cannot form
-        open_calls.get(parents.get(name) or "", root).children.append(node)
+        nodes.get(parents.get(name) or "", root).children.append(node)
     return root
 
 
