@@ -19,6 +19,9 @@ from compare_backend.accuracy.tensors import is_integer
 GROWTH = 3.0  # products and nonlinearities can double an error that they inherit
 _GROWTH_WITHOUT_INPUTS = 4.0  # the caller's code and the module's may each have doubled it
 _MOST_GROWTH_BY_SHRINKING = 12.0
+# A fault, unlike rounding, has structure that trained models magnify. These apply only downstream of one.
+_GROWTH_IF_SENSITIVE = 10.0
+_GROWTH_IF_SPARSE = 20.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class _Tracer:
         for key, result in results.items():
             if result.judged:
                 self._keys[key.call, key.role].append(key)
+        self._op_types = {key.call.module: result.op_type for key, result in results.items()}
         self._faulted = False
         self._seen: set[tuple[float | None, ...]] = set()
 
@@ -104,8 +108,7 @@ class _Tracer:
         self._seen.add(figures)
         if not result.failed:
             return
-        jumped = result.severity > growth * at_hand if _has_a_size(result) else not at_hand
-        if met_before or not jumped:
+        if met_before or not self._jumped(result, module, at_hand, growth, inputs_known):
             if not self._faulted and key in self._tolerable:
                 self.blame.accumulated.add(key)
                 return
@@ -113,6 +116,23 @@ class _Tracer:
                 return
         self._faulted = True
         self.blame.origins.setdefault(module, Origin(key, at_hand, inputs_known))
+
+    def _jumped(self, result: TensorComparison, module: str, at_hand: float, growth: float, inputs_known: bool) -> bool:
+        if not _has_a_size(result):
+            return not at_hand
+        if not self._faulted:
+            return result.severity > growth * at_hand
+        # Softmax exponentiates an error, and a lone number such as a loss has no other elements to average it with.
+        kind = self._op_types.get(module)
+        if (
+            result.count == 1
+            or kind in ("attention", "attention_core")
+            or (kind == "attention_out" and not inputs_known)
+        ):
+            growth = max(growth, _GROWTH_IF_SENSITIVE)
+        # Growth in a few elements only is what a module's outlier channels do to an error that they are given.
+        widespread = min(result.severity, result.relative_l1_error or 0.0) > growth * at_hand
+        return widespread or result.severity > _GROWTH_IF_SPARSE * at_hand
 
     def _level(self, keys: list[Key]) -> float:
         """The error that these tensors can explain.

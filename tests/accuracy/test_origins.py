@@ -267,3 +267,30 @@ def test_a_small_or_sampled_gradient_is_not_mistaken_for_noise(tmp_path):
         save_file(gradients, tmp_path / side / "gradients.safetensors", {"sampled": '{"huge.weight": [1e8, 1e8]}'})
     report = compare_dumps(tmp_path / "base", tmp_path / "other", DEFAULTS)
     assert {failure.name for failure in report.failures} == {"small.bias", "huge.weight"}
+
+
+class Attention(nn.Module):
+    def forward(self, x):
+        return (8 * x).softmax(-1)
+
+
+class OutlierChannel(nn.Module):
+    def forward(self, x):
+        return torch.cat([x[:, :-1], 20 * (x[:, -1:] - x[:, -2:-1])], dim=1)
+
+
+@pytest.mark.parametrize("magnifier", [Attention, OutlierChannel])
+def test_a_module_that_magnifies_an_inherited_fault_is_not_a_second_origin(tmp_path, magnifier):
+    x = torch.ones(4, 64, requires_grad=True)
+    factors = 1 + 0.01 * torch.tensor([1.0, -1.0]).repeat(32)
+    base, faulty = (chain(tmp_path / str(i), [Scale(f), magnifier()], x) for i, f in enumerate((1.0, factors)))
+    report = compare_dumps(base, faulty, DEFAULTS)
+    assert report.modules[2].relative_error > 3 * report.modules[1].relative_error
+    assert origins(report) == ["0"]
+
+
+def test_a_fourfold_growth_in_an_ordinary_module_is_a_second_origin(tmp_path):
+    x = torch.ones(64, requires_grad=True)
+    base = chain(tmp_path / "base", [Scale(1.0), Scale(1.0)], x)
+    assert origins(compare_dumps(base, chain(tmp_path / "b", [Scale(1.01), Scale(1.03)], x), DEFAULTS)) == ["0", "1"]
+    assert origins(compare_dumps(base, chain(tmp_path / "c", [Scale(1.01), Scale(1.01)], x), DEFAULTS)) == ["0"]
