@@ -1,1 +1,54 @@
-"""Compare two runs of a model: what got slower or less accurate, where, and why."""
+"""Compare two runs of a model: what got slower or less accurate, where, and why.
+
+Everything public is named here. Each name is imported when first used, so that `--help` answers at once.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from compare_backend.findings.finding import Finding
+    from compare_backend.model.errors import InputError
+    from compare_interface.checks import (
+        compare_logits,
+        compare_tensor_dicts,
+        compare_tensors,
+        verify,
+        verify_sampler,
+        verify_three_way,
+    )
+    from compare_interface.comparing import Result, compare
+    from compare_interface.recording import record
+
+__version__ = "0.1.0"
+__all__ = [
+    "Finding",
+    "InputError",
+    "Result",
+    "compare",
+    "compare_logits",
+    "compare_tensor_dicts",
+    "compare_tensors",
+    "record",
+    "verify",
+    "verify_sampler",
+    "verify_three_way",
+]
+
+_HOMES = {
+    "Finding": "compare_backend.findings.finding",
+    "InputError": "compare_backend.model.errors",
+    "Result": "compare_interface.comparing",
+    "compare": "compare_interface.comparing",
+    "record": "compare_interface.recording",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES.get(name, "compare_interface.checks")), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -26,6 +26,11 @@ class Intervals:
     def length(self) -> int:
         return int((self.end - self.start).sum())
 
+    def length_before(self, times: np.ndarray) -> np.ndarray:
+        begun = np.searchsorted(self.start, times, "right")
+        unfinished = np.maximum(np.append(times.min(initial=0), self.end)[begun] - times, 0)
+        return np.append(0, np.cumsum(self.end - self.start))[begun] - unfinished
+
     def gaps(self, start: int, end: int) -> Intervals:
         """The time between `start` and `end` that is not in this set."""
         opens = np.maximum(np.concatenate([[start], self.end]), start)

@@ -151,7 +151,7 @@ class Trace:
 
 def map_text(text: np.ndarray | list[str], ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
     """`function` of each row's text, called once per distinct string."""
-    results = np.zeros(len(text), dtype)
+    results: np.ndarray = np.zeros(len(text), dtype)
     for used in np.flatnonzero(np.bincount(ids)).tolist():
         results[used] = function(text[used])
     return results[ids]

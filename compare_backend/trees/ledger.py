@@ -8,6 +8,7 @@ from compare_backend.model.columns import pick, sum_by
 from compare_backend.model.trace import Kind
 from compare_backend.trees.tree import Tree
 
+KINDS = tuple(kind.name.lower() for kind in Kind)
 ORIGINS = ("operator", "graph_replay", "outside_operators", "no_launch_recorded")
 
 
@@ -22,15 +23,17 @@ class Ledger:
     queued_before_recording: int  # part of no_launch_recorded
 
 
+EMPTY_LEDGER = Ledger(0, 0, dict.fromkeys(KINDS, 0), dict.fromkeys(ORIGINS, 0), 0)
+
+
 def ledger_of(tree: Tree) -> Ledger:
     work = tree.trace.work
     in_operator = pick(tree.innermost_operator, work.launch) >= 0
     origin = np.select([work.replayed, in_operator, work.launch >= 0], [1, 0, 2], 3)
-    kinds = [kind.name.lower() for kind in Kind]
     return Ledger(
         len(work),
         int(work.duration.sum()),
-        dict(zip(kinds, sum_by(work.kind, work.duration, len(kinds)).tolist(), strict=True)),
+        dict(zip(KINDS, sum_by(work.kind, work.duration, len(KINDS)).tolist(), strict=True)),
         dict(zip(ORIGINS, sum_by(origin, work.duration, len(ORIGINS)).tolist(), strict=True)),
         int(work.duration[work.queued_before].sum()),
     )

@@ -12,6 +12,7 @@ import numpy as np
 
 from compare_backend.model.columns import Interner, inverse, pick
 from compare_backend.model.module_names import dotted_names
+from compare_backend.model.nesting import depths
 from compare_backend.model.trace import Role
 from compare_backend.trees.equivalents import match_keys
 from compare_backend.trees.module_alignment import align_modules
@@ -47,6 +48,10 @@ class ModulePairs:
 
     def __len__(self) -> int:
         return len(self.parent)
+
+    @property
+    def depth(self) -> np.ndarray:
+        return depths(self.parent)
 
     def dotted_name(self, row: int) -> str | None:
         return self.dotted[1][row] if self.dotted[1][row] is not None else self.dotted[0][row]
@@ -109,7 +114,11 @@ def _dotted(tree: Tree, listed: ModuleList | None) -> list[str | None]:
     names = dotted_names(listed.calls)
     traced = Counter(map(class_of, set(tree.modules.frames)))
     counts = Counter(map(class_of, names))
-    agreed = {name for name, count in counts.items() if count == traced[name] or (listed.may_list_more and count > traced[name])}
+    agreed = {
+        name
+        for name, count in counts.items()
+        if count == traced[name] or (listed.may_list_more and count > traced[name])
+    }
     return [names.get(frame) if class_of(frame) in agreed else None for frame in tree.modules.frames]
 
 

@@ -74,12 +74,6 @@ class Tree:
         return self.divided(operator, nearest(within_call, self.is_machinery))
 
     @cached_property
-    def plain_operators(self) -> Operators:
-        """The outermost operators, looking through the autograd engine."""
-        operator = outermost(self.parent, self.is_operator & ~self.is_machinery)
-        return self.divided(operator, nearest(self.parent, self.is_machinery))
-
-    @cached_property
     def self_device_time(self) -> np.ndarray:
         """Per span, the device time that it launched itself, as in `key_averages()`."""
         launcher = pick(self.innermost_operator, self.trace.work.launch)

@@ -47,7 +47,7 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
     size = len(found["name"])
     if (found["start"] < 0).any():
         raise InputError(f"{path}: kernel number {int(np.argmax(found['start'] < 0)) + 1} has no start time")
-    counters = {key: found.pop(key) * 1000 for key in ("mac", "load", "vector") if key in found}
+    counters: dict[str, np.ndarray] = {key: found.pop(key) * 1000 for key in ("mac", "load", "vector") if key in found}
     collective = np.isin(found.get("core", 0), text.ids(["HCCL", "COMMUNICATION"]))
     collective = collective | map_text(text.values(), found["name"], is_collective, bool)
     return KernelRows.of(

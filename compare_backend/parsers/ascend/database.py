@@ -54,7 +54,9 @@ def parse_database(path: Path) -> Trace:
             framework.host, work, pick(start, call), pick(strings.threads(thread), call), strings.text.id("launch")
         )
         steps = Steps(*database.integers("STEP_TIME", "id", "startNs", "endNs"))
-        draft = Draft(strings.text, host, work, tasks, _allocations(database, strings), steps.take(steps.start.argsort()))
+        draft = Draft(
+            strings.text, host, work, tasks, _allocations(database, strings), steps.take(steps.start.argsort())
+        )
         component, reserved = database.integers("MEMORY_RECORD", "component", "totalReserved")
         return finish(
             draft,

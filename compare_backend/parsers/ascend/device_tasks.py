@@ -51,7 +51,7 @@ def is_collective(name: str) -> bool:
 
 
 def counted(work: DeviceWork) -> np.ndarray:
-    """A copy is work on a stream that runs compute, or when an operator asked for it; others are collectives' pieces."""
+    """A copy is work on a stream that runs compute, or if an operator asked for it; others are parts of collectives."""
     computing = np.isin(work.stream, work.stream[work.kind == Kind.COMPUTE])
     return (work.kind != Kind.COPY) | computing | (work.launch >= 0)
 

@@ -41,7 +41,9 @@ class Database:
             return self._connection.execute("SELECT 0 WHERE 0")
         # One release spelt its columns in snake_case.
         spelt = {_folded(row[1]): row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
-        selected = (present.format(f'"{spelt[_folded(name)]}"') if _folded(name) in spelt else absent for name in columns)
+        selected = (
+            present.format(f'"{spelt[_folded(name)]}"') if _folded(name) in spelt else absent for name in columns
+        )
         return self._connection.execute(f"SELECT {', '.join(selected)} FROM {table}")
 
 

@@ -134,8 +134,8 @@ def _collective_tasks(trace: ChromeTrace, pieces: Spans, operations: Spans) -> C
         owners[track] = group_track
     owner = map_text(trace.text.values(), pieces.track, lambda track: trace.text.id(owners[track]), np.int32)
     work = np.full(len(pieces), -1)
-    for track, rows in members(owner):
-        own = outermost_first(operations, operations.track == track)
+    for group, rows in members(owner):
+        own = outermost_first(operations, operations.track == group)
         running = pick(own, np.searchsorted(operations.start[own], pieces.start[rows], "right") - 1)
         work[rows] = np.where(pieces.start[rows] <= pick(operations.end, running), running, -1)
     strings = trace.text.values()

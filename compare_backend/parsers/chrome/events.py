@@ -144,7 +144,8 @@ def decode_events(array: bytes) -> Batch:
                 event.ts = str(stamp.ts, "ascii")
 
     text, frame_text = Interner(""), Interner("")
-    spans, flows, memory, frames, labels = [], [], [], [], {}
+    spans, flows, memory, frames = [], [], [], []
+    labels: dict[tuple[str, str], str] = {}
     for (phase, category), alike in by_kind.items():
         category = (category or "").lower()
         if phase == "X" and category == FRAME_CATEGORY:

@@ -32,8 +32,6 @@ def pair_flows(trace: ChromeTrace, *categories: str) -> Flows:
     ends = ends.take(np.argsort(ends.time, kind="stable"))
     sources, targets = ends.take(ends.opens), ends.take(~ends.opens)
     # An id may be used again, as sequence numbers are, and one start may have many ends, as a graph launch has.
-    in_turn = find_rows(
-        (sources.id, occurrence(group(sources.id)[0])), (targets.id, occurrence(group(targets.id)[0]))
-    )
+    in_turn = find_rows((sources.id, occurrence(group(sources.id)[0])), (targets.id, occurrence(group(targets.id)[0])))
     source = np.where(in_turn >= 0, in_turn, find(sources.id, targets.id))
     return Flows(sources.take(source[source >= 0]), targets.take(source >= 0))

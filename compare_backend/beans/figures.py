@@ -1,0 +1,112 @@
+"""The arithmetic and the column pairs that all timing sheets share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.model.columns import count_by, extreme_by, group, pick, sum_by
+from compare_backend.model.sheet import Column, Format, Side, Tone, Values
+from compare_backend.trees.pair import Both, both
+
+US, MS = 1e3, 1e6
+SIDE_LABELS = (Side.BASE, Side.COMPARISON)
+
+
+@dataclass(frozen=True)
+class Floors:
+    """A change matters if it exceeds both a share of the thing's own time and a share of the whole."""
+
+    own: float
+    whole: float
+
+    def tones(self, values: Both[np.ndarray], whole: float, steps: Both[int] = (1, 1)) -> np.ndarray:
+        """`values` are summed over `steps` steps; `whole` is per step."""
+        base, comparison = values[0] / steps[0], values[1] / steps[1]
+        matters = np.abs(comparison - base) > np.maximum(self.own * base, self.whole * whole)
+        return np.where(matters, np.where(comparison > base, Tone.WORSE, Tone.BETTER), Tone.NEUTRAL)
+
+
+HOST_FLOORS = Floors(own=1.0, whole=0.05)  # host time differs by a third between identical runs
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Both sides' items grouped under shared keys: the base's keys in order of appearance, then the others."""
+
+    size: int
+    rows: Both[np.ndarray]  # per item
+    first: Both[np.ndarray]  # per row, its first item or -1
+
+    @classmethod
+    def by(cls, *keys: Both[np.ndarray]) -> Joined:
+        groups, first = group(*map(np.concatenate, keys))
+        rows = groups[: len(keys[0][0])], groups[len(keys[0][0]) :]
+        items = both(lambda side: extreme_by(np.minimum, rows[side], np.arange(len(rows[side])), len(first), -1))
+        return cls(len(first), rows, items)
+
+    def sums(self, values: Both[np.ndarray]) -> Both[np.ndarray]:
+        return both(lambda side: sum_by(self.rows[side], values[side], self.size))
+
+    def counts(self) -> Both[np.ndarray]:
+        return both(lambda side: count_by(self.rows[side], self.size))
+
+    def extremes(self, extreme: np.ufunc, values: Both[np.ndarray]) -> Both[np.ndarray]:
+        return both(lambda side: extreme_by(extreme, self.rows[side], values[side], self.size, np.nan))
+
+    def firsts(self, values: Both[np.ndarray], missing: object = None) -> Both[np.ndarray]:
+        return both(lambda side: pick(values[side], self.first[side], missing))
+
+    def either(self, values: Both[np.ndarray]) -> np.ndarray:
+        """Each row's first value: the base's, if it has one."""
+        return np.where(self.first[0] >= 0, *self.firsts(values, 0))
+
+
+def ratio(values: Both[np.ndarray]) -> np.ndarray:
+    base, comparison = (np.asarray(side, np.float64) for side in values)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where((base == 0) & (comparison == 0), 1.0, comparison / base)
+
+
+def diff(values: Both[np.ndarray]) -> np.ndarray:
+    return values[1] - values[0]
+
+
+def averages(totals: Both[np.ndarray], counts: Both[np.ndarray]) -> Both[np.ndarray]:
+    return both(lambda side: totals[side] / np.maximum(counts[side], 1))
+
+
+def order_id(size: int, header: str = "Order Id") -> Column:
+    return Column(header, Format.COUNT, np.arange(1, size + 1))
+
+
+def per_side(make: Callable[[int], Iterable[tuple[str, Format, Values]]]) -> list[Column]:
+    """The base's columns, then the comparison's. `{side}` in a header becomes the side's name."""
+    return [
+        Column(header.format(side=label.value), format_, values, label)
+        for side, label in enumerate(SIDE_LABELS)
+        for header, format_, values in make(side)
+    ]
+
+
+def reordered(columns: Sequence[Column], order: np.ndarray) -> list[Column]:
+    def take(values: Values | None) -> np.ndarray | None:
+        return None if values is None else np.asarray(values)[order]
+
+    return [Column(c.header, c.format, np.asarray(c.values)[order], c.side, take(c.tones)) for c in columns]
+
+
+def where_different(shown: np.ndarray, comparison: np.ndarray) -> np.ndarray:
+    return np.where(shown == comparison, None, comparison)  # type: ignore[call-overload]
+
+
+def lines_by_row(rows: np.ndarray, lines: Iterable[str], size: int) -> np.ndarray:
+    """A cell per row, holding that row's lines; None where there are none."""
+    gathered: dict[int, list[str]] = {}
+    for row, line in zip(rows.tolist(), lines, strict=True):
+        gathered.setdefault(row, []).append(line)
+    cells = np.full(size, None)
+    cells[list(gathered)] = np.array(["\n".join(cell) for cell in gathered.values()], object)
+    return cells

@@ -1,0 +1,132 @@
+"""Sorts compute kernels into the categories of OverallMetrics, by keyword lists that a user can replace."""
+
+from __future__ import annotations
+
+import configparser
+from dataclasses import dataclass, fields, replace
+from enum import IntEnum
+from pathlib import Path
+
+import numpy as np
+
+from compare_backend.model.columns import pick
+from compare_backend.model.errors import InputError
+from compare_backend.model.nesting import outermost
+from compare_backend.model.trace import Unit
+from compare_backend.trees.tree import Tree
+
+_SECTION = "OP_MASK"
+_FALSE_FRIENDS = ("convert", "broadcast")  # no convolution, and no cast
+_BACKWARD_WORDS = ("bwd", "back", "grad", "bprop")
+_ATTENTION_KERNELS = (
+    "flashattention",
+    "fusedinferattention",
+    "flash_fwd",
+    "flash_bwd",
+    "flashattn",
+    "fmha",
+    "_sdpa_",
+    "attn_fwd",
+    "attn_bwd",
+)
+_CONV_KERNELS = ("conv", "fprop", "wgrad", "dgrad", "igemm_")
+_MATMUL_KERNELS = ("matmul", "gemm", "gemv", "nvjet", "cijk_", "triton_tem_")
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """Lower-case substrings. The first three are sought in operators' names, the others in kernels'."""
+
+    fa_mask: tuple[str, ...] = (
+        *("flash_attention", "fusion_attention", "flashattn", "xformers_flash", "efficient_attention", "flash2attn"),
+        *("cudnn_attention", "flash_attn", "fusedattn"),
+    )
+    conv_mask: tuple[str, ...] = ("aten::conv",)
+    matmul_mask: tuple[str, ...] = (
+        *("aten::addmm", "aten::bmm", "aten::mm", "aten::matmul"),
+        *("aten::baddbmm", "aten::_scaled_mm", "aten::_grouped_mm"),
+    )
+    cube_mask: tuple[str, ...] = (*_ATTENTION_KERNELS, *_CONV_KERNELS, *_MATMUL_KERNELS, "cutlass", "xmma")
+    trans_mask: tuple[str, ...] = ("cast", "transdata", "transpose")
+    mc2_kernel: tuple[str, ...] = ("allgathermatmul", "matmulreducescatter", "matmulallreduce")
+    fa_kernel: tuple[str, ...] = _ATTENTION_KERNELS
+    conv_kernel: tuple[str, ...] = _CONV_KERNELS
+    matmul_kernel: tuple[str, ...] = _MATMUL_KERNELS
+
+
+class Family(IntEnum):
+    NONE = 0
+    ATTENTION = 1
+    CONV = 2
+    MATMUL = 3
+    PAGED_ATTENTION = 4
+    TENSOR_MOVE = 5
+    FUSED_COLLECTIVE = 6
+
+
+@dataclass(frozen=True)
+class KernelClasses:
+    """Per piece of work."""
+
+    family: np.ndarray
+    backward: np.ndarray
+    unit: np.ndarray  # never UNKNOWN
+    transforms: np.ndarray
+
+
+def read_keywords(path: Path) -> Keywords:
+    """An INI file like msprof-analyze's compare_config.ini. Each list that it names replaces the default."""
+    parser = configparser.ConfigParser(interpolation=None)
+    try:
+        parser.read_string(path.read_text(encoding="utf-8-sig"))
+        given = dict(parser.items(_SECTION))
+    except (configparser.Error, UnicodeDecodeError) as error:
+        raise InputError(
+            f"{path}: not a UTF-8 INI file with an [{_SECTION}] section ({str(error).splitlines()[0]})"
+        ) from error
+    known = [field.name for field in fields(Keywords)]
+    if unknown := sorted(given.keys() - known):
+        raise InputError(f"{path}: unknown list {unknown[0].upper()}; the lists are {', '.join(known).upper()}")
+    lists = {key: tuple(filter(None, map(str.strip, words.lower().split(",")))) for key, words in given.items()}
+    return replace(Keywords(), **lists)
+
+
+def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
+    trace, work = tree.trace, tree.trace.work
+
+    def holds(ids: np.ndarray, words: tuple[str, ...]) -> np.ndarray:
+        return trace.map_text(ids, lambda name: _holds(name, words), bool)
+
+    def first_hit(ids: np.ndarray, *lists: tuple[str, ...]) -> np.ndarray:
+        return np.select([holds(ids, words) for words in lists], [Family.ATTENTION, Family.CONV, Family.MATMUL])
+
+    by_span = first_hit(trace.host.name, keywords.fa_mask, keywords.conv_mask, keywords.matmul_mask)
+    operator = pick(outermost(tree.parent, (by_span > 0) & tree.is_operator), work.launch)
+    # Template arguments can name anything, so they count only for kernels that are nothing but a template.
+    telling = np.where(
+        holds(work.type, ("kernel",)) & holds(work.name, ("cutlass", "ck_tile", "ck::")), work.name, work.type
+    )
+    by_kernel = first_hit(telling, keywords.fa_kernel, keywords.conv_kernel, keywords.matmul_kernel)
+    family = np.select(
+        [
+            holds(work.type, ("pagedattention", "paged_attention")),
+            holds(work.name, ("aclnninplacecopy",)) & holds(work.name, ("tensormove",)),
+            holds(work.type, keywords.mc2_kernel),
+            operator >= 0,
+        ],
+        [Family.PAGED_ATTENTION, Family.TENSOR_MOVE, Family.FUSED_COLLECTIVE, pick(by_span, operator)],
+        by_kernel,
+    )
+    backward = holds(np.where(operator >= 0, pick(trace.host.name, operator, 0), telling), _BACKWARD_WORDS)
+    backward |= (family == Family.CONV) & pick(tree.backward, work.launch, False)
+    by_name = np.where(holds(telling, keywords.cube_mask), Unit.MATRIX, Unit.VECTOR)
+    unit = np.where(work.unit == Unit.UNKNOWN, by_name, work.unit)
+    return KernelClasses(family, backward, unit, holds(work.type, keywords.trans_mask))
+
+
+def _holds(name: str, words: tuple[str, ...]) -> bool:
+    name = name.lower()
+    for false_friend in _FALSE_FRIENDS:
+        if false_friend in name and not any(false_friend in word for word in words):
+            name = name.replace(false_friend, " ")
+    return any(word in name for word in words)

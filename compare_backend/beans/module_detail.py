@@ -1,0 +1,112 @@
+"""ModuleCompare: each call of each module, then its operator calls."""
+
+import numpy as np
+
+from compare_backend.beans.call_cells import call_steps, kernel_lines, unlaunched, work_rows
+from compare_backend.beans.context import LEFT_OUT, Context
+from compare_backend.beans.figures import US, diff, order_id, per_side, ratio, reordered
+from compare_backend.beans.module_rows import ModuleEntries
+from compare_backend.model.columns import find_rows, group, inverse, occurrence, pick, sum_by
+from compare_backend.model.nesting import subtree_sums
+from compare_backend.model.sheet import Column, Format, Sheet
+from compare_backend.model.trace import Role
+from compare_backend.trees.pair import NO_LAUNCH_NAME, Both, both
+from compare_backend.trees.sequences import interleave
+from compare_backend.trees.tree import Tree
+
+NAME = "ModuleCompare"
+
+
+def module_detail(context: Context) -> Sheet:
+    pair, entries = context.pair, ModuleEntries(context.pair)
+    steps = both(lambda side: context.detail_scope(side, pair[side].step))
+    calls = _paired_calls(context, entries, steps)
+    outside = len(calls[0])  # one more call stands for everything in no module
+    call_row = both(lambda side: pick(inverse(calls[side], len(steps[side])), pair[side].call, outside))
+    operators, owner = _paired_operators(context, call_row, steps, outside)
+    if any(unlaunched(context, side).any() for side in (0, 1)):
+        operators, owner = both(lambda side: np.append(operators[side], -1)), np.append(owner, outside)
+    calls = both(lambda side: np.append(calls[side], np.full(int(outside in owner), -1)))
+    heads, size = len(calls[0]), len(owner)
+
+    work_row = both(lambda side: work_rows(context, side, pair[side].module_operators, operators[side], size - 1))
+    duration = both(lambda side: sum_by(work_row[side], pair[side].trace.work.duration, size))
+    own = both(lambda side: sum_by(owner, duration[side], heads))
+    total = both(lambda side: subtree_sums(_enclosing_calls(pair[side], calls[side], call_row[side]), own[side]))
+    entry = np.where(calls[0] >= 0, entries.of_spans(0, calls[0]), entries.of_spans(1, calls[1]))
+    scope = np.append(np.arange(heads), owner)
+    is_total = np.arange(len(scope)) < heads
+    self_time = both(lambda side: np.append(own[side], duration[side]))
+    total_time = both(lambda side: np.append(total[side], np.full(size, np.nan)))
+    compared = both(lambda side: np.append(total[side], duration[side]))
+    tones = context.call_tones(self_time, np.append(call_steps(context, calls), call_steps(context, operators)))
+    called = both(lambda side: (calls[side] >= 0) | (np.arange(heads) == outside))
+
+    def names(side: int) -> np.ndarray:
+        of_operators = context.names(side, operators[side], None)
+        of_operators[-1:] = NO_LAUNCH_NAME if unlaunched(context, side).any() else of_operators[-1:]
+        return np.append(np.array([None, "TOTAL"])[called[side].astype(int)], of_operators)
+
+    def stacks(side: int) -> np.ndarray:
+        trace = pair[side].trace
+        stack = pick(trace.host.stack, operators[side], 0) * (diff(duration) > 0)
+        cells = np.append(entries.stacks(side, entry, calls[side]), trace.text[stack])
+        cells[np.append(~called[side], stack == 0)] = None
+        return cells
+
+    kernels = both(lambda side: kernel_lines(pair[side].trace, work_row[side], size))
+    columns = [
+        *entries.leading_columns(entry[scope]),
+        *per_side(
+            lambda side: [
+                ("Operator Name", Format.TEXT, names(side)),
+                ("Kernel Details", Format.LINES, np.append(np.full(heads, None), kernels[side])),
+                ("Device Self Time(us)", Format.DECIMAL, self_time[side] / US),
+                ("Device Total Time(us)", Format.DECIMAL, total_time[side] / US),
+            ]
+        ),
+        Column("Device Total Time Diff(us)", Format.DECIMAL, diff(total_time) / US),
+        Column("Device Self Time Diff(us)", Format.DECIMAL, diff(self_time) / US, tones=tones),
+        Column("Diff Total Ratio", Format.PERCENT, ratio(compared)),
+        Column("Base Call Stack", Format.LINES, stacks(0)),
+        Column("Comparison Call Stack", Format.LINES, stacks(1)),
+        *entries.trailing_columns(entry[scope]),
+    ]
+    order = np.argsort(scope, kind="stable")
+    columns = [order_id(len(order)), *reordered(columns, order)]
+    return Sheet(NAME, columns, context.detail_note, 4, (~is_total[order]).astype(int), is_total[order])
+
+
+def _paired_calls(context: Context, entries: ModuleEntries, steps: Both[np.ndarray]) -> Both[np.ndarray]:
+    """A module's n-th call in a step meets its partner's n-th; backward nodes must also be of one kind."""
+    pair = context.pair
+    calls = both(lambda side: pair[side].calls[steps[side][pair[side].calls] != LEFT_OUT])
+
+    def keys(side: int) -> list[np.ndarray]:
+        spans = calls[side]
+        kind = pair.operator_keys[side][spans] * (pair[side].trace.host.role[spans] >= Role.AUTOGRAD)
+        alike = [steps[side][spans], entries.of_spans(side, spans), kind]
+        return [*alike, occurrence(group(*alike)[0])]
+
+    rows = interleave(find_rows(keys(1), keys(0)), len(calls[1]))
+    return both(lambda side: pick(calls[side], rows[side]))
+
+
+def _paired_operators(
+    context: Context, call_row: Both[np.ndarray], steps: Both[np.ndarray], outside: int
+) -> tuple[Both[np.ndarray], np.ndarray]:
+    """The operator calls side by side, and the module call that each row is in. Those in none pair within a step."""
+    spans = both(lambda side: context.pair[side].module_operators.spans)
+    listed = both(lambda side: np.where(call_row[side] == outside, steps[side] != LEFT_OUT, call_row[side] >= 0))
+    spans = both(lambda side: spans[side][listed[side][spans[side]]])
+    scopes = both(lambda side: np.where(call_row[side] == outside, outside + 1 + steps[side], call_row[side]))
+    rows, scope = context.aligner.rows(spans, both(lambda side: scopes[side][spans[side]]))
+    return rows, np.minimum(scope, outside)
+
+
+def _enclosing_calls(tree: Tree, calls: np.ndarray, call_row: np.ndarray) -> np.ndarray:
+    """Each call's caller, as a row. A recomputed module is no part of the node that set it off."""
+    outer = pick(tree.call, pick(tree.parent, calls))
+    roles = tree.trace.host.role
+    framed = np.maximum(pick(roles, calls, Role.AUTOGRAD), pick(roles, outer, Role.AUTOGRAD)) <= Role.OPTIMIZER
+    return np.where(framed, pick(call_row, outer), -1)

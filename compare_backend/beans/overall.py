@@ -1,0 +1,79 @@
+"""OverallMetrics: both runs' split of time, row by row."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from compare_backend.beans.context import Context
+from compare_backend.beans.figures import HOST_FLOORS, MS, diff, per_side, ratio
+from compare_backend.beans.kernel_classes import Keywords
+from compare_backend.beans.time_split import END_TO_END, FREE, Path, Share, split_time
+from compare_backend.model.sheet import Column, Format, Sheet
+from compare_backend.model.trace import Kind, Trace
+from compare_backend.trees.pair import Both, TreePair, both
+
+NAME = "OverallMetrics"
+
+
+def overall(context: Context, keywords: Keywords) -> Sheet:
+    labels = _group_labels(context.pair)
+    splits = both(lambda side: split_time(context.pair[side], keywords, labels[side]))
+    rank = {path: place for place, path in enumerate(_merged(*map(list, splits)))}
+    paths = [path for path in rank if any(split.get(path, Share()).nanoseconds for split in splits)]
+    paths.sort(key=lambda path: [rank[path[: depth + 1]] for depth in range(len(path))])
+    duration = both(lambda side: np.array([splits[side].get(path, Share()).nanoseconds for path in paths], np.int64))
+    whole = both(lambda side: max(splits[side][END_TO_END,].nanoseconds, 1))
+
+    def kernels(side: int) -> np.ndarray:
+        counted = [any(split.get(path, Share()).kernels is not None for split in splits) for path in paths]
+        numbers = [splits[side].get(path, Share()).kernels or 0 for path in paths]
+        return np.array([number if has else "/" for number, has in zip(numbers, counted, strict=True)], object)
+
+    host_bound = np.array([path[0] in (FREE, END_TO_END) for path in paths])
+    idle_tones = HOST_FLOORS.tones(duration, whole[0] / context.step_counts[0], context.step_counts)
+    tones = np.where(host_bound, idle_tones, context.tones(duration))
+    columns = [
+        Column("Index", Format.TEXT, ["\t" * (len(path) - 1) + path[-1] for path in paths]),
+        *per_side(
+            lambda side: [
+                ("Duration(ms)", Format.MILLISECONDS, duration[side] / MS),
+                ("Duration Ratio", Format.PERCENT, duration[side] / whole[side]),
+                ("Number", Format.COUNT, kernels(side)),
+            ]
+        ),
+        Column("Diff Duration(ms)", Format.MILLISECONDS, diff(duration) / MS, tones=tones),
+        Column("Diff Ratio", Format.PERCENT, ratio(duration), tones=tones),
+    ]
+    depth = np.array([len(path) - 1 for path in paths])
+    return Sheet(NAME, columns, outline=depth, headings=depth == 0)
+
+
+def _merged(base: list[Path], comparison: list[Path]) -> list[Path]:
+    """The base's rows, with each row that only the comparison has after the one it follows there."""
+    place = 0
+    for path in comparison:
+        if path not in base:
+            base.insert(place, path)
+        place = base.index(path) + 1
+    return base
+
+
+def _group_labels(pair: TreePair) -> Both[dict[str, str]]:
+    """Each side's process groups -> a row's label. Their ids differ between runs, so they pair by role, id or order."""
+    groups = both(lambda side: _groups(pair[side].trace))
+    roles = both(lambda side: [pair[side].trace.capture.group_roles.get(name, "") for name in groups[side]])
+    shared = {role for role in roles[0] if role and roles[0].count(role) == roles[1].count(role) == 1}
+
+    def label(name: str, role: str) -> str:
+        return f"{role}: Communication" if role in shared else f"{role and role + ': '}Group {name} Communication"
+
+    labels = both(lambda side: {name: label(name, role) for name, role in zip(groups[side], roles[side], strict=True)})
+    lone = both(lambda side: [name for name, text in labels[side].items() if text not in labels[1 - side].values()])
+    if len(lone[0]) == len(lone[1]):
+        labels[1].update({other: labels[0][name] for name, other in zip(*lone, strict=True)})
+    return labels
+
+
+def _groups(trace: Trace) -> list[str]:
+    named = trace.work.group[(trace.work.kind == Kind.COMMUNICATION) & (trace.work.group > 0)]
+    return list(dict.fromkeys(trace.text[named]))

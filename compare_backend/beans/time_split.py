@@ -1,0 +1,104 @@
+"""One run's end-to-end time, split into computing, uncovered communication and free time, and each split further."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from compare_backend.beans.kernel_classes import Family, Keywords, classify
+from compare_backend.model.columns import members, pick
+from compare_backend.model.intervals import Intervals
+from compare_backend.model.trace import Kind, Trace, Unit
+from compare_backend.trees.busy import busy_times, intervals_of
+from compare_backend.trees.tree import Tree
+
+COMPUTING, UNCOVERED, FREE, END_TO_END = "Computing Time", "Uncovered Communication Time", "Free Time", "E2E Time"
+OVERLAPPED = "Uncovered Communication Overlapped"
+
+Path = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Share:
+    nanoseconds: int = 0
+    kernels: int | None = None
+
+
+def split_time(tree: Tree, keywords: Keywords, group_labels: dict[str, str]) -> dict[Path, Share]:
+    """Rows in reading order, each under its path of labels."""
+    trace, work = tree.trace, tree.trace.work
+    busy = busy_times(work)
+    bounding = intervals_of(work, (work.kind != Kind.COPY) | trace.capture.copies_bound_span)
+    span = max(int(bounding.end[-1]), trace.busy_until or 0) - int(bounding.start[0]) if len(bounding.start) else 0
+    free = span - busy.computing.length - busy.exposed.length
+    copying = intervals_of(work, work.kind == Kind.COPY) - busy.computing - busy.exposed
+    if span:
+        copying &= Intervals(bounding.start[:1], bounding.start[:1] + span)
+    copied = min(copying.length, free)
+    return {
+        **dict(_computing(tree, keywords, busy.computing.length)),
+        (UNCOVERED,): Share(busy.exposed.length),
+        **dict(_groups(trace, busy.exposed, group_labels)),
+        (FREE,): Share(free),
+        (FREE, "SDMA"): Share(copied),
+        (FREE, "Free"): Share(free - copied),
+        (END_TO_END,): Share(span),
+    }
+
+
+def _computing(tree: Tree, keywords: Keywords, busy: int) -> Iterator[tuple[Path, Share]]:
+    work, classes = tree.trace.work, classify(tree, keywords)
+    computes = work.kind == Kind.COMPUTE
+    cube, vector = classes.unit == Unit.MATRIX, classes.unit == Unit.VECTOR
+
+    def share(chosen: np.ndarray) -> Share:
+        return Share(int(work.duration[computes & chosen].sum()), int((computes & chosen).sum()))
+
+    def of(family: Family) -> np.ndarray:
+        return classes.family == family
+
+    yield (COMPUTING,), Share(busy, int(computes.sum()))
+    fused = np.flatnonzero(computes & of(Family.FUSED_COLLECTIVE))
+    for name, rows in sorted((tree.trace.text[name], fused[rows]) for name, rows in members(work.type[fused])):
+        yield (COMPUTING, name), Share(int(work.duration[rows].sum()), len(rows))
+        yield (COMPUTING, name, "Computing"), Share(int(work.fused_compute[rows].sum()))
+        yield (COMPUTING, name, "Communication"), Share(int(work.fused_communication[rows].sum()))
+    for label, chosen in {
+        "Flash Attention (Forward)": of(Family.ATTENTION) & ~classes.backward,
+        "Flash Attention (Backward)": of(Family.ATTENTION) & classes.backward,
+        "Conv (Forward)": of(Family.CONV) & ~classes.backward,
+        "Conv (Backward)": of(Family.CONV) & classes.backward,
+        "Matmul": of(Family.MATMUL),
+    }.items():
+        yield (COMPUTING, label), share(chosen)
+        yield (COMPUTING, label, f"{label} (Cube)"), share(chosen & cube)
+        yield (COMPUTING, label, f"{label} (Vector)"), share(chosen & ~cube)
+    rest = of(Family.NONE)
+    yield (COMPUTING, "Page Attention"), share(of(Family.PAGED_ATTENTION))
+    yield (COMPUTING, "Vector"), share(rest & vector)
+    yield (COMPUTING, "Vector", "Vector (Trans)"), share(rest & vector & classes.transforms)
+    yield (COMPUTING, "Vector", "Vector (No Trans)"), share(rest & vector & ~classes.transforms)
+    yield (COMPUTING, "Cube"), share(rest & cube)
+    yield (COMPUTING, "SDMA (Tensor Move)"), share(of(Family.TENSOR_MOVE))
+    yield (COMPUTING, "Other"), Share(max(busy - share(~rest | cube | vector).nanoseconds, 0))
+
+
+def _groups(trace: Trace, exposed: Intervals, labels: dict[str, str]) -> Iterator[tuple[Path, Share]]:
+    work, uncovered = trace.work, {}
+    for name, label in labels.items():
+        in_group = (work.kind == Kind.COMMUNICATION) & trace.map_text(work.group, name.__eq__, bool)
+        uncovered[label] = intervals_of(work, in_group) & exposed
+        yield (UNCOVERED, label), Share(uncovered[label].length)
+        tasks = trace.tasks.take(pick(in_group, trace.tasks.work, False))
+        if len(tasks):  # without tasks, waiting cannot be told from transmitting
+            waits = tasks.take(tasks.waits)
+            planes = [Intervals.union(waits.start[rows], waits.end[rows]) for _, rows in members(waits.plane)]
+            waited = (min(planes, key=lambda plane: plane.length) & uncovered[label]).length if planes else 0
+            yield (UNCOVERED, label, "Wait"), Share(waited)
+            yield (UNCOVERED, label, "Transmit"), Share(uncovered[label].length - waited)
+    overlaps = {f"{a} & {b}": (uncovered[a] & uncovered[b]).length for a, b in combinations(sorted(uncovered), 2)}
+    yield (UNCOVERED, OVERLAPPED), Share(sum(overlaps.values()))
+    yield from (((UNCOVERED, OVERLAPPED, label), Share(length)) for label, length in overlaps.items())

@@ -1,0 +1,35 @@
+"""Which module of the traces each module of the tensors is."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from compare_backend.accuracy.outcome import AccuracyReport, ModuleAccuracy
+from compare_backend.findings.finding import Accuracy
+from compare_backend.trees.pair import TreePair
+
+_WORST_FIRST: tuple[Accuracy, ...] = ("origin", "inherited", "ok", "unknown")
+
+
+@dataclass(frozen=True)
+class AccuracyJoin:
+    by_row: dict[int, ModuleAccuracy]
+    unjoined: list[ModuleAccuracy]
+
+    def verdict(self, rows: Iterable[int]) -> Accuracy:
+        verdicts = (self.by_row[row].verdict for row in rows if row in self.by_row)
+        return min(verdicts, key=_WORST_FIRST.index, default="unknown")
+
+
+def join_accuracy(pair: TreePair | None, report: AccuracyReport | None) -> AccuracyJoin:
+    modules = report.modules if report else []
+    by_name = {module.base_name: module for module in modules}, {module.name: module for module in modules}
+    by_row = {}
+    if pair is not None and modules:
+        for row, names in enumerate(zip(*pair.module_pairs.dotted, strict=True)):
+            side = int(names[1] is not None)
+            if (name := names[side]) is not None and name in by_name[side]:
+                by_row[row] = by_name[side][name]
+    joined = set(map(id, by_row.values()))
+    return AccuracyJoin(by_row, [module for module in modules if id(module) not in joined])

@@ -1,0 +1,103 @@
+"""Whether a difference between two runs' per-step times is real."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from compare_backend.beans.figures import MS, Floors
+from compare_backend.findings.finding import Accuracy, Finding, Link, Subject, Timing
+from compare_backend.model.columns import inverse, pick, sum_by
+from compare_backend.trees.pair import Both, TreePair, both
+from compare_backend.trees.typical_steps import typical_steps
+
+DEVICE_FLOORS = Floors(own=0.05, whole=0.005)
+CPU_FLOORS = Floors(own=0.5, whole=0.03)  # a CPU shares its cores, caches and clock with everything else
+STEPS_FOR_NOISE = 3
+_SPREADS = 3 * 1.4826  # three standard deviations, estimated from the median absolute deviation
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Per item, in nanoseconds per step."""
+
+    samples: Both[np.ndarray]  # steps x items
+    floors: Floors
+    step_time: float
+
+    @cached_property
+    def medians(self) -> Both[np.ndarray]:
+        return both(lambda side: np.median(self.samples[side], axis=0))
+
+    @cached_property
+    def diff(self) -> np.ndarray:
+        return self.medians[1] - self.medians[0]
+
+    @cached_property
+    def noise(self) -> np.ndarray:
+        deviations = both(lambda side: np.median(np.abs(self.samples[side] - self.medians[side]), axis=0))
+        return _SPREADS * np.hypot(*deviations)
+
+    @cached_property
+    def moved(self) -> np.ndarray:
+        """Beyond noise and its own floor, though perhaps too small to matter alone."""
+        return np.abs(self.diff) > np.maximum(self.noise, self.floors.own * self.medians[0])
+
+    @cached_property
+    def matters(self) -> np.ndarray:
+        return self.moved & (np.abs(self.diff) > self.floors.whole * self.step_time)
+
+    def summed(self, items: np.ndarray | list[int]) -> Changes:
+        """These items as one."""
+        samples = both(lambda side: self.samples[side][:, items].sum(axis=1, keepdims=True))
+        return Changes(samples, self.floors, self.step_time)
+
+    def direction(self, item: int = 0) -> Timing:
+        return "same" if not self.matters[item] else "slower" if self.diff[item] > 0 else "faster"
+
+    def finding(
+        self, kind: Subject, name: str, timing: Timing, reason: str, link: Link | None, accuracy: Accuracy = "unknown"
+    ) -> Finding:
+        """About the first item."""
+        base, comparison = (float(median[0]) / MS for median in self.medians)
+        return Finding(kind, name, timing, accuracy, base, comparison, comparison - base, reason, _link=link)
+
+
+@dataclass(frozen=True)
+class StepSamples:
+    """Sums each side's work by typical step."""
+
+    pair: TreePair
+    floors: Floors
+
+    @cached_property
+    def steps(self) -> Both[np.ndarray]:
+        return both(lambda side: typical_steps(self.pair[side]))
+
+    @cached_property
+    def work_sample(self) -> Both[np.ndarray]:
+        """For each piece of work, which sample it is in, or -1."""
+
+        def samples(side: int) -> np.ndarray:
+            tree = self.pair[side]
+            return pick(inverse(self.steps[side], max(len(tree.trace.steps), 1)), tree.work_step)
+
+        return both(samples)
+
+    @cached_property
+    def step_time(self) -> float:
+        work = self.pair[0].trace.work
+        return float(np.median(sum_by(self.work_sample[0], work.duration, len(self.steps[0]))))
+
+    def changes(self, items: Both[np.ndarray], size: int, rows: Both[np.ndarray] | None = None) -> Changes:
+        """`items` gives the item of each piece of work (of `rows`, if given), or -1 to leave it out."""
+
+        def table(side: int) -> np.ndarray:
+            chosen = slice(None) if rows is None else rows[side]
+            sample, duration = self.work_sample[side][chosen], self.pair[side].trace.work.duration[chosen]
+            cells = np.where((sample >= 0) & (items[side] >= 0), sample * size + items[side], -1)
+            return sum_by(cells, duration, len(self.steps[side]) * size).reshape(len(self.steps[side]), size)
+
+        return Changes(both(table), self.floors, self.step_time)

@@ -1,0 +1,112 @@
+"""TimingVsAccuracy: a row per module, in the order in which their outputs are ready."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from compare_backend.accuracy.outcome import ModuleAccuracy
+from compare_backend.beans.figures import MS, per_side
+from compare_backend.findings.accuracy_join import AccuracyJoin
+from compare_backend.findings.finding import BETTER, WORSE
+from compare_backend.findings.modules import SHEET, ModuleFindings
+from compare_backend.findings.tensors import ROOT_NAME
+from compare_backend.model.columns import pick
+from compare_backend.model.nesting import subtree_sums
+from compare_backend.model.sheet import Column, Format, Sheet, Tone
+
+ERROR_COLUMN = "Relative Error"
+_NOTE = "Median step. Forward, Backward and Total are the module's own device time, without submodules or collectives."
+TIMING_TONES = dict.fromkeys(WORSE, Tone.WORSE) | dict.fromkeys(BETTER, Tone.BETTER)
+ACCURACY_TONES = {"origin": Tone.ALARM, "inherited": Tone.CAUTION}
+
+
+def timing_vs_accuracy(modules: ModuleFindings | None, join: AccuracyJoin, idle: dict[str, str]) -> Sheet:
+    """`idle`: module name -> the timing of an idle finding there."""
+    timed = _finishing_order(modules.samples.pair.module_pairs.depth[:-1].tolist()) if modules else []
+    rest = join.unjoined if modules else [*join.by_row.values(), *join.unjoined]
+    rest = list({id(module): module for module in rest}.values())
+    rest = [rest[row] for row in _finishing_order(_depths_by_name(rest))]
+    checked = [*(join.by_row.get(row) for row in timed), *rest]
+    rows = np.array([*timed, *[-1] * len(rest)], np.int64)
+    names = [modules.samples.pair.module_name(row) for row in timed if modules] + [m.name or ROOT_NAME for m in rest]
+    classes = [modules.class_name(row) for row in timed if modules] + [module.class_name for module in rest]
+    timing = [modules.timing[row] for row in timed if modules] + ["unknown"] * len(rest)
+    accuracy = [module.verdict if module else "unknown" for module in checked]
+    answers = [answer(*verdicts) for verdicts in zip(timing, accuracy, strict=True)]
+    for row in (row for row, name in enumerate(names) if name in idle):
+        stall = "host stall" if idle[names[row]] == "slower" else "host stall gone"
+        answers[row] = (
+            ", ".join(filter(None, [answers[row][0], stall])),
+            answers[row][1] or TIMING_TONES[idle[names[row]]],
+        )
+    timing_tones = [TIMING_TONES.get(verdict, Tone.NEUTRAL) for verdict in timing]
+
+    def times(values: np.ndarray | None) -> np.ndarray:
+        return np.full(len(rows), np.nan) if values is None else pick(values / MS, rows, np.nan)
+
+    def figure(name: str) -> np.ndarray:
+        return np.array([getattr(module, name, None) for module in checked], np.float64)
+
+    own = modules.times if modules else None
+    parent = modules.samples.pair.module_pairs.parent if modules else rows
+    columns = [
+        Column("Module", Format.TEXT, names),
+        Column("Class", Format.TEXT, classes),
+        Column("Answer", Format.TEXT, [text or None for text, _ in answers], tones=[tone for _, tone in answers]),
+        *per_side(
+            lambda side: [
+                ("Forward(ms)", Format.MILLISECONDS, times(own.forward.medians[side] if own else None)),
+                ("Backward(ms)", Format.MILLISECONDS, times(own.backward.medians[side] if own else None)),
+                ("Total(ms)", Format.MILLISECONDS, times(own.own.medians[side] if own else None)),
+            ]
+        ),
+        Column("Diff(ms)", Format.MILLISECONDS, times(own.own.diff if own else None), tones=timing_tones),
+        Column("Noise(ms)", Format.MILLISECONDS, times(own.own.noise if own else None)),
+        Column("Timing", Format.TEXT, timing, tones=timing_tones),
+        Column("Cosine", Format.PRECISE, figure("cosine")),
+        Column(ERROR_COLUMN, Format.SCIENTIFIC, figure("relative_error")),
+        Column("Max Difference", Format.SCIENTIFIC, figure("max_difference")),
+        Column(
+            "Accuracy", Format.TEXT, accuracy, tones=[ACCURACY_TONES.get(verdict, Tone.NEUTRAL) for verdict in accuracy]
+        ),
+        Column(
+            "Diff With Submodules(ms)", Format.MILLISECONDS, times(subtree_sums(parent, own.own.diff) if own else None)
+        ),
+    ]
+    return Sheet(SHEET, columns, _NOTE)
+
+
+def answer(timing: str, accuracy: str) -> tuple[str, Tone]:
+    """Both verdicts in a phrase; empty if there is nothing to act on."""
+    if accuracy == "origin":
+        phrases = {"faster": "FASTER BUT WRONG", "slower": "SLOWER AND WRONG", "added": "ADDED AND WRONG"}
+        return phrases.get(timing, "WRONG"), Tone.ALARM
+    if timing not in TIMING_TONES:
+        return "", Tone.NEUTRAL
+    if accuracy == "inherited":
+        return f"{timing}, input wrong", Tone.CAUTION if timing in BETTER else Tone.WORSE
+    return f"{timing}, still right" if accuracy == "ok" else timing, TIMING_TONES[timing]
+
+
+def _finishing_order(depths: Sequence[int]) -> list[int]:
+    """From parents first to parents last."""
+    order: list[int] = []
+    unfinished: list[int] = []
+    for row, depth in enumerate(depths):
+        while unfinished and depths[unfinished[-1]] >= depth:
+            order.append(unfinished.pop())
+        unfinished.append(row)
+    return order + unfinished[::-1]
+
+
+def _depths_by_name(modules: list[ModuleAccuracy]) -> list[int]:
+    depths: list[int] = []
+    around: list[str] = []
+    for module in modules:
+        while around and around[-1] and not module.name.startswith(f"{around[-1]}."):
+            around.pop()
+        depths.append(len(around))
+        around.append(module.name)
+    return depths

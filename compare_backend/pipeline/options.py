@@ -1,0 +1,101 @@
+"""Everything the user can set. Field names are the flags, and the keywords of `compare()`. Imports nothing heavy."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from compare_backend.accuracy.options import AccuracyOptions
+from compare_backend.model.errors import InputError
+
+SHEET_GROUPS = ("profiling", "operator", "memory", "communication", "api", "kernel")
+GATES = ("slower", "accuracy")
+_LONGEST_MAP = 1_000_000
+_LEAST = {"base_step": 0, "comparison_step": 0, "rank": 0, "jobs": 1, "max_kernel_num": 4}
+
+
+@dataclass(frozen=True)
+class Options:
+    enable_profiling_compare: bool = False
+    enable_operator_compare: bool = False
+    enable_memory_compare: bool = False
+    enable_communication_compare: bool = False
+    enable_api_compare: bool = False
+    enable_kernel_compare: bool = False
+    disable_details: bool = False
+    all_details: bool = False
+    disable_module: bool = False
+    max_kernel_num: int | None = None
+    op_name_map: Mapping[str, str] = field(default_factory=dict)
+    use_input_shape: bool = False
+    use_kernel_type: bool = False
+    kernel_classes: Path | None = None
+    gpu_flow_cat: str = ""
+    base_step: int | None = None
+    comparison_step: int | None = None
+    min_change: float | None = None  # percent; None: by device
+    min_step_share: float | None = None
+    fail_on: tuple[str, ...] = ()
+    base_tensors: Path | None = None
+    comparison_tensors: Path | None = None
+    golden_tensors: Path | None = None
+    rank: int | None = None
+    jobs: int | None = None
+    scheduler: str | None = None
+    force: bool = False
+    debug: bool = False
+    accuracy: AccuracyOptions = field(default_factory=AccuracyOptions)
+
+    @classmethod
+    def from_keywords(cls, given: Mapping[str, Any]) -> Options:
+        """Takes values as Python gives them or as the command line does. None is the default."""
+        for_accuracy = {entry.name for entry in fields(AccuracyOptions)}
+        if unknown := given.keys() - for_accuracy - {entry.name for entry in fields(cls) if entry.name != "accuracy"}:
+            raise TypeError(f"compare() got an unexpected keyword argument {min(unknown)!r}")
+        values = {name: _converted(name, value) for name, value in given.items() if value not in (None, "")}
+        accuracy = AccuracyOptions(**{name: values.pop(name) for name in for_accuracy & values.keys()})
+        if ("base_step" in values) != ("comparison_step" in values):
+            raise InputError("--base_step and --comparison_step go together: give both or neither")
+        return cls(accuracy=accuracy, **values)
+
+    def wants(self, group: str) -> bool:
+        """Naming no group of sheets is naming all."""
+        enabled = {name for name in SHEET_GROUPS if getattr(self, f"enable_{name}_compare")}
+        return not enabled or group in enabled
+
+
+def _converted(name: str, value: Any) -> Any:
+    if name in _LEAST:
+        whole = isinstance(value, Integral) or (isinstance(value, str) and value.isdecimal())
+        if not whole or int(value) < _LEAST[name]:
+            raise InputError(f"--{name} must be a whole number of at least {_LEAST[name]}, not {value!r}")
+        return int(value)
+    if name in ("min_change", "min_step_share") and not (isinstance(value, Real) and 0 <= float(value) < float("inf")):
+        raise InputError(f"--{name} must be a percentage of at least 0, not {value!r}")
+    if name.endswith("_name_map"):
+        return _name_map(name, value)
+    if name.endswith("_tensors") or name == "kernel_classes":
+        return Path(value).expanduser()
+    return _gates(value) if name == "fail_on" else value
+
+
+def _name_map(name: str, value: Any) -> dict[str, str]:
+    """A literal is parsed, never evaluated."""
+    try:
+        names = ast.literal_eval(value[:_LONGEST_MAP].strip()) if isinstance(value, str) else value
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        names = None
+    if not isinstance(names, Mapping) or not all(isinstance(text, str) for text in (*names, *names.values())):
+        raise InputError(f"--{name} must be a dict of names, such as \"{{'old': 'new'}}\", not {str(value)[:80]!r}")
+    return dict(names)
+
+
+def _gates(value: str | Iterable[str]) -> tuple[str, ...]:
+    gates = tuple(gate.strip() for part in ([value] if isinstance(value, str) else value) for gate in part.split(","))
+    if unknown := [gate for gate in gates if gate not in GATES]:
+        raise InputError(f"--fail_on takes {' and '.join(GATES)}, separated by a comma, not {unknown[0]!r}")
+    return gates

@@ -1,0 +1,37 @@
+"""Puts the workbook together."""
+
+import io
+
+from xlsxwriter import Workbook
+
+from compare_backend.findings import modules, ranks
+from compare_backend.findings.outcome import Outcome
+from compare_backend.model.progress import Progress, unwatched
+from compare_backend.report.workbook.cells import Styles
+from compare_backend.report.workbook.charts import add_error_chart, add_ranks_chart
+from compare_backend.report.workbook.summary import Summary
+from compare_backend.report.workbook.tables import write_table
+
+_CHARTS = {modules.SHEET: add_error_chart, ranks.SHEET: add_ranks_chart}
+
+
+def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
+    sheets = [sheet for sheet in outcome.sheets if sheet.columns]
+    cells, done = sum(len(sheet) * len(sheet.columns) for sheet in sheets), 0
+
+    def wrote(count: int) -> None:
+        nonlocal done
+        done += count
+        progress("Writing the workbook", 0.5 * done / max(cells, 1))  # saving takes the other half
+
+    output = io.BytesIO()
+    workbook = Workbook(output, {"in_memory": True, "use_zip64": cells > 20_000_000})
+    styles = Styles(workbook)
+    Summary(workbook, styles, outcome).write()
+    for sheet in sheets:
+        worksheet = write_table(workbook, styles, sheet, [run.path for run in outcome.runs], wrote)
+        if sheet.name in _CHARTS:
+            _CHARTS[sheet.name](workbook, worksheet, sheet)
+    workbook.close()
+    progress("Writing the workbook", 1)
+    return output.getvalue()

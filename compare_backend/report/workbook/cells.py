@@ -1,0 +1,79 @@
+"""Cell formats, and text that stays text."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xlsxwriter import Workbook
+from xlsxwriter.format import Format as CellFormat
+from xlsxwriter.worksheet import Worksheet
+
+from compare_backend.model.sheet import Format, Tone
+from compare_backend.report.palette import HEADER_FILL, INK, RULE, TONE_COLOURS
+
+MAX_CELL_LENGTH = 32_767
+CUT_MARK = " ... [cut]"
+NUMBER_FORMATS = {
+    Format.COUNT: "#,##0",
+    Format.DECIMAL: "#,##0.00",
+    Format.MILLISECONDS: "#,##0.000",
+    Format.PRECISE: "0.000000",
+    Format.SCIENTIFIC: "0.00E+00",
+    Format.PERCENT: "0.00%",
+}
+HEADER = {
+    "bold": True,
+    "bg_color": HEADER_FILL,
+    "text_wrap": True,
+    "valign": "vcenter",
+    "bottom": 1,
+    "bottom_color": RULE,
+}
+
+
+class Styles:
+    """Makes each distinct format once."""
+
+    def __init__(self, workbook: Workbook) -> None:
+        self._workbook = workbook
+        self._made: dict[tuple[tuple[str, Any], ...], CellFormat] = {}
+
+    def __call__(self, kind: Format = Format.TEXT, tone: int = Tone.NEUTRAL, /, **extra: Any) -> CellFormat:
+        properties: dict[str, Any] = {"font_color": INK, "valign": "top", "bold": kind is Format.NAME}
+        if kind in NUMBER_FORMATS:
+            properties |= {"num_format": NUMBER_FORMATS[kind], "align": "right"}
+        properties |= extra
+        if tone:
+            properties["bg_color"], properties["font_color"] = TONE_COLOURS[tone]
+            properties["bold"] |= bool(tone == Tone.ALARM)
+        key = tuple(sorted(properties.items()))
+        if key not in self._made:
+            self._made[key] = self._workbook.add_format(properties)
+        return self._made[key]
+
+
+def fitted(text: str) -> str:
+    """Text that a cell can hold; Excel counts UTF-16 units."""
+    if text.isascii() and len(text) <= MAX_CELL_LENGTH:
+        return text
+    units = text.encode("utf-16-le", errors="replace")
+    if len(units) <= 2 * MAX_CELL_LENGTH:
+        return units.decode("utf-16-le")
+    return units[: 2 * (MAX_CELL_LENGTH - len(CUT_MARK))].decode("utf-16-le", errors="ignore") + CUT_MARK
+
+
+def write_text(sheet: Worksheet, row: int, column: int, text: str, style: CellFormat | None = None) -> None:
+    text = fitted(text)
+    if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would take it for its own markup
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:], *([style] if style else []))
+    else:
+        sheet.write_string(row, column, text, style)
+
+
+def write_across(sheet: Worksheet, row: int, columns: tuple[int, int], text: str, style: CellFormat) -> None:
+    if columns[1] > columns[0]:
+        sheet.merge_range(row, columns[0], row, columns[1], "", style)
+    if text:
+        write_text(sheet, row, columns[0], text, style)
+    else:
+        sheet.write_blank(row, columns[0], None, style)

@@ -1,0 +1,100 @@
+"""Native Excel charts, drawn from the cells that they stand beside."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xlsxwriter import Workbook
+from xlsxwriter.chart import Chart
+from xlsxwriter.worksheet import Worksheet
+
+from compare_backend.findings.timing_vs_accuracy import ERROR_COLUMN
+from compare_backend.model.sheet import Sheet
+from compare_backend.report.palette import AMBER, BLUE, GREEN, GREY, HEADER_FILL, MUTED, RED, RULE
+from compare_backend.report.workbook.tables import FIRST_ROW, HEADER_ROW, ROWS_PER_WORKSHEET
+
+SPLIT_COLOURS = (BLUE, AMBER, GREY)
+_FONT = {"size": 9, "color": MUTED}
+_GRID = {"visible": True, "line": {"color": HEADER_FILL}}
+_BANNER_HEIGHT = 190
+_LABELLED_MODULES = 60
+
+Cells = list[Any]  # worksheet, first row, first column, last row, last column
+
+
+def split_chart(workbook: Workbook, runs: Cells, parts: Sequence[tuple[str, Cells]]) -> Chart:
+    chart = _chart(workbook, "Step time (ms)", type="bar", subtype="stacked")
+    for (name, cells), colour in zip(parts, SPLIT_COLOURS, strict=True):
+        chart.add_series({"name": name, "categories": runs, "values": cells, "fill": {"color": colour}, "gap": 60})
+    chart.set_legend({"position": "bottom", "font": _FONT})
+    chart.set_y_axis(_axis(reverse=True))
+    chart.set_x_axis(_axis(major_gridlines=_GRID, num_format="General", label_position="high", min=0))
+    return chart
+
+
+def changes_chart(workbook: Workbook, names: Cells, diffs: Cells, signs: Sequence[float]) -> Chart:
+    chart = _chart(workbook, "Largest changes (ms per step)", type="bar")
+    points = [{"fill": {"color": RED if sign > 0 else GREEN}} for sign in signs]
+    chart.add_series({"categories": names, "values": diffs, "points": points, "fill": {"color": RED}, "gap": 60})
+    chart.set_y_axis(_axis(reverse=True, label_position="low", interval_unit=1))
+    chart.set_x_axis(_axis(major_gridlines=_GRID, num_format="General", label_position="high"))
+    return chart
+
+
+def add_error_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> None:
+    errors = np.asarray(sheet.column(ERROR_COLUMN).values)[:ROWS_PER_WORKSHEET]
+    if not np.isfinite(errors).any():
+        return
+    chart = _chart(workbook, "Relative error of each module's output, in execution order (red: origin)", type="column")
+    colours = {"origin": RED, "inherited": AMBER}
+    points = [{"fill": {"color": colours.get(verdict, BLUE)}} for verdict in sheet.column("Accuracy").values]
+    chart.add_series(_series(sheet, ERROR_COLUMN, BLUE) | {"points": points, "gap": 40})
+    labels = (
+        {"num_font": _FONT | {"size": 7, "rotation": -45}}
+        if len(sheet) <= _LABELLED_MODULES
+        else {"label_position": "none"}
+    )
+    chart.set_x_axis(_axis(major_tick_mark="none", interval_unit=1) | labels)
+    chart.set_y_axis(_axis(major_gridlines=_GRID, num_format="0%" if np.nanmax(errors) >= 0.05 else "0.0E+00", min=0))
+    _above_header(worksheet, chart)
+
+
+def add_ranks_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> None:
+    chart = _chart(workbook, "Change in step time by rank (ms)", type="column", subtype="stacked")
+    for part, colour in zip(("Compute", "Exposed Communication", "Idle"), SPLIT_COLOURS, strict=True):
+        chart.add_series(_series(sheet, f"Diff {part}(ms)", colour) | {"name": part, "gap": 60})
+    chart.set_legend({"position": "right", "font": _FONT})
+    chart.set_x_axis(_axis(label_position="low"))
+    chart.set_y_axis(_axis(major_gridlines=_GRID, num_format="General"))
+    _above_header(worksheet, chart)
+
+
+def _series(sheet: Sheet, key: str, colour: str) -> dict[str, Any]:
+    place = [column.key for column in sheet.columns].index(key)
+    last = HEADER_ROW + min(len(sheet), ROWS_PER_WORKSHEET)
+    return {
+        "categories": [sheet.name, FIRST_ROW, 0, last, 0],
+        "values": [sheet.name, FIRST_ROW, place, last, place],
+        "fill": {"color": colour},
+    }
+
+
+def _above_header(worksheet: Worksheet, chart: Chart) -> None:
+    """In row 2, where filtering the table cannot hide it."""
+    worksheet.set_row_pixels(1, _BANNER_HEIGHT + 28)
+    chart.set_size({"width": 1100, "height": _BANNER_HEIGHT})
+    worksheet.insert_chart(1, 1, chart, {"y_offset": 22, "object_position": 3})
+
+
+def _chart(workbook: Workbook, title: str, **kind: str) -> Chart:
+    chart = workbook.add_chart(kind)
+    chart.set_title({"name": title, "name_font": _FONT | {"size": 10, "bold": True}})
+    chart.set_chartarea({"border": {"color": RULE}})
+    chart.set_legend({"none": True})
+    return chart
+
+
+def _axis(**settings: Any) -> dict[str, Any]:
+    return {"num_font": _FONT, "line": {"color": RULE}, "major_gridlines": {"visible": False}} | settings

@@ -1,0 +1,25 @@
+"""The steps that stand for a run."""
+
+import numpy as np
+
+from compare_backend.model.columns import count_by, sum_by
+from compare_backend.trees.tree import Tree
+
+
+def typical_steps(tree: Tree) -> np.ndarray:
+    """Every step with device work, less a stub at either end, where the profiler started or stopped midway."""
+    counts = count_by(tree.work_step, max(len(tree.trace.steps), 1))
+    steps = np.flatnonzero(counts)
+    for end in (-1, 0):
+        others = np.delete(steps, end) if len(steps) > 1 else steps
+        if len(steps) > 1 and counts[steps[end]] < np.median(counts[others]) / 2:
+            steps = others
+    return steps
+
+
+def median_step(tree: Tree) -> int:
+    steps = typical_steps(tree)
+    if not len(steps):
+        return 0
+    durations = sum_by(tree.work_step, tree.trace.work.duration, max(len(tree.trace.steps), 1))[steps]
+    return int(steps[np.argsort(durations, kind="stable")[(len(steps) - 1) // 2]])

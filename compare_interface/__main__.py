@@ -1,0 +1,3 @@
+from compare_interface.cli import run
+
+run()

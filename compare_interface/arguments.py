@@ -1,0 +1,138 @@
+"""The command line's flags. Imports nothing heavy."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from compare_backend.accuracy.options import VERIFY_MODES, AccuracyOptions
+from compare_backend.model.errors import InputError
+from compare_backend.pipeline.options import SHEET_GROUPS
+from compare_interface import __version__
+
+SAMPLER_PARAMETERS = ("mean", "std", "low", "high")
+_DESCRIPTION = """\
+What got slower or less accurate between two runs of a model, where, and why.
+
+BASE and CMP are each a PyTorch trace (.json, .json.gz), an Ascend capture (folder, .json,
+.db, .csv), a folder made by record(), a folder of ranks, or a tensor file or dump."""
+_EPILOG = """\
+Long flags take _ or -. Exit status: 0 done, 1 a --fail_on condition holds,
+2 bad usage or unusable input."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see --help)")
+
+
+def parse_arguments(words: Sequence[str]) -> dict[str, Any]:
+    """The flags that were given, by their long names; the two runs are `base` and `comparison`."""
+    stop = words.index("--") if "--" in words else len(words)
+    given = vars(build_parser().parse_intermixed_args([*map(_with_underscores, words[:stop]), *words[stop:]]))
+    given = {name: value for name, value in given.items() if value is not None and value is not False}
+    positional = given.pop("runs", [])
+    for side, flag in (("base", "benchmark_profiling_path"), ("comparison", "profiling_path")):
+        if flag in given or positional:
+            given[side] = given.pop(flag) if flag in given else positional.pop(0)
+    if positional:
+        raise InputError(f"one path too many: {positional[0]} (see --help)")
+    return given
+
+
+def _with_underscores(word: str) -> str:
+    name, equals, value = word[2:].partition("=")
+    return f"--{name.replace('-', '_')}{equals}{value}" if word.startswith("--") else word
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="msprof-compare",
+        usage="%(prog)s BASE CMP [options]\n       %(prog)s -bp BASE -d CMP [options]",
+        description=_DESCRIPTION,
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        add_help=False,
+        allow_abbrev=False,
+    )
+    parser.add_argument("runs", nargs="*", help=argparse.SUPPRESS)
+    for add in (_main_flags, _sheet_flags, _timing_flags, _accuracy_flags, _sampler_flags, _job_flags):
+        add(parser)
+    return parser
+
+
+def _main_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("input and output").add_argument
+    add("-bp", "--benchmark_profiling_path", metavar="BASE", help="the run to compare against")
+    add("--benchmark_path", dest="benchmark_profiling_path", help=argparse.SUPPRESS)
+    add("-d", "--profiling_path", metavar="CMP", help="the run to judge")
+    add("-o", "--output_path", metavar="DIR|FILE.xlsx", help="where the workbook goes (default: this folder)")
+    add("--json", metavar="FILE", help="also write a JSON report")
+    add("--fail_on", metavar="slower,accuracy", action="append", help="exit 1 if something is slower, or less accurate")
+    add("--force", action="store_true", help="lift the limit on how far a gzipped trace may expand")
+    add("--debug", action="store_true", help="show tracebacks")
+    add("--version", action="version", version=f"%(prog)s {__version__}")
+    add("-h", "-H", "--help", action="help", help="show this help")
+
+
+def _sheet_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("sheets (with no --enable flag, all are made)").add_argument
+    for group in SHEET_GROUPS:
+        add(f"--enable_{group}_compare", action="store_true")
+    add("--disable_details", action="store_true", help="leave out the sheets that list every call")
+    add("--all_details", action="store_true", help="list every call, also of very long captures")
+    add("--disable_module", action="store_true", help="leave out the module sheets")
+    add("--use_kernel_type", action="store_true", help="KernelTypeCompare in place of KernelCompare")
+    add("--kernel_classes", metavar="FILE.ini", help="keyword lists that replace those of OverallMetrics")
+
+
+def _timing_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("timing").add_argument
+    add("--base_step", metavar="N", help="compare only this step of BASE ...")
+    add("--comparison_step", metavar="N", help="... with this step of CMP")
+    add("--min_change", type=float, metavar="PERCENT", help="floor, of a part's own time (default 5; CPU-only 50)")
+    add("--min_step_share", type=float, metavar="PERCENT", help="floor, of the step's time (default 0.5; CPU-only 3)")
+    add("--op_name_map", metavar="DICT", help="operators or module classes to pair: \"{'old': 'new'}\"")
+    add("--use_input_shape", action="store_true", help="pair operator calls only if their shapes agree")
+    add("--max_kernel_num", metavar="N", help="split operators with more than N kernels (N > 3) into their children")
+    add("--gpu_flow_cat", metavar="CATEGORY", help="the category of a GPU trace's launch flows, if unusual")
+
+
+def _accuracy_flags(parser: argparse.ArgumentParser) -> None:
+    add, default = parser.add_argument_group("accuracy").add_argument, AccuracyOptions()
+    add("--base_tensors", metavar="PATH", help="BASE's tensors, if kept elsewhere")
+    add("--comparison_tensors", metavar="PATH", help="CMP's tensors, if kept elsewhere")
+    add("--golden_tensors", metavar="PATH", help="a high-precision truth; adds the three-way check")
+    add("--tensor_name_map", metavar="DICT", help="renamed modules: \"{'old.prefix': 'new.prefix'}\"")
+    add("--cosine_threshold", type=float, metavar="X", help=f"lowest cosine (default {default.cosine_threshold})")
+    add("--max_relative_error", type=float, metavar="X", help="highest relative L2 error (default: by dtype)")
+    add("--verify_mode", metavar="MODE", help=f"judge every element instead: {', '.join(VERIFY_MODES)}")
+    for name in ("abs_tol", "rel_tol", "rel_eps", "mere_threshold", "mare_multiplier"):
+        add(
+            f"--{name}",
+            type=float,
+            metavar="X",
+            help=f"for --verify_mode (default {getattr(default, name) or 'by dtype'})",
+        )
+    add("--stride", type=int, metavar="N", help="for --verify_mode: check every N-th element")
+
+
+def _sampler_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("random operators (in place of BASE and CMP)").add_argument
+    add(
+        "--check_samples",
+        nargs="+",
+        metavar="FILE",
+        help="saved samples, then optionally same-seed and other-seed draws",
+    )
+    add("--distribution", metavar="NAME", help="lognormal, normal or uniform")
+    for name in SAMPLER_PARAMETERS:
+        add(f"--{name}", type=float, metavar="X")
+
+
+def _job_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("ranks and cores").add_argument
+    add("--rank", metavar="N", help="compare only this rank of a job")
+    add("--jobs", metavar="N", help="processes to use (default: every core)")
+    add("--scheduler", metavar="ADDRESS", help="compare the ranks on this Dask scheduler's workers")

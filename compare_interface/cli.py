@@ -1,0 +1,73 @@
+"""The `msprof-compare` command."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from compare_backend.model.errors import InputError, as_input_error
+from compare_backend.model.text import printable
+from compare_interface.arguments import SAMPLER_PARAMETERS, parse_arguments
+
+_GATE_FAILED, _UNUSABLE, _INTERRUPTED = 1, 2, 130
+
+
+def run() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here gains from its threads, which slow the start
+    sys.exit(main(sys.argv[1:]))
+
+
+def main(words: Sequence[str]) -> int:
+    """Returns the exit status."""
+    try:
+        given = parse_arguments(words)
+        return _check_samples(given) if "check_samples" in given else _compare(given)
+    except KeyboardInterrupt:
+        print("msprof-compare: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except Exception as error:
+        if "--debug" in words:
+            traceback.print_exc()
+        # Left uncaught, a fault of ours would exit with 1, which tells CI that the model regressed.
+        message = str(error) if isinstance(error, InputError) else f"internal error ({error!r}); --debug shows where"
+        print(f"msprof-compare: {printable(message)}", file=sys.stderr)
+        return _UNUSABLE
+
+
+def _compare(given: dict[str, Any]) -> int:
+    if "comparison" not in given or "base" not in given:
+        raise InputError("give two runs: msprof-compare BASE CMP (see --help)")
+    if stray := given.keys() & {"distribution", *SAMPLER_PARAMETERS}:
+        raise InputError(f"--{min(stray)} goes with --check_samples")
+    from compare_backend.report.terminal import print_outcome
+    from compare_interface.comparing import compare
+
+    result = compare(given.pop("base"), given.pop("comparison"), **{"output_path": "."} | given)
+    print_outcome(result._outcome, result._written)
+    if result.failed_gates:
+        print(f"msprof-compare: --fail_on {','.join(result.failed_gates)} failed", file=sys.stderr)
+    return _GATE_FAILED if result.failed_gates else 0
+
+
+def _check_samples(given: dict[str, Any]) -> int:
+    from compare_backend.accuracy.runs import check_saved_samples
+
+    if stray := given.keys() - {"check_samples", "distribution", "fail_on", "debug", *SAMPLER_PARAMETERS}:
+        raise InputError(f"--check_samples takes no runs and no other options, but got {min(stray)}")
+    if "distribution" not in given:
+        raise InputError("--check_samples needs --distribution lognormal, normal or uniform")
+    if given.get("fail_on", ["accuracy"]) != ["accuracy"]:
+        raise InputError("--check_samples can only --fail_on accuracy")
+    parameters = {name: given[name] for name in SAMPLER_PARAMETERS if name in given}
+    with as_input_error():
+        result = check_saved_samples([Path(path) for path in given["check_samples"]], given["distribution"], parameters)
+    print(result)
+    return _GATE_FAILED if "fail_on" in given and not result.passed else 0
