@@ -68,7 +68,7 @@ def kernel_findings(samples: StepSamples, levels: Levels) -> Iterator[Finding]:
     copies = samples.changes(both(lambda side: np.where(levels.of_work[side] == Level.COPIES, 0, -1)), 1)
     if copies.matters[0]:
         reason = "all copies together, since a capture does not say which operator asked for them"
-        yield copies.finding("kernel", "memory copies", copies.direction(), reason, None)
+        yield copies.finding("kernel", "copying", copies.direction(), reason, None)
 
 
 def communication_findings(samples: StepSamples, levels: Levels) -> Iterator[Finding]:
@@ -110,7 +110,10 @@ def _findings(kind: Subject, named: _Named, link: Callable[[str], Link]) -> Iter
         lone = np.append(added, removed)
         by_size, together = by_size[~np.isin(by_size, lone)], changes.summed(lone)
         if together.matters[0]:
-            name = " -> ".join(short_name(named.names[items[0]], 40) for items in (removed, added))
+            name = " -> ".join(
+                short_name(named.names[items[0]], 40) if len(items) == 1 else f"{len(items)} {kind}s"
+                for items in (removed, added)
+            )
             reason = f"other {kind}s do the work: adds {named.listed(added)}; drops {named.listed(removed)}"
             yield together.finding(kind, name, together.direction(), reason, link(named.names[added[0]]))
     for item in by_size[changes.matters[by_size]].tolist():

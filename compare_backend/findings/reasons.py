@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 
 import numpy as np
@@ -13,12 +14,13 @@ from compare_backend.model.columns import count_by, pick
 from compare_backend.trees.operator_alignment import comparable_shapes
 from compare_backend.trees.pair import NO_LAUNCH_NAME, Both, both
 
+_BOILERPLATE = re.compile(r"^autograd::engine::evaluate_function: |^void |at::native::|\(anonymous namespace\)::")
 _NAMED_OPERATORS = 4
 _WORTH_NAMING = 0.1  # of the largest contribution
 
 
 def short_name(name: str, limit: int = 60) -> str:
-    name = name.removeprefix("autograd::engine::evaluate_function: ").removeprefix("void ")
+    name = _BOILERPLATE.sub("", name)
     return name if len(name) <= limit else f"{name[: limit - 3]}..."
 
 
@@ -55,7 +57,9 @@ def cause(samples: StepSamples, work: Both[np.ndarray], calls: Both[np.ndarray],
         return set(traces[side].text[np.unique(ids)]) - {""}
 
     counts = both(calls_per_step)
-    if counts[0] != counts[1] and (counts[1] > counts[0]) == slower:
+    times = both(lambda side: traces[side].work.duration[work[side]].sum() / len(samples.steps[side]))
+    by_count = (counts[1] - counts[0]) * times[0] / max(counts[0], 1)
+    if by_count and (by_count > 0) == slower and abs(by_count) >= abs(times[1] - times[0]) / 3:
         return f"{'more' if slower else 'fewer'} calls of", f"{counts[0]:g} to {counts[1]:g}"
     shapes = both(lambda side: texts(side, pick(traces[side].host.shapes, calls[side][work[side]], 0)))
     shapes = both(lambda side: set(map(comparable_shapes, shapes[side])))

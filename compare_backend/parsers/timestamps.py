@@ -1,6 +1,5 @@
 """Microseconds, as profilers write them, to exact integer nanoseconds."""
 
-import re
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from typing import Any
@@ -9,7 +8,8 @@ import numpy as np
 
 EXACT_BELOW_US = 2.0**43  # above this a double cannot hold three decimals
 _LATEST_US = 4.6e15  # the year 2115; sums of two such times still fit in 64 bits
-_THREE_DECIMALS = re.compile(r"(?:(?:[0-3]\d{15}|\d{1,15})\.\d{3},)*", re.ASCII)
+_EPOCH_WIDTH, _POINT = 20, 16  # "1704161511428844.424", which is nearly all text there is
+_PLACE_VALUES = 10 ** np.arange(18, -1, -1, dtype=np.int64)
 
 
 def nanoseconds(values: Sequence[Any]) -> np.ndarray:
@@ -31,9 +31,11 @@ def _has_text(values: Sequence[Any]) -> bool:
 
 
 def _from_text(values: Sequence[Any]) -> np.ndarray:
-    joined = ",".join(map(str, values)) + ","
-    if _THREE_DECIMALS.fullmatch(joined) and joined.count(",") == len(values):
-        return np.array(list(map(int, joined.replace(".", "").split(",")[:-1])), np.int64)
+    if set(map(type, values)) == {str} and set(map(len, values)) == {_EPOCH_WIDTH}:
+        characters = np.frombuffer("".join(values).encode("ascii", "replace"), np.uint8).reshape(-1, _EPOCH_WIDTH)
+        digits = np.delete(characters, _POINT, axis=1) - np.uint8(ord("0"))
+        if (characters[:, _POINT] == ord(".")).all() and digits.max() <= 9 and digits[:, 0].max() <= 3:
+            return digits.astype(np.int64) @ _PLACE_VALUES
     return np.fromiter(map(_exact, values), np.int64)
 
 

@@ -29,7 +29,7 @@ from compare_backend.trees.pair import Both, ModuleList, TreePair, both
 from compare_backend.trees.steps import select_step
 from compare_backend.trees.tree import build_tree
 
-_WORTH_PROCESSES_BYTES = 40 << 20
+_WORTH_A_PROCESS_BYTES = 48 << 20  # decoding this much takes about as long as starting one
 _TYPICAL_COMPRESSION = 14
 _DATABASE_WEIGHT = 4  # a byte of SQLite takes this many times as long as one of JSON
 _CPU_NOTE = "neither run has device work, so the CPU is the device: operators' self time fills the device columns"
@@ -90,7 +90,7 @@ def _one_sided(task: RankTask) -> list[str]:
 
 
 def _read_both(sources: Both[Source], options: Options, jobs: int, progress: Progress) -> Both[Trace]:
-    jobs = min(jobs, 1 + sum(map(_weight, sources)) // _WORTH_PROCESSES_BYTES)
+    jobs = min(jobs, max(sum(map(_weight, sources)) // _WORTH_A_PROCESS_BYTES, 1))
     # The pool closes first, which ends the two threads that feed it.
     with ThreadPoolExecutor(2) as feeders, worker_pool(jobs) as pool:
         reading = Reading(pool, jobs, progress, options.force, options.gpu_flow_cat)

@@ -69,11 +69,13 @@ def sheets_not_made(outcome: Outcome) -> list[str]:
 
 def _subject(finding: Finding) -> str:
     name = short_name(finding.name)
-    subjects = {
-        "module_class": f"class {name}",
-        "idle": f"the idle time {'' if name.startswith('before ') else 'in '}{name}",
-    }
-    return subjects.get(finding.kind, name) + ("" if finding.rank is None else f" on {name_ranks([finding.rank])}")
+    if finding.kind == "module_class":
+        name = f"class {name}"
+    elif finding.kind == "idle":
+        name = f"the idle time {'' if name.startswith('before ') else 'in '}{name}"
+    elif " -> " in name:
+        name = f"the swap of {name.replace(' -> ', ' for ')}"
+    return name + ("" if finding.rank is None else f" on {name_ranks([finding.rank])}")
 
 
 def _change(finding: Finding) -> str:

@@ -23,23 +23,27 @@ def autograd_spans(trace: Trace, parent: np.ndarray) -> tuple[np.ndarray, np.nda
 def forward_operators(host: HostSpans, parent: np.ndarray, is_node: np.ndarray) -> np.ndarray:
     """For each node its forward span: by the capture's flow, else by sequence number."""
     flowing = np.flatnonzero(host.forward >= 0)
-    node = nearest(parent, is_node)[flowing]
-    forward = extreme_by(np.maximum, node, host.forward[flowing], len(host), -1)
+    owner = nearest(parent, is_node)
+    forward = extreme_by(np.maximum, owner[flowing], host.forward[flowing], len(host), -1)
     forward[forward >= np.arange(len(host))] = -1
-    nodes = np.flatnonzero(is_node & (host.sequence >= 0))
+    # On Ascend only the function carries the number, not the engine's span around it.
+    nodes = np.flatnonzero(
+        (host.sequence >= 0) & (is_node | (pick(is_node, parent, False) & (host.forward_thread > 0)))
+    )
     candidates = np.flatnonzero((host.sequence >= 0) & (host.forward_thread == 0) & (host.role == Role.OPERATOR))
     candidates = candidates[~is_node[candidates]]
     # Each thread numbers its own operators, and a node names that thread only by PyTorch's private number.
     for _, rows in members(host.forward_thread[nodes]):
         series = nodes[rows]
-        linked = forward[series][forward[series] >= 0]
+        known = forward[owner[series]]
+        linked = known[known >= 0]
         if len(linked) == len(series):
             continue
         threads = np.unique(host.thread[linked if len(linked) else candidates])
         options = [_last_before(host, candidates[host.thread[candidates] == thread], series) for thread in threads]
         if options:
             best = max(options, key=lambda found: (int((found >= 0).sum()), int(found.sum())))
-            forward[series] = np.where(forward[series] >= 0, forward[series], best)
+            forward[owner[series]] = np.where(known >= 0, known, best)
     return forward
 
 

@@ -34,7 +34,8 @@ def is_ascend(trace: ChromeTrace) -> bool:
     return bool(
         lanes & {_HARDWARE, "MindSpore"}
         or trace.spans.task_type.any()
-        or trace.among(trace.flows.category, "async_npu", "async_task_queue").any()
+        or trace.among(trace.flows.category, "async_npu").any()
+        or trace.among(trace.spans.category, "enqueue").any()
     )
 
 

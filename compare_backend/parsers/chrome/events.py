@@ -20,6 +20,8 @@ from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
 FRAME_CATEGORY = "python_function"
 OPERATOR_CATEGORIES = ("cpu_op", "operator", "hpu_op")
 _LABEL_EVENTS = {"process_name", "process_labels", "thread_name", "thread_sort_index"}
+_QUEUE_FLOWS = "async_task_queue"  # they repeat what the queue's events say
+_OVERLAP_EVENTS = {"Computing", "Communication", "Communication(Not Overlapped)", "Free"}
 _ABSENT = msgspec.Raw(b'""')
 
 
@@ -41,6 +43,7 @@ class Args(msgspec.Struct, gc=False):
     address: Any = msgspec.field(default=None, name="Addr")
     device: Any = msgspec.field(default=None, name="Device Id")
     reserved: Any = msgspec.field(default=None, name="Total Reserved")
+    level: Any = None
     name: Any = None
     labels: Any = None
     sort_index: Any = None
@@ -138,7 +141,9 @@ def decode_events(array: bytes) -> Batch:
     by_kind: dict[tuple[str, str | None], list[Event]] = defaultdict(list)
     for event in events:
         by_kind[event.ph, event.cat].append(event)
-    if any(_lost_decimals(alike) for (phase, _), alike in by_kind.items() if phase != "C"):
+    for unused in [kind for kind in by_kind if kind[0] == "C" or kind[1] == _QUEUE_FLOWS]:
+        del by_kind[unused]
+    if any(map(_lost_decimals, by_kind.values())):
         for event, stamp in zip(events, _STAMPS.decode(array), strict=True):
             if type(event.ts) is float:
                 event.ts = str(stamp.ts, "ascii")
@@ -152,6 +157,8 @@ def decode_events(array: bytes) -> Batch:
             modules = [event for event in alike if event.name and event.name.startswith(MODULE_PREFIX)]
             spans.append(_spans(modules, category, text))
             frames.append(_frames(alike, frame_text))
+        elif phase == "X" and not category:
+            spans.append(_spans([event for event in alike if not _is_summary(event)], category, text))
         elif phase == "X":
             spans.append(_spans(alike, category, text))
         elif phase in ("s", "f"):
@@ -164,10 +171,14 @@ def decode_events(array: bytes) -> Batch:
     return Batch(text.values(), *tables, labels, frame_text.values(), Frames.concat(frames))
 
 
+def _is_summary(event: Event) -> bool:
+    """Ascend's own overlap analysis and its runtime's calls, which are half of its spans and never read."""
+    return event.name in _OVERLAP_EVENTS or (event.args is not None and event.args.level is not None)
+
+
 def _lost_decimals(events: list[Event]) -> bool:
     """Whether these are epoch times with decimals, which a double rounds to 0.25 us."""
-    stamps = [event.ts for event in events]
-    return max([stamp for stamp in stamps if type(stamp) is float], default=0) > EXACT_BELOW_US
+    return max([event.ts for event in events if type(event.ts) is float], default=0) > EXACT_BELOW_US
 
 
 def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
@@ -260,7 +271,10 @@ def _as_recorded(encoded: Iterable[bytes], text: Interner[str]) -> np.ndarray:
 
 
 def _integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
-    values = [absent if value is None else value for value in values]
+    missing = values.count(None)
+    if missing == len(values):
+        return np.full(missing, absent)
+    values = [absent if value is None else value for value in values] if missing else values
     try:
         return np.fromiter(values, np.int64)
     except (OverflowError, TypeError, ValueError):

@@ -142,7 +142,9 @@ def decode_piece(data: bytes) -> Decoded | Failure:
 
 
 def _decode_strictly(data: bytes, repairs: int) -> Decoded | Failure:
-    array = b"[%b]" % data.rstrip().removesuffix(b",")
+    ending = data[-256:]
+    padding = len(ending) - len(ending.rstrip().removesuffix(b","))
+    array = b"".join([b"[", memoryview(data)[: len(data) - padding], b"]"])
     try:
         return Decoded(decode_events(array), repairs, None)
     except msgspec.ValidationError as error:

@@ -22,7 +22,7 @@ def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
     def wrote(count: int) -> None:
         nonlocal done
         done += count
-        progress("Writing the workbook", 0.5 * done / max(cells, 1))  # saving takes the other half
+        progress("Writing the workbook", 0.5 * done / max(cells, 1))  # zipping takes the other half
 
     output = io.BytesIO()
     workbook = Workbook(output, {"in_memory": True, "use_zip64": cells > 20_000_000})

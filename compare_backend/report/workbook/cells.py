@@ -62,9 +62,14 @@ def fitted(text: str) -> str:
     return units[: 2 * (MAX_CELL_LENGTH - len(CUT_MARK))].decode("utf-16-le", errors="ignore") + CUT_MARK
 
 
+def is_markup(text: str) -> bool:
+    """Whether xlsxwriter would take this for its own rich-text XML and store it unescaped."""
+    return text.startswith("<r>") and text.endswith("</r>")
+
+
 def write_text(sheet: Worksheet, row: int, column: int, text: str, style: CellFormat | None = None) -> None:
     text = fitted(text)
-    if text.startswith("<r>") and text.endswith("</r>"):  # xlsxwriter would take it for its own markup
+    if is_markup(text):
         sheet.write_rich_string(row, column, text[0], text[1], text[2:], *([style] if style else []))
     else:
         sheet.write_string(row, column, text, style)

@@ -10,8 +10,9 @@ import numpy as np
 from xlsxwriter import Workbook
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.model.sheet import Column, Format, Sheet, Side, Values
+from compare_backend.model.sheet import Column, Format, Sheet, Side, Tone, Values
 from compare_backend.report.palette import HEADER_FILL, HEADING_FILL, MUTED, SIDE_FILLS
+from compare_backend.report.workbook.bulk_rows import Cells, TableWorksheet
 from compare_backend.report.workbook.cells import HEADER, NUMBER_FORMATS, Styles, write_across, write_text
 
 HEADER_ROW, FIRST_ROW = 2, 3
@@ -19,7 +20,8 @@ ROWS_PER_WORKSHEET = 1_048_576 - FIRST_ROW
 _DEEPEST_OUTLINE = 7
 _WIDEST = {Format.LINES: 32, Format.TEXT: 52, Format.NAME: 60}
 _WIDEST_FROZEN = 100
-_ROWS_MEASURED = 2000
+_ROWS_MEASURED = 300
+_ROWS_AT_ONCE = 5000
 
 
 def place_of(sheet: Sheet, row: int) -> tuple[str, int]:
@@ -33,16 +35,20 @@ def write_table(
 ) -> Worksheet:
     """Returns the first worksheet. `wrote` is told each number of cells done."""
     worksheets = []
+    headings = np.zeros(len(sheet), bool) if sheet.headings is None else np.asarray(sheet.headings)
+    levels = np.zeros(len(sheet), int) if sheet.outline is None else np.minimum(sheet.outline, _DEEPEST_OUTLINE)
     for start in range(0, max(len(sheet), 1), ROWS_PER_WORKSHEET):
-        rows = slice(start, min(start + ROWS_PER_WORKSHEET, len(sheet)))
-        worksheets.append(worksheet := workbook.add_worksheet(place_of(sheet, start)[0]))
-        continued = f"Continues on {place_of(sheet, rows.stop)[0]}." if rows.stop < len(sheet) else ""
+        stop = min(start + ROWS_PER_WORKSHEET, len(sheet))
+        worksheets.append(worksheet := workbook.add_worksheet(place_of(sheet, start)[0], TableWorksheet))
+        continued = f"Continues on {place_of(sheet, stop)[0]}." if stop < len(sheet) else ""
         _write_head(worksheet, styles, sheet, paths, " ".join(filter(None, [sheet.note, continued])))
-        _lay_out(worksheet, styles, sheet, rows)
-        headings = np.zeros(len(sheet), bool) if sheet.headings is None else np.asarray(sheet.headings)
-        for place, column in enumerate(sheet.columns):
-            _write_column(worksheet, styles, place, column, rows, headings)
-            wrote(rows.stop - rows.start)
+        _lay_out(worksheet, sheet, stop - start)
+        for first in range(start, stop, _ROWS_AT_ONCE):
+            rows = slice(first, min(first + _ROWS_AT_ONCE, stop))
+            cells = [_cells(styles, column, rows, headings[rows]) for column in sheet.columns]
+            heading = styles(bg_color=HEADING_FILL)
+            worksheet.add_rows(place_of(sheet, first)[1], cells, levels[rows], headings[rows], heading)
+            wrote((rows.stop - first) * len(cells))
     return worksheets[0]
 
 
@@ -61,7 +67,7 @@ def _write_head(worksheet: Worksheet, styles: Styles, sheet: Sheet, paths: Seque
         write_text(worksheet, HEADER_ROW, place, column.header, styles(**HEADER | {"bg_color": fill, "valign": "top"}))
 
 
-def _lay_out(worksheet: Worksheet, styles: Styles, sheet: Sheet, rows: slice) -> None:
+def _lay_out(worksheet: Worksheet, sheet: Sheet, rows: int) -> None:
     widths = [_width(column) for column in sheet.columns]
     while sum(widths[: sheet.frozen_columns]) > _WIDEST_FROZEN:  # what is frozen must leave room for the rest
         widths[widths.index(max(widths[: sheet.frozen_columns]))] -= 1
@@ -70,20 +76,15 @@ def _lay_out(worksheet: Worksheet, styles: Styles, sheet: Sheet, rows: slice) ->
     lines = max(
         math.ceil((len(column.header) + 3) / width) for column, width in zip(sheet.columns, widths, strict=True)
     )
-    worksheet.set_default_row(16)  # a fixed height, or cells with a line per kernel would fill the screen
     worksheet.set_row(0, 20)
     worksheet.set_row(HEADER_ROW, 15 * lines + 17)
     worksheet.freeze_panes(FIRST_ROW, sheet.frozen_columns)
-    worksheet.autofilter(HEADER_ROW, 0, HEADER_ROW + rows.stop - rows.start, len(widths) - 1)
+    worksheet.autofilter(HEADER_ROW, 0, HEADER_ROW + rows, len(widths) - 1)
     worksheet.set_landscape()
     worksheet.fit_to_pages(1, 0)
     worksheet.repeat_rows(HEADER_ROW)
-    if sheet.outline is not None and sheet.headings is not None:
+    if sheet.outline is not None:
         worksheet.outline_settings(symbols_below=False)
-        heading = styles(bg_color=HEADING_FILL)
-        levels = np.minimum(sheet.outline[rows], _DEEPEST_OUTLINE).tolist()
-        for row, (level, heads) in enumerate(zip(levels, sheet.headings[rows], strict=True), FIRST_ROW):
-            worksheet.set_row(row, 16, heading if heads else None, {"level": level})
 
 
 def _width(column: Column) -> int:
@@ -107,27 +108,15 @@ def _listed(values: Values) -> list[Any]:
     return values.tolist() if isinstance(values, np.ndarray) else list(values)
 
 
-def _write_column(
-    worksheet: Worksheet, styles: Styles, place: int, column: Column, rows: slice, headings: np.ndarray
-) -> None:
-    values = _listed(column.values[rows])
-    tones = np.zeros(len(values), np.int64) if column.tones is None else np.asarray(column.tones[rows], np.int64)
+def _cells(styles: Styles, column: Column, rows: slice, headings: np.ndarray) -> Cells:
+    values = column.values[rows]
+    tones = 0 if column.tones is None else np.asarray(column.tones[rows], np.int64)
     # A tab shows as nothing in a cell, so the depth that it stands for becomes an indent.
-    indents = [value.count("\t") for value in values] if column.header == "Index" else 0
-    looks, look_of = np.unique((np.asarray(indents) * 2 + headings[rows]) * 8 + tones, return_inverse=True)
+    indents = np.array([value.count("\t") for value in values]) if column.header == "Index" else 0
+    shape = _DEEPEST_OUTLINE + 1, 2, len(Tone)
+    looks, look_of = np.unique(np.ravel_multi_index((indents, headings, tones), shape, "clip"), return_inverse=True)
     formats = []
-    for look in looks.tolist():
-        heading = {"bold": column.format is not Format.LINES, "bg_color": HEADING_FILL} if look & 8 else {}
-        formats.append(styles(column.format, look & 7, indent=look >> 4, **heading))
-    write_number = worksheet.write_number
-    for row, value, style in zip(
-        range(FIRST_ROW, FIRST_ROW + len(values)), values, map(formats.__getitem__, look_of.tolist()), strict=True
-    ):
-        if value is None or value != value or value == "":
-            continue
-        if isinstance(value, str):
-            write_text(worksheet, row, place, value, style)
-        elif math.isinf(value):
-            write_text(worksheet, row, place, "INF" if value > 0 else "-INF", style)
-        else:
-            write_number(row, place, value, style)
+    for indent, heads, tone in np.transpose(np.unravel_index(looks, shape)).tolist():
+        heading = {"bold": column.format is not Format.LINES, "bg_color": HEADING_FILL} if heads else {}
+        formats.append(styles(column.format, tone, indent=indent, **heading))
+    return Cells(values, formats, look_of)

@@ -1,0 +1,89 @@
+"""The rows of a table, written a column at a time.
+
+xlsxwriter spends about 9 microseconds on each cell, which was more than half of a whole comparison. This is
+several times faster. It makes only the `<row>` elements, and relies on a few of xlsxwriter's private names to slot them in,
+which is why its major version is pinned. The tests read every cell back.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from typing import Any
+
+import numpy as np
+from xlsxwriter.format import Format as CellFormat
+from xlsxwriter.utility import xl_col_to_name
+from xlsxwriter.worksheet import Worksheet
+
+from compare_backend.model.columns import Interner
+from compare_backend.model.sheet import Values
+from compare_backend.report.workbook.cells import fitted, is_markup
+
+ROW_HEIGHT = 16  # fixed, or cells with a line per kernel would fill the screen
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column's part of some rows."""
+
+    values: Values
+    formats: Sequence[CellFormat]
+    format_of: np.ndarray
+
+
+class TableWorksheet(Worksheet):
+    def __init__(self) -> None:
+        super().__init__()
+        self._blocks: list[str] = []
+        self._extent = 0, 0
+
+    def add_rows(
+        self, first: int, columns: Sequence[Cells], levels: np.ndarray, headings: np.ndarray, heading: CellFormat
+    ) -> None:
+        """Rows from `first` on, counted from 0, below everything written the usual way."""
+        numbers = range(first + 1, first + 1 + len(levels))
+        fills = "", f' s="{heading._get_xf_index()}" customFormat="1"'
+        outlines = ["", *(f' outlineLevel="{level}"' for level in range(1, int(levels.max()) + 1))]
+        opening = [
+            f'<row r="{number}"{fills[heads]} ht="{ROW_HEIGHT}" customHeight="1"{outlines[level]}>'
+            for number, heads, level in zip(numbers, headings.tolist(), levels.tolist(), strict=True)
+        ]
+        cells = [part for column in columns for part in (self._openings(column), self._contents(column.values))]
+        self._blocks.append("</row>".join(map("".join, zip(opening, *cells, strict=True))) + "</row>")
+        self._extent = first + len(levels) - 1, len(columns) - 1
+        self.outline_row_level: int = max(self.outline_row_level, len(outlines) - 1)
+
+    def _openings(self, column: Cells) -> list[str]:
+        tags = [f'<c s="{style._get_xf_index()}"' for style in column.formats]
+        return np.array(tags, object)[column.format_of].tolist()
+
+    def _contents(self, values: Values) -> list[str]:
+        """Cells carry no address, which the format allows, so each distinct value is spelt only once."""
+        if isinstance(values, np.ndarray) and values.dtype.kind in "if":
+            numbers, ids = np.unique(values, return_inverse=True)
+            distinct = numbers.tolist()
+        else:
+            seen: Interner[Any] = Interner()
+            ids, distinct = seen.ids(values), seen.values()
+        return np.array(list(map(self._content, distinct)), object)[ids].tolist()
+
+    def _content(self, value: Any) -> str:
+        if value is None or value != value or value == "":
+            return "/>"
+        if not isinstance(value, str) and math.isfinite(value):
+            return f"><v>{value}</v></c>"
+        text = fitted(value) if isinstance(value, str) else "INF" if value > 0 else "-INF"
+        stored = f"<r><t>{escape(text)}</t></r>" if is_markup(text) else text
+        return f' t="s"><v>{self.str_table._get_shared_string_index(stored)}</v></c>'
+
+    def _write_dimension(self) -> None:
+        last_row, last_column = max(self._extent[0], self.dim_rowmax), max(self._extent[1], self.dim_colmax)
+        self.fh.write(f'<dimension ref="A1:{xl_col_to_name(last_column)}{last_row + 1}"/>')
+
+    def _write_rows(self) -> None:
+        super()._write_rows()
+        self.fh.writelines(self._blocks)
+        self._blocks.clear()
