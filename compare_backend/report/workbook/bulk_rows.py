@@ -1,8 +1,8 @@
 """The rows of a table, written a column at a time.
 
-xlsxwriter spends about 9 microseconds on each cell, which was more than half of a whole comparison. This is
-several times faster. It makes only the `<row>` elements, and relies on a few of xlsxwriter's private names to slot them in,
-which is why its major version is pinned. The tests read every cell back.
+xlsxwriter spends about 9 microseconds on each cell, which would be more than half of a whole comparison. This makes
+only the `<row>` elements, and relies on a few of xlsxwriter's private names to slot them in, which is why its major
+version is pinned. The tests read every cell back.
 """
 
 from __future__ import annotations
