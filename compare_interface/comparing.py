@@ -39,6 +39,8 @@ class Result:
         #: error origins first, then by milliseconds
         self.findings: list[Finding] = list(outcome.findings)
         self.warnings: list[str] = list(outcome.warnings)
+        #: sheet name -> why it could not be made, and which profiler option would give it
+        self.sheets_not_made: dict[str, str] = outcome.sheets_not_made
         #: those of `fail_on` that hold
         self.failed_gates: list[str] = failed_gates(outcome, gates)
 

@@ -73,6 +73,9 @@ def pairing_warnings(samples: StepSamples, levels: Levels) -> Iterator[str]:
         yield "the runs are compared by kernel, since too much of their time cannot be tied to operators"
         return
     pair = samples.pair
+    if lacking := [name for name, tree in zip(SIDE_NAMES, pair, strict=True) if not tree.modules.has_model]:
+        who = "neither run has" if len(lacking) > 1 else f"the {lacking[0]} has no"
+        yield f"{who} modules, so the runs are compared by operator; record with with_stack=True to get them"
     calls = both(lambda side: pair[side].top_operators.of_work)
     weights = both(
         lambda side: (

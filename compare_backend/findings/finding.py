@@ -46,6 +46,11 @@ def ranked(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: (finding.accuracy != "origin", -abs(finding.diff_ms or 0)))
 
 
+def as_clause(sentence: str) -> str:
+    """Reasons are clauses joined by semicolons."""
+    return (sentence[:1].lower() + sentence[1:] if sentence[1:2].islower() else sentence).rstrip(".")
+
+
 def milliseconds(nanoseconds: float) -> str:
     """Signed, and with enough digits for a microsecond kernel."""
     value = nanoseconds / 1e6

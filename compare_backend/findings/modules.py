@@ -11,7 +11,7 @@ import numpy as np
 
 from compare_backend.findings.accuracy_join import AccuracyJoin
 from compare_backend.findings.changes import StepSamples
-from compare_backend.findings.finding import Finding, Link, Subject, Timing
+from compare_backend.findings.finding import Finding, Link, Subject, Timing, as_clause
 from compare_backend.findings.module_times import ModuleTimes
 from compare_backend.findings.reasons import explain
 from compare_backend.model.columns import members, pick
@@ -97,16 +97,13 @@ class ModuleFindings:
         parts = [f"{len(rows)} of {self._instances(name)} instances"] if len(rows) > 1 else []
         accuracy = self.accuracy.verdict(row for row in rows if is_origin or self.accuracy.verdict([row]) != "origin")
         if is_origin:
-            parts.append(
-                next(m.reason for row in rows if (m := self.accuracy.by_row.get(row)) and m.verdict == "origin")
-            )
+            origin = next(row for row in rows if self.accuracy.verdict([row]) == "origin")
+            parts.append(as_clause(self.accuracy.by_row[origin].reason))
         if timing != "same":
             parts += self._timing_reasons(rows, timing)
         link = Link(SHEET, "Module", pair.module_name(rows[0]))
         changes = self.times.units.summed(rows)
-        return changes.finding(
-            kind, name, timing, "; ".join(part.rstrip(".") for part in parts if part), link, accuracy
-        )
+        return changes.finding(kind, name, timing, "; ".join(filter(None, parts)), link, accuracy)
 
     def _timing_reasons(self, rows: list[int], timing: Timing) -> Iterator[str]:
         pair = self.samples.pair

@@ -51,6 +51,10 @@ class Outcome:
     unreadable_ranks: list[int] = field(default_factory=list)
 
     @property
+    def sheets_not_made(self) -> dict[str, str]:
+        return {sheet.name: sheet.note for sheet in self.sheets if not sheet.columns}
+
+    @property
     def slower(self) -> bool:
         return any(finding.timing in WORSE for finding in self.findings)
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from compare_backend.accuracy.outcome import AccuracyReport, ModuleAccuracy, TensorFailure
-from compare_backend.findings.finding import Accuracy, Finding, Link, Subject
+from compare_backend.findings.finding import Accuracy, Finding, Link, Subject, as_clause
 
 ROOT_NAME = "<root>"
 _LISTED_FAILURES = 5
@@ -17,10 +17,12 @@ def origin_findings(origins: list[ModuleAccuracy], report: AccuracyReport) -> It
         by_class[module.class_name].append(module)
     for name, modules in by_class.items():
         if name and len(modules) > max(instances[name] / 2, 2):
-            reason = f"{len(modules)} of {instances[name]} instances; {modules[0].reason}"
+            reason = f"{len(modules)} of {instances[name]} instances; {as_clause(modules[0].reason)}"
             yield _untimed("module_class", name, "origin", reason, modules[0].row, report)
         else:
-            yield from (_untimed("module", m.name or ROOT_NAME, "origin", m.reason, m.row, report) for m in modules)
+            yield from (
+                _untimed("module", m.name or ROOT_NAME, "origin", as_clause(m.reason), m.row, report) for m in modules
+            )
 
 
 def failure_findings(report: AccuracyReport) -> Iterator[Finding]:
@@ -31,7 +33,7 @@ def failure_findings(report: AccuracyReport) -> Iterator[Finding]:
         worst.setdefault(failure.module, failure)
     for name, failure in list(worst.items())[:_LISTED_FAILURES]:
         accuracy: Accuracy = "inherited" if verdicts.get(name) == "inherited" else "unknown"
-        reason = f"{failure.name} fails: {failure.reason}"
+        reason = f"{failure.name} fails: {as_clause(failure.reason)}"
         yield _untimed("module" if verdicts else "operator", name or ROOT_NAME, accuracy, reason, failure.row, report)
 
 

@@ -25,7 +25,7 @@ def json_report(outcome: Outcome) -> bytes:
         "warnings": outcome.warnings,
         "findings": [finding.as_dict() for finding in outcome.findings],
         "tensors": {"compared": outcome.tensors_compared, "failed": outcome.tensors_failed},
-        "sheets_not_made": {sheet.name: sheet.note for sheet in outcome.sheets if not sheet.columns},
+        "sheets_not_made": outcome.sheets_not_made,
         "detailed_rank": outcome.detailed_rank,
         "ranks": [
             {"rank": rank.rank, "verdict": rank.verdict, "role": rank.role}

@@ -19,6 +19,7 @@ from compare_backend.model.text import printable
 from compare_backend.report.wording import (
     LEDGER_LABELS,
     RUN_LABELS,
+    counted,
     device_of,
     scope_sentence,
     sheets_not_made,
@@ -71,7 +72,7 @@ def _table(*headers: str, numbers_from: int = 99) -> Table:
 def _runs(outcome: Outcome) -> Table:
     table = _table("", "")
     for label, run in zip(RUN_LABELS, outcome.runs, strict=True):
-        timing = f", {run.steps} step(s)" if run.steps else ""
+        timing = f", {counted(run.steps, 'step')}" if run.steps else ""
         timing += f", {run.ledger.total / 1e6:,.3f} ms of device time" if run.ledger else ""
         table.add_row(_text(label, "bold"), _text(run.path))
         table.add_row("", _text(device_of(run) + timing, "dim"))
@@ -161,6 +162,5 @@ def _remarks(outcome: Outcome) -> Table:
     for warning in outcome.warnings:
         table.add_row(_text("warning:", "yellow"), _text(warning))
     for note in sheets_not_made(outcome):
-        if note not in outcome.warnings:
-            table.add_row(_text("note:", "dim"), _text(note, "dim"))
+        table.add_row(_text("note:", "dim"), _text(note, "dim"))
     return table

@@ -41,7 +41,9 @@ def scope_sentence(outcome: Outcome) -> str:
     """What was looked at."""
     parts = [
         "Times are per step" if outcome.timed else "Timing was not compared",
-        f"{outcome.tensors_compared:,} tensor(s) compared" if outcome.tensors_compared else "accuracy was not compared",
+        f"{counted(outcome.tensors_compared, 'tensor')} compared"
+        if outcome.tensors_compared
+        else "accuracy was not compared",
     ]
     if outcome.detailed_rank is not None:
         why = "regressed most" if outcome.verdict == "regressed" else "stands for all"
@@ -49,6 +51,10 @@ def scope_sentence(outcome: Outcome) -> str:
             f"{len(outcome.ranks):,} ranks, and the details are those of rank {outcome.detailed_rank}, which {why}"
         )
     return "; ".join(parts) + "."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def device_of(run: RunSummary) -> str:
@@ -61,9 +67,8 @@ def options_of(run: RunSummary) -> str:
 
 def sheets_not_made(outcome: Outcome) -> list[str]:
     by_reason: dict[str, list[str]] = {}
-    for sheet in outcome.sheets:
-        if not sheet.columns:
-            by_reason.setdefault(sheet.note, []).append(sheet.name)
+    for name, reason in outcome.sheets_not_made.items():
+        by_reason.setdefault(reason, []).append(name)
     return [f"no {' or '.join(names)} sheet: {reason}" for reason, names in by_reason.items()]
 
 

@@ -143,7 +143,7 @@ def _replaced(
         name = side.classes[module]
         if name.lower().startswith("optimizer"):
             return [name.partition("#")[0]]
-        return re.findall(r"[A-Z]*[a-z]+(?:\dd)?|[A-Z]{2,}", name)[-1:]
+        return re.findall(r"[A-Z][a-z]+(?:\dd)?|[A-Z]{2,}(?![a-z])", name)[-1:]
 
     offered: dict[object, list[int]] = defaultdict(list)
     for module in reversed(right):

@@ -20,9 +20,10 @@ from xlsxwriter.worksheet import Worksheet
 
 from compare_backend.model.columns import Interner
 from compare_backend.model.sheet import Values
+from compare_backend.model.text import printable
 from compare_backend.report.workbook.cells import fitted, is_markup
 
-ROW_HEIGHT = 16  # fixed, or cells with a line per kernel would fill the screen
+ROW_HEIGHT = 15  # fixed, or cells with a line per kernel would fill the screen
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,9 @@ class TableWorksheet(Worksheet):
         if not isinstance(value, str) and math.isfinite(value):
             return f"><v>{value}</v></c>"
         text = fitted(value) if isinstance(value, str) else "INF" if value > 0 else "-INF"
-        stored = f"<r><t>{escape(text)}</t></r>" if is_markup(text) else text
-        return f' t="s"><v>{self.str_table._get_shared_string_index(stored)}</v></c>'
+        if is_markup(text):
+            return f' t="inlineStr"><is><t>{escape(printable(text))}</t></is></c>'
+        return f' t="s"><v>{self.str_table._get_shared_string_index(text)}</v></c>'
 
     def _write_dimension(self) -> None:
         last_row, last_column = max(self._extent[0], self.dim_rowmax), max(self._extent[1], self.dim_colmax)

@@ -63,7 +63,7 @@ def fitted(text: str) -> str:
 
 
 def is_markup(text: str) -> bool:
-    """Whether xlsxwriter would take this for its own rich-text XML and store it unescaped."""
+    """Whether some versions of xlsxwriter would take this for its own rich-text XML and store it unescaped."""
     return text.startswith("<r>") and text.endswith("</r>")
 
 

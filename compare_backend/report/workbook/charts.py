@@ -18,7 +18,7 @@ from compare_backend.report.workbook.tables import FIRST_ROW, HEADER_ROW, ROWS_P
 SPLIT_COLOURS = (BLUE, AMBER, GREY)
 _FONT = {"size": 9, "color": MUTED}
 _GRID = {"visible": True, "line": {"color": HEADER_FILL}}
-_BANNER_HEIGHT = 190
+_BANNER_HEIGHT = 200
 _LABELLED_MODULES = 60
 
 Cells = list[Any]  # worksheet, first row, first column, last row, last column
@@ -50,33 +50,37 @@ def add_error_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> N
     chart = _chart(workbook, "Relative error of each module's output, in execution order (red: origin)", type="column")
     colours = {"origin": RED, "inherited": AMBER}
     points = [{"fill": {"color": colours.get(verdict, BLUE)}} for verdict in sheet.column("Accuracy").values]
-    chart.add_series(_series(sheet, ERROR_COLUMN, BLUE) | {"points": points, "gap": 40})
+    rows = int(np.flatnonzero(np.isfinite(errors))[-1]) + 1  # the optimizer comes last, and has no tensors
+    chart.add_series(_series(sheet, ERROR_COLUMN, BLUE, rows) | {"points": points[:rows], "gap": 40})
     labels = (
-        {"num_font": _FONT | {"size": 7, "rotation": -45}}
-        if len(sheet) <= _LABELLED_MODULES
-        else {"label_position": "none"}
+        {"num_font": _FONT | {"size": 7, "rotation": -45}} if rows <= _LABELLED_MODULES else {"label_position": "none"}
     )
     chart.set_x_axis(_axis(major_tick_mark="none", interval_unit=1) | labels)
     chart.set_y_axis(_axis(major_gridlines=_GRID, num_format="0%" if np.nanmax(errors) >= 0.05 else "0.0E+00", min=0))
+    chart.set_plotarea(
+        {"layout": {"x": 0.06, "y": 0.15, "width": 0.93, "height": 0.5 if rows <= _LABELLED_MODULES else 0.78}}
+    )
     _above_header(worksheet, chart)
 
 
 def add_ranks_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> None:
     chart = _chart(workbook, "Change in step time by rank (ms)", type="column", subtype="stacked")
     for part, colour in zip(("Compute", "Exposed Communication", "Idle"), SPLIT_COLOURS, strict=True):
-        chart.add_series(_series(sheet, f"Diff {part}(ms)", colour) | {"name": part, "gap": 60})
+        chart.add_series(_series(sheet, f"Diff {part}(ms)", colour, len(sheet)) | {"name": part, "gap": 60})
     chart.set_legend({"position": "right", "font": _FONT})
     chart.set_x_axis(_axis(label_position="low"))
     chart.set_y_axis(_axis(major_gridlines=_GRID, num_format="General"))
     _above_header(worksheet, chart)
 
 
-def _series(sheet: Sheet, key: str, colour: str) -> dict[str, Any]:
+def _series(sheet: Sheet, key: str, colour: str, rows: int) -> dict[str, Any]:
     place = [column.key for column in sheet.columns].index(key)
-    last = HEADER_ROW + min(len(sheet), ROWS_PER_WORKSHEET)
+    last = HEADER_ROW + rows
     return {
         "categories": [sheet.name, FIRST_ROW, 0, last, 0],
         "values": [sheet.name, FIRST_ROW, place, last, place],
+        "categories_data": np.asarray(sheet.columns[0].values)[:rows].tolist(),  # for viewers that do not recalculate
+        "values_data": np.nan_to_num(np.asarray(sheet.columns[place].values)[:rows]).tolist(),
         "fill": {"color": colour},
     }
 

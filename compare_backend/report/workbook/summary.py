@@ -27,7 +27,7 @@ from compare_backend.report.workbook.charts import changes_chart, split_chart
 from compare_backend.report.workbook.tables import place_of
 
 NAME = "Summary"
-_WIDTHS = (12, 36, 13, 14, 11, 12, 15, 12, 17, 18, 24)
+_WIDTHS = (12, 36, 13, 11, 14, 11, 15, 12, 17, 18, 24)
 _LAST = len(_WIDTHS) - 1
 _TOP_FINDINGS = 6
 _MOST_FINDINGS = 2000
@@ -66,8 +66,7 @@ class Summary:
         for warning in outcome.warnings:
             self._paragraph(f"Warning: {warning}", 10, tone=Tone.CAUTION)
         for note in sheets_not_made(outcome):
-            if note not in outcome.warnings:
-                self._paragraph(f"Note: {note}", 10, font_color=MUTED)
+            self._paragraph(f"Note: {note}", 10, font_color=MUTED)
         self._findings("More findings", rest, _TOP_FINDINGS + 1)
         if len(outcome.findings) > _MOST_FINDINGS:
             self._paragraph(f"The JSON report lists all {len(outcome.findings):,} findings.", 10, font_color=MUTED)

@@ -18,8 +18,8 @@ from compare_backend.report.workbook.cells import HEADER, NUMBER_FORMATS, Styles
 HEADER_ROW, FIRST_ROW = 2, 3
 ROWS_PER_WORKSHEET = 1_048_576 - FIRST_ROW
 _DEEPEST_OUTLINE = 7
-_WIDEST = {Format.LINES: 32, Format.TEXT: 52, Format.NAME: 60}
-_WIDEST_FROZEN = 100
+_WIDEST = {Format.LINES: 32, Format.TEXT: 80, Format.NAME: 60}
+_WIDEST_FROZEN = 110
 _ROWS_MEASURED = 300
 _ROWS_AT_ONCE = 5000
 
@@ -64,21 +64,22 @@ def _write_head(worksheet: Worksheet, styles: Styles, sheet: Sheet, paths: Seque
         write_text(worksheet, 1, 0, note, styles(italic=True, font_color=MUTED))
     for place, column in enumerate(sheet.columns):
         fill = SIDE_FILLS[column.side] if column.side else HEADER_FILL
-        write_text(worksheet, HEADER_ROW, place, column.header, styles(**HEADER | {"bg_color": fill, "valign": "top"}))
+        alignment = {"align": "right"} if column.format in NUMBER_FORMATS else {"indent": 1}
+        style = styles(**HEADER | alignment | {"bg_color": fill, "valign": "top"})
+        write_text(worksheet, HEADER_ROW, place, column.header, style)
 
 
 def _lay_out(worksheet: Worksheet, sheet: Sheet, rows: int) -> None:
     widths = [_width(column) for column in sheet.columns]
-    while sum(widths[: sheet.frozen_columns]) > _WIDEST_FROZEN:  # what is frozen must leave room for the rest
-        widths[widths.index(max(widths[: sheet.frozen_columns]))] -= 1
     for place, width in enumerate(widths):
         worksheet.set_column(place, place, width)
     lines = max(
         math.ceil((len(column.header) + 3) / width) for column, width in zip(sheet.columns, widths, strict=True)
     )
     worksheet.set_row(0, 20)
-    worksheet.set_row(HEADER_ROW, 15 * lines + 17)
-    worksheet.freeze_panes(FIRST_ROW, sheet.frozen_columns)
+    worksheet.set_row(HEADER_ROW, 15 * lines + 15)
+    # What is frozen must leave room on the screen for the rest.
+    worksheet.freeze_panes(FIRST_ROW, int((np.cumsum(widths[: sheet.frozen_columns]) <= _WIDEST_FROZEN).sum()))
     worksheet.autofilter(HEADER_ROW, 0, HEADER_ROW + rows, len(widths) - 1)
     worksheet.set_landscape()
     worksheet.fit_to_pages(1, 0)
@@ -101,7 +102,7 @@ def _width(column: Column) -> int:
         )
         return min(max(digits + 4 * (column.format is not Format.COUNT) + 1, longest_word), 24)
     longest = max((len(value) + 2 * value.count("\t") for value in values if isinstance(value, str)), default=0)
-    return max(min(longest + 3, _WIDEST[column.format]), longest_word)
+    return max(min(longest + 4, _WIDEST[column.format]), longest_word)
 
 
 def _listed(values: Values) -> list[Any]:
@@ -118,5 +119,5 @@ def _cells(styles: Styles, column: Column, rows: slice, headings: np.ndarray) ->
     formats = []
     for indent, heads, tone in np.transpose(np.unravel_index(looks, shape)).tolist():
         heading = {"bold": column.format is not Format.LINES, "bg_color": HEADING_FILL} if heads else {}
-        formats.append(styles(column.format, tone, indent=indent, **heading))
+        formats.append(styles(column.format, tone, indent=indent + (column.format not in NUMBER_FORMATS), **heading))
     return Cells(values, formats, look_of)

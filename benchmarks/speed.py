@@ -1,0 +1,167 @@
+"""Makes large inputs and measures msprof-compare on them, beside msprof-analyze and beside merely loading the JSON.
+
+    python benchmarks/speed.py [--captures DIR] [--msprof_analyze EXECUTABLE] [--parts peer,gigabyte,scaling]
+
+Without --captures, the inputs are tiled from sample_traces/. Every time is of a whole process. Needs the benchmark
+extra, and about 4 GB of temporary disk space.
+"""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from inputs import tile_database, tile_trace, with_extra_frames
+from measure import Measurement, measure
+
+from compare_backend.trees.sequences import align
+
+HERE = Path(__file__).resolve().parent
+SAMPLES = HERE.parent / "sample_traces"
+REPEATS = 3
+# msprof-analyze's overall comparison fails on ROCm traces.
+WITHOUT_OVERALL = [f"--enable_{name}_compare" for name in ("operator", "memory", "communication", "api", "kernel")]
+
+
+@dataclass(frozen=True)
+class Pair:
+    name: str
+    sources: Sequence[Path]
+    copies: int
+    peer_flags: Sequence[str] = ()
+
+    def made_in(self, folder: Path, copies: int | None = None) -> list[Path]:
+        shutil.rmtree(folder / "inputs", ignore_errors=True)
+        files = []
+        for side, source in enumerate(self.sources):
+            tile = tile_database if source.suffix == ".db" else tile_trace
+            files.append(
+                tile(source, copies or self.copies, folder / "inputs" / str(side) / source.name.removesuffix(".gz"))
+            )
+        return files
+
+
+def pairs_from(captures: Path | None) -> dict[str, Pair]:
+    if captures is None:
+        gpt = [SAMPLES / "gpt" / run / "rank0.pt.trace.json.gz" for run in ("base", "candidate")]
+        ascend = sorted((SAMPLES / "ascend_synthetic").rglob("trace_view.json"))
+        return {"kineto": Pair("GPT x6", gpt, 6), "text": Pair("synthetic Ascend x200", ascend, 200)}
+
+    def alexnet(export: str, name: str) -> list[Path]:
+        return [
+            next((captures / f"ascend/alexnet-{chip}/{export}-level1").glob(f"rank0*/*/{name}"))
+            for chip in ("910a", "910b")
+        ]
+
+    llama = [captures / "h200/llama32" / run / "rank0.pt.trace.json.gz" for run in ("sdpa", "eager")]
+    return {
+        "kineto": Pair(
+            "owlv2", [captures / f"kineto/owlv2/{gpu}.json.gz" for gpu in ("h100", "mi300")], 1, WITHOUT_OVERALL
+        ),
+        "text": Pair("AlexNet text x40", alexnet("text", "trace_view.json"), 40),
+        "llama": Pair("llama32", llama, 1),
+        "db": Pair("AlexNet db x40", alexnet("db", "ascend_pytorch_profiler_0.db"), 40),
+    }
+
+
+def ours(files: Sequence[Path], folder: Path, *flags: str) -> Measurement:
+    """The run of median length."""
+    command = [sys.executable, "-m", "compare_interface", *files, "-o", folder / "ours.xlsx", *flags]
+    return sorted((measure(command) for _ in range(REPEATS)), key=lambda run: run.seconds)[REPEATS // 2]
+
+
+def megabytes(files: Sequence[Path]) -> str:
+    return f"{sum(file.stat().st_size for file in files) / 1e6:,.0f} MB"
+
+
+def against_peer(pairs: dict[str, Pair], folder: Path, peer: str | None) -> None:
+    for pair in pairs.values():
+        files = pair.made_in(folder)
+        own = ours(files, folder)
+        print(f"{pair.name}, {megabytes(files)}\n  msprof-compare {own.seconds:6.2f} s {own.summed_mb:6,.0f} MB")
+        if peer:
+            other = measure([peer, "compare", "-bp", files[0], "-d", files[1], "-o", folder / "peer", *pair.peer_flags])
+            if not list((folder / "peer").glob("*.xlsx")):  # it exits with 0 when it fails
+                raise SystemExit(f"msprof-analyze wrote no workbook for {pair.name}")
+            shutil.rmtree(folder / "peer")
+            speed, memory = other.seconds / own.seconds, own.summed_mb / other.summed_mb
+            ratios = f"{speed:.1f} times faster, in {memory:.2f} of its memory"
+            print(f"  msprof-analyze {other.seconds:6.2f} s {other.summed_mb:6,.0f} MB\n  {ratios}")
+        print("  stages:", subprocess.check_output([sys.executable, HERE / "stages.py", *files], text=True).strip())
+
+
+def gigabyte(pairs: dict[str, Pair], folder: Path, _: str | None) -> None:
+    files = pairs["kineto"].made_in(folder, 9 * pairs["kineto"].copies)
+    load = "import orjson, sys\nfor path in sys.argv[1:]: orjson.loads(open(path, 'rb').read())"
+    floor = measure([sys.executable, "-c", load, *files])
+    print(f"{pairs['kineto'].name} x9, {megabytes(files)}")
+    print(f"  orjson.loads      {floor.seconds:6.2f} s {floor.largest_mb:6,.0f} MB")
+    for flags in (["--disable_details"], []):
+        own = ours(files, folder, *flags)
+        print(
+            f"  {flags[0] if flags else 'default options':17} {own.seconds:6.2f} s {own.largest_mb:6,.0f} MB in the "
+            f"largest process: {own.seconds / floor.seconds:.2f} of the time to load"
+        )
+
+
+def scaling(pairs: dict[str, Pair], folder: Path, _: str | None) -> None:
+    print("From 1 to 10 times the input")
+    for pair in (pairs[kind] for kind in ("kineto", "text", "db") if kind in pairs):
+        unit = pair.copies if pair is pairs["kineto"] else pair.copies // 2
+        small, large = (ours(pair.made_in(folder, copies), folder).seconds for copies in (unit, 10 * unit))
+        print(f"  {pair.name.rsplit(' x')[0]} x{unit} to x{10 * unit}: {growth(small, large)}")
+    small, large = (alignment_seconds(size) for size in (200_000, 2_000_000))
+    print(f"  aligning 200,000 to 2,000,000 operators: {growth(small, large)}")
+    base = pairs["kineto"].made_in(folder, 1)[0]
+    few, many = (
+        ours(
+            [with_extra_frames(base, count, base.with_name("frames.json")), base],
+            folder,
+            "--jobs",
+            "1",
+            "--disable_details",
+        )
+        for count in (300_000, 3_000_000)
+    )
+    print(f"  300,000 to 3,000,000 more Python frames: {few.summed_mb:,.0f} MB to {many.summed_mb:,.0f} MB")
+
+
+def growth(small: float, large: float) -> str:
+    return f"{small:.2f} s to {large:.2f} s, {large / small:.1f}-fold"
+
+
+def alignment_seconds(size: int) -> float:
+    """One layer's 50 operators over and over, with one in a hundred missing on each side."""
+    random = np.random.default_rng(0)
+    layers = np.resize(random.integers(12, size=50), size)
+    sides = layers[random.random(size) > 0.01], layers[random.random(size) > 0.01]
+    times = []
+    for _ in range(REPEATS):
+        start = time.perf_counter()
+        align([sides])
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def main() -> None:
+    parts: dict[str, Callable[..., None]] = {"peer": against_peer, "gigabyte": gigabyte, "scaling": scaling}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--captures", type=Path, help="the folder of real captures")
+    parser.add_argument("--msprof_analyze", default=shutil.which("msprof-analyze"))
+    parser.add_argument("--parts", default=",".join(parts))
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        for part in arguments.parts.split(","):
+            parts[part](pairs_from(arguments.captures), Path(folder), arguments.msprof_analyze)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,164 @@
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from compare_interface import __version__, compare
+from tests.captures import ROOT
+from tests.synthetic import Kineto
+
+
+def test_the_default_workbook_goes_to_the_current_folder(command, runs):
+    status, printed, errors = command(*runs)
+    (workbook,) = Path().iterdir()
+    assert re.fullmatch(r"performance_comparison_result_\d{14}\.xlsx", workbook.name)
+    assert (status, errors) == (0, "")
+    assert printed.startswith("Regressed: Linear_0 is 0.50 ms slower.")
+    assert printed.endswith(f"Wrote {workbook.name}\n")
+    assert max(map(len, printed.splitlines())) <= 100
+    assert "\x1b" not in printed
+
+
+def test_two_runs_in_one_second_keep_both_workbooks(command, runs):
+    command(*runs)
+    command(*runs)
+    assert len(list(Path().iterdir())) == 2
+
+
+def test_both_forms_and_both_spellings_agree(command, runs):
+    command(*runs, "--json", "a.json", "--min_change=60")
+    command("-d", runs[1], "--min-change", 60, "-bp", runs[0], "--json", "b.json")
+    assert Path("a.json").read_text() == Path("b.json").read_text()
+    assert json.loads(Path("a.json").read_text())["verdict"] == "unchanged"
+
+
+def test_the_json_report(command, runs):
+    command(*runs, "--json", "report.json")
+    report = json.loads(Path("report.json").read_text())
+    assert (report["schema_version"], report["verdict"], report["warnings"]) == (1, "regressed", [])
+    assert report["findings"] == [
+        {
+            "kind": "module",
+            "name": "Linear_0",
+            "timing": "slower",
+            "accuracy": "unknown",
+            "base_ms": 1.0,
+            "comparison_ms": 1.5,
+            "diff_ms": 0.5,
+            "reason": "slower calls of aten::linear (+0.50 ms)",
+            "rank": None,
+        }
+    ]
+    side = report["comparison"]
+    assert (side["path"], side["device"], side["steps"]) == (str(runs[1]), "Test GPU", 3)
+    assert side["device_time_us"] == {
+        "total": 7500,
+        "by_kind": {"compute": 7500, "communication": 0, "copy": 0},
+        "by_origin": {"operator": 7500, "graph_replay": 0, "outside_operators": 0, "no_launch_recorded": 0},
+    }
+    assert "profile_memory=True" in report["sheets_not_made"]["MemoryCompare"]
+
+
+def test_the_slower_gate(command, runs):
+    assert command(*runs, "--fail_on", "slower")[0] == 1
+    assert command(*runs[::-1], "--fail_on", "slower")[0] == 0
+    assert len(list(Path().iterdir())) == 2
+
+
+def test_two_tensor_files_make_a_run(command):
+    np.save("golden.npy", np.float32([1, 2, 3]))
+    np.save("out.npy", np.float32([1, 2, 3.01]))
+    status, printed, _ = command("golden.npy", "out.npy", "--verify_mode", "mere_mare", "--fail_on", "accuracy")
+    assert (status, printed.split(":")[0]) == (1, "Regressed")
+    assert command("golden.npy", "out.npy", "--verify_mode", "abs", "--abs_tol", 0.02, "--fail_on", "accuracy")[0] == 0
+    status, _, errors = command("golden.npy", "out.npy", "--fail_on", "slower")
+    assert (status, "nothing to judge" in errors) == (2, True)
+
+
+def test_saved_samples(command):
+    np.save("samples.npy", np.random.default_rng(0).normal(3, 2, 100_000))
+    check = ("--check_samples", "samples.npy", "--distribution", "normal", "--mean", 3, "--fail_on", "accuracy")
+    assert command(*check, "--std", 2)[0] == 0
+    assert command(*check, "--std", 1)[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("BASE missing", "missing: no such file or folder"),
+        ("BASE empty", "empty: the folder is empty"),
+        ("BASE notes.json", "notes.json: not a profiler trace"),
+        ("BASE list.json", "list.json: not a"),
+        ("BASE", "give two runs"),
+        ("BASE SLOW extra", "one path too many: extra"),
+        ("BASE SLOW --nonsense", "--nonsense"),
+        ("BASE SLOW --fail_on accuracy", "--fail_on accuracy has nothing to judge"),
+        ("BASE SLOW --fail_on faster", "--fail_on takes slower and accuracy"),
+        ("BASE SLOW --base_step 1", "give both or neither"),
+        ("BASE SLOW --base_step 1 --comparison_step 9", "there is no step 9; its steps are 0, 1, 2"),
+        ("BASE SLOW --max_kernel_num 3", "at least 4"),
+        ("BASE SLOW --min_change nan", "percentage"),
+        ("BASE SLOW --op_name_map open('made','w')", "must be a dict"),
+        ("BASE SLOW --base_tensors empty", "empty: holds no tensor files"),
+        ("BASE SLOW --kernel_classes absent.ini", "absent.ini"),
+        ("BASE SLOW -o notes.json", "notes.json is not a folder"),
+        ("BASE SLOW --json empty", "empty is a folder"),
+        ("BASE SLOW -o BASE", "would write into the input"),
+        ("BASE notes.json --json notes.json", "would write into the input"),
+    ],
+)
+def test_bad_input_gets_one_line_and_writes_nothing(command, runs, tmp_path, words, message):
+    Path("empty").mkdir()
+    Path("notes.json").write_text('{"todo": []}')
+    Path("list.json").write_text("[1, 2]")
+    before = sorted(tmp_path.rglob("*"))
+    status, printed, errors = command(*({"BASE": runs[0], "SLOW": runs[1]}.get(word, word) for word in words.split()))
+    assert (status, printed, errors.count("\n")) == (2, "", 1)
+    assert message in errors
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_name_cannot_drive_the_terminal_or_the_notebook(command):
+    name = "[bold]x\x1b[2J<script>"
+    for duration in (5, 50):
+        trace = Kineto()
+        trace.op(name, duration)
+        trace.write(Path(f"{duration}.json"))
+    printed = command("5.json", "50.json")[1]
+    assert "[bold]x\\x1b[2J<script>" in printed
+    assert "\x1b" not in printed
+    html = compare("5.json", "50.json")._repr_html_()
+    assert "&lt;script&gt;" in html
+    assert "<script>" not in html
+
+
+def test_colour_appears_on_a_terminal(runs, tmp_path):
+    reader, terminal = pty.openpty()
+    words = [sys.executable, "-m", "compare_interface", *runs, "-o", tmp_path / "out"]
+    with subprocess.Popen(words, stdout=terminal, cwd=ROOT, env={"TERM": "xterm"}) as process:
+        os.close(terminal)
+        first = os.read(reader, 100)
+        process.kill()
+    os.close(reader)
+    assert first.startswith(b"\x1b[1;31mRegressed")
+
+
+@pytest.mark.parametrize(("flag", "expected"), [("--help", "--fail_on"), ("-H", "usage"), ("--version", __version__)])
+def test_help_imports_nothing_heavy(flag, expected):
+    words = [sys.executable, "-X", "importtime", "-m", "compare_interface", flag]
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert expected in done.stdout
+    assert "argparse" in imported
+    assert not imported & {"pandas", "torch", "numpy"}
+
+
+def test_an_unknown_keyword_is_refused(runs):
+    with pytest.raises(TypeError, match="disable_detials"):
+        compare(*runs, disable_detials=True)

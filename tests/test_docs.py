@@ -1,0 +1,60 @@
+"""The manual's commands and examples run, its links lead somewhere, and it names every flag."""
+
+import re
+import shlex
+
+import pytest
+
+from compare_interface.arguments import build_parser
+from compare_interface.cli import main
+from tests.captures import ROOT, SAMPLES
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), SAMPLES / "README.md"]
+SELF_CONTAINED = ["README.md", "docs/tutorial.md", "docs/usage.md", "docs/accuracy.md"]
+
+
+def blocks(page):
+    return re.findall(r"```(\w*)\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def commands(code):
+    lines = code.replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("msprof-compare ")]
+
+
+@pytest.mark.parametrize("name", SELF_CONTAINED)
+def test_examples_run(name, tmp_path, monkeypatch):
+    (tmp_path / "sample_traces").symlink_to(SAMPLES)
+    monkeypatch.chdir(tmp_path)
+    assert blocks(ROOT / name)
+    for language, code in blocks(ROOT / name):
+        if language == "python":
+            exec(code, {})
+        for words in commands(code):
+            assert main(words) == 0, words
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_other_pages_use_only_real_flags_and_valid_python(page):
+    for language, code in blocks(page):
+        if language == "python":
+            compile(code, page.name, "exec")
+        for words in commands(code):
+            assert build_parser().parse_known_intermixed_args(words)[1] == []
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^):]+)\)", page.read_text("utf-8"))]
+    assert len(links) > 20
+    for page, link in links:
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), (page.name, link)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings], link
+
+
+def test_every_flag_is_documented():
+    flags = set(re.findall(r"--\w+", build_parser().format_help()))
+    assert flags - set(re.findall(r"--\w+", (ROOT / "docs/usage.md").read_text("utf-8"))) == set()
