@@ -1,4 +1,4 @@
-"""Worker processes for decoding.
+"""Worker processes, for the pieces of a trace or the ranks of a job.
 
 They come from loky, which starts fresh interpreters without importing the caller's script: `compare()` needs no
 `if __name__ == "__main__"` guard and works in a notebook.
@@ -6,8 +6,10 @@ They come from loky, which starts fresh interpreters without importing the calle
 
 from __future__ import annotations
 
+import os
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from contextlib import contextmanager
@@ -15,6 +17,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from compare_backend.model.progress import Progress, unwatched
+
+_ORPHAN_CHECK_SECONDS = 0.5
 
 
 class InlineExecutor(Executor):
@@ -51,14 +55,20 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def worker_pool(jobs: int) -> Iterator[Executor]:
-    """`jobs` processes that end with the block, at once if it is left by an error or Ctrl-C."""
-    if jobs <= 1:
+def worker_pool(jobs: int, isolated: bool = False) -> Iterator[Executor]:
+    """`jobs` processes that end with the block, at once if it is left by an error or Ctrl-C.
+
+    One job runs in this process unless `isolated`. So does all work in a daemon, such as a worker of Dask or of
+    `multiprocessing.Pool`, which may have no children.
+    """
+    if (jobs <= 1 and not isolated) or _in_daemon():
         yield INLINE
         return
     import loky
 
-    pool = loky.ProcessPoolExecutor(jobs, initializer=_ignore_interrupts, env={"OPENBLAS_NUM_THREADS": "1"})
+    pool = loky.ProcessPoolExecutor(
+        jobs, initializer=_start_worker, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+    )
     try:
         with _interrupts_held():
             pool.submit(int)  # starts the processes
@@ -67,8 +77,23 @@ def worker_pool(jobs: int) -> Iterator[Executor]:
         pool.shutdown(kill_workers=True)
 
 
-def _ignore_interrupts() -> None:
+def _in_daemon() -> bool:
+    import multiprocessing
+
+    return multiprocessing.current_process().daemon
+
+
+def _start_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":  # elsewhere an orphan keeps its parent's id, and a launcher may stand between the two
+        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed, as by a CI timeout, cannot end its workers."""
+    while os.getppid() == parent:
+        time.sleep(_ORPHAN_CHECK_SECONDS)
+    os._exit(1)
 
 
 @contextmanager
@@ -78,7 +103,7 @@ def _interrupts_held() -> Iterator[None]:
     if previous is None or threading.current_thread() is not threading.main_thread():
         yield
         return
-    _ignore_interrupts()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
     try:
         yield
     finally:

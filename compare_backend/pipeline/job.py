@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from concurrent.futures import Future
+from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,14 @@ from compare_backend.accuracy.discovery import tensor_ranks
 from compare_backend.beans.kernel_classes import Keywords, read_keywords
 from compare_backend.findings.comparability import SIDE_NAMES
 from compare_backend.findings.outcome import Outcome
-from compare_backend.findings.ranks import combine, name_ranks, worst_rank
-from compare_backend.model.errors import InputError, as_input_error
+from compare_backend.findings.ranks import UNREADABLE, combine, name_ranks, worst_rank
+from compare_backend.model.errors import InputError
 from compare_backend.model.progress import Progress
 from compare_backend.parsers.workers import usable_cores
-from compare_backend.pipeline.executors import rank_executor
+from compare_backend.pipeline.executors import Tasks, reduce_ranks
 from compare_backend.pipeline.one_rank import RankTask, compare_rank
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.runs import Job, checked_dump, find_job
+from compare_backend.pipeline.runs import Job, checked_dump, find_job, numbered
 from compare_backend.trees.pair import Both
 
 
@@ -35,81 +36,92 @@ def compare_paths(base: Path, comparison: Path, options: Options, executor: Any,
     jobs = job_at(base, options.base_tensors), job_at(comparison, options.comparison_tensors)
     golden = checked_dump(reachable(options.golden_tensors)) if options.golden_tensors else None
     golden_ranks = tensor_ranks(golden) if golden else {}
-    pairs, warnings = _pair_ranks(jobs, options.rank)
-    tasks = {
-        rank: RankTask((jobs[0].runs[rank], jobs[1].runs[other]), golden_ranks.get(rank, golden), options, keywords)
-        for rank, other in pairs.items()
-    }
+    several = any(len(job.runs) > 1 for job in jobs)
+    if several or options.rank is not None or len(golden_ranks) > 1:
+        jobs = numbered(jobs[0]), numbered(jobs[1])
+
+    def task(rank: int, other: int) -> RankTask:
+        runs = jobs[0].runs[rank], jobs[1].runs[other]
+        if len(golden_ranks) > 1 and rank not in golden_ranks:
+            raise InputError(f"{golden}: has no tensors for rank {rank}; it holds {name_ranks(golden_ranks)}")
+        return RankTask(runs, golden_ranks.get(rank, golden), options, keywords)
+
     cores = options.jobs or usable_cores()
-    if len(tasks) == 1:
-        outcome = compare_rank(tasks.popitem()[1], cores, progress)
+    if several and options.rank is None:
+        tasks = {rank: task(rank, rank) for rank in _shared_ranks(jobs)}
+        outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress)
     else:
-        outcome = _compare_ranks(tasks, options, executor, cores, progress)
+        outcome = compare_rank(task(*_chosen_ranks(jobs, options.rank)), cores, progress)
+    warnings = [*dict.fromkeys(jobs[0].warnings + jobs[1].warnings), *outcome.warnings]
     if options.use_kernel_type and not options.wants("kernel"):
         warnings.append("--use_kernel_type has no effect without --enable_kernel_compare")
-    return replace(outcome, warnings=[*jobs[0].warnings, *jobs[1].warnings, *warnings, *outcome.warnings])
+    return replace(outcome, warnings=warnings)
 
 
-def _pair_ranks(jobs: Both[Job], chosen: int | None) -> tuple[dict[int, int], list[str]]:
-    """The base's rank -> the comparison's. Two single runs are compared whatever their ranks."""
-    ranks = [sorted(job.runs) for job in jobs]
-    if chosen is not None:
-        for job in jobs:
-            if chosen not in job.runs and (len(job.runs) > 1 or max(map(len, ranks)) == 1):
-                raise InputError(f"{job.path}: there is no rank {chosen}; it holds {name_ranks(job.runs)}")
-        base, comparison = (chosen if chosen in own else own[0] for own in ranks)
-        return {base: comparison}, []
-    if max(map(len, ranks)) == 1:
-        return {ranks[0][0]: ranks[1][0]}, []
-    shared = sorted(set(ranks[0]) & set(ranks[1]))
-    if not shared:
-        holdings = f"{jobs[0].path} holds {name_ranks(ranks[0])}, and {jobs[1].path} {name_ranks(ranks[1])}"
-        raise InputError(f"no rank is in both runs: {holdings}; choose one with --rank")
-    warnings = [
-        f"the {name} is missing {name_ranks(missing)}, which the other run has; they are not compared"
-        for name, own, other in zip(SIDE_NAMES, ranks, ranks[::-1], strict=True)
-        if (missing := set(other) - set(own))
-    ]
-    if len(ranks[0]) != len(ranks[1]):
-        warnings.append(
-            f"the world sizes may differ: the base has {len(ranks[0])} rank(s) and the comparison {len(ranks[1])}"
-        )
-    return {rank: rank for rank in shared}, warnings
+def _chosen_ranks(jobs: Both[Job], chosen: int | None) -> Both[int]:
+    """A single run is compared whatever its rank, unless neither run has the chosen one."""
+    lacking = [job for job in jobs if chosen is not None and chosen not in job.runs]
+    for job in sorted(lacking, key=lambda job: -len(job.runs)):
+        if len(job.runs) > 1 or len(lacking) == 2:
+            raise InputError(f"{job.path}: there is no rank {chosen}; it holds {name_ranks(job.runs)}")
+    base, comparison = (chosen if chosen in job.runs else min(job.runs) for job in jobs)
+    return base, comparison
+
+
+def _shared_ranks(jobs: Both[Job]) -> list[int]:
+    if shared := jobs[0].runs.keys() & jobs[1].runs.keys():
+        return sorted(shared)
+    holdings = f"{jobs[0].path} holds {name_ranks(jobs[0].runs)}, and {jobs[1].path} {name_ranks(jobs[1].runs)}"
+    raise InputError(f"no rank is in both runs: {holdings}; choose one with --rank")
 
 
 def _compare_ranks(
-    tasks: dict[int, RankTask], options: Options, executor: Any, cores: int, progress: Progress
+    jobs: Both[Job], tasks: Tasks, options: Options, executor: Any, cores: int, progress: Progress
 ) -> Outcome:
-    outcomes, unreadable = {}, {}
-    with rank_executor(executor, options.scheduler, min(cores, len(tasks))) as pool:
-        futures: dict[int, Future[Outcome | str]] = {}
-        try:
-            for rank, task in tasks.items():
-                futures[rank] = pool.submit(reduce_rank, task)
-                if futures[rank].done():  # without workers, submitting is the work
-                    progress("Comparing ranks", len(futures) / len(tasks))
-            for done, (rank, future) in enumerate(futures.items(), 1):
-                answer = future.result()
-                if isinstance(answer, Outcome):
-                    outcomes[rank] = answer
-                else:
-                    unreadable[rank] = answer
-                progress("Comparing ranks", done / len(tasks))
-        except BaseException:
-            if executor is not None:  # it outlives this call
-                for future in futures.values():
-                    future.cancel()
-            raise
+    outcomes, failures = {}, {}
+    progress("Comparing ranks", 0)
+    with closing(reduce_ranks(tasks, executor, options.scheduler, cores)) as answers:
+        for done, (rank, answer) in enumerate(answers, 1):
+            if isinstance(answer, Outcome):
+                outcomes[rank] = answer
+            else:
+                failures[rank] = answer
+            progress("Comparing ranks", done / len(tasks))
     if not outcomes:
-        raise InputError(next(iter(unreadable.values())))
+        raise InputError(f"no rank could be compared; rank {min(failures)}: {failures[min(failures)]}")
     worst = worst_rank(outcomes)
-    return combine(outcomes, unreadable, compare_rank(tasks[worst], cores, progress), worst)
+    gaps = _gaps(jobs, tasks, outcomes) | dict.fromkeys(failures, UNREADABLE)
+    outcome = combine(outcomes, gaps, failures, compare_rank(tasks[worst], cores, progress), worst)
+    return replace(outcome, warnings=[*_coverage_warnings(jobs, outcome), *outcome.warnings])
 
 
-def reduce_rank(task: RankTask) -> Outcome | str:
-    """Runs on a worker: one rank's findings without any sheet, or why it cannot be read."""
-    try:
-        with as_input_error():
-            return compare_rank(task, with_sheets=False)
-    except InputError as error:
-        return str(error)
+def _gaps(jobs: Both[Job], tasks: Tasks, outcomes: dict[int, Outcome]) -> dict[int, str]:
+    """Why a rank was not judged as the others were. What both runs chose not to record is no gap."""
+    gaps: dict[int, str] = {}
+    if any(outcome.timed for outcome in outcomes.values()):
+        untimed = (rank for rank, outcome in outcomes.items() if not outcome.timed)
+        gaps |= {rank: "timing not compared" for rank in untimed if any(run.source for run in tasks[rank].runs)}
+    if any(outcome.tensors_compared for outcome in outcomes.values()):
+        unchecked = (rank for rank, outcome in outcomes.items() if not outcome.tensors_compared)
+        gaps |= {rank: "accuracy not compared" for rank in unchecked if any(run.tensors for run in tasks[rank].runs)}
+    for name, missing in _missing_ranks(jobs):
+        gaps |= dict.fromkeys(missing, f"missing from the {name}")
+    return gaps
+
+
+def _missing_ranks(jobs: Both[Job]) -> Iterator[tuple[str, set[int]]]:
+    for name, own, other in zip(SIDE_NAMES, jobs, jobs[::-1], strict=True):
+        if missing := other.runs.keys() - own.runs.keys():
+            yield name, missing
+
+
+def _coverage_warnings(jobs: Both[Job], outcome: Outcome) -> Iterator[str]:
+    for name, missing in _missing_ranks(jobs):
+        yield f"the {name} is missing {name_ranks(missing)}; a rank that is not compared fails --fail_on"
+    base, comparison = (run.world_size for run in outcome.runs)
+    counts = [len(job.runs) for job in jobs]
+    if not (base and comparison):  # where both are recorded, each rank's own comparison reports a difference
+        if counts[0] != counts[1]:
+            yield f"the world sizes may differ: the base has {counts[0]} rank(s) and the comparison {counts[1]}"
+    elif base == comparison > len(outcome.ranks):
+        yield f"only {len(outcome.ranks):,} of the job's {base:,} ranks were captured; a delay may begin on another"
