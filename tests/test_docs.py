@@ -56,5 +56,6 @@ def test_links_lead_somewhere():
 
 
 def test_every_flag_is_documented():
-    flags = set(re.findall(r"--\w+", build_parser().format_help()))
+    flags = set(re.findall(r"(?m)^  (?:-.*?)?(--\w+)", build_parser().format_help()))
+    assert len(flags) > 40
     assert flags - set(re.findall(r"--\w+", (ROOT / "docs/usage.md").read_text("utf-8"))) == set()

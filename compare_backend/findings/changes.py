@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +26,7 @@ class Changes:
     samples: Both[np.ndarray]  # steps x items
     floors: Floors
     step_time: float
+    on_cpu: bool = False
 
     @cached_property
     def medians(self) -> Both[np.ndarray]:
@@ -37,22 +38,29 @@ class Changes:
 
     @cached_property
     def noise(self) -> np.ndarray:
+        if self.on_cpu:  # other programs only ever add time, so what counts is the slower run's best step
+            added = both(lambda side: self.medians[side] - self.samples[side].min(axis=0))
+            return np.where(self.diff > 0, added[1], added[0])
         deviations = both(lambda side: np.median(np.abs(self.samples[side] - self.medians[side]), axis=0))
         return _SPREADS * np.hypot(*deviations)
 
     @cached_property
     def moved(self) -> np.ndarray:
         """Beyond noise and its own floor, though perhaps too small to matter alone."""
-        return np.abs(self.diff) > np.maximum(self.noise, self.floors.own * self.medians[0])
+        own = np.minimum(*self.medians) if self.on_cpu else self.medians[0]
+        return self._exceeds(self.floors.own * own)
 
     @cached_property
     def matters(self) -> np.ndarray:
-        return self.moved & (np.abs(self.diff) > self.floors.whole * self.step_time)
+        return self.moved & self._exceeds(self.floors.whole * self.step_time)
+
+    def _exceeds(self, floor: np.ndarray | float) -> np.ndarray:
+        return np.abs(self.diff) > (self.noise + floor if self.on_cpu else np.maximum(self.noise, floor))
 
     def summed(self, items: np.ndarray | list[int]) -> Changes:
         """These items as one."""
         samples = both(lambda side: self.samples[side][:, items].sum(axis=1, keepdims=True))
-        return Changes(samples, self.floors, self.step_time)
+        return replace(self, samples=samples)
 
     def direction(self, item: int = 0) -> Timing:
         return "same" if not self.matters[item] else "slower" if self.diff[item] > 0 else "faster"
@@ -71,6 +79,10 @@ class StepSamples:
 
     pair: TreePair
     floors: Floors
+
+    @property
+    def on_cpu(self) -> bool:
+        return all(tree.trace.capture.platform == "CPU" for tree in self.pair)
 
     @cached_property
     def steps(self) -> Both[np.ndarray]:
@@ -100,4 +112,4 @@ class StepSamples:
             cells = np.where((sample >= 0) & (items[side] >= 0), sample * size + items[side], -1)
             return sum_by(cells, duration, len(self.steps[side]) * size).reshape(len(self.steps[side]), size)
 
-        return Changes(both(table), self.floors, self.step_time)
+        return Changes(both(table), self.floors, self.step_time, self.on_cpu)

@@ -28,7 +28,7 @@ from compare_backend.trees.tree import Tree
 
 _TIMES_LONGER = 3
 _SHARE_OF_STEP = 0.25
-_SHARE_OF_CPU_STEP = 0.05  # with no queue to run ahead of, a CPU's gaps are short and steady
+_SHARE_OF_CPU_STEP = 0.02  # with no queue to run ahead of, a CPU's gaps are short and steady
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class _Gaps:
     end: np.ndarray
 
 
-def idle_findings(samples: StepSamples, by_module: bool, on_cpu: bool, accuracy: AccuracyJoin) -> Iterator[Finding]:
-    pair = samples.pair
+def idle_findings(samples: StepSamples, by_module: bool, accuracy: AccuracyJoin) -> Iterator[Finding]:
+    pair, on_cpu = samples.pair, samples.on_cpu
     windows = both(lambda side: step_windows(pair[side]))
     share = _SHARE_OF_CPU_STEP if on_cpu else _SHARE_OF_STEP
     margins = both(lambda side: share * float(np.median(windows[side].end - windows[side].start)))

@@ -75,14 +75,13 @@ def _judge_timing(samples: StepSamples, join: AccuracyJoin) -> _Timing:
         advice = "record both with the device's activity on, or both on the CPU alone"
         return _Timing(warnings=[f"timing cannot be judged: the {' and the '.join(idle)} ran no device work; {advice}"])
     levels = choose_levels(samples)
-    on_cpu = all(tree.trace.capture.platform == "CPU" for tree in samples.pair)
     modules = ModuleFindings(samples, module_times(samples, levels), join) if levels.finest == Level.MODULE else None
     findings = [
         *(modules.findings() if modules else ()),
         *operator_findings(samples, levels),
         *kernel_findings(samples, levels),
         *communication_findings(samples, levels),
-        *idle_findings(samples, modules is not None, on_cpu, join),
+        *idle_findings(samples, modules is not None, join),
     ]
     return _Timing(True, findings, [*pairing_warnings(samples, levels), *noise_note(samples)], modules)
 

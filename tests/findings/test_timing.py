@@ -190,6 +190,18 @@ def test_an_idle_finding_needs_a_long_gap_in_every_step(tmp_path, stalls, found)
     ] * found
 
 
+@pytest.mark.parametrize(
+    ("durations", "found"),
+    [((1400, 1400, 1400), False), ((1100, 5000, 5000), False), ((1600, 1600, 1600), True), ((1600, 5000, 9000), True)],
+)
+def test_on_a_cpu_the_best_step_must_be_half_as_slow_again(tmp_path, durations, found):
+    def step(trace, changed, number):
+        with trace.module("Net_0"), trace.operator("aten::mm"):
+            trace.wait(durations[number] if changed else 1000)
+
+    assert [finding.name for finding in scripted(tmp_path, step).findings] == ["Net_0"] * found
+
+
 def test_other_shapes_throughout_are_warned_of(tmp_path):
     def step(trace, changed, _):
         trace.op("aten::mm", 100, shapes=[[64 if changed else 32, 8]])
