@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from compare_backend.model.errors import InputError
@@ -13,7 +14,10 @@ from compare_backend.parsers.ascend.sqlite_file import MAGIC, open_database
 from compare_backend.parsers.chrome.pieces import peek
 
 _DEEPEST_FOLDER = 4
-_TIMELINE = re.compile(r"(trace_view|msprof_\d[\d_]*?)(_slice_\d+(_\d+)?)?\.json(\.gz)?")
+_TIMELINE = re.compile(r"(trace_view|msprof(_\d+)+|msprof(?=_slice))(_slice_\d+(_\d+)?)?\.json(\.gz)?")
+_SLICE = re.compile(r"_slice_(\d+)")
+_EXPORT_TIME = re.compile(r"\d{14,}")
+_NAMED_LIKE_DATABASE = re.compile(r"ascend_\w+_profiler|msprof_\d|msmonitor_")
 _NAMED_LIKE_TRACE = re.compile(r"(rank[-_]?\d+|trace)\.json(\.gz)?$")
 _PARSE_ADVICE = (
     "the Ascend capture is still unparsed; on a machine with CANN, run "
@@ -32,6 +36,11 @@ class Source:
     folder: Path | None = None  # where an Ascend export's other files lie
     problem: str = ""  # why it cannot be read; kept for later, since other ranks still can be
 
+    @property
+    def richness(self) -> int:
+        """A timeline is preferred to a database, since only it ties copies to their operators; CSVs come last."""
+        return 2 if self.timelines else 1 if self.database else 0
+
 
 def find_sources(path: Path) -> list[Source]:
     """Every capture at `path`; none if it is a folder without any."""
@@ -46,61 +55,82 @@ def find_sources(path: Path) -> list[Source]:
     if path.suffix.lower() == ".csv":
         return [Source(path, kernel_tables=(path,), folder=path.parent)]
     if _TIMELINE.fullmatch(path.name):
-        return [Source(path, (path,), kernel_tables=_kernel_tables(path.parent), folder=path.parent)]
+        return [_export(path, (path,), path.parent)]
     return [Source(path, (path,))]
 
 
 def _in_folder(folder: Path, depth: int) -> list[Source]:
-    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
-    for output in [*(folder / name for name in OUTPUT_FOLDERS), folder]:
-        if output.is_dir() and (sources := _own_captures(output, folder)):
-            return sources
-    inner = [entry for entry in entries if entry.is_dir() and depth]
-    if sources := [source for entry in inner for source in _in_folder(entry, depth - 1)]:
-        if len(sources) == 1 and sources[0].problem:
-            return [Source(folder if _is_raw(folder) else sources[0].path, problem=_PARSE_ADVICE)]
+    outputs = [folder / name for name in OUTPUT_FOLDERS]
+    if any(folder.glob("summary/op_summary*.csv")):  # msprof's layout in 2023
+        outputs += [folder / "timeline", folder / "summary"]
+    if own := [found for output in [*outputs, folder] if output.is_dir() and (found := _own_captures(output, folder))]:
+        return max(own, key=lambda sources: sources[0].richness)
+    inner = [entry for entry in _visible(folder) if entry.is_dir() and depth]
+    sources = [source for entry in inner for source in _in_folder(entry, depth - 1)]
+    if not _is_raw(folder):
         return sources
-    return [Source(folder, problem=_PARSE_ADVICE)] if _is_raw(folder) else []
+    # The raw data of one capture lies in folders of its own, which are not further captures.
+    return [source for source in sources if source.problem != _PARSE_ADVICE] or [Source(folder, problem=_PARSE_ADVICE)]
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
 
 
 def _is_raw(folder: Path) -> bool:
     marks = ("FRAMEWORK", "profiler_info*.json", "device_[0-9]*/data", "host/data")
-    return folder.name.startswith("PROF_") or any(any(folder.glob(mark)) for mark in marks)
+    return bool(re.match(r"PROF_\d+_", folder.name)) or any(any(folder.glob(mark)) for mark in marks)
 
 
 def _own_captures(folder: Path, known_as: Path) -> list[Source]:
-    """A timeline is preferred to a database: only it ties copies to their operators."""
-    files = sorted(file for file in folder.iterdir() if file.is_file() and not file.name.startswith("."))
-    files = [file for file in files if not (file.suffix == ".gz" and file.with_suffix("") in files)]
-    tables = _kernel_tables(folder)
+    present = {file for file in _visible(folder) if file.is_file()}
+    files = sorted(file for file in present if not (file.suffix == ".gz" and file.with_suffix("") in present))
     if exported := [file for file in files if _TIMELINE.fullmatch(file.name)]:
-        return [Source(known_as, _newest(exported), kernel_tables=tables, folder=folder)]
+        framework = [file for file in exported if file.name.startswith("trace_view")]
+        return [_export(known_as, _newest(framework or exported), folder)]
     traces = [file for file in files if file.name.lower().endswith((".json", ".gz")) and _is_trace(file)]
     if len(traces) == 1:
-        return [Source(known_as, (traces[0],), kernel_tables=tables, folder=folder)]
+        return [_export(known_as, (traces[0],), folder)]
     if traces:
         return [Source(file, (file,)) for file in traces]
     databases = [file for file in files if file.suffix.lower() == ".db" and _holds_capture(file)]
     if databases:
         return [Source(known_as if len(databases) == 1 else file, database=file, folder=folder) for file in databases]
-    return [Source(known_as, kernel_tables=tables, folder=folder)] if tables and folder.name != "summary" else []
+    source = _export(known_as, (), folder)
+    return [source] if source.kernel_tables else []
 
 
-def _kernel_tables(folder: Path) -> tuple[Path, ...]:
+def _export(known_as: Path, timelines: tuple[Path, ...], folder: Path) -> Source:
+    """Timelines, if any, with the kernel CSVs that lie beside them."""
     if (folder / "kernel_details.csv").is_file():
-        return (folder / "kernel_details.csv",)
-    # In 2023, msprof put timeline/ and summary/ side by side.
-    summaries = folder.with_name("summary") if folder.name == "timeline" else folder
-    return _newest(sorted(summaries.glob("op_summary*.csv")))
+        tables: tuple[Path, ...] = (folder / "kernel_details.csv",)
+    else:
+        summaries = folder.with_name("summary") if folder.name == "timeline" else folder
+        tables = _newest(sorted(summaries.glob("op_summary*.csv")))
+    problem = _missing_slice(timelines) or _missing_slice(tables)
+    return Source(known_as, timelines, kernel_tables=tables, folder=folder, problem=problem)
 
 
 def _newest(exports: list[Path]) -> tuple[Path, ...]:
     """Exporting again adds files with a later time in their names; a large export is cut into numbered slices."""
-    slices: dict[str, Path] = {}
+    exports = sorted(exports, key=lambda file: (_EXPORT_TIME.findall(file.name), _slice_number(file)))
+    slices: list[Path] = []
     for file in exports:
-        found = re.search(r"_slice_(\d+)", file.name)
-        slices[found[1] if found else ""] = file
-    return (slices[""],) if "" in slices else tuple(slices.values())
+        continues = slices and 0 <= _slice_number(slices[-1]) < _slice_number(file)
+        slices = [*slices, file] if continues else [file]
+    return tuple(slices)
+
+
+def _slice_number(file: Path) -> int:
+    found = _SLICE.search(file.name)
+    return int(found[1]) if found else -1
+
+
+def _missing_slice(slices: tuple[Path, ...]) -> str:
+    for before, after in pairwise(slices):
+        if _slice_number(after) > _slice_number(before) + 1:
+            return f"the slice after {before.name} is missing; its lost kernels would look like a speed-up"
+    return ""
 
 
 def _is_trace(file: Path) -> bool:
@@ -114,7 +144,7 @@ def _is_database(file: Path) -> bool:
 
 
 def _holds_capture(file: Path) -> bool:
-    if file.name.startswith(("ascend_", "msprof_", "msmonitor")):
+    if _NAMED_LIKE_DATABASE.match(file.name):
         return True
     if not _is_database(file):
         return False

@@ -40,10 +40,13 @@ def select_step(trace: Trace, number: int) -> Trace:
     chosen = trace.steps.number == number
     row = int(chosen.argmax())
     spans = np.flatnonzero(step_at(trace.steps, trace.host.start) == row)
-    items = np.flatnonzero(steps_of_work(trace) == row)
+    work_step = steps_of_work(trace)
+    items = np.flatnonzero(work_step == row)
     new_span = inverse(spans, len(trace.host))
     tasks = replace(trace.tasks, work=pick(inverse(items, len(trace.work)), trace.tasks.work))
-    last_kernel = trace.work.end[trace.work.kind != Kind.COPY].max(initial=0)
+    # On the device a step lasts until the next one's work begins, so the steps add up to the capture.
+    bounding = ((trace.work.kind != Kind.COPY) | trace.capture.copies_bound_span) & ~trace.work.mistimed
+    later = trace.work.start[bounding & (work_step > row)]
     return replace(
         trace,
         host=replace(trace.host, forward=pick(new_span, trace.host.forward)).take(spans),
@@ -51,5 +54,5 @@ def select_step(trace: Trace, number: int) -> Trace:
         tasks=tasks.take(tasks.work >= 0),
         allocations=trace.allocations.take(step_at(trace.steps, trace.allocations.requested) == row),
         steps=trace.steps.take(chosen),
-        busy_until=int(min(trace.steps.end[row], last_kernel)),
+        busy_until=int(later[0]) if len(later) else None,
     )

@@ -8,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, column
+from compare_backend.model.columns import Interner, column, group
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Allocations, DeviceWork, Kind, map_text
 from compare_backend.parsers.ascend.csv_table import Converter, Field, identifiers, numbers, read_csv, timestamps
 from compare_backend.parsers.ascend.device_tasks import fused_parts, is_collective
+from compare_backend.parsers.chrome.events import track_name
 from compare_backend.parsers.timestamps import nanoseconds
 
 
@@ -36,7 +37,8 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
             "type": Field(("Type", "OP Type"), names),
             "core": Field(("Task Type", "Accelerator Core"), names),
             "shapes": Field(("Input Shapes",), names),
-            "stream": Field(("Stream ID",), names),
+            "device": Field(("Device_id",), identifiers),
+            "stream": Field(("Stream ID",), identifiers),
             "task_id": Field(("Task ID",), identifiers),
             "step_number": Field(("Step Id",), identifiers),
             "mac": Field(("mac_time(us)", "aic_mac_time(us)"), numbers),
@@ -47,6 +49,7 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
     size = len(found["name"])
     if (found["start"] < 0).any():
         raise InputError(f"{path}: kernel number {int(np.argmax(found['start'] < 0)) + 1} has no start time")
+    found["stream"] = _streams(found.pop("device", np.zeros(size, int)), found.get("stream", np.full(size, -1)), text)
     counters: dict[str, np.ndarray] = {key: found.pop(key) * 1000 for key in ("mac", "load", "vector") if key in found}
     collective = np.isin(found.get("core", 0), text.ids(["HCCL", "COMMUNICATION"]))
     collective = collective | map_text(text.values(), found["name"], is_collective, bool)
@@ -61,6 +64,11 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
     )
 
 
+def _streams(device: np.ndarray, stream: np.ndarray, text: Interner[str]) -> np.ndarray:
+    groups, first = group(device, stream)
+    return text.ids(track_name(device[row], stream[row]) if stream[row] >= 0 else "" for row in first)[groups]
+
+
 def read_allocations(path: Path, text: Interner[str]) -> Allocations:
     found = read_csv(
         path,
@@ -71,7 +79,7 @@ def read_allocations(path: Path, text: Interner[str]) -> Allocations:
             "release": Field(("Release Time(us)",), timestamps, required=True),
         },
     )
-    found["size"] = np.rint(np.clip(np.nan_to_num(found["size"]) * 1024, 0, 2.0**62))
+    found["size"] = np.rint(np.maximum(np.nan_to_num(found["size"]), 0) * 1024)
     return Allocations.of(len(found["name"]), **found).take(found["time"] >= 0)
 
 
@@ -82,7 +90,7 @@ def read_peak_reserved(path: Path) -> int:
         "reserved": Field(("Total Reserved(MB)",), numbers, required=True),
     }
     found = read_csv(path, fields)
-    return peak_reserved(found["component"] == text.id("PTA"), np.nan_to_num(found["reserved"], posinf=0) * 2**20)
+    return peak_reserved(found["component"] == text.id("PTA"), np.nan_to_num(found["reserved"]) * 2**20)
 
 
 def peak_reserved(by_allocator: np.ndarray, reserved: np.ndarray) -> int:

@@ -19,6 +19,8 @@ Converter = Callable[[Sequence[str]], np.ndarray]
 _MISSING = ("", "N/A")
 _ROWS_AT_ONCE = 10_000
 _LINES_ABOVE_HEADER = 20
+_SPREADSHEET_ROWS = 2**20
+_LARGEST_NUMBER = 2**52
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ def read_csv(path: Path, fields: dict[str, Field]) -> dict[str, np.ndarray]:
     """An array for each field that the file has."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         header, delimiter, line = _find_header(path, file, fields)
-        places = {key: header.index(h) for key, field in fields.items() for h in _folded(field.headers) if h in header}
+        folded = _folded(header)
+        places = {key: folded.index(h) for key, field in fields.items() for h in _folded(field.headers) if h in folded}
         parts = {key: [fields[key].convert([])] for key in places}
         rows = _rows(path, file, delimiter, len(header), line)
         while chunk := list(islice(rows, _ROWS_AT_ONCE)):
@@ -41,34 +44,42 @@ def read_csv(path: Path, fields: dict[str, Field]) -> dict[str, np.ndarray]:
                 try:
                     parts[key].append(fields[key].convert(cells))
                 except ValueError as error:
-                    raise _bad_cell(path, header[place], fields[key], chunk, cells, error) from error
-    return {key: np.concatenate(arrays) for key, arrays in parts.items()}
+                    raise _bad_cell(path, header[place], fields[key], chunk, cells) from error
+    found = {key: np.concatenate(arrays) for key, arrays in parts.items()}
+    for key, values in found.items():
+        if fields[key].convert is timestamps and _rounded(values):
+            cause = f"the timestamps in column {header[places[key]]} were rounded, as a spreadsheet does"
+            raise InputError(f"{path}: {cause}; use the original file")
+        if len(values) == _SPREADSHEET_ROWS - 1:
+            raise InputError(f"{path}: ends at a spreadsheet's last row, so the rest is lost; use the original file")
+    return found
 
 
 def numbers(cells: Sequence[str]) -> np.ndarray:
-    """NaN where a cell is empty."""
-    return np.array([np.nan if cell in _MISSING else float(cell) for cell in cells], np.float64)
+    """NaN where a cell is empty, or holds a counter that overflowed."""
+    values = np.array([np.nan if cell in _MISSING else float(cell) for cell in cells], np.float64)
+    return np.where(np.abs(values) < _LARGEST_NUMBER, values, np.nan)
 
 
 def identifiers(cells: Sequence[str]) -> np.ndarray:
-    values = numbers(cells)
-    return np.where(np.abs(values) < 2**53, values, -1).astype(np.int64)
+    return np.nan_to_num(numbers(cells), nan=-1).astype(np.int64)
 
 
 def timestamps(cells: Sequence[str]) -> np.ndarray:
     """-1 where a cell is empty."""
-    present = [cell not in _MISSING for cell in cells]
-    written = [cell for cell in cells if cell not in _MISSING]
-    times = np.full(len(cells), -1)
-    times[present] = found = nanoseconds(written)
-    # A spreadsheet keeps 15 digits, which is 10 us at the epoch, and often shows only six.
-    if len(found) and found.min() > 10**18 and not (found % 10_000).any() and "." not in written[0][2:]:
-        raise _RoundedError(written[0])
+    times = np.full(len(cells), -1, np.int64)
+    times[[cell not in _MISSING for cell in cells]] = nanoseconds([cell for cell in cells if cell not in _MISSING])
     return times
 
 
-class _RoundedError(ValueError):
-    pass
+def _rounded(times: np.ndarray) -> bool:
+    """A spreadsheet keeps 15 digits, which is 10 us at the epoch, and often shows only six.
+
+    Cells that end in a tab stay text and survive, so part of a column may be intact. A few may be round by chance.
+    """
+    epoch = times[times > 10**18]
+    six_digits, fifteen_digits = (int((epoch % unit == 0).sum()) for unit in (10**13, 10**4))
+    return six_digits > 0 or fifteen_digits > max(len(epoch) // 2, 2)
 
 
 def _folded(names: Sequence[str]) -> list[str]:
@@ -80,8 +91,8 @@ def _find_header(path: Path, file: TextIO, fields: dict[str, Field]) -> tuple[li
     for line in range(1, _LINES_ABOVE_HEADER + 1):
         text = file.readline(1 << 16).replace("\0", "?")
         for delimiter in ",;\t":
-            header = _folded(next(csv.reader([text], delimiter=delimiter), []))
-            if all(set(_folded(spellings)) & set(header) for spellings in required):
+            header = [name.strip() for name in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True), [])]
+            if all(set(_folded(spellings)) & set(_folded(header)) for spellings in required):
                 while not header[-1]:
                     header.pop()
                 return header, delimiter, line
@@ -103,15 +114,11 @@ def _rows(path: Path, file: TextIO, delimiter: str, width: int, above: int) -> I
         raise InputError(f"{path}, line {above + reader.line_num}: {error}") from error
 
 
-def _bad_cell(
-    path: Path, header: str, field: Field, rows: list[tuple[int, list[str]]], cells: list[str], error: ValueError
-) -> InputError:
-    if isinstance(error, _RoundedError):
-        return InputError(f"{path}: timestamps such as {error} were rounded by a spreadsheet; use the original file")
+def _bad_cell(path: Path, header: str, field: Field, rows: list[tuple[int, list[str]]], cells: list[str]) -> InputError:
     for (line, _), cell in zip(rows, cells, strict=True):
         try:
             field.convert([cell])
         except ValueError:
             advice = "numbers need a decimal point and no separators, which a spreadsheet may have changed"
             return InputError(f"{path}, line {line}: cannot read {cell[:40]!r} in column {header}; {advice}")
-    return InputError(f"{path}: column {header}: {error}")
+    return InputError(f"{path}: cannot read column {header}")

@@ -13,22 +13,23 @@ from compare_backend.model.columns import find, group, pick
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Allocations, CollectiveTasks, DeviceWork, Kind, Steps, Trace, map_text
 from compare_backend.parsers.ascend.csv_files import peak_reserved
-from compare_backend.parsers.ascend.database_host import StringTable, read_framework
+from compare_backend.parsers.ascend.database_host import StringTable, optional, read_framework
 from compare_backend.parsers.ascend.device_tasks import (
     Task,
     fused_parts,
+    is_collective,
     task_by_name,
     with_fused_communication,
     with_waits,
 )
 from compare_backend.parsers.ascend.finish import finish
-from compare_backend.parsers.ascend.side_files import RunInfo, bandwidths, group_roles, read_run_info
+from compare_backend.parsers.ascend.side_files import RunInfo, amount, bandwidths, group_roles, read_run_info
 from compare_backend.parsers.ascend.sqlite_file import Database, open_database
 from compare_backend.parsers.assembly import Draft
+from compare_backend.parsers.chrome.events import track_name
 
 _CAPTURE_TABLES = {"TASK", "COMMUNICATION_OP", "PYTORCH_API"}
 _COUNTERS = {"mac": ("aic_mac_time", "mac_time"), "load": ("aic_mte2_time",), "vector": ("aiv_total_time", "aiv_time")}
-_NO_ID = 4294967295
 
 
 def is_capture(database: Database) -> bool:
@@ -36,7 +37,7 @@ def is_capture(database: Database) -> bool:
 
 
 def recorded_rank(database: Database) -> int | None:
-    ranks = {rank for rank in database.integers("RANK_DEVICE_MAP", "rankId")[0].tolist() if 0 <= rank < _NO_ID}
+    ranks = {rank for rank in optional(database.integers("RANK_DEVICE_MAP", "rankId")[0]).tolist() if rank >= 0}
     return ranks.pop() if len(ranks) == 1 else None
 
 
@@ -53,10 +54,11 @@ def parse_database(path: Path) -> Trace:
         host, work = framework.queue.add_launches(
             framework.host, work, pick(start, call), pick(strings.threads(thread), call), strings.text.id("launch")
         )
-        steps = Steps(*database.integers("STEP_TIME", "id", "startNs", "endNs"))
-        draft = Draft(
-            strings.text, host, work, tasks, _allocations(database, strings), steps.take(steps.start.argsort())
-        )
+        draft = Draft(strings.text, host, work, tasks, _allocations(database, strings), _steps(database))
+        draft.warnings += [
+            f"{rows:,} row(s) of the table {table} lack a start or an end and are left out"
+            for table, rows in (+database.untimed).items()
+        ]
         component, reserved = database.integers("MEMORY_RECORD", "component", "totalReserved")
         return finish(
             draft,
@@ -72,20 +74,26 @@ def parse_database(path: Path) -> Trace:
 
 def _device(database: Database, strings: StringTable) -> tuple[DeviceWork, np.ndarray, CollectiveTasks, np.ndarray]:
     """The work with each one's connection id, the collectives' tasks, and the cube counters."""
-    start, end, device, connection, key, task_type, stream, task_id = database.integers(
-        "TASK", "startNs", "endNs", "deviceId", "connectionId", "globalTaskId", "taskType", "streamId", "taskId"
+    start, end, device, connection, key, task_type, stream, task_id = database.timed(
+        "TASK", "deviceId", "connectionId", "globalTaskId", "taskType", "streamId", "taskId"
     )
     task_type = strings(task_type)
     info_key, name, core, op_type, shapes = database.integers(
         "COMPUTE_TASK_INFO", "globalTaskId", "name", "taskType", "opType", "inputShapes"
     )
+    # msmonitor fills the columns that it does not record with one number. No type is also a shape.
+    op_type, shapes = (np.where(op_type == shapes, -1, keys) for keys in (op_type, shapes))
     operations, op_connection, op_id = _collectives(database, strings)
     tasks, is_piece = _collective_tasks(database, strings, (key, start, end), op_id, operations.group)
 
     # Mixed kernels and collectives have extra rows with kernel-like types, so the type cannot select kernels.
     info = find(info_key, key)
     is_copy = (map_text(strings.text.values(), task_type, task_by_name, np.int8) == Task.COPY) & ~is_piece
-    rows = np.flatnonzero((info >= 0) | is_copy)
+    name = pick(strings(name), info, task_type)
+    kind = np.where(info >= 0, Kind.COMPUTE, Kind.COPY)
+    kind[map_text(strings.text.values(), name, is_collective, bool)] = Kind.COMMUNICATION
+    repeats_operation = (kind == Kind.COMMUNICATION) & (len(operations) > 0)
+    rows = np.flatnonzero(((info >= 0) | is_copy) & ~repeats_operation)
     info, (streams, first) = info[rows], group(device[rows], stream[rows])
     counters = _counters(database, strings, key[rows])
     kernels = DeviceWork.of(
@@ -93,9 +101,9 @@ def _device(database: Database, strings: StringTable) -> tuple[DeviceWork, np.nd
         start=start[rows],
         end=end[rows],
         duration=(end - start)[rows],
-        kind=np.where(info >= 0, Kind.COMPUTE, Kind.COPY),
-        name=pick(strings(name), info, task_type[rows]),
-        stream=strings.text.ids(f"{device[row]}\n{stream[row]}" for row in rows[first])[streams],
+        kind=kind[rows],
+        name=name[rows],
+        stream=strings.text.ids(track_name(device[row], stream[row]) for row in rows[first])[streams],
         type=pick(strings(op_type), info, 0),
         core=pick(strings(core), info, 0),
         shapes=pick(strings(shapes), info, 0),
@@ -106,12 +114,12 @@ def _device(database: Database, strings: StringTable) -> tuple[DeviceWork, np.nd
     kernels = with_fused_communication(kernels, end[task_type == strings.text.id("C_CORE_SQE")])
     connections = np.concatenate([op_connection, connection[rows]])
     mac_time = np.concatenate([np.full(len(operations), np.nan), counters["mac"]])
-    return DeviceWork.concat([operations, kernels]), np.where(connections == _NO_ID, -1, connections), tasks, mac_time
+    return DeviceWork.concat([operations, kernels]), optional(connections), tasks, mac_time
 
 
 def _collectives(database: Database, strings: StringTable) -> tuple[DeviceWork, np.ndarray, np.ndarray]:
-    start, end, name, op_type, group_name, connection, op_id = database.integers(
-        "COMMUNICATION_OP", "startNs", "endNs", "opName", "opType", "groupName", "connectionId", "opId"
+    start, end, name, op_type, group_name, connection, op_id = database.timed(
+        "COMMUNICATION_OP", "opName", "opType", "groupName", "connectionId", "opId"
     )
     texts = {"name": name, "type": op_type, "group": group_name, "stream": group_name}
     work = DeviceWork.of(
@@ -157,6 +165,11 @@ def _counters(database: Database, strings: StringTable, keys: np.ndarray) -> dic
     return counters
 
 
+def _steps(database: Database) -> Steps:
+    start, end, number = database.timed("STEP_TIME", "id")
+    return Steps(number, start, end).take(start.argsort())
+
+
 def _allocations(database: Database, strings: StringTable) -> Allocations:
     name, size, time, release = database.integers("OP_MEMORY", "name", "size", "allocationTime", "releaseTime")
     every = Allocations.of(len(name), name=strings(name), size=size, time=time, release=release)
@@ -178,4 +191,8 @@ def _bandwidths(path: Path) -> dict[str, float]:
     with open_database(path) as database:
         columns = ("transport_type", "transit_size", "transit_time", "type", "hccl_op_name", "group_name", "step")
         links = dict.fromkeys(database.rows("CommAnalyzerBandwidth", *columns))  # repeated once per packet size
-    return bandwidths((link[0], float(link[1] or 0), float(link[2] or 0)) for link in links if link[3] != "p2p")
+    return bandwidths(
+        (transport, amount(size, path), amount(time, path))
+        for transport, size, time, kind, *_ in links
+        if kind != "p2p"
+    )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -17,9 +18,10 @@ from compare_backend.parsers.call_stacks import Frames, FrameStore
 from compare_backend.parsers.host_roles import role_by_name
 
 _OPERATOR, _QUEUE, _FRAME = 50001, 50002, 50003
+_NO_ID = 4294967295
 _FRAME_NAME = re.compile(rf"<|{MODULE_PREFIX}|.*\(\d+\): ")
 _COLUMNS = (
-    *("startNs", "endNs", "globalTid", "connectionId", "name", "sequenceNumber", "fwdThreadId"),
+    *("globalTid", "connectionId", "name", "sequenceNumber", "fwdThreadId"),
     *("inputDtypes", "inputShapes", "callchainId", "type"),
 )
 
@@ -28,7 +30,8 @@ class StringTable:
     """STRING_IDS, interned."""
 
     def __init__(self, database: Database) -> None:
-        rows = sorted(row for row in database.rows("STRING_IDS", "id", "value") if type(row[0]) is int)
+        rows = [row for row in database.rows("STRING_IDS", "id", "value") if type(row[0]) is int]
+        rows.sort(key=itemgetter(0))
         self.text = Interner("")
         self._keys = np.array([key for key, _ in rows], np.int64)
         self._ids = self.text.ids("" if v in (None, "N/A") else str(v).replace("\r\n", "\n") for _, v in rows)
@@ -49,9 +52,15 @@ class Framework:
     launchers: np.ndarray
 
 
+def optional(ids: np.ndarray) -> np.ndarray:
+    """-1 for none, which some versions write as the largest 32-bit number."""
+    return np.where(ids == _NO_ID, -1, ids)
+
+
 def read_framework(database: Database, strings: StringTable) -> Framework:
     spans, kinds, keys = _read_calls(database, strings)
-    link_keys, link_ids = database.integers("CONNECTION_IDS", "id", "connectionId")
+    links = optional(database.integers("CONNECTION_IDS", "id", "connectionId"))
+    link_keys, link_ids = links[:, (links >= 0).all(axis=0)]
     queued = replace(spans, sequence=pick(link_ids, find(link_keys, keys)))
     taken = map_text(strings.text.values(), spans.name, lambda name: name.startswith("Dequeue"), bool)
     in_queue = (kinds == _QUEUE) & (queued.sequence >= 0)
@@ -72,7 +81,7 @@ def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np
     names = strings.text.values()
     parts, kinds, keys = [], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
     with FrameStore() as frames:
-        for start, end, thread, key, name, sequence, forward, dtypes, shapes, chain, kind in database.chunks(
+        for start, end, thread, key, name, sequence, forward, dtypes, shapes, chain, kind in database.timed_chunks(
             "PYTORCH_API", *_COLUMNS
         ):
             name, thread = strings(name), strings.threads(thread)
@@ -89,8 +98,8 @@ def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np
                 shapes=strings(shapes),
                 dtypes=strings(dtypes),
                 stack=pick(chains, find(chain_ids, chain), 0),
-                sequence=sequence,
-                forward_thread=np.maximum(forward, 0),
+                sequence=optional(sequence),
+                forward_thread=np.maximum(optional(forward), 0),
             )
             kept = is_module | (kind == _OPERATOR) | (kind == _QUEUE)
             parts.append(spans.take(kept))

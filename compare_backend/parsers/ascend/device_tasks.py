@@ -47,7 +47,8 @@ def task_by_name(name: str) -> Task:
 
 
 def is_collective(name: str) -> bool:
-    return name.lower().startswith(("hcom", "hccl"))
+    """MindSpore puts scopes in front."""
+    return name.rpartition("/")[2].lower().startswith(("hcom", "hccl"))
 
 
 def counted(work: DeviceWork) -> np.ndarray:
@@ -70,12 +71,15 @@ def describe(work: DeviceWork, mac_time: np.ndarray, text: Interner[str]) -> Dev
     types = np.where(work.type > 0, work.type, guessed_type)
 
     # Some versions call every kernel AI_CORE, and so do chips with one kind of core. Vector cores show neither is so.
-    by_task = map_text(strings, work.task_type, lambda name: text.id(_CORES.get(name, name)), np.int32)
+    stated, by_task = (
+        map_text(strings, ids, lambda name: text.id(_CORES.get(name, name)), np.int32)
+        for ids in (work.core, work.task_type)
+    )
     by_task[~np.isin(by_task, text.ids(_UNITS)) | (kind != Kind.COMPUTE)] = 0
     cube, vector = text.ids(["AI_CORE", "AI_VECTOR_CORE"])
     if vector not in by_task:
         by_task[by_task == cube] = 0
-    core = np.where(work.core > 0, work.core, by_task)
+    core = np.where(stated > 0, stated, by_task)
     unit = map_text(text.values(), core, lambda name: _UNITS.get(name, Unit.UNKNOWN), np.int8)
     if vector not in core:
         unit[core == cube] = Unit.UNKNOWN
@@ -92,9 +96,9 @@ def _helper_kind(name: str) -> str:
 
 def _type_by_name(name: str) -> str:
     """`aclnnMm_MatMulCommon_MatMulV2`, `trans_Cast_22`, `AxpyV2109` and `Default/net/Add-op7` less their decoration."""
-    if is_collective(name):
-        return re.sub(r"_(_.*)$|(?<=_)[\d_]+$", lambda found: "_" if found[1] else "", name)
     bare = re.sub(r"-op\d+$", "", name.rpartition("/")[2])
+    if is_collective(bare):
+        return re.sub(r"_(_.*)$|(?<=_)[\d_]+$", lambda found: "_" if found[1] else "", bare)
     if bare.startswith("aclnn"):
         return bare.rpartition("_")[2]
     bare = re.sub(r"^trans_|[-_][\d_]+$", "", bare)

@@ -7,11 +7,12 @@ import numpy as np
 
 from compare_backend.model.columns import inverse, pick
 from compare_backend.model.errors import InputError
-from compare_backend.model.trace import Capture, Role, Trace
+from compare_backend.model.trace import Capture, Kind, Role, Trace
 from compare_backend.parsers.ascend.device_tasks import counted, describe
 from compare_backend.parsers.ascend.side_files import RunInfo
 from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.assembly import Draft, assemble
+from compare_backend.parsers.chrome.events import process_of
 
 
 def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, **facts: Any) -> Trace:
@@ -23,6 +24,9 @@ def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, 
     draft.work = work.take(kept)
     draft.tasks = replace(draft.tasks, work=pick(inverse(kept, len(work)), draft.tasks.work))
     draft.allocations = queue.place(draft.allocations, draft.text.values())
+    streams, strings = np.unique(draft.work.stream[draft.work.kind == Kind.COMPUTE]).tolist(), draft.text.values()
+    if (devices := len({process_of(strings[stream]) for stream in streams if stream})) > 1:
+        draft.warnings.append(f"the capture holds {devices} devices: their time is added, and idle means all are idle")
     options = {
         "with_stack": bool((draft.host.role == Role.MODULE).any() or draft.host.stack.any()),
         "record_shapes": bool(draft.host.shapes.any()),

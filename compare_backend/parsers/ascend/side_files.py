@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,20 +30,26 @@ class RunInfo:
 class CollectiveRecord:
     name: str
     group: str
+    start_us: float
     wait_ms: float
-    traffic: dict[str, tuple[float, float]]  # transport -> MB and ms; empty for point-to-point operations
+    traffic: dict[str, tuple[float, ...]]  # transport -> MB and ms; empty for point-to-point operations
 
 
 def read_run_info(output_folder: Path | None) -> RunInfo:
     """The two files lie beside the output folder, or in it if someone flattened the capture."""
-    root = output_folder.parent if output_folder and output_folder.name in OUTPUT_FOLDERS else output_folder
-    info, metadata = (
-        next(map(read_json, sorted(root.glob(pattern))), None) if root else None
-        for pattern in ("profiler_info*.json", "profiler_metadata.json")
-    )
+    if output_folder is None:
+        return RunInfo(None, None, {}, {})
+    root = output_folder.absolute().parent if output_folder.absolute().name in OUTPUT_FOLDERS else output_folder
+    infos = sorted(root.glob("profiler_info*.json"))
+    info = read_json(infos[0]) if infos else None
+    metadata = next(map(read_json, root.glob("profiler_metadata.json")), None)
+    rank = None
+    if len(infos) == 1:  # of several ranks in one folder, none speaks for this capture
+        rank = _whole_number(_inside(info, "rank_id"))
+        rank = _whole_number(infos[0].stem.removeprefix("profiler_info_")) if rank is None else rank
     level = _inside(info, "config", "experimental_config", "_profiler_level")
     return RunInfo(
-        _whole_number(_inside(info, "rank_id")),
+        rank,
         _whole_number(_inside(metadata, "distributed_args", "world_size")),
         {"profiler_level": str(level)} if level else {},
         group_roles(_inside(metadata, "parallel_group_info")),
@@ -53,12 +62,16 @@ def group_roles(groups: Any) -> dict[str, str]:
 
 
 def read_collectives(path: Path) -> list[CollectiveRecord]:
-    try:
-        return list(_collectives(read_json(path)))
-    except InputError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{path}: a time or size is not a number ({error})") from error
+    """In order of time."""
+    return sorted(_collectives(path), key=lambda record: record.start_us)
+
+
+def amount(value: Any, path: Path) -> float:
+    """A time or a size in `path`; 0 if it is absent."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(number := float(value or 0)):
+            return number
+    raise InputError(f"{path}: the time or size {str(value)[:40]!r} is not a number")
 
 
 def bandwidths(traffic: Iterable[tuple[str, float, float]]) -> dict[str, float]:
@@ -71,19 +84,20 @@ def bandwidths(traffic: Iterable[tuple[str, float, float]]) -> dict[str, float]:
     return {name: megabytes[name] / milliseconds[name] for name in TRANSPORTS if milliseconds[name] > 0}
 
 
-def _collectives(steps: Any) -> Iterator[CollectiveRecord]:
-    for _, kinds in _items(steps):
+def _collectives(path: Path) -> Iterator[CollectiveRecord]:
+    def amounts(entry: Any, *keys: str) -> tuple[float, ...]:
+        return tuple(amount(_inside(entry, key), path) for key in keys)
+
+    for _, kinds in _items(read_json(path)):
         for kind, operations in _items(kinds):
             for key, entry in _items(operations):
                 if key.startswith("Total Op Info"):
                     continue
                 links = _items(_inside(entry, "Communication Bandwidth Info")) if kind == "collective" else ()
-                traffic = {
-                    transport: (_number(link, "Transit Size(MB)"), _number(link, "Transit Time(ms)"))
-                    for transport, link in links
-                }
+                traffic = {name: amounts(link, "Transit Size(MB)", "Transit Time(ms)") for name, link in links}
+                start, wait = amounts(_inside(entry, "Communication Time Info"), "Start Timestamp(us)", "Wait Time(ms)")
                 name, _, group = key.partition("@")
-                yield CollectiveRecord(name, group, _number(entry, "Communication Time Info", "Wait Time(ms)"), traffic)
+                yield CollectiveRecord(name, group, start, wait, traffic)
 
 
 def _items(value: Any) -> Iterable[tuple[str, Any]]:
@@ -96,10 +110,6 @@ def _inside(value: Any, *keys: str) -> Any:
     return value
 
 
-def _number(value: Any, *keys: str) -> float:
-    return float(_inside(value, *keys) or 0)
-
-
 def _whole_number(value: Any) -> int | None:
     digits = str(value).strip().removesuffix(".0")
-    return int(digits) if digits.isdecimal() else None
+    return int(digits) if re.fullmatch("[0-9]{1,9}", digits) else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 import sqlite3
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import chain
@@ -14,15 +15,18 @@ from typing import Any
 import numpy as np
 
 from compare_backend.model.errors import InputError
+from compare_backend.model.text import printable
 
 MAGIC = b"SQLite format 3\0"
 _ROWS_AT_ONCE = 50_000
+_LATEST_NS = 2**62
 
 
 class Database:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self.tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
+        self.untimed: Counter[str] = Counter()  # by table, the rows that `timed_chunks` left out
 
     def rows(self, table: str, *columns: str) -> list[tuple[Any, ...]]:
         return list(self._select(table, columns, "{}", "NULL"))
@@ -33,8 +37,18 @@ class Database:
         while rows := cursor.fetchmany(_ROWS_AT_ONCE):
             yield np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, len(columns)).T
 
+    def timed_chunks(self, table: str, *columns: str) -> Iterator[np.ndarray]:
+        """The start, the end and then `columns`, of the rows that have both times."""
+        for chunk in self.chunks(table, "startNs", "endNs", *columns):
+            timed = ((chunk[:2] > 0) & (chunk[:2] < _LATEST_NS)).all(axis=0)
+            self.untimed[table] += int((~timed).sum())
+            yield chunk if timed.all() else chunk[:, timed]
+
     def integers(self, table: str, *columns: str) -> np.ndarray:
-        return np.concatenate([np.empty((len(columns), 0), np.int64), *self.chunks(table, *columns)], axis=1)
+        return _joined(self.chunks(table, *columns), len(columns))
+
+    def timed(self, table: str, *columns: str) -> np.ndarray:
+        return _joined(self.timed_chunks(table, *columns), len(columns) + 2)
 
     def _select(self, table: str, columns: tuple[str, ...], present: str, absent: str) -> sqlite3.Cursor:
         if table not in self.tables:
@@ -45,6 +59,10 @@ class Database:
             present.format(f'"{spelt[_folded(name)]}"') if _folded(name) in spelt else absent for name in columns
         )
         return self._connection.execute(f"SELECT {', '.join(selected)} FROM {table}")
+
+
+def _joined(chunks: Iterator[np.ndarray], width: int) -> np.ndarray:
+    return np.concatenate([np.empty((width, 0), np.int64), *chunks], axis=1)
 
 
 def _folded(name: str) -> str:
@@ -68,5 +86,5 @@ def open_database(path: Path) -> Iterator[Database]:
             connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
             connection.text_factory = lambda data: data.decode(errors="replace")
             yield Database(connection)
-    except sqlite3.Error as error:
-        raise InputError(f"{path}: the database cannot be read ({error})") from error
+    except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter when SQLite's message quotes damaged bytes
+        raise InputError(f"{path}: the database cannot be read ({printable(str(error)[:200])})") from error

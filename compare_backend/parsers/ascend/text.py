@@ -59,10 +59,20 @@ def _join_kernel_rows(draft: Draft, rows: KernelRows) -> np.ndarray:
     details = {name: pick(getattr(rows, name), row, getattr(work, name)) for name in _DESCRIBED}
     kind = np.where(work.kind == Kind.COMMUNICATION, work.kind, pick(rows.kind, row, work.kind))
     extra = rows.take(inverse(row, len(rows)) < 0)
+    # Where each file has kernels that the other lacks, they are the same ones, and must not count twice.
+    doubled = np.isin(extra.kind, kind[row < 0])
+    extra = extra.take(~doubled)
+    if len(work):
+        extra.stream[:] = 0  # the two files number devices differently
+    if doubled.any():
+        draft.warnings.append(
+            f"{doubled.sum():,} kernel(s) of the CSV start at other times than the timeline's and are ignored; "
+            "the CSV was edited or is of another run"
+        )
+    elif len(rows) and (unlisted := ((row < 0) & (kind == Kind.COMPUTE)).sum()):
+        draft.warnings.append(f"{unlisted:,} kernel(s) of the timeline are not in the CSV, so their type is a guess")
     if len(work) and len(extra):
         draft.warnings.append(f"{len(extra):,} kernel(s) of the CSV are not in the timeline; they count, unattributed")
-    if len(rows) and (unlisted := ((row < 0) & (kind == Kind.COMPUTE)).sum()):
-        draft.warnings.append(f"{unlisted:,} kernel(s) of the timeline are not in the CSV, so their type is a guess")
     added = DeviceWork(**{field.name: getattr(extra, field.name) for field in fields(DeviceWork)})
     draft.work = DeviceWork.concat([replace(work, kind=kind, **details), added])
     return np.concatenate([pick(rows.mac_time, row, np.nan), extra.mac_time])

@@ -67,11 +67,20 @@ def read_timeline(trace: ChromeTrace) -> tuple[Draft, TaskQueue]:
         **{name: getattr(device, name) for name in ("start", "duration", "name", "task_id", "task_type")},
     )
     work.group[: len(operations)] = map_text(strings, operations.track, lambda track: _group(trace, track), np.int32)
-    host, work = queue.add_launches(host, work, *_runtime_calls(trace, device, calls), text.id("launch"))
+    times, threads = _runtime_calls(trace, device, calls)
+    work.launch[_flow_is_ambiguous(work) & (times >= 0)] = -1
+    host, work = queue.add_launches(host, work, times, threads, text.id("launch"))
     signals = trace.among(hardware.name, "C_CORE_SQE") | trace.among(hardware.task_type, "C_CORE_SQE")
     work = with_fused_communication(work, hardware.end[signals])
     tasks = _collective_tasks(trace, pieces, operations)
     return Draft(text, host, work, tasks, warnings=list(trace.warnings)), queue
+
+
+def _flow_is_ambiguous(work: DeviceWork) -> np.ndarray:
+    """A flow's id is its task's start, so kernels that start in the same nanosecond may get each other's operator."""
+    linked = work.launch >= 0
+    starts = np.sort(work.start[linked])
+    return linked & (work.kind != Kind.COPY) & np.isin(work.start, starts[1:][starts[1:] == starts[:-1]])
 
 
 def _in_lane(trace: ChromeTrace, *lanes: str) -> np.ndarray:
