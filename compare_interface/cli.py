@@ -51,7 +51,11 @@ def _compare(given: dict[str, Any]) -> int:
     from compare_interface.comparing import compare
 
     result = compare(given.pop("base"), given.pop("comparison"), **{"output_path": "."} | given)
-    print_outcome(result._outcome, result._written)
+    try:
+        print_outcome(result._outcome, result._written)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has read enough; the gates still decide the status
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if result.failed_gates:
         print(f"msprof-compare: --fail_on {','.join(result.failed_gates)} failed", file=sys.stderr)
     return _GATE_FAILED if result.failed_gates else 0

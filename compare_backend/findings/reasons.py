@@ -21,7 +21,10 @@ _WORTH_NAMING = 0.1  # of the largest contribution
 
 def short_name(name: str, limit: int = 60) -> str:
     name = _BOILERPLATE.sub("", name)
-    return name if len(name) <= limit else f"{name[: limit - 3]}..."
+    if len(name) <= limit:
+        return name
+    # A dotted name is told from its neighbours by its end, and a kernel's signature by its start.
+    return f"...{name[3 - limit :]}" if re.fullmatch(r"[\w.:]+", name) and "." in name else f"{name[: limit - 3]}..."
 
 
 def explain(samples: StepSamples, work: Both[np.ndarray], operators: Both[np.ndarray]) -> str:

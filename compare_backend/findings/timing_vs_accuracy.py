@@ -31,7 +31,9 @@ def timing_vs_accuracy(modules: ModuleFindings | None, join: AccuracyJoin, idle:
     checked = [*(join.by_row.get(row) for row in timed), *rest]
     rows = np.array([*timed, *[-1] * len(rest)], np.int64)
     names = [modules.samples.pair.module_name(row) for row in timed if modules] + [m.name or ROOT_NAME for m in rest]
-    classes = [modules.class_name(row) for row in timed if modules] + [module.class_name for module in rest]
+    classes = [modules.class_name(row).partition("#")[0] for row in timed if modules] + [
+        module.class_name for module in rest
+    ]
     timing = [modules.timing[row] for row in timed if modules] + ["unknown"] * len(rest)
     accuracy = [module.verdict if module else "unknown" for module in checked]
     answers = [answer(*verdicts) for verdicts in zip(timing, accuracy, strict=True)]

@@ -55,7 +55,7 @@ def print_outcome(outcome: Outcome, written: Iterable[Path]) -> None:
                 console.print(block)
             print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n", end="\n\n")
     for path in written:
-        console.print(_text(f"Wrote {path}"), soft_wrap=True)
+        print(printable(f"Wrote {path}"))
 
 
 def _text(text: str, style: str = "") -> Text:

@@ -39,7 +39,7 @@ class Styles:
         self._made: dict[tuple[tuple[str, Any], ...], CellFormat] = {}
 
     def __call__(self, kind: Format = Format.TEXT, tone: int = Tone.NEUTRAL, /, **extra: Any) -> CellFormat:
-        properties: dict[str, Any] = {"font_color": INK, "valign": "top", "bold": kind is Format.NAME}
+        properties: dict[str, Any] = {"font_color": INK, "align": "left", "valign": "top", "bold": kind is Format.NAME}
         if kind in NUMBER_FORMATS:
             properties |= {"num_format": NUMBER_FORMATS[kind], "align": "right"}
         properties |= extra

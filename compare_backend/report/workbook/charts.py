@@ -89,7 +89,7 @@ def _above_header(worksheet: Worksheet, chart: Chart) -> None:
     """In row 2, where filtering the table cannot hide it."""
     worksheet.set_row_pixels(1, _BANNER_HEIGHT + 28)
     chart.set_size({"width": 1100, "height": _BANNER_HEIGHT})
-    worksheet.insert_chart(1, 1, chart, {"y_offset": 22, "object_position": 3})
+    worksheet.insert_chart(1, 1, chart, {"x_offset": 2, "y_offset": 22, "object_position": 3})
 
 
 def _chart(workbook: Workbook, title: str, **kind: str) -> Chart:

@@ -27,7 +27,7 @@ from compare_backend.report.workbook.charts import changes_chart, split_chart
 from compare_backend.report.workbook.tables import place_of
 
 NAME = "Summary"
-_WIDTHS = (12, 36, 13, 11, 14, 11, 15, 12, 17, 18, 24)
+_WIDTHS = (12, 40, 14, 10, 14, 11, 15, 12, 17, 18, 22)
 _LAST = len(_WIDTHS) - 1
 _TOP_FINDINGS = 6
 _MOST_FINDINGS = 2000
@@ -215,4 +215,4 @@ class Summary:
 
 def _lines(text: str, width: int, font_size: int) -> int:
     """Excel does not grow a merged row to fit, so its height is estimated."""
-    return max(math.ceil(len(fitted(text)) * font_size / 11.5 / width), 1)
+    return max(math.ceil(len(fitted(text)) * font_size / 12 / width), 1)
