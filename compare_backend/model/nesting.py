@@ -7,11 +7,12 @@ earlier one that covers its middle, which forgives an overhang at either end.
 import numpy as np
 
 from compare_backend.model.columns import members, pick
+from compare_backend.model.errors import InputError
 
 MAX_DEPTH = 2000
 
 
-class TooDeepError(Exception):
+class TooDeepError(InputError):
     def __str__(self) -> str:
         return f"calls are nested more than {MAX_DEPTH:,} deep, which is the limit"
 

@@ -22,6 +22,7 @@ from compare_backend.model.trace import (
 from compare_backend.parsers.host_roles import STEP_NAME, infer_annotations
 
 _CLOCK_SKEW_NS = 60 * 10**9
+_LONGEST_NS = 24 * 3600 * 10**9  # an event with one end unstamped lasts since 1970, or since the machine started
 _OVERRUN_NS = 1_000_000  # kernels on one stream really overlap by a few microseconds
 
 
@@ -43,12 +44,10 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     """`opening_order` breaks ties between host spans with equal times, where the format has a counter."""
     strings = draft.text.values()
     alphabetical = inverse(np.array(sorted(range(len(strings)), key=strings.__getitem__)))
-    host, work, tasks, allocations = draft.host, draft.work, draft.tasks, draft.allocations
-    warnings = list(draft.warnings)
-    if backwards := int((host.end < host.start).sum() + (work.duration < 0).sum()):
-        warnings.append(f"{backwards:,} event(s) have a negative duration and count as zero")
-    host = replace(host, end=np.maximum(host.end, host.start))
-    work = replace(work, end=np.maximum(work.end, work.start), duration=np.maximum(work.duration, 0))
+    tasks, allocations = draft.tasks, draft.allocations
+    warnings = draft.warnings + _impossible_durations(draft.host.end - draft.host.start, draft.work.duration)
+    host = replace(draft.host, end=_possible_end(draft.host))
+    work = replace(draft.work, end=_possible_end(draft.work), duration=_possible(draft.work.duration))
 
     # Ties go by text, never by place in the file.
     ties = [alphabetical[ids] for ids in (host.shapes, host.thread, host.name)]
@@ -60,7 +59,7 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     work = replace(work, launch=pick(new_span, work.launch))
     order = np.lexsort((work.launch, alphabetical[work.name], alphabetical[work.stream], work.end, work.start))
     work = work.take(order)
-    tasks = replace(tasks, work=pick(inverse(order), tasks.work), end=np.maximum(tasks.end, tasks.start))
+    tasks = replace(tasks, work=pick(inverse(order), tasks.work), end=_possible_end(tasks))
     tasks = tasks.take(np.lexsort((alphabetical[tasks.name], tasks.plane, tasks.end, tasks.start)))
     allocations = allocations.take(np.lexsort((allocations.release, allocations.size, allocations.time)))
 
@@ -69,6 +68,22 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     steps = draft.steps if len(draft.steps) else _steps(host, work, strings)
     capture = replace(capture, warnings=tuple(warnings))
     return Trace(capture, np.array(strings, object), host, work, tasks, allocations, steps)
+
+
+def _possible(durations: np.ndarray) -> np.ndarray:
+    return np.where((durations < 0) | (durations > _LONGEST_NS), 0, durations)
+
+
+def _possible_end(spans: HostSpans | DeviceWork | CollectiveTasks) -> np.ndarray:
+    return spans.start + _possible(spans.end - spans.start)
+
+
+def _impossible_durations(*durations: np.ndarray) -> list[str]:
+    counts = {
+        "have a negative duration, or none,": sum(int((some < 0).sum()) for some in durations),
+        "last longer than a day": sum(int((some > _LONGEST_NS).sum()) for some in durations),
+    }
+    return [f"{count:,} event(s) {fault} and count as zero" for fault, count in counts.items() if count]
 
 
 def _mistimed(host: HostSpans, work: DeviceWork) -> np.ndarray:

@@ -20,7 +20,7 @@ _LABEL = re.compile(
 def role_by_name(name: str) -> Role:
     if STEP_NAME.fullmatch(name):
         return Role.STEP
-    if name.lower().startswith("optimizer"):
+    if name.lower().startswith("optimizer") and "::" not in name:
         return Role.OPTIMIZER
     if name.startswith(_AUTOGRAD_PREFIX):
         return Role.AUTOGRAD

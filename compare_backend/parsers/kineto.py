@@ -9,12 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.model.columns import find, pick
+from compare_backend.model.columns import find, inverse, pick
 from compare_backend.model.errors import InputError
 from compare_backend.model.nesting import covering, nest
 from compare_backend.model.trace import NEVER, Allocations, Capture, DeviceWork, HostSpans, Kind, Role, Trace, map_text
 from compare_backend.parsers.assembly import Draft, assemble
-from compare_backend.parsers.chrome.events import FRAME_CATEGORY, OPERATOR_CATEGORIES, MemoryEvents, Spans, process_of
+from compare_backend.parsers.chrome.events import (
+    FRAME_CATEGORY,
+    OPERATOR_CATEGORIES,
+    MemoryEvents,
+    Spans,
+    id_text,
+    process_of,
+)
 from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.host_spans import host_spans, outermost_first
 from compare_backend.parsers.chrome.reader import ChromeTrace, header_value
@@ -65,8 +72,9 @@ def parse_kineto(trace: ChromeTrace, flow_category: str = "") -> Trace:
 def rank_in_header(header: str) -> tuple[int | None, int | None]:
     """The rank and the world size, where recorded."""
     info = header_value(header, "distributedInfo")
-    rank, world_size = (info.get(key) if isinstance(info, dict) else None for key in ("rank", "world_size"))
-    return rank if type(rank) is int and rank >= 0 else None, world_size if type(world_size) is int else None
+    stated = (id_text(info.get(key)) if isinstance(info, dict) else "" for key in ("rank", "world_size"))
+    rank, world_size = (int(text) if re.fullmatch(r"\d{1,9}", text) else None for text in stated)
+    return rank, world_size
 
 
 def _device_work(trace: ChromeTrace, device: Spans, calls: Spans, host: HostSpans, flow_category: str) -> DeviceWork:
@@ -99,7 +107,7 @@ def _lowest(correlations: np.ndarray) -> int:
 def _launches(trace: ChromeTrace, device: Spans, calls: Spans, host: HostSpans, flow_category: str) -> np.ndarray:
     """By correlation, else by flow, else by external id."""
     runtime = outermost_first(calls, (host.role == Role.RUNTIME) & (calls.correlation >= 0))
-    launch = pick(runtime, find(calls.correlation[runtime], device.correlation))
+    launch = pick(runtime, _by_correlation(calls.correlation[runtime], calls.start[runtime], device))
     if (launch >= 0).all():
         return launch
     callers = outermost_first(calls, host.role >= Role.AUTOGRAD)
@@ -112,6 +120,17 @@ def _launches(trace: ChromeTrace, device: Spans, calls: Spans, host: HostSpans, 
     by_id = pick(operators, find(calls.external_id[operators], device.external_id))
     trusted &= (pick(calls.start, by_id) <= device.start) & (device.correlation >= _lowest(calls.correlation[runtime]))
     return np.where(trusted, by_id, launch)
+
+
+def _by_correlation(correlation: np.ndarray, start: np.ndarray, device: Spans) -> np.ndarray:
+    """The call with each event's correlation. Where they repeat, as on MTIA, the last one before the event."""
+    first = find(correlation, device.correlation)
+    if len(np.unique(correlation)) == len(correlation):
+        return first
+    order = np.lexsort((np.concatenate([start, device.start]), np.concatenate([correlation, device.correlation])))
+    last_call = np.maximum.accumulate(np.where(order < len(start), np.arange(len(order)), -1))
+    before = pick(order, last_call[inverse(order)[len(start) :]])
+    return np.where((first >= 0) & (pick(correlation, before) == device.correlation), before, first)
 
 
 def _collectives(trace: ChromeTrace, device: Spans, calls: Spans, work: DeviceWork) -> np.ndarray:
@@ -159,12 +178,12 @@ def _device_name(trace: ChromeTrace, device: Spans) -> str:
     properties: Any = header_value(trace.header, "deviceProperties")
     listed = [entry for entry in properties if isinstance(entry, dict)] if isinstance(properties, list) else []
     used = {process_of(strings[track]) for track in np.unique(device.track)}
-    listed.sort(key=lambda entry: str(entry.get("id")) not in used)
+    listed.sort(key=lambda entry: id_text(entry.get("id")) not in used)
     return str(listed[0].get("name") or "GPU") if listed else "GPU"
 
 
 def _unknown_categories(spans: Spans, strings: list[str]) -> list[str]:
     counts = Counter(strings[category] or "(none)" for category in spans.category.tolist())
     listed = ", ".join(f"{category[:40]} ({count:,})" for category, count in sorted(counts.items())[:8])
-    total = f"{spans.duration.sum() / 1e6:,.3f} ms"
+    total = f"{(np.maximum(spans.duration, 0) / 1e6).sum():,.3f} ms"
     return [f"events of unknown categories, {total} in all, were left out: {listed}"] if counts else []

@@ -40,6 +40,8 @@ def _from_text(values: Sequence[Any]) -> np.ndarray:
 
 
 def _exact(value: Any) -> int:
+    if value is None:
+        raise ValueError("a missing, null, NaN or infinite value is not a time in microseconds")
     try:
         micro = Decimal(str(value))
         if micro.copy_abs() < _LATEST_US:

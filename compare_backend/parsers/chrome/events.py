@@ -22,6 +22,7 @@ OPERATOR_CATEGORIES = ("cpu_op", "operator", "hpu_op")
 _LABEL_EVENTS = {"process_name", "process_labels", "thread_name", "thread_sort_index"}
 _QUEUE_FLOWS = "async_task_queue"  # they repeat what the queue's events say
 _OVERLAP_EVENTS = {"Computing", "Communication", "Communication(Not Overlapped)", "Free"}
+_NO_DURATION = -1  # so that it is flagged with the negative ones
 _ABSENT = msgspec.Raw(b'""')
 
 
@@ -56,8 +57,8 @@ class Event(msgspec.Struct, gc=False):
     ph: str = ""
     cat: str | None = ""
     name: str | None = ""
-    pid: int | str | None = ""
-    tid: int | str | None = ""
+    pid: int | float | str | None = ""
+    tid: int | float | str | None = ""
     ts: int | float | str | None = None
     dur: int | float | str | None = None
     id: int | float | str | None = None
@@ -125,10 +126,16 @@ class Batch:
     labels: dict[tuple[str, str], str]  # (kind of label, track) -> label
     frame_text: list[str]
     frames: Frames
+    unread: int  # events of a phase that neither profiler writes, such as begin and end pairs
 
 
 def track_name(pid: Any, tid: Any) -> str:
-    return f"{pid}\n{tid}"
+    return f"{id_text(pid)}\n{id_text(tid)}"
+
+
+def id_text(value: Any) -> str:
+    """The same for 7, "7" and the 7.0 that a trip through pandas leaves."""
+    return str(int(value) if type(value) is float and value.is_integer() else value)
 
 
 def process_of(track: str) -> str:
@@ -151,6 +158,7 @@ def decode_events(array: bytes) -> Batch:
     text, frame_text = Interner(""), Interner("")
     spans, flows, memory, frames = [], [], [], []
     labels: dict[tuple[str, str], str] = {}
+    unread = 0
     for (phase, category), alike in by_kind.items():
         category = (category or "").lower()
         if phase == "X" and category == FRAME_CATEGORY:
@@ -167,8 +175,10 @@ def decode_events(array: bytes) -> Batch:
             memory.append(_memory([event for event in alike if event.name == "[memory]"], text))
         elif phase == "M":
             labels.update(_labels(alike))
+        elif phase != "t":  # a step on a flow's way
+            unread += sum(bool(event.name) for event in alike)
     tables = Spans.concat(spans), FlowEnds.concat(flows), MemoryEvents.concat(memory)
-    return Batch(text.values(), *tables, labels, frame_text.values(), Frames.concat(frames))
+    return Batch(text.values(), *tables, labels, frame_text.values(), Frames.concat(frames), unread)
 
 
 def _is_summary(event: Event) -> bool:
@@ -207,7 +217,7 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
     return Spans.of(
         len(events),
         start=nanoseconds([event.ts for event in events]),
-        duration=nanoseconds([event.dur or 0 for event in events]),
+        duration=nanoseconds([_NO_DURATION if event.dur is None else event.dur for event in events]),
         category=text.id(category),
         name=text.ids([event.name or "" for event in events]),
         track=_tracks(events, text),
@@ -252,8 +262,8 @@ def _memory(events: list[Event], text: Interner[str]) -> MemoryEvents:
 def _labels(events: list[Event]) -> Iterator[tuple[tuple[str, str], str]]:
     for event in events:
         if event.name in _LABEL_EVENTS and event.args:
-            place = track_name(event.pid, event.tid) if event.name.startswith("thread") else str(event.pid)
-            yield (event.name, place), str(event.args.name or event.args.labels or event.args.sort_index)
+            place = track_name(event.pid, event.tid) if event.name.startswith("thread") else id_text(event.pid)
+            yield (event.name, place), id_text(event.args.name or event.args.labels or event.args.sort_index)
 
 
 def _tracks(events: list[Event], text: Interner[str]) -> np.ndarray:
@@ -283,7 +293,7 @@ def _integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
 
 def _stand_in(value: Any) -> int:
     """An integer for an id that is too long or not a number; the same in every process, unlike a string's hash."""
-    digits = str(value).replace(".", "")
+    digits = id_text(value).replace(".", "")
     try:
         number = int(digits)
     except ValueError:

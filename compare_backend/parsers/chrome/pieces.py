@@ -6,10 +6,11 @@ A cut between two events is right exactly when the piece before it parses, so cu
 from __future__ import annotations
 
 import gzip
+import json
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,7 +47,7 @@ class Decoded:
 
 @dataclass(frozen=True)
 class Failure:
-    position: int  # in the piece
+    position: int | None  # in the piece, if the decoder tells
     cause: str
 
 
@@ -77,7 +78,11 @@ class TraceFile:
         if not self.is_array and not _OBJECT_START.match(text):
             raise InputError(f"{self.path}: not a profiler trace: it does not begin as JSON in UTF-8")
         while not (start := start or _EVENTS_START.search(text)):
-            if len(text) > limit or not (more := self._read(len(text))):
+            if len(text) > limit:
+                raise InputError(f'{self.path}: not a profiler trace: no "traceEvents" in its first {limit >> 20} MB')
+            if not (more := self._read(len(text))):
+                if ends_early(text):
+                    raise cut_short(self.path, len(text))
                 raise InputError(f'{self.path}: not a profiler trace: the JSON has no "traceEvents" list')
             text += more
         self.head, self._buffer = text[: start.end()], text[start.end() :]
@@ -85,7 +90,7 @@ class TraceFile:
     def pieces(self, size: int) -> Iterator[Piece]:
         offset, text = len(self.head), self._buffer
         while True:
-            if cut := _BETWEEN_EVENTS.search(text, size):
+            if cut := _BETWEEN_EVENTS.search(text, size, size + MAX_EVENT_BYTES):
                 yield Piece(offset, text[: cut.end()])
                 offset, text = offset + cut.end(), text[cut.end() :]
             elif len(text) > size + MAX_EVENT_BYTES:
@@ -115,6 +120,22 @@ def oversized_event(path: Path, offset: int) -> InputError:
     return InputError(f"{path}: an event after byte {offset:,} is larger than the limit of {MAX_EVENT_BYTES >> 20} MB")
 
 
+def cut_short(path: Path, size: int) -> InputError:
+    return InputError(f"{path}: the trace is cut short at byte {size:,}; its lost kernels would look like a speed-up")
+
+
+def ends_early(data: bytes) -> bool:
+    """Whether this JSON object stops before its last brace."""
+    text = data.decode("utf-8-sig", errors="replace").rstrip()
+    try:
+        json.JSONDecoder().raw_decode(text.lstrip())
+    except json.JSONDecodeError as error:
+        return error.pos >= len(error.doc) or not text.endswith("}")
+    except (ValueError, RecursionError):
+        return not text.endswith("}")
+    return False
+
+
 def peek(path: Path) -> bytes | None:
     """What comes before a trace's events, or None if the file does not begin like a trace."""
     with path.open("rb") as file:
@@ -137,28 +158,32 @@ def decode_piece(data: bytes) -> Decoded | Failure:
     outcome = _decode_strictly(data, 0)
     if isinstance(outcome, Decoded):
         return outcome
-    mended, repairs = repair(data)
-    return _decode_strictly(mended, repairs) if repairs else outcome
+    repaired = repair(data)
+    if not repaired.values:
+        return outcome
+    outcome = _decode_strictly(b"".join(repaired.after), repaired.values)
+    if isinstance(outcome, Failure) and outcome.position is not None:
+        return replace(outcome, position=repaired.place_in_file(outcome.position))
+    return outcome
 
 
 def _decode_strictly(data: bytes, repairs: int) -> Decoded | Failure:
-    ending = data[-256:]
-    padding = len(ending) - len(ending.rstrip().removesuffix(b","))
-    array = b"".join([b"[", memoryview(data)[: len(data) - padding], b"]"])
+    events = data.rstrip()
+    array = b"".join([b"[", memoryview(events)[: len(events) - events.endswith(b",")], b"]"])
     try:
         return Decoded(decode_events(array), repairs, None)
     except msgspec.ValidationError as error:
-        return Failure(0, f"an event is not of the trace format ({error})")
+        return Failure(None, f"an event is not of the trace format ({error})")
     except msgspec.DecodeError as error:
         message = str(error)
     except RecursionError:
-        return Failure(0, "the JSON is nested deeper than the limit of about 1,000 levels")
+        return Failure(None, "the JSON is nested deeper than the limit of about 1,000 levels")
     except ValueError as error:
-        return Failure(0, str(error))
+        return Failure(None, str(error))
     place = re.search(r" ?\(byte (\d+)\)", message)
     position = int(place[1]) if place else len(array)
     if "trailing characters" in message:
         closing = array.rindex(b"]", 0, position - 1)
-        events = _decode_strictly(array[1:closing], repairs)
-        return Decoded(events.batch, repairs, data[closing:]) if isinstance(events, Decoded) else events
+        outcome = _decode_strictly(array[1:closing], repairs)
+        return replace(outcome, tail=data[closing:]) if isinstance(outcome, Decoded) else outcome
     return Failure(min(position - 1, len(data)), message[: place.start()] if place else message)

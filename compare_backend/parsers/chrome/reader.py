@@ -25,14 +25,18 @@ from compare_backend.parsers.chrome.pieces import (
     Failure,
     Piece,
     TraceFile,
+    cut_short,
     decode_at,
     decode_piece,
+    ends_early,
     oversized_event,
 )
+from compare_backend.parsers.chrome.repair import mend_values
 from compare_backend.parsers.host_roles import role_by_name
 from compare_backend.parsers.workers import INLINE, Reading
 
-_OBJECT_TAIL = re.compile(rb'\s*(?:,\s*"(?:(?!"ph"\s*:|"traceEvents").)*)?\}\s*', re.DOTALL)
+_AFTER_EVENTS = re.compile(rb'\s*(?:,\s*(?:"|\Z)|\}?\s*\Z)')
+_MORE_EVENTS = re.compile(rb'"ph"\s*:|"traceEvents"')
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,7 @@ class _Envelope:
 
     header: str = ""
     repairs: int = 0
+    unread: int = 0
     warnings: list[str] = field(default_factory=list)
 
 
@@ -83,6 +88,7 @@ def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
                 labels.update(batch.labels)
                 frames.add(batch.frames, batch.frame_text)
                 envelope.repairs += decoded.repairs
+                envelope.unread += batch.unread
         all_spans = Spans.concat(spans)
         spans.clear()
         optimizers = map_text(text.values(), all_spans.name, role_by_name, np.int8) == Role.OPTIMIZER
@@ -91,6 +97,8 @@ def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
         all_spans.stack[calls] = frames.stacks_around(places, text)
     if envelope.repairs:
         envelope.warnings.append(f"repaired {envelope.repairs:,} invalid JSON value(s) that the profiler wrote")
+    if envelope.unread:
+        envelope.warnings.append(f'{envelope.unread:,} event(s) of an unknown phase ("ph") were left out')
     tables = all_spans, FlowEnds.concat(flows), MemoryEvents.concat(memory)
     return ChromeTrace(paths[0], text, *tables, labels, envelope.header, frames.used, envelope.warnings)
 
@@ -115,7 +123,7 @@ def _decode_file(path: Path, reading: Reading, envelope: _Envelope) -> Iterator[
         elif file.is_array:
             envelope.warnings.append("the trace lacks its closing bracket: if the export was cut off, events are lost")
         else:
-            raise _cut_short(path, end)
+            raise cut_short(path, end)
 
 
 def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Future[Decoded | Failure]]]:
@@ -143,28 +151,30 @@ def _recut(path: Path, piece: Piece, failure: Failure, later: Iterator[tuple[Pie
         if len(piece.data) > MAX_EVENT_BYTES:
             raise oversized_event(path, piece.offset)
         failure, count = outcome, count * 2
-    if not following and failure.position >= len(piece.data.rstrip()) - 1:
-        raise _cut_short(path, piece.offset + len(piece.data))
-    place = f"near byte {piece.offset + failure.position:,}" if failure.position else f"after byte {piece.offset:,}"
+    in_last_event = not following and failure.position is not None and b"}" not in piece.data[failure.position :]
+    if in_last_event and "trailing comma" not in failure.cause:
+        raise cut_short(path, piece.offset + len(piece.data))
+    place = f"{'after' if failure.position is None else 'near'} byte {piece.offset + (failure.position or 0):,}"
     raise InputError(f"{path}: not a readable trace {place}: {failure.cause}")
 
 
 def _close(file: TraceFile, tail: bytes, offset: int, rest: Iterator[Piece], envelope: _Envelope) -> None:
     """Check what follows the events: a stray bracket must not pass for their end."""
+    parts, size = [tail], len(tail)
     for piece in rest:
-        tail += piece.data
-        if len(tail) > MAX_EVENT_BYTES:
+        parts.append(piece.data)
+        if (size := size + len(piece.data)) > MAX_EVENT_BYTES:
             break
-    if tail.strip() if file.is_array else not _OBJECT_TAIL.fullmatch(tail):
-        if not file.is_array and not tail.rstrip().endswith(b"}") and len(tail) <= MAX_EVENT_BYTES:
-            raise _cut_short(file.path, offset + len(tail))
+    tail = b"".join(parts)
+    goes_on = tail.strip() if file.is_array else not _AFTER_EVENTS.match(tail) or _MORE_EVENTS.search(tail)
+    if goes_on or size > MAX_EVENT_BYTES:
         raise InputError(f"{file.path}: corrupt near byte {offset:,}: the list of events ends, but the file goes on")
-    envelope.header = (file.head + b"]" + tail).decode("utf-8-sig", errors="replace")
+    header = file.head + b"]" + tail
+    if not file.is_array and ends_early(header):
+        raise cut_short(file.path, offset + size)
     try:
-        json.loads(envelope.header)
+        json.loads(header)
     except (ValueError, RecursionError):
-        envelope.repairs += 1
-
-
-def _cut_short(path: Path, size: int) -> InputError:
-    return InputError(f"{path}: the trace is cut short at byte {size:,}; its lost kernels would look like a speed-up")
+        header, repairs = mend_values(header)
+        envelope.repairs += max(repairs, 1)  # what cannot be mended is passed over by `header_value`
+    envelope.header = header.decode(errors="replace")

@@ -1,0 +1,72 @@
+"""The column helpers against plain Python."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compare_backend.model import columns
+from compare_backend.model.trace import Allocations
+
+KEYS = st.lists(st.integers(-1, 5))
+PAIRS = st.lists(st.tuples(st.integers(-1, 3), st.integers(-2, 2)))
+
+
+def array(values):
+    return np.array(values, np.int64)
+
+
+def split(pairs):
+    return tuple(array(pairs).reshape(-1, 2).T)
+
+
+def first_rows(keys, wanted):
+    return [keys.index(key) if key in keys else -1 for key in wanted]
+
+
+@given(KEYS, KEYS)
+def test_find_and_pick(keys, wanted):
+    rows = columns.find(array(keys), array(wanted))
+    assert rows.tolist() == first_rows(keys, wanted)
+    assert columns.pick(array(keys), rows, 99).tolist() == [key if key in keys else 99 for key in wanted]
+
+
+@given(PAIRS, PAIRS)
+def test_find_rows(keys, wanted):
+    assert columns.find_rows(split(keys), split(wanted)).tolist() == first_rows(keys, wanted)
+
+
+@given(PAIRS)
+def test_group_and_interner(keys):
+    distinct = list(dict.fromkeys(keys))
+    groups, first = columns.group(*split(keys))
+    assert groups.tolist() == columns.Interner().ids(keys).tolist() == first_rows(distinct, keys)
+    assert first.tolist() == first_rows(keys, distinct)
+
+
+@given(st.lists(st.integers(-1, 5), unique=True))
+def test_inverse(order):
+    assert columns.inverse(array(order), 6).tolist() == first_rows(order, range(6))
+
+
+@given(KEYS)
+def test_occurrence_and_members(keys):
+    assert columns.occurrence(array(keys)).tolist() == [keys[:row].count(key) for row, key in enumerate(keys)]
+    assert [(key, rows.tolist()) for key, rows in columns.members(array(keys))] == [
+        (key, [row for row, other in enumerate(keys) if other == key]) for key in sorted(set(keys))
+    ]
+
+
+@given(st.lists(st.tuples(st.integers(-1, 3), st.integers(-(10**14), 10**14)), max_size=30))
+def test_aggregates(rows):
+    groups, values = split(rows)
+    each = [[value for group, value in rows if group == number] for number in range(4)]
+    assert columns.sum_by(groups, values, 4).tolist() == [sum(own) for own in each]
+    assert columns.count_by(groups, 4).tolist() == [len(own) for own in each]
+    assert columns.extreme_by(np.minimum, groups, values, 4, 7).tolist() == [min(own, default=7) for own in each]
+    assert columns.extreme_by(np.maximum, groups, values, 4, 7).tolist() == [max(own, default=7) for own in each]
+
+
+def test_a_table_fills_joins_and_translates_only_its_text():
+    table = Allocations.concat([Allocations.of(2, size=[1, 2], name=1), Allocations.of(1, size=0), Allocations.of()])
+    table = table.take(array([2, 1])).translated(array([5, 6, 7]))
+    assert (table.size.tolist(), table.name.tolist(), table.thread.tolist()) == ([0, 2], [5, 6], [-1, -1])
