@@ -32,7 +32,7 @@ def kernel_lines(trace: Trace, work_row: np.ndarray, size: int) -> np.ndarray:
         (work.duration / US).tolist(),
     )
     lines = (
-        f"{name}, {task}, {kind}, {f'[input shapes: {shapes}] ' if shapes else ''}[duration: {duration}]"
+        f"{name}, {task}, {kind}{shapes and f', [input shapes: {shapes}]'} [duration: {duration}]"
         if task >= 0
         else f"{name} [duration: {duration}]"
         for name, task, kind, shapes, duration in zip(*fields, strict=True)
@@ -50,8 +50,3 @@ def call_columns(trace: Trace, spans: np.ndarray, names: np.ndarray) -> list[tup
         ("Input Shape", Format.LINES, recorded(trace.host.shapes)),
         ("Input Type", Format.LINES, recorded(trace.host.dtypes)),
     ]
-
-
-def call_steps(context: Context, spans: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-    scopes = (pick(context.detail_scope(side, context.pair[side].step), spans[side]) for side in (0, 1))
-    return np.maximum(*scopes)

@@ -38,10 +38,12 @@ class Context:
         """For device times summed over the capture."""
         return self.floors.tones(sums, self.step_device_time, self.step_counts)
 
-    def call_tones(self, durations: Both[np.ndarray], steps: np.ndarray) -> np.ndarray:
-        """For single calls. A step that only one run has is no change."""
+    def call_tones(self, durations: Both[np.ndarray], spans: Both[np.ndarray]) -> np.ndarray:
+        """For single calls. A step that only one run has is no change. A row of no call sums the listed steps."""
+        steps = np.maximum(*both(lambda side: pick(self.detail_scope(side, self.pair[side].step), spans[side])))
         shared = steps < min(max(len(tree.trace.steps), 1) for tree in self.pair)
-        return self.floors.tones(durations, self.step_device_time) * shared
+        pooled = (np.maximum(*spans) < 0) & (self.detailed_step is None)
+        return np.where(pooled, self.tones(durations), self.floors.tones(durations, self.step_device_time) * shared)
 
     @cached_property
     def aligner(self) -> OperatorAligner:

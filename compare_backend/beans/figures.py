@@ -29,7 +29,10 @@ class Floors:
         return np.where(matters, np.where(comparison > base, Tone.WORSE, Tone.BETTER), Tone.NEUTRAL)
 
 
-HOST_FLOORS = Floors(own=1.0, whole=0.05)  # host time differs by a third between identical runs
+def host_tones(values: Both[np.ndarray], least: float, steps: Both[int]) -> np.ndarray:
+    """Host-bound time differs widely between identical runs, so it must double or halve, and by `least` a step."""
+    base, comparison = values[0] / steps[0], values[1] / steps[1]
+    return Floors(0, 1).tones((base, comparison), least) * (np.abs(comparison - base) > np.minimum(base, comparison))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import configparser
+import re
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from pathlib import Path
@@ -16,21 +17,21 @@ from compare_backend.model.trace import Unit
 from compare_backend.trees.tree import Tree
 
 _SECTION = "OP_MASK"
-_FALSE_FRIENDS = ("convert", "broadcast")  # no convolution, and no cast
-_BACKWARD_WORDS = ("bwd", "back", "grad", "bprop")
+# Each holds a keyword by accident: conv, cast, gemm, grad and back.
+_FALSE_FRIENDS = ("convert", "conversion", "broadcast", "fbgemm", "winograd", "fallback")
+_BACKWARD_WORDS = ("bwd", "back", "grad", "bprop", "_wrw", "dot_do_o", "_dq_to_")
 _ATTENTION_KERNELS = (
-    "flashattention",
-    "fusedinferattention",
-    "flash_fwd",
-    "flash_bwd",
-    "flashattn",
-    "fmha",
-    "_sdpa_",
-    "attn_fwd",
-    "attn_bwd",
+    *("flashattention", "fusedinferattention", "flash_fwd", "flash_bwd", "flashattn", "fmha", "_sdpa_"),
+    *("attn_fwd", "attn_bwd", "bwd_kernel_dk_dv", "bwd_kernel_dq", "bwd_kernel_fuse", "flex_attention"),
 )
-_CONV_KERNELS = ("conv", "fprop", "wgrad", "dgrad", "igemm_")
+_CONV_KERNELS = (
+    *("conv", "fprop", "igemm_", "scudnn", "winograd", "bwd_weight", "bwd_data"),
+    *("_wgrad", "wgrad_", "wgrad2d", "_dgrad", "dgrad_", "dgrad2d"),  # a bare dgrad would be found in SigmoidGrad
+)
 _MATMUL_KERNELS = ("matmul", "gemm", "gemv", "nvjet", "cijk_", "triton_tem_")
+_PAGED_ATTENTION_KERNELS = ("pagedattention", "paged_attention", "unified_attention")
+_ONLY_A_TEMPLATE = re.compile(r"(device_)?kernel\d*|kentry|enable_if", re.IGNORECASE)
+_TRITON_ELEMENTWISE = re.compile(r"triton_(poi|per|red|for|spl)_")
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ class Keywords:
     cube_mask: tuple[str, ...] = (*_ATTENTION_KERNELS, *_CONV_KERNELS, *_MATMUL_KERNELS, "cutlass", "xmma")
     trans_mask: tuple[str, ...] = ("cast", "transdata", "transpose")
     mc2_kernel: tuple[str, ...] = ("allgathermatmul", "matmulreducescatter", "matmulallreduce")
-    fa_kernel: tuple[str, ...] = _ATTENTION_KERNELS
-    conv_kernel: tuple[str, ...] = _CONV_KERNELS
-    matmul_kernel: tuple[str, ...] = _MATMUL_KERNELS
+    fa_kernel: tuple[str, ...] = (*_ATTENTION_KERNELS, "dot_do_o", "_dq_to_")
+    conv_kernel: tuple[str, ...] = (*_CONV_KERNELS, "nchwtonhwc", "nhwctonchw", "im2col", "im2d2col")
+    matmul_kernel: tuple[str, ...] = (*_MATMUL_KERNELS, "splitkreduce")
 
 
 class Family(IntEnum):
@@ -103,13 +104,13 @@ def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
     by_span = first_hit(trace.host.name, keywords.fa_mask, keywords.conv_mask, keywords.matmul_mask)
     operator = pick(outermost(tree.parent, (by_span > 0) & tree.is_operator), work.launch)
     # Template arguments can name anything, so they count only for kernels that are nothing but a template.
-    telling = np.where(
-        holds(work.type, ("kernel",)) & holds(work.name, ("cutlass", "ck_tile", "ck::")), work.name, work.type
-    )
+    telling = np.where(trace.map_text(work.type, _ONLY_A_TEMPLATE.fullmatch, bool), work.name, work.type)
+    # These are named after the operators around them, such as the convolution whose bias they add.
+    telling[trace.map_text(work.type, _TRITON_ELEMENTWISE.match, bool)] = 0
     by_kernel = first_hit(telling, keywords.fa_kernel, keywords.conv_kernel, keywords.matmul_kernel)
     family = np.select(
         [
-            holds(work.type, ("pagedattention", "paged_attention")),
+            holds(work.type, _PAGED_ATTENTION_KERNELS),
             holds(work.name, ("aclnninplacecopy",)) & holds(work.name, ("tensormove",)),
             holds(work.type, keywords.mc2_kernel),
             operator >= 0,
@@ -119,9 +120,10 @@ def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
     )
     backward = holds(np.where(operator >= 0, pick(trace.host.name, operator, 0), telling), _BACKWARD_WORDS)
     backward |= (family == Family.CONV) & pick(tree.backward, work.launch, False)
-    by_name = np.where(holds(telling, keywords.cube_mask), Unit.MATRIX, Unit.VECTOR)
+    clears = holds(work.type, ("memset",))  # Conv2DBackpropFilter_MemSet only prepares a convolution's output
+    by_name = np.where(holds(telling, keywords.cube_mask) & ~clears, Unit.MATRIX, Unit.VECTOR)
     unit = np.where(work.unit == Unit.UNKNOWN, by_name, work.unit)
-    return KernelClasses(family, backward, unit, holds(work.type, keywords.trans_mask))
+    return KernelClasses(family, backward, unit, holds(work.type, keywords.trans_mask) & (telling > 0))
 
 
 def _holds(name: str, words: tuple[str, ...]) -> bool:

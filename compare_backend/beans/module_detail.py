@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compare_backend.beans.call_cells import call_steps, kernel_lines, unlaunched, work_rows
+from compare_backend.beans.call_cells import kernel_lines, unlaunched, work_rows
 from compare_backend.beans.context import LEFT_OUT, Context
 from compare_backend.beans.figures import US, diff, order_id, per_side, ratio, reordered
 from compare_backend.beans.module_rows import ModuleEntries
@@ -39,7 +39,7 @@ def module_detail(context: Context) -> Sheet:
     self_time = both(lambda side: np.append(own[side], duration[side]))
     total_time = both(lambda side: np.append(total[side], np.full(size, np.nan)))
     compared = both(lambda side: np.append(total[side], duration[side]))
-    tones = context.call_tones(self_time, np.append(call_steps(context, calls), call_steps(context, operators)))
+    tones = context.call_tones(self_time, both(lambda side: np.append(calls[side], operators[side])))
     called = both(lambda side: (calls[side] >= 0) | (np.arange(heads) == outside))
 
     def names(side: int) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compare_backend.beans.call_cells import call_columns, call_steps, kernel_lines, unlaunched, work_rows
+from compare_backend.beans.call_cells import call_columns, kernel_lines, unlaunched, work_rows
 from compare_backend.beans.context import Context
 from compare_backend.beans.figures import MS, US, diff, order_id, per_side, ratio, reordered, where_different
 from compare_backend.beans.operator_totals import total_operators
@@ -15,7 +15,7 @@ STATISTIC, DETAIL = "OperatorCompareStatistic", "OperatorCompare"
 
 def operator_statistic(context: Context) -> Sheet:
     totals = total_operators(context, context.compared_operators)
-    tones = context.tones(totals.duration)
+    tones = context.tones(totals.duration) * _recorded_alike(context)
     columns = [
         Column("Operator Name", Format.NAME, totals.name),
         *per_side(
@@ -42,7 +42,7 @@ def operator_detail(context: Context) -> Sheet:
     names = both(lambda side: context.names(side, spans[side], None))
     for side in np.flatnonzero(has_unlaunched):
         names[side][-1] = NO_LAUNCH_NAME
-    tones = context.call_tones(duration, call_steps(context, spans))
+    tones = context.call_tones(duration, spans) * _recorded_alike(context)
     columns = [
         order_id(size),
         *per_side(
@@ -56,3 +56,8 @@ def operator_detail(context: Context) -> Sheet:
         Column("Diff Ratio", Format.PERCENT, ratio(duration), tones=tones),
     ]
     return Sheet(DETAIL, columns, context.detail_note, frozen_columns=2)
+
+
+def _recorded_alike(context: Context) -> bool:
+    """A run recorded without its operators has not lost or gained any."""
+    return len({bool(tree.is_operator.any()) for tree in context.pair}) == 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from compare_backend.beans.context import Context
-from compare_backend.beans.figures import HOST_FLOORS, MS, diff, per_side, ratio
+from compare_backend.beans.figures import MS, diff, host_tones, per_side, ratio
 from compare_backend.beans.kernel_classes import Keywords
 from compare_backend.beans.time_split import END_TO_END, FREE, Path, Share, split_time
 from compare_backend.model.sheet import Column, Format, Sheet
@@ -13,6 +13,7 @@ from compare_backend.model.trace import Kind, Trace
 from compare_backend.trees.pair import Both, TreePair, both
 
 NAME = "OverallMetrics"
+_LEAST_IDLE_SHARE = 0.5  # of a step; idle time moves by a third of one between identical runs
 
 
 def overall(context: Context, keywords: Keywords) -> Sheet:
@@ -30,7 +31,7 @@ def overall(context: Context, keywords: Keywords) -> Sheet:
         return np.array([number if has else "/" for number, has in zip(numbers, counted, strict=True)], object)
 
     host_bound = np.array([path[0] in (FREE, END_TO_END) for path in paths])
-    idle_tones = HOST_FLOORS.tones(duration, whole[0] / context.step_counts[0], context.step_counts)
+    idle_tones = host_tones(duration, _LEAST_IDLE_SHARE * whole[0] / context.step_counts[0], context.step_counts)
     tones = np.where(host_bound, idle_tones, context.tones(duration))
     columns = [
         Column("Index", Format.TEXT, ["\t" * (len(path) - 1) + path[-1] for path in paths]),

@@ -11,7 +11,7 @@ _FAMILIES = [
          r"(backward|bwd|grad).*", "attention backward"),
         (r".*(flash_?att|fusion_?attention|(efficient|cudnn|dot_?product)_?attention|fused_?attn|fused_infer_att).*",
          "attention"),
-        (r"(\w+::)?(_|cudnn|miopen|mkldnn|npu|aclnn|_?depthwise|_)*conv(olution|[123]d)\w*(backward|backprop)\w*",
+        (r"(\w+::)?(_|cudnn|miopen|mkldnn|npu|aclnn|depthwise)*conv(olution|[123]d)\w*(backward|backprop)\w*",
          "convolution backward"),
         (r"(\w+::)?(_|cudnn|miopen|mkldnn|npu|aclnn|depthwise)*conv(olution|[123]d)(_overrideable)?", "convolution"),
         (r"(\w+::)?(_|cudnn|miopen|native|npu|aclnn)*batch_?norm_?backward\d*", "batch norm backward"),

@@ -1,14 +1,15 @@
 """Aligns two sequences of ids, in time close to linear however long and repetitive they are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from rapidfuzz.distance import LCSseq
 
-from compare_backend.model.columns import inverse
+from compare_backend.model.columns import group, inverse
 
 _WINDOW = 4096
-_WIDEST_WINDOW = 32768
+_MOST_LANDMARKS = 16384  # an exact alignment needs a bit for each two items: 32 MB
+_LANDMARK_LENGTH = 4
 _MOSTLY = 0.8
 
 
@@ -24,13 +25,7 @@ def align(levels: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         return np.arange(len(loosest[0]))
     partner = np.full(len(loosest[0]), -1)
     for first, second in [*(level for level in strict if _mostly_alike(level, loosest)), loosest]:
-        paired = np.flatnonzero(partner >= 0)
-        starts = np.append(0, paired + 1), np.append(0, partner[paired] + 1)
-        stops = np.append(paired, len(first)), np.append(partner[paired], len(second))
-        for gap in np.flatnonzero((stops[0] > starts[0]) & (stops[1] > starts[1])).tolist():
-            left, right = (slice(starts[side][gap], stops[side][gap]) for side in (0, 1))
-            found = _in_windows(first[left].tolist(), second[right].tolist())
-            partner[left] = np.where(found >= 0, found + right.start, -1)
+        _fill_gaps(partner, first, second, _common_subsequence)
     return partner
 
 
@@ -48,33 +43,82 @@ def _mostly_alike(strict: tuple[np.ndarray, np.ndarray], loose: tuple[np.ndarray
 
 
 def _in_common(first: np.ndarray, second: np.ndarray) -> int:
+    """The most pairs that any alignment can have."""
     keys, ids = np.unique(np.concatenate([first, second]), return_inverse=True)
     counts = (np.bincount(side, minlength=len(keys)) for side in (ids[: len(first)], ids[len(first) :]))
     return int(np.minimum(*counts).sum())
 
 
-def _in_windows(first: list[int], second: list[int]) -> np.ndarray:
-    """A longest common subsequence of a window at a time, of which only the first half is trusted."""
+def _fill_gaps(
+    partner: np.ndarray, first: np.ndarray, second: np.ndarray, match: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> None:
+    """Adds to `partner` what `match` finds between each two of its pairs."""
+    paired = np.flatnonzero(partner >= 0)
+    starts = np.append(0, paired + 1), np.append(0, partner[paired] + 1)
+    stops = np.append(paired, len(first)), np.append(partner[paired], len(second))
+    for gap in np.flatnonzero((stops[0] > starts[0]) & (stops[1] > starts[1])).tolist():
+        left, right = (slice(starts[side][gap], stops[side][gap]) for side in (0, 1))
+        found = match(first[left], second[right])
+        partner[left] = np.where(found >= 0, found + right.start, -1)
+
+
+def _common_subsequence(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Windows cannot see past an extra run longer than they are, and landmarks can coincide: the better one wins."""
+    nearby = _in_windows(first, second)
+    if len(first) * len(second) <= _WINDOW**2 or (nearby >= 0).sum() == _in_common(first, second):
+        return nearby
+    anchored = _landmarks(first, second)
+    _fill_gaps(anchored, first, second, _in_windows)
+    return anchored if (anchored >= 0).sum() >= (nearby >= 0).sum() else nearby
+
+
+def _landmarks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Pairs only where the rarest short phrases start, such as the turn from forward to backward."""
+    joined = np.concatenate([first, second])
+    phrase, distinct = group(*(np.roll(joined, -ahead) for ahead in range(_LANDMARK_LENGTH)))
+    phrases = phrase[: len(first)], phrase[len(first) :]
+    counts = [np.bincount(side, minlength=len(distinct)) for side in phrases]
+    shared, frequency = np.flatnonzero(np.minimum(*counts)), np.maximum(*counts)
+    rarest_first = shared[np.argsort(frequency[shared], kind="stable")]
+    chosen = rarest_first[np.cumsum(frequency[rarest_first]) <= _MOST_LANDMARKS]
+    places = [np.flatnonzero(np.isin(side, chosen)) for side in phrases]
+    found = _exactly(phrases[0][places[0]], phrases[1][places[1]])
     partner = np.full(len(first), -1)
-    left, right, window = 0, 0, _WINDOW
-    while left < len(first) and right < len(second):
-        is_last = max(len(first) - left, len(second) - right) <= window
-        ahead = first[left : left + window], second[right : right + window]
-        blocks = LCSseq.editops(*ahead).as_matching_blocks()[:-1]
-        matched = sum(block.size for block in blocks)
-        if not is_last and matched < min(map(len, ahead)) / 4 and window < _WIDEST_WINDOW:
-            window *= 2  # one side may have a long run that the other lacks
-            continue
-        trusted = matched if is_last else (matched + 1) // 2
-        advance = (window // 2, window // 2)
-        for block in blocks:
-            if size := min(block.size, trusted):
-                partner[left + block.a : left + block.a + size] = np.arange(size) + right + block.b
-                trusted, advance = trusted - size, (block.a + size, block.b + size)
-        if is_last:
-            break
-        left, right = left + advance[0], right + advance[1]
-        if max(advance) < window // 4:  # nearly nothing matches here: move on rather than look again
-            left, right = left + window // 4, right + window // 4
-        window = _WINDOW
+    partner[places[0][found >= 0]] = places[1][found[found >= 0]]
+    return partner
+
+
+def _in_windows(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A longest common subsequence of a window at a time, of which only the first half is trusted."""
+    if len(first) * len(second) <= _WINDOW**2:
+        return _exactly(first, second)
+    partner = np.full(len(first), -1)
+    head = _equal_run(first, second)
+    tail = _equal_run(first[head:][::-1], second[head:][::-1])
+    partner[:head] = np.arange(head)
+    partner[len(first) - tail :] = np.arange(len(second) - tail, len(second))
+    first, second = first[: len(first) - tail], second[: len(second) - tail]
+    left = right = head
+    while (len(first) - left) * (len(second) - right) > _WINDOW**2:
+        found = _exactly(first[left : left + _WINDOW], second[right : right + _WINDOW])
+        paired = np.flatnonzero(found >= 0)
+        trusted = paired[: (len(paired) + 1) // 2]
+        partner[left + trusted] = right + found[trusted]
+        advance = (int(trusted[-1]) + 1, int(found[trusted[-1]]) + 1) if len(trusted) else (0, 0)
+        skipped = _WINDOW // 2 * (max(advance) < _WINDOW // 8)  # nearly nothing matches: move on, not look again
+        left, right = min(left + advance[0] + skipped, len(first)), min(right + advance[1] + skipped, len(second))
+    found = _exactly(first[left:], second[right:])
+    partner[left : len(first)] = np.where(found >= 0, found + right, -1)
+    return partner
+
+
+def _equal_run(first: np.ndarray, second: np.ndarray) -> int:
+    size = min(len(first), len(second))
+    return int(np.append(first[:size] != second[:size], True).argmax())
+
+
+def _exactly(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    partner = np.full(len(first), -1)
+    for block in LCSseq.editops(first.tolist(), second.tolist()).as_matching_blocks():
+        partner[block.a : block.a + block.size] = np.arange(block.b, block.b + block.size)
     return partner
