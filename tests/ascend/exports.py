@@ -1,4 +1,4 @@
-"""One synthetic `Recording` as each of the other Ascend exports. The torch_npu text export is the sample generator's."""
+"""One synthetic `Recording` as each of the other Ascend exports. torch_npu's text export is in the generator."""
 
 import json
 import sqlite3

@@ -136,7 +136,8 @@ def test_recomputed_modules_are_found_though_the_autograd_thread_numbers_them_af
         block(1, (2, 3), 102, (10, 20))
     times = module_self_times(with_itself(export(run)))
     paths = [f"/Net_0/Block_{linear // 2}/Linear_{linear}" for linear in range(4)]
-    assert times == dict(zip([*paths, *(f"/[ BACKWARD ]{path}" for path in paths)], [1, 2, 3, 4, 10, 20, 30, 40]))
+    paths += [f"/[ BACKWARD ]{path}" for path in paths]
+    assert times == dict(zip(paths, [1, 2, 3, 4, 10, 20, 30, 40], strict=True))
 
 
 def test_work_belongs_to_the_step_that_launched_it_and_steps_add_up(export):

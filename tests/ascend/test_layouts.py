@@ -163,7 +163,7 @@ def test_bandwidth_from_analysis_db_counts_each_transfer_once(tmp_path):
     write_database(tmp_path / OUTPUT / "analysis.db", {"CommAnalyzerBandwidth": [*links, link("c", "p2p", 99, 1, 1)]})
     write_database(tmp_path / DATABASE, TABLES)
     assert read(tmp_path).capture.bandwidths == {"RDMA": 12 / 4}
-    with pytest.raises(InputError, match="analysis.db: not an Ascend capture"):
+    with pytest.raises(InputError, match=r"analysis\.db: not an Ascend capture"):
         read(tmp_path / OUTPUT / "analysis.db")
 
 

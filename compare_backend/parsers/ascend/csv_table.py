@@ -119,6 +119,6 @@ def _bad_cell(path: Path, header: str, field: Field, rows: list[tuple[int, list[
         try:
             field.convert([cell])
         except ValueError:
-            advice = "numbers need a decimal point and no separators, which a spreadsheet may have changed"
+            advice = "expected a plain number such as 1234.5, as the profiler wrote it before any spreadsheet"
             return InputError(f"{path}, line {line}: cannot read {cell[:40]!r} in column {header}; {advice}")
     return InputError(f"{path}: cannot read column {header}")

@@ -7,7 +7,7 @@ import numpy as np
 
 from compare_backend.model.columns import inverse, pick
 from compare_backend.model.errors import InputError
-from compare_backend.model.trace import Capture, Kind, Role, Trace
+from compare_backend.model.trace import NEVER, Capture, Kind, Role, Trace
 from compare_backend.parsers.ascend.device_tasks import counted, describe
 from compare_backend.parsers.ascend.side_files import RunInfo
 from compare_backend.parsers.ascend.task_queue import TaskQueue
@@ -19,6 +19,10 @@ def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, 
     """`facts` are the fields of `Capture` that depend on the export."""
     if not len(draft.work) and not len(draft.host):
         raise InputError(f"{facts['path']}: the capture holds no operators and no kernels")
+    if _overflows(draft):
+        raise InputError(
+            f"{facts['path']}: the capture is damaged: durations add up to centuries, or sizes to exabytes"
+        )
     work = describe(draft.work, mac_time, draft.text)
     kept = np.flatnonzero(counted(work))
     draft.work = work.take(kept)
@@ -43,3 +47,9 @@ def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, 
         **facts,
     )
     return assemble(draft, capture)
+
+
+def _overflows(draft: Draft) -> bool:
+    released = draft.allocations.take(draft.allocations.release != NEVER)
+    amounts = draft.work.duration, draft.allocations.size, released.release.astype(float) - released.time
+    return any(np.abs(values, dtype=float).sum() > 2**62 for values in amounts)

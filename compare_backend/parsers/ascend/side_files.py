@@ -32,7 +32,7 @@ class CollectiveRecord:
     group: str
     start_us: float
     wait_ms: float
-    traffic: dict[str, tuple[float, ...]]  # transport -> MB and ms; empty for point-to-point operations
+    traffic: dict[str, tuple[float, float]]  # transport -> MB and ms; empty for point-to-point operations
 
 
 def read_run_info(output_folder: Path | None) -> RunInfo:
@@ -85,8 +85,8 @@ def bandwidths(traffic: Iterable[tuple[str, float, float]]) -> dict[str, float]:
 
 
 def _collectives(path: Path) -> Iterator[CollectiveRecord]:
-    def amounts(entry: Any, *keys: str) -> tuple[float, ...]:
-        return tuple(amount(_inside(entry, key), path) for key in keys)
+    def amounts(entry: Any, first: str, second: str) -> tuple[float, float]:
+        return amount(_inside(entry, first), path), amount(_inside(entry, second), path)
 
     for _, kinds in _items(read_json(path)):
         for kind, operations in _items(kinds):
