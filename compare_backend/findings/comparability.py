@@ -107,6 +107,8 @@ def _unpaired(what: str, shares: Both[float]) -> str:
 
 
 def noise_note(samples: StepSamples) -> Iterator[str]:
+    if not any(len(tree.trace.steps) for tree in samples.pair):
+        yield "each capture is judged as one step, so both must hold as many iterations; a schedule marks steps"
     if (fewest := min(map(len, samples.steps))) < STEPS_FOR_NOISE:
         yield (
             f"too few steps ({fewest}) to know the noise, so the floors decide: {samples.floors.own:.1%} of a part's "

@@ -67,7 +67,13 @@ def _summary(path: str, tree: Tree) -> RunSummary:
     capture = tree.trace.capture
     shared = ("device", "rank", "world_size", "options", "peak_reserved_bytes", "bandwidths")
     facts = {name: getattr(capture, name) for name in shared}
-    return RunSummary(path, steps=len(tree.trace.steps), ledger=ledger_of(tree), split=step_split(tree), **facts)
+    return RunSummary(
+        path,
+        steps=len(tree.trace.steps) or capture.merged_steps,
+        ledger=ledger_of(tree),
+        split=step_split(tree),
+        **facts,
+    )
 
 
 def _judge_timing(samples: StepSamples, join: AccuracyJoin) -> _Timing:

@@ -131,6 +131,7 @@ class Capture:
     group_roles: dict[str, str] = field(default_factory=dict)  # process group -> tp, pp, dp, ...
     copies_bound_span: bool = True  # whether the vendor's end-to-end time reaches out to copies
     modules_numbered_per_thread: bool = False
+    merged_steps: int = 0  # how many steps were recorded, if they are now treated as one
     warnings: tuple[str, ...] = ()
 
 

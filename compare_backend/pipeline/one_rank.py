@@ -28,6 +28,7 @@ from compare_backend.trees.cpu import with_operators_as_work
 from compare_backend.trees.pair import Both, ModuleList, TreePair, both
 from compare_backend.trees.steps import select_step
 from compare_backend.trees.tree import build_tree
+from compare_backend.trees.typical_steps import in_steps_like
 
 _WORTH_A_PROCESS_BYTES = 48 << 20  # decoding this much takes about as long as starting one
 _TYPICAL_COMPRESSION = 14
@@ -60,7 +61,8 @@ def compare_rank(task: RankTask, jobs: int = 1, progress: Progress = unwatched, 
         if options.base_step is not None and options.comparison_step is not None:
             traces = select_step(traces[0], options.base_step), select_step(traces[1], options.comparison_step)
         lists = both(lambda side: _module_list(task.runs[side], accuracy, side))
-        pair = TreePair((build_tree(traces[0]), build_tree(traces[1])), options.op_name_map, lists)
+        trees = build_tree(in_steps_like(*traces)), build_tree(in_steps_like(*traces[::-1]))
+        pair = TreePair(trees, options.op_name_map, lists)
     floors = Floors(
         floors.own if options.min_change is None else options.min_change / 100,
         floors.whole if options.min_step_share is None else options.min_step_share / 100,

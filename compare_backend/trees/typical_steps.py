@@ -1,8 +1,11 @@
 """The steps that stand for a run."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from compare_backend.model.columns import count_by, sum_by
+from compare_backend.model.trace import Kind, Steps, Trace
 from compare_backend.trees.tree import Tree
 
 
@@ -15,6 +18,17 @@ def typical_steps(tree: Tree) -> np.ndarray:
         if len(steps) > 1 and counts[steps[end]] < np.median(counts[others]) / 2:
             steps = others
     return steps
+
+
+def in_steps_like(trace: Trace, other: Trace) -> Trace:
+    """Against a capture without step markers that is nearer in size to all of `trace` than to a step, one long step."""
+    steps = len(trace.steps)
+    own, others = (int((side.work.kind == Kind.COMPUTE).sum()) for side in (trace, other))
+    if len(other.steps) or steps < 2 or others * steps**0.5 <= own:
+        return trace
+    warning = f"its {steps} steps count as one, since the other run has no step markers and holds more than a step"
+    capture = replace(trace.capture, merged_steps=steps, warnings=(*trace.capture.warnings, warning))
+    return replace(trace, steps=Steps.of(), capture=capture)
 
 
 def median_step(tree: Tree) -> int:

@@ -100,6 +100,12 @@ def test_llama_gives_one_finding_for_the_class():
 
 
 @needs_captures
+def test_two_exports_of_one_run_give_no_finding():
+    capture = next((CAPTURES / "ascend/mlp-5steps").iterdir())
+    assert compare(capture, next(capture.glob("PROF_*"))).findings == []
+
+
+@needs_captures
 def test_other_devices_and_graph_replay_are_warned_of():
     folder = CAPTURES / "kineto/trace_diff"
     result = compare(folder / "control.json.gz", folder / "test.json.gz", disable_details=True)
