@@ -262,3 +262,9 @@ def test_suspect_data_is_flagged(events, warning, total_us, tmp_path):
 def test_ordinary_overlap_is_not_flagged(tmp_path):
     events = [kernel("overlaps", 117, 7), kernel("on another stream", 110, 5000, tid=20)]
     assert read_events(tmp_path, one_call() + events).capture.warnings == ()
+
+
+@pytest.mark.parametrize("dims", [[[2, 30], []], [["2", "30"], []], [[2.0, 30.0], []]])
+def test_shapes_in_every_spelling(dims, tmp_path):
+    trace = read_events(tmp_path, [span("cpu_op", "aten::mm", 1, 1, **{"Input Dims": dims})])
+    assert names(trace, trace.host.shapes) == ["[[2, 30], []]"]

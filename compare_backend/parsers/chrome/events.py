@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +23,7 @@ OPERATOR_CATEGORIES = ("cpu_op", "operator", "hpu_op")
 _LABEL_EVENTS = {"process_name", "process_labels", "thread_name", "thread_sort_index"}
 _QUEUE_FLOWS = "async_task_queue"  # they repeat what the queue's events say
 _OVERLAP_EVENTS = {"Computing", "Communication", "Communication(Not Overlapped)", "Free"}
+_RESPELT_SIZE = re.compile(r"'(\d+)'|\b(\d+)\.0\b")  # "2" or 2.0, as another program may save a 2
 _NO_DURATION = -1  # so that it is flagged with the negative ones
 _ABSENT = msgspec.Raw(b'""')
 
@@ -277,7 +279,8 @@ def _as_recorded(encoded: Iterable[bytes], text: Interner[str]) -> np.ndarray:
     distinct: Interner[bytes] = Interner()
     ids = distinct.ids(encoded)
     values = (msgspec.json.decode(value) for value in distinct.values())
-    return text.ids("" if value is None else str(value).replace("\r\n", "\n") for value in values)[ids]
+    spelt = ("" if value is None else str(value).replace("\r\n", "\n") for value in values)
+    return text.ids(_RESPELT_SIZE.sub(r"\1\2", each) for each in spelt)[ids]
 
 
 def _integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
