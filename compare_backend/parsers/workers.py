@@ -74,7 +74,7 @@ def worker_pool(jobs: int, isolated: bool = False) -> Iterator[Executor]:
             pool.submit(int)  # starts the processes
         yield pool
     finally:
-        pool.shutdown(kill_workers=True)
+        pool.shutdown(kill_workers=True)  # needs psutil: with neither it nor pgrep, as in slim images, loky hangs
 
 
 def _in_daemon() -> bool:

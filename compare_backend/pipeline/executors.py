@@ -91,7 +91,7 @@ def _answer(future: Future[Outcome | str]) -> Outcome | str:
     except BrokenExecutor:
         return _DIED
     except Exception as error:  # Dask's KilledWorker, a lost scheduler, a worker without this package
-        return f"its worker gave no answer ({error!r})"
+        return f"its worker gave no answer ({error!r:.200})"
 
 
 @contextmanager

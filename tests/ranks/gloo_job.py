@@ -24,14 +24,15 @@ class Mixer(nn.Module):
 
 def record_run(folder, wasted):
     torch.manual_seed(0)
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(512, 512), Mixer(wasted), nn.Linear(512, 8)))
-    batch = torch.randn(1024, 512) + distributed.get_rank()
-    record(model, lambda: model(batch).square().mean().backward(), folder, steps=7, warmup=2)
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(128, 128), Mixer(wasted), nn.Linear(128, 8)))
+    # Small enough to need no fresh pages, whose cost differs many times over between identical runs.
+    batch = torch.randn(64, 128) + distributed.get_rank()
+    record(model, lambda: model(batch).square().mean().backward(), folder, steps=5, warmup=1)
 
 
 if __name__ == "__main__":
     distributed.init_process_group("gloo")
     for name in ("base", "rerun", "slow"):
-        record_run(Path(sys.argv[1], name), 30 if (name, distributed.get_rank()) == ("slow", 1) else 0)
+        record_run(Path(sys.argv[1], name), 40 if (name, distributed.get_rank()) == ("slow", 1) else 4)
     distributed.barrier()
     distributed.destroy_process_group()

@@ -65,6 +65,12 @@ from compare_interface import compare
 multiprocessing.set_start_method("spawn")
 print(compare(*sys.argv[1:], jobs=2).verdict)
 """
+WITHOUT_PGREP = """
+import os, sys
+os.environ["PATH"] = ""
+from compare_interface import compare
+print(compare(*sys.argv[1:], jobs=2).verdict)
+"""
 IN_A_POOL = """
 import multiprocessing, sys
 from compare_interface import compare
@@ -74,7 +80,11 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("script", [UNGUARDED, IN_A_POOL], ids=["without a main guard", "in a daemon process"])
+@pytest.mark.parametrize(
+    "script",
+    [UNGUARDED, WITHOUT_PGREP, IN_A_POOL],
+    ids=["without a main guard", "without pgrep", "in a daemon process"],
+)
 def test_compare_from_a_script(pair, tmp_path, script):
     (tmp_path / "script.py").write_text(script)
     done = subprocess.run([sys.executable, tmp_path / "script.py", *pair], capture_output=True, text=True, timeout=120)
