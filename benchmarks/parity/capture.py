@@ -46,7 +46,7 @@ class Capture:
     span_of_kernels_and_collectives_us: float = 0
     allocated_bytes: int = 0
     runtime_allocations: list[tuple[float, float]] = field(default_factory=list)  # kilobytes, microseconds held
-    has_plane_without_waits: bool = False
+    plane_waits_us: list[float] = field(default_factory=list)  # each plane's Notify_Wait tasks, summed
     has_op_statistic: bool = True
 
 
@@ -102,12 +102,12 @@ def _text(folder: Path) -> Capture:
         ]
     threads = [event for event in events if event["name"] == "thread_name"]
     planes = {(event["pid"], event["tid"]) for event in threads if event["args"]["name"].startswith("Plane")}
-    waiting = {(event["pid"], event["tid"]) for event in events if event["name"] == "Notify_Wait"}
+    waits = [event for event in events if event["name"] == "Notify_Wait"]
     return Capture(
         "text",
         _spans(events),
         kernels,
-        has_plane_without_waits=bool(planes - waiting),
+        plane_waits_us=[sum(float(e["dur"]) for e in waits if (e["pid"], e["tid"]) == plane) for plane in planes],
         has_op_statistic=(folder / "op_statistic.csv").exists(),
     )
 
@@ -140,6 +140,12 @@ def _database(path: Path) -> Capture:
             for name, size, held in ask("SELECT name, size, releaseTime - allocationTime FROM OP_MEMORY")
             if text[name] not in operators
         ]
+        waits = defaultdict(float)
+        for plane, kind, length in ask(
+            "SELECT planeId, info.taskType, endNs - startNs FROM TASK JOIN COMMUNICATION_TASK_INFO info USING (globalTaskId)"
+        ):
+            waits[plane] += length / 1000 * (text[kind] == "Notify_Wait")
+        capture.plane_waits_us = list(waits.values())
         collectives = ask("SELECT startNs, endNs FROM COMMUNICATION_OP").fetchall()
         tasks = ask("SELECT startNs, endNs, taskType FROM TASK").fetchall()
         computing = ask("SELECT startNs, endNs FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId)").fetchall()

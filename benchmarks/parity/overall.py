@@ -73,8 +73,12 @@ def _on_npu(audit: Audit, capture: Capture, expected: Figures, found: Figures) -
         expected["E2E Time"][0] = capture.span_of_all_tasks_us / 1000
     else:
         expected["Computing Time"][1] -= others[1]
-    if audit.because("Wait", capture.has_plane_without_waits):
-        expected["Transmit"][0] += expected.pop("Wait", [0])[0]
+    least, most = min(capture.plane_waits_us) / 1000, max(capture.plane_waits_us) / 1000
+    if audit.because("Wait", least < most / 2):
+        # Theirs is bounded by the least-waiting plane, and what it misses it calls Transmit.
+        missed = expected["Wait"][0] - min(found["Wait"][0], least)
+        expected["Wait"][0] -= missed
+        expected["Transmit"][0] += missed
     audit.because("SDMA on Ascend", expected.pop("SDMA", None))
 
 

@@ -94,9 +94,8 @@ def _groups(trace: Trace, exposed: Intervals, labels: dict[str, str]) -> Iterato
         yield (UNCOVERED, label), Share(uncovered[label].length)
         tasks = trace.tasks.take(pick(in_group, trace.tasks.work, False))
         if len(tasks):  # without tasks, waiting cannot be told from transmitting
-            waits = tasks.take(tasks.waits)
-            planes = [Intervals.union(waits.start[rows], waits.end[rows]) for _, rows in members(waits.plane)]
-            waited = (min(planes, key=lambda plane: plane.length) & uncovered[label]).length if planes else 0
+            waits, moves = (Intervals.union(tasks.start[rows], tasks.end[rows]) for rows in (tasks.waits, ~tasks.waits))
+            waited = ((waits - moves) & uncovered[label]).length
             yield (UNCOVERED, label, "Wait"), Share(waited)
             yield (UNCOVERED, label, "Transmit"), Share(uncovered[label].length - waited)
     overlaps = {f"{a} & {b}": (uncovered[a] & uncovered[b]).length for a, b in combinations(sorted(uncovered), 2)}

@@ -158,6 +158,7 @@ def _without_counter(name: str) -> str:
 def _family(name: str) -> str:
     """A kernel's name without its return type, namespaces, template arguments and parameters."""
     bare = _without_counter(name).removeprefix("void ").replace("(anonymous namespace)::", "")
+    bare = re.sub(r"^std::enable_if<.*?>::type ", "", bare)
     return re.split("[<(]", bare)[0].strip().rpartition("::")[2] or name
 
 

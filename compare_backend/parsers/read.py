@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from compare_backend.model.errors import InputError
-from compare_backend.model.nesting import TooDeepError
+from compare_backend.model.nesting import TooDeepError, nest
 from compare_backend.model.trace import Trace
 from compare_backend.parsers.ascend.database import parse_database
 from compare_backend.parsers.ascend.text import parse_text
@@ -19,6 +19,7 @@ def read_trace(source: Source, reading: Reading) -> Trace:
         raise InputError(f"{source.path}: {source.problem}")
     try:
         trace = _parse(source, reading)
+        nest(trace.host.start, trace.host.end, trace.host.thread)  # refuse a too deep one while its file is known
     except TooDeepError as error:
         raise InputError(f"{source.path}: {error}") from error
     return replace(trace, capture=replace(trace.capture, path=str(source.path)))

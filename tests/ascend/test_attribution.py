@@ -107,13 +107,14 @@ def test_on_a_single_core_chip_only_the_mac_counter_shows_cube_work(export):
     assert (times["Cube"], times["Vector"]) == pytest.approx((70, 20))
 
 
-def test_the_runtimes_allocation_goes_to_the_operator_that_queued_it(export):
+@pytest.mark.parametrize("name", ["cann::MatMulV2", "Graph_11"])
+def test_the_runtimes_allocation_goes_to_the_operator_that_queued_it(export, name):
     run = Recording()
     task = run.op("aten::mm", "MatMulV2", 10, CUBE)
     with run.operator("aten::relu"):
         run.wait(10)  # the consumer serves aten::mm meanwhile
         run.allocate("aten::relu", 1024, held=0)
-    run.allocate("cann::MatMulV2", 4096, held=5, time=task.call.start)
+    run.allocate(name, 4096, held=5, time=task.call.start)
     table = with_itself(export(run)).tables["MemoryCompareStatistic"].set_index("Operator Name")
     assert table["Base Allocated Memory(MB)"].to_dict() == {"aten::mm": 4, "aten::relu": 1}
 

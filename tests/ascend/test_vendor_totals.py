@@ -108,6 +108,25 @@ def test_database_collectives_are_those_of_analysis_db(capture):
     assert (row["Base Communication OP Name"], found) == ("allreduce", pytest.approx(expected, abs=0.1))
 
 
+@pytest.mark.parametrize("capture", alexnet("db", levels="0"))
+def test_level0_databases_list_each_collective_once(capture):
+    table = with_itself(capture).tables["CommunicationCompare"]
+    assert table["Base Calls"].tolist() == [4]  # the rows of COMMUNICATION_OP
+
+
+@pytest.mark.parametrize("capture", alexnet("db", chips="b"))
+def test_a_databases_swapped_shapes_and_types_are_put_right(capture):
+    calls = with_itself(capture).tables["OperatorCompare"]
+    first = calls[calls["Base Operator Name"] == "aten::conv2d"].iloc[0]
+    assert (first["Base Input Shape"][:12], first["Base Input Type"][:5]) == ("32,3,224,224", "float")
+
+
+def test_a_rank_that_waits_on_one_plane_of_several_is_seen_to_wait():
+    """The first all-reduce opens with one Notify_Wait of 78.76 ms, of which at most 4.03 ms overlap computing."""
+    table = with_itself(alexnet("text", chips="b", levels="1")[0]).tables["OverallMetrics"].set_index("Index")
+    assert table.loc["\t\tWait", "Base Duration(ms)"] > 78.76 - 4.03
+
+
 @pytest.mark.parametrize("capture", alexnet("text", levels="1"))
 def test_bandwidth_is_that_of_the_total_in_communication_json(capture):
     (step,) = json.loads((ASCEND / capture / "ASCEND_PROFILER_OUTPUT/communication.json").read_text()).values()

@@ -1,6 +1,7 @@
 """The module tree: own and total time, backward work, recomputation."""
 
 import json
+from contextlib import ExitStack
 
 import pytest
 
@@ -9,7 +10,7 @@ from compare_backend.parsers.locate import find_sources
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.trees.tree import build_tree
-from compare_interface import compare
+from compare_interface import InputError, compare
 from tests.captures import CAPTURES, SAMPLES, needs_captures
 from tests.synthetic import Kineto
 
@@ -154,3 +155,20 @@ def test_without_a_device_operators_self_time_is_the_device_time(tmp_path):
         "aten::addmm": 42,
     }
     assert any("the CPU is the device" in warning for warning in result.warnings)
+
+
+def test_calls_nested_past_the_limit_are_refused_by_file_name(tmp_path):
+    trace = Kineto()
+    with ExitStack() as spans:
+        spans.enter_context(trace.annotation("forward"))
+        for _ in range(2001):
+            spans.enter_context(trace.operator("aten::deep"))
+    with pytest.raises(InputError, match=r"trace\.json: calls are nested more than 2,000 deep"):
+        against_itself(trace, tmp_path)
+
+
+def test_a_templated_return_type_is_not_a_kernels_type(tmp_path):
+    trace = Kineto()
+    trace.op("aten::mv", 5, kernel="std::enable_if<!(false), void>::type internal::gemvx::kernel<int, 7>(Params<int>)")
+    path = trace.write(tmp_path / "trace.json")
+    assert compare(path, path, use_kernel_type=True).tables["KernelTypeCompare"]["Kernel Type"].tolist() == ["kernel"]

@@ -151,7 +151,7 @@ def _collective_tasks(
         end=timed[2][is_piece],
         **{field: values[info[is_piece]] for field, values in details.items()},
     )
-    return with_waits(tasks, strings.text), is_piece
+    return with_waits(tasks.take(tasks.name > 0), strings.text), is_piece  # Level0 does not say what a task is
 
 
 def _counters(database: Database, strings: StringTable, keys: np.ndarray) -> dict[str, np.ndarray]:

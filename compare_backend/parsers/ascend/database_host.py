@@ -105,11 +105,19 @@ def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np
             parts.append(spans.take(kept))
             kinds.append(kind[kept])
             keys.append(key[kept])
-        host = HostSpans.concat(parts)
+        host = _with_shapes_in_place(HostSpans.concat(parts), names)
         calls = np.flatnonzero(np.isin(host.role, (Role.MODULE, Role.OPTIMIZER)))
         places = Frames(host.start, host.end, host.name, host.thread).take(calls)
         host.stack[calls] = frames.stacks_around(places, strings.text)
     return host, np.concatenate(kinds), np.concatenate(keys)
+
+
+def _with_shapes_in_place(host: HostSpans, names: list[str]) -> HostSpans:
+    """Some versions store the types under inputShapes and the shapes under inputDtypes. Shapes hold no letters."""
+    shapes, dtypes = (
+        map_text(names, ids, re.compile("[a-z]").search, bool).sum() for ids in (host.shapes, host.dtypes)
+    )
+    return replace(host, shapes=host.dtypes, dtypes=host.shapes) if shapes > dtypes else host
 
 
 def _with_own_text(frames: Frames, names: list[str]) -> tuple[Frames, list[str]]:

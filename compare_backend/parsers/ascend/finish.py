@@ -27,7 +27,7 @@ def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, 
     kept = np.flatnonzero(counted(work))
     draft.work = work.take(kept)
     draft.tasks = replace(draft.tasks, work=pick(inverse(kept, len(work)), draft.tasks.work))
-    draft.allocations = queue.place(draft.allocations, draft.text.values())
+    draft.allocations = queue.place(draft.allocations, draft.host, draft.text.values())
     streams, strings = np.unique(draft.work.stream[draft.work.kind == Kind.COMPUTE]).tolist(), draft.text.values()
     if (devices := len({process_of(strings[stream]) for stream in streams if stream})) > 1:
         draft.warnings.append(f"the capture holds {devices} devices: their time is added, and idle means all are idle")

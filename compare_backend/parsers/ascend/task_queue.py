@@ -35,9 +35,13 @@ class TaskQueue:
         launch[rows] = len(host) + np.arange(len(rows))
         return HostSpans.concat([host, launches]), replace(work, launch=launch)
 
-    def place(self, allocations: Allocations, strings: list[str]) -> Allocations:
-        """The runtime allocates (`cann::`) off the calling thread; the others take their operator's name."""
+    def place(self, allocations: Allocations, host: HostSpans, strings: list[str]) -> Allocations:
+        """The runtime allocates off the calling thread; the others take their operator's name.
+
+        CSVs mark the runtime's allocations with `cann::`. In a database they are those not named after an operator.
+        """
         queued = map_text(strings, allocations.name, lambda name: name.startswith("cann::"), bool)
+        queued |= (allocations.name > 0) & ~np.isin(allocations.name, host.name)
         requested, thread = allocations.time.copy(), allocations.thread.copy()
         requested[queued], thread[queued] = self.requested(requested[queued], thread[queued])
         return replace(allocations, requested=requested, thread=thread, name=np.where(queued, allocations.name, 0))
