@@ -142,10 +142,11 @@ def _database(path: Path) -> Capture:
         ]
         waits = defaultdict(float)
         for plane, kind, length in ask(
-            "SELECT planeId, info.taskType, endNs - startNs FROM TASK JOIN COMMUNICATION_TASK_INFO info USING (globalTaskId)"
+            "SELECT planeId, info.taskType, endNs - startNs "
+            "FROM TASK JOIN COMMUNICATION_TASK_INFO info USING (globalTaskId)"
         ):
             waits[plane] += length / 1000 * (text[kind] == "Notify_Wait")
-        capture.plane_waits_us = list(waits.values())
+        capture.plane_waits_us = [time for time in waits.values() if time]  # only text counts planes without any
         collectives = ask("SELECT startNs, endNs FROM COMMUNICATION_OP").fetchall()
         tasks = ask("SELECT startNs, endNs, taskType FROM TASK").fetchall()
         computing = ask("SELECT startNs, endNs FROM TASK JOIN COMPUTE_TASK_INFO USING (globalTaskId)").fetchall()
