@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [--captures DIR] [--msprof_analyze EXECUTABLE] [--parts peer,gigabyte,scaling]
 
-Without --captures, the inputs are tiled from sample_traces/. Every time is of a whole process. Needs the benchmark
-extra, and about 4 GB of temporary disk space.
+Without --captures, the inputs are tiled from sample_traces/. Every time is of a whole process. Needs about
+4 GB of temporary disk space.
 """
 
 from __future__ import annotations

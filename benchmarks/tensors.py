@@ -3,7 +3,7 @@
     python benchmarks/tensors.py [--gigabytes 2] [--tensors 16] [--folder DIR]
 
 Both compute the same float64 metrics, each in a fresh process, and their answers are checked against each other.
-Times leave out imports. Peak memory is the process's largest resident size. Needs the torch and benchmark extras.
+Times leave out imports. Peak memory is the process's largest resident size. Needs the torch extra.
 """
 
 from __future__ import annotations

@@ -48,7 +48,6 @@ class Outcome:
     sheets: list[Sheet] = field(default_factory=list)  # with those that could not be made
     ranks: list[RankSummary] = field(default_factory=list)
     detailed_rank: int | None = None
-    unreadable_ranks: list[int] = field(default_factory=list)
 
     @property
     def sheets_not_made(self) -> dict[str, str]:

@@ -20,7 +20,7 @@ from compare_backend.pipeline.executors import Tasks, reduce_ranks
 from compare_backend.pipeline.one_rank import RankTask, compare_rank
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import Job, checked_dump, find_job, numbered
-from compare_backend.trees.pair import Both
+from compare_backend.trees.pair import Both, both
 
 
 def compare_paths(base: Path, comparison: Path, options: Options, executor: Any, progress: Progress) -> Outcome:
@@ -92,7 +92,8 @@ def _compare_ranks(
     worst = worst_rank(outcomes)
     gaps = _gaps(jobs, tasks, outcomes) | dict.fromkeys(failures, UNREADABLE)
     outcome = combine(outcomes, gaps, failures, compare_rank(tasks[worst], cores, progress), worst)
-    return replace(outcome, warnings=[*_coverage_warnings(jobs, outcome), *outcome.warnings])
+    runs = both(lambda side: replace(outcome.runs[side], path=str(jobs[side].path)))
+    return replace(outcome, runs=runs, warnings=[*_coverage_warnings(jobs, outcome), *outcome.warnings])
 
 
 def _gaps(jobs: Both[Job], tasks: Tasks, outcomes: dict[int, Outcome]) -> dict[int, str]:

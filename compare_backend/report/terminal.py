@@ -113,9 +113,8 @@ def _ranks(outcome: Outcome) -> Table:
     for rank in outcome.ranks:
         by_role.setdefault(rank.role, []).append(rank.rank)
     table = _table("", "")
-    for role, ranks in list(by_role.items())[:_LISTED]:
-        if role:
-            table.add_row(_text(name_ranks(ranks), "bold"), _text(role))
+    for role in sorted(filter(None, by_role), key=lambda role: role.startswith("waits"))[:_LISTED]:
+        table.add_row(_text(f"{name_ranks(by_role[role])}:", "bold"), _text(role))
     return table
 
 

@@ -34,6 +34,8 @@ def verdict_sentence(outcome: Outcome) -> str:
     if outcome.tensors_compared and not outcome.inaccurate:
         count = outcome.tensors_compared
         clauses.append(f"all {count:,} compared tensors pass" if count > 1 else "the tensor passes")
+    if unjudged := [rank.rank for rank in outcome.ranks if rank.verdict == "inconclusive"]:
+        clauses.append(f"{name_ranks(unjudged)} could not be judged")
     return f"{outcome.verdict.capitalize()}: {'; '.join(clauses) or 'nothing could be compared'}."
 
 
@@ -46,10 +48,8 @@ def scope_sentence(outcome: Outcome) -> str:
         else "accuracy was not compared",
     ]
     if outcome.detailed_rank is not None:
-        why = "regressed most" if outcome.verdict == "regressed" else "stands for all"
-        parts.append(
-            f"{len(outcome.ranks):,} ranks, and the details are those of rank {outcome.detailed_rank}, which {why}"
-        )
+        why = ", which regressed most" if outcome.verdict == "regressed" else ""
+        parts.append(f"{len(outcome.ranks):,} ranks, and the details are those of rank {outcome.detailed_rank}{why}")
     return "; ".join(parts) + "."
 
 

@@ -15,7 +15,9 @@ def with_operators_as_work(trace: Trace) -> Trace:
     collective = trace.map_text(host.name, lambda name: text.id(_gloo_collective(name)), np.int32)
     is_operator = np.isin(host.role, (Role.OPERATOR, Role.AUTOGRAD)) & (collective == 0)
     own = self_durations(host.start, host.end, nest_some(host.start, host.end, host.thread, is_operator))
-    rows = np.flatnonzero(is_operator | (collective > 0))
+    # A c10d operator only hands a collective over and waits for its turn, so its time is the collective's.
+    hands_over = trace.map_text(host.name, lambda name: name.startswith("c10d::"), bool)
+    rows = np.flatnonzero((is_operator & ~hands_over) | (collective > 0))
     # Gloo runs a collective on a thread of its own, which no operator encloses.
     launch = np.where(is_operator[rows], rows, -1)
     work = DeviceWork.of(

@@ -29,7 +29,10 @@ def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
     styles = Styles(workbook)
     Summary(workbook, styles, outcome).write()
     for sheet in sheets:
-        worksheet = write_table(workbook, styles, sheet, [run.path for run in outcome.runs], wrote)
+        of_rank = (
+            "" if outcome.detailed_rank is None or sheet.name == ranks.SHEET else f", rank {outcome.detailed_rank}"
+        )
+        worksheet = write_table(workbook, styles, sheet, [run.path + of_rank for run in outcome.runs], wrote)
         if sheet.name in _CHARTS:
             _CHARTS[sheet.name](workbook, worksheet, sheet)
     workbook.close()

@@ -64,6 +64,8 @@ def add_error_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> N
 
 
 def add_ranks_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> None:
+    if not np.isfinite(sheet.column("Diff Compute(ms)").values).any():
+        return
     chart = _chart(workbook, "Change in step time by rank (ms)", type="column", subtype="stacked")
     for part, colour in zip(("Compute", "Exposed Communication", "Idle"), SPLIT_COLOURS, strict=True):
         chart.add_series(_series(sheet, f"Diff {part}(ms)", colour, len(sheet)) | {"name": part, "gap": 60})
