@@ -72,10 +72,18 @@ def pairs_from(captures: Path | None) -> dict[str, Pair]:
     }
 
 
+def our_command(files: Sequence[Path], folder: Path, *flags: str) -> list[str | Path]:
+    return [sys.executable, "-m", "compare_interface", *files, "-o", folder / "ours.xlsx", *flags]
+
+
+def in_turn(*commands: Sequence[str | Path]) -> list[Measurement]:
+    """Each command's run of median length. They alternate, since a shared machine's speed drifts."""
+    rounds = [[measure(command) for command in commands] for _ in range(REPEATS)]
+    return [sorted(runs, key=lambda run: run.seconds)[REPEATS // 2] for runs in zip(*rounds, strict=True)]
+
+
 def ours(files: Sequence[Path], folder: Path, *flags: str) -> Measurement:
-    """The run of median length."""
-    command = [sys.executable, "-m", "compare_interface", *files, "-o", folder / "ours.xlsx", *flags]
-    return sorted((measure(command) for _ in range(REPEATS)), key=lambda run: run.seconds)[REPEATS // 2]
+    return in_turn(our_command(files, folder, *flags))[0]
 
 
 def megabytes(files: Sequence[Path]) -> str:
@@ -101,13 +109,14 @@ def against_peer(pairs: dict[str, Pair], folder: Path, peer: str | None) -> None
 def gigabyte(pairs: dict[str, Pair], folder: Path, _: str | None) -> None:
     files = pairs["kineto"].made_in(folder, 9 * pairs["kineto"].copies)
     load = "import orjson, sys\nfor path in sys.argv[1:]: orjson.loads(open(path, 'rb').read())"
-    floor = measure([sys.executable, "-c", load, *files])
+    options = {"--disable_details": ["--disable_details"], "default options": []}
+    commands = (our_command(files, folder, *flags) for flags in options.values())
+    floor, *runs = in_turn([sys.executable, "-c", load, *files], *commands)
     print(f"{pairs['kineto'].name} x9, {megabytes(files)}")
     print(f"  orjson.loads      {floor.seconds:6.2f} s {floor.largest_mb:6,.0f} MB")
-    for flags in (["--disable_details"], []):
-        own = ours(files, folder, *flags)
+    for name, own in zip(options, runs, strict=True):
         print(
-            f"  {flags[0] if flags else 'default options':17} {own.seconds:6.2f} s {own.largest_mb:6,.0f} MB in the "
+            f"  {name:17} {own.seconds:6.2f} s {own.largest_mb:6,.0f} MB in the "
             f"largest process: {own.seconds / floor.seconds:.2f} of the time to load"
         )
 

@@ -53,6 +53,24 @@ class Columns:
         return dataclasses.replace(self, **{name: new_ids[getattr(self, name)] for name in names})
 
 
+class Growing(Generic[T]):
+    """A table built from many parts. Joining them at the end would need the memory twice, and leave it in holes."""
+
+    def __init__(self, kind: type[T]) -> None:
+        self._empty = kind.of()
+        self._buffers = {name: bytearray() for name in vars(self._empty)}
+
+    def add(self, part: T) -> None:
+        for name, buffer in self._buffers.items():
+            buffer += np.ascontiguousarray(getattr(part, name), getattr(self._empty, name).dtype).data
+
+    def finished(self) -> T:
+        empty = vars(self._empty)
+        return type(self._empty)(
+            **{name: np.frombuffer(data, empty[name].dtype) for name, data in self._buffers.items()}
+        )
+
+
 class Interner(Generic[Key]):
     """Numbers distinct values in order of first appearance."""
 

@@ -19,7 +19,7 @@ from compare_backend.model.progress import Progress, unwatched
 from compare_backend.model.trace import Trace
 from compare_backend.parsers.json_files import read_module_list
 from compare_backend.parsers.locate import Source
-from compare_backend.parsers.read import read_trace
+from compare_backend.parsers.read import decode, interpret, read_trace
 from compare_backend.parsers.workers import Reading, worker_pool
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import Run
@@ -96,8 +96,10 @@ def _read_both(sources: Both[Source], options: Options, jobs: int, progress: Pro
     # The pool closes first, which ends the two threads that feed it.
     with ThreadPoolExecutor(2) as feeders, worker_pool(jobs) as pool:
         reading = Reading(pool, jobs, progress, options.force, options.gpu_flow_cat)
-        base, comparison = (feeders.map if jobs > 1 else map)(lambda source: read_trace(source, reading), sources)
-    return base, comparison
+        if jobs == 1:
+            return both(lambda side: read_trace(sources[side], reading))
+        decoded = list(feeders.map(lambda source: decode(source, reading), sources))
+    return both(lambda side: interpret(sources[side], decoded.pop(0), reading))
 
 
 def _weight(source: Source) -> int:

@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
@@ -168,7 +169,7 @@ def decode_events(array: bytes) -> Batch:
             spans.append(_spans(modules, category, text))
             frames.append(_frames(alike, frame_text))
         elif phase == "X" and not category:
-            spans.append(_spans([event for event in alike if not _is_summary(event)], category, text))
+            spans.append(_spans(_without_summaries(alike), category, text))
         elif phase == "X":
             spans.append(_spans(alike, category, text))
         elif phase in ("s", "f"):
@@ -183,9 +184,9 @@ def decode_events(array: bytes) -> Batch:
     return Batch(text.values(), *tables, labels, frame_text.values(), Frames.concat(frames), unread)
 
 
-def _is_summary(event: Event) -> bool:
-    """Ascend's own overlap analysis and its runtime's calls, which are half of its spans and never read."""
-    return event.name in _OVERLAP_EVENTS or (event.args is not None and event.args.level is not None)
+def _without_summaries(events: list[Event]) -> list[Event]:
+    """Less Ascend's own overlap analysis and its runtime's calls, which are half of its spans and never read."""
+    return [event for event in events if event.name not in _OVERLAP_EVENTS and (event.args or _NO_ARGS).level is None]
 
 
 def _lost_decimals(events: list[Event]) -> bool:
@@ -278,9 +279,13 @@ def _as_recorded(encoded: Iterable[bytes], text: Interner[str]) -> np.ndarray:
     """Shapes and types, which are lists in Kineto and text on Ascend, as text."""
     distinct: Interner[bytes] = Interner()
     ids = distinct.ids(encoded)
-    values = (msgspec.json.decode(value) for value in distinct.values())
-    spelt = ("" if value is None else str(value).replace("\r\n", "\n") for value in values)
-    return text.ids(_RESPELT_SIZE.sub(r"\1\2", each) for each in spelt)[ids]
+    return text.ids(map(_spelt, distinct.values()))[ids]
+
+
+@lru_cache(maxsize=4096)  # every piece holds much the same shapes
+def _spelt(encoded: bytes) -> str:
+    value = msgspec.json.decode(encoded)
+    return "" if value is None else _RESPELT_SIZE.sub(r"\1\2", str(value).replace("\r\n", "\n"))
 
 
 def _integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
@@ -296,7 +301,7 @@ def _integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
 
 def _stand_in(value: Any) -> int:
     """An integer for an id that is too long or not a number; the same in every process, unlike a string's hash."""
-    digits = id_text(value).replace(".", "")
+    digits = (value if type(value) is str else id_text(value)).replace(".", "")
     try:
         number = int(digits)
     except ValueError:

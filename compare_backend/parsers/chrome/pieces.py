@@ -20,7 +20,7 @@ from compare_backend.model.errors import InputError
 from compare_backend.parsers.chrome.events import Batch, decode_events
 from compare_backend.parsers.chrome.repair import repair
 
-MAX_EVENT_BYTES = 64 << 20
+MAX_EVENT_BYTES = 64 << 20  # with the events that share its piece
 MAX_EXPANSION = 200  # real traces expand 10 to 25 times
 EXPANSION_CHECKED_FROM = 256 << 20
 
@@ -29,13 +29,24 @@ _OBJECT_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:\{|\Z)")
 _EVENTS_START = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id|bp)"\s*:)')
 _EVENT_KEY = re.compile(rb'"ph"\s*:')
+_CUT_WINDOW_BYTES = 16 << 10
 _SNIFFED_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
 class Piece:
+    """Events, each followed by its comma."""
+
     offset: int  # in the decompressed file
-    data: bytes  # events, each followed by its comma
+    size: int
+    source: bytes | Path  # for a worker, reading a plain file is cheaper than being sent the bytes
+
+    def read(self) -> bytes:
+        if isinstance(self.source, bytes):
+            return self.source
+        with self.source.open("rb") as file:
+            file.seek(self.offset)
+            return file.read(self.size)
 
 
 @dataclass(frozen=True)
@@ -67,7 +78,7 @@ class TraceFile:
 
     @property
     def share_read(self) -> float:
-        return self._file.tell() / self.size
+        return min(self._file.tell() / self.size, 1)
 
     def seek_events(self, limit: int = MAX_EVENT_BYTES) -> None:
         text = self._read(1 << 16)
@@ -88,17 +99,37 @@ class TraceFile:
         self.head, self._buffer = text[: start.end()], text[start.end() :]
 
     def pieces(self, size: int) -> Iterator[Piece]:
+        return self._streamed(size) if self.compressed else self._located(size)
+
+    def _located(self, size: int) -> Iterator[Piece]:
+        """Reads only around the cuts."""
+        offset, window = len(self.head), _CUT_WINDOW_BYTES
+        while True:
+            self._file.seek(offset + size)
+            text = self._file.read(window)
+            if cut := _BETWEEN_EVENTS.search(text):
+                yield Piece(offset, size + cut.end(), self.path.absolute())
+                offset, window = offset + size + cut.end(), _CUT_WINDOW_BYTES
+            elif len(text) < window:
+                yield Piece(offset, self.size - offset, self.path.absolute())
+                return
+            elif window >= MAX_EVENT_BYTES - size:
+                raise oversized_event(self.path, offset)
+            else:
+                window = min(4 * window, MAX_EVENT_BYTES - size)
+
+    def _streamed(self, size: int) -> Iterator[Piece]:
         offset, text = len(self.head), self._buffer
         while True:
-            if cut := _BETWEEN_EVENTS.search(text, size, size + MAX_EVENT_BYTES):
-                yield Piece(offset, text[: cut.end()])
+            if cut := _BETWEEN_EVENTS.search(text, size, MAX_EVENT_BYTES):
+                yield Piece(offset, cut.end(), text[: cut.end()])
                 offset, text = offset + cut.end(), text[cut.end() :]
-            elif len(text) > size + MAX_EVENT_BYTES:
+            elif len(text) > MAX_EVENT_BYTES:
                 raise oversized_event(self.path, offset)
-            elif more := self._read(max(size - len(text), len(text) - size) + (1 << 14)):
+            elif more := self._read(max(size - len(text), len(text) - size) + _CUT_WINDOW_BYTES):
                 text += more
             else:
-                yield Piece(offset, text)
+                yield Piece(offset, len(text), text)
                 return
 
     def starts_with_events(self) -> bool:
@@ -147,14 +178,8 @@ def peek(path: Path) -> bytes | None:
         return trace.head if trace.starts_with_events() else None
 
 
-def decode_at(path: Path, offset: int, size: int) -> Decoded | Failure:
-    """For a worker, to which reading is cheaper than being sent the bytes."""
-    with path.open("rb") as file:
-        file.seek(offset)
-        return decode_piece(file.read(size))
-
-
-def decode_piece(data: bytes) -> Decoded | Failure:
+def decode_piece(piece: Piece) -> Decoded | Failure:
+    data = piece.read()
     outcome = _decode_strictly(data, 0)
     if isinstance(outcome, Decoded):
         return outcome
@@ -168,8 +193,9 @@ def decode_piece(data: bytes) -> Decoded | Failure:
 
 
 def _decode_strictly(data: bytes, repairs: int) -> Decoded | Failure:
-    events = data.rstrip()
-    array = b"".join([b"[", memoryview(events)[: len(events) - events.endswith(b",")], b"]"])
+    comma = data.rfind(b",")
+    size = comma if comma >= 0 and not data[comma + 1 :].strip() else len(data)  # stripping would copy it all
+    array = b"".join([b"[", memoryview(data)[:size], b"]"])
     try:
         return Decoded(decode_events(array), repairs, None)
     except msgspec.ValidationError as error:

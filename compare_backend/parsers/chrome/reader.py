@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.model.columns import Interner
+from compare_backend.model.columns import Growing, Interner
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Role, map_text
 from compare_backend.parsers.call_stacks import Frames, FrameStore
@@ -26,14 +26,13 @@ from compare_backend.parsers.chrome.pieces import (
     Piece,
     TraceFile,
     cut_short,
-    decode_at,
     decode_piece,
     ends_early,
     oversized_event,
 )
 from compare_backend.parsers.chrome.repair import mend_values
 from compare_backend.parsers.host_roles import role_by_name
-from compare_backend.parsers.workers import INLINE, Reading
+from compare_backend.parsers.workers import Reading
 
 _AFTER_EVENTS = re.compile(rb'\s*(?:,\s*(?:"|\Z)|\}?\s*\Z)')
 _MORE_EVENTS = re.compile(rb'"ph"\s*:|"traceEvents"')
@@ -77,20 +76,19 @@ class _Envelope:
 def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
     """Several paths are the slices of one trace."""
     text, envelope = Interner(""), _Envelope()
-    spans, flows, memory, labels = [], [], [], {}
+    spans, flows, memory, labels = Growing(Spans), Growing(FlowEnds), Growing(MemoryEvents), {}
     with FrameStore() as frames:
         for path in paths:
             for decoded in _decode_file(path, reading, envelope):
                 batch, new_ids = decoded.batch, text.ids(decoded.batch.text)
-                spans.append(batch.spans.translated(new_ids))
-                flows.append(batch.flows.translated(new_ids))
-                memory.append(batch.memory.translated(new_ids))
+                spans.add(batch.spans.translated(new_ids))
+                flows.add(batch.flows.translated(new_ids))
+                memory.add(batch.memory.translated(new_ids))
                 labels.update(batch.labels)
                 frames.add(batch.frames, batch.frame_text)
                 envelope.repairs += decoded.repairs
                 envelope.unread += batch.unread
-        all_spans = Spans.concat(spans)
-        spans.clear()
+        all_spans = spans.finished()
         optimizers = map_text(text.values(), all_spans.name, role_by_name, np.int8) == Role.OPTIMIZER
         calls = np.flatnonzero((all_spans.category == text.id(FRAME_CATEGORY)) | optimizers)
         places = Frames(all_spans.start, all_spans.end, all_spans.name, all_spans.track).take(calls)
@@ -99,7 +97,7 @@ def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
         envelope.warnings.append(f"repaired {envelope.repairs:,} invalid JSON value(s) that the profiler wrote")
     if envelope.unread:
         envelope.warnings.append(f'{envelope.unread:,} event(s) of an unknown phase ("ph") were left out')
-    tables = all_spans, FlowEnds.concat(flows), MemoryEvents.concat(memory)
+    tables = all_spans, flows.finished(), memory.finished()
     return ChromeTrace(paths[0], text, *tables, labels, envelope.header, frames.used, envelope.warnings)
 
 
@@ -115,7 +113,7 @@ def _decode_file(path: Path, reading: Reading, envelope: _Envelope) -> Iterator[
                 piece, decoded = _recut(path, piece, decoded, outcomes)
             yield decoded
             reading.progress(f"Reading {path}", file.share_read)
-            tail, end = decoded.tail, piece.offset + len(piece.data)
+            tail, end = decoded.tail, piece.offset + piece.size
             if tail is not None:
                 break
         if tail is not None:
@@ -129,10 +127,7 @@ def _decode_file(path: Path, reading: Reading, envelope: _Envelope) -> Iterator[
 def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Future[Decoded | Failure]]]:
     waiting: deque[tuple[Piece, Future[Decoded | Failure]]] = deque()
     for piece in file.pieces(reading.piece_bytes):
-        if file.compressed or reading.executor is INLINE:
-            waiting.append((piece, reading.executor.submit(decode_piece, piece.data)))
-        else:
-            waiting.append((piece, reading.executor.submit(decode_at, file.path, piece.offset, len(piece.data))))
+        waiting.append((piece, reading.executor.submit(decode_piece, piece)))
         if len(waiting) > reading.jobs:
             yield waiting.popleft()
     yield from waiting
@@ -141,19 +136,20 @@ def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Fu
 def _recut(path: Path, piece: Piece, failure: Failure, later: Iterator[tuple[Piece, Any]]) -> tuple[Piece, Decoded]:
     """A piece failed. If the cut after it was a wrong guess, it parses together with what follows."""
     count = 1
-    while following := [next_piece.data for next_piece, _ in islice(later, count)]:
-        piece = Piece(piece.offset, b"".join([piece.data, *following]))
-        outcome = decode_piece(piece.data)
+    while following := [next_piece.read() for next_piece, _ in islice(later, count)]:
+        joined = b"".join([piece.read(), *following])
+        piece = Piece(piece.offset, len(joined), joined)
+        outcome = decode_piece(piece)
         if isinstance(outcome, Decoded):
             return piece, outcome
         if outcome == failure:
             break
-        if len(piece.data) > MAX_EVENT_BYTES:
+        if piece.size > MAX_EVENT_BYTES:
             raise oversized_event(path, piece.offset)
         failure, count = outcome, count * 2
-    in_last_event = not following and failure.position is not None and b"}" not in piece.data[failure.position :]
+    in_last_event = not following and failure.position is not None and b"}" not in piece.read()[failure.position :]
     if in_last_event and "trailing comma" not in failure.cause:
-        raise cut_short(path, piece.offset + len(piece.data))
+        raise cut_short(path, piece.offset + piece.size)
     place = f"{'after' if failure.position is None else 'near'} byte {piece.offset + (failure.position or 0):,}"
     raise InputError(f"{path}: not a readable trace {place}: {failure.cause}")
 
@@ -162,8 +158,8 @@ def _close(file: TraceFile, tail: bytes, offset: int, rest: Iterator[Piece], env
     """Check what follows the events: a stray bracket must not pass for their end."""
     parts, size = [tail], len(tail)
     for piece in rest:
-        parts.append(piece.data)
-        if (size := size + len(piece.data)) > MAX_EVENT_BYTES:
+        parts.append(piece.read())
+        if (size := size + piece.size) > MAX_EVENT_BYTES:
             break
     tail = b"".join(parts)
     goes_on = tail.strip() if file.is_array else not _AFTER_EVENTS.match(tail) or _MORE_EVENTS.search(tail)
