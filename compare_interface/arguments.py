@@ -91,7 +91,7 @@ def _timing_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("timing").add_argument
     add("--base_step", metavar="N", help="compare only this step of BASE ...")
     add("--comparison_step", metavar="N", help="... with this step of CMP")
-    add("--min_change", type=float, metavar="PERCENT", help="floor, of a part's own time (default 5; CPU-only 50)")
+    add("--min_change", type=float, metavar="PERCENT", help="floor, of a part's own time (default 5; CPU-only 100)")
     add("--min_step_share", type=float, metavar="PERCENT", help="floor, of the step's time (default 0.5; CPU-only 3)")
     add("--op_name_map", metavar="DICT", help="operators or module classes to pair: \"{'old': 'new'}\"")
     add("--use_input_shape", action="store_true", help="pair operator calls only if their shapes agree")

@@ -14,7 +14,8 @@ from compare_backend.trees.pair import Both, TreePair, both
 from compare_backend.trees.typical_steps import typical_steps
 
 DEVICE_FLOORS = Floors(own=0.05, whole=0.005)
-CPU_FLOORS = Floors(own=0.5, whole=0.03)  # a CPU shares its cores, caches and clock with everything else
+CPU_FLOORS = Floors(own=1.0, whole=0.03)  # a CPU shares its cores, caches and clock with everything else
+_OTHER_WORK_FLOORS = Floors(own=0.25, whole=0.005)
 STEPS_FOR_NOISE = 3
 _SPREADS = 3 * 1.4826  # three standard deviations, estimated from the median absolute deviation
 
@@ -26,7 +27,11 @@ class Changes:
     samples: Both[np.ndarray]  # steps x items
     floors: Floors
     step_time: float
-    on_cpu: bool = False
+    extra_calls: np.ndarray | None = None  # per step; given for CPU-only runs
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.extra_calls is not None
 
     @cached_property
     def medians(self) -> Both[np.ndarray]:
@@ -48,19 +53,26 @@ class Changes:
     def moved(self) -> np.ndarray:
         """Beyond noise and its own floor, though perhaps too small to matter alone."""
         own = np.minimum(*self.medians) if self.on_cpu else self.medians[0]
-        return self._exceeds(self.floors.own * own)
+        return self._exceeds(own * np.where(self._other_work, _OTHER_WORK_FLOORS.own, self.floors.own))
 
     @cached_property
     def matters(self) -> np.ndarray:
-        return self.moved & self._exceeds(self.floors.whole * self.step_time)
+        share = np.where(self._other_work, _OTHER_WORK_FLOORS.whole, self.floors.whole)
+        return self.moved & self._exceeds(share * self.step_time)
 
-    def _exceeds(self, floor: np.ndarray | float) -> np.ndarray:
+    @property
+    def _other_work(self) -> np.ndarray | bool:
+        """A CPU's speed drifts, but the number of calls does not. Where that changed too, less proof is needed."""
+        return self.extra_calls is not None and self.floors == CPU_FLOORS and self.extra_calls * self.diff > 0
+
+    def _exceeds(self, floor: np.ndarray) -> np.ndarray:
         return np.abs(self.diff) > (self.noise + floor if self.on_cpu else np.maximum(self.noise, floor))
 
     def summed(self, items: np.ndarray | list[int]) -> Changes:
         """These items as one."""
         samples = both(lambda side: self.samples[side][:, items].sum(axis=1, keepdims=True))
-        return replace(self, samples=samples)
+        extra_calls = None if self.extra_calls is None else self.extra_calls[items].sum(keepdims=True)
+        return replace(self, samples=samples, extra_calls=extra_calls)
 
     def direction(self, item: int = 0) -> Timing:
         return "same" if not self.matters[item] else "slower" if self.diff[item] > 0 else "faster"
@@ -106,10 +118,13 @@ class StepSamples:
     def changes(self, items: Both[np.ndarray], size: int, rows: Both[np.ndarray] | None = None) -> Changes:
         """`items` gives the item of each piece of work (of `rows`, if given), or -1 to leave it out."""
 
-        def table(side: int) -> np.ndarray:
+        def table(side: int, counting: bool = False) -> np.ndarray:
             chosen = slice(None) if rows is None else rows[side]
             sample, duration = self.work_sample[side][chosen], self.pair[side].trace.work.duration[chosen]
             cells = np.where((sample >= 0) & (items[side] >= 0), sample * size + items[side], -1)
-            return sum_by(cells, duration, len(self.steps[side]) * size).reshape(len(self.steps[side]), size)
+            return sum_by(
+                cells, np.ones_like(duration) if counting else duration, len(self.steps[side]) * size
+            ).reshape(len(self.steps[side]), size)
 
-        return Changes(both(table), self.floors, self.step_time, self.on_cpu)
+        calls = both(lambda side: np.median(table(side, counting=True), axis=0)) if self.on_cpu else None
+        return Changes(both(table), self.floors, self.step_time, calls[1] - calls[0] if calls else None)

@@ -205,14 +205,25 @@ def test_an_idle_finding_needs_a_long_gap_in_every_step(tmp_path, stalls, found)
 
 @pytest.mark.parametrize(
     ("durations", "found"),
-    [((1400, 1400, 1400), False), ((1100, 5000, 5000), False), ((1600, 1600, 1600), True), ((1600, 5000, 9000), True)],
+    [((1900, 1900, 1900), False), ((1100, 5000, 5000), False), ((2100, 2100, 2100), True), ((2100, 5000, 9000), True)],
 )
-def test_on_a_cpu_the_best_step_must_be_half_as_slow_again(tmp_path, durations, found):
+def test_on_a_cpu_the_best_step_must_take_twice_as_long(tmp_path, durations, found):
     def step(trace, changed, number):
         with trace.module("Net_0"), trace.operator("aten::mm"):
             trace.wait(durations[number] if changed else 1000)
 
     assert [finding.name for finding in scripted(tmp_path, step).findings] == ["Net_0"] * found
+
+
+def test_on_a_cpu_more_calls_are_proof_enough_of_a_smaller_change(tmp_path):
+    def step(trace, changed, _):
+        with trace.module("Net_0"):
+            for _ in range(4 if changed else 3):
+                with trace.operator("aten::mm"):
+                    trace.wait(998)
+
+    assert described(scripted(tmp_path, step)) == [("module", "Net_0", "slower", 1000)]
+    assert scripted(tmp_path, step, min_change=50).findings == []
 
 
 def test_other_shapes_throughout_are_warned_of(tmp_path):
