@@ -17,12 +17,14 @@ from compare_backend.findings.modules import SHEET, ModuleFindings
 from compare_backend.findings.operators import communication_findings, kernel_findings, operator_findings
 from compare_backend.findings.outcome import Outcome, RunSummary
 from compare_backend.findings.step_times import step_split
-from compare_backend.findings.tensors import failure_findings, origin_findings
+from compare_backend.findings.tensors import failure_findings, missing_tensors, origin_findings
 from compare_backend.findings.timing_vs_accuracy import timing_vs_accuracy
 from compare_backend.model.sheet import Sheet
 from compare_backend.trees.ledger import ledger_of
 from compare_backend.trees.pair import Both, TreePair, both
 from compare_backend.trees.tree import Tree
+
+_NO_MODULES = "it needs modules that pair (record with with_stack=True) or tensors by module"
 
 
 @dataclass
@@ -49,17 +51,17 @@ def judge(paths: Both[str], pair: TreePair | None, floors: Floors, accuracy: Acc
         if timing.judged and accuracy.modules and not join.by_row:
             timing.warnings.append(f"timing and accuracy are shown apart: {_missing_link(timing)}")
     idle = {finding.name: str(finding.timing) for finding in timing.findings if finding.kind == "idle"}
-    why_not = "findings are not by module here; both runs need modules (with_stack=True) or tensors by module"
-    sheet = (
-        timing_vs_accuracy(timing.modules, join, idle)
-        if timing.modules or join.unjoined
-        else Sheet(SHEET, note=why_not)
-    )
-    outcome = Outcome(runs, ranked(timing.findings), timing.warnings, timing.judged, sheets=[sheet])
-    return (
-        replace(outcome, tensors_compared=accuracy.compared, tensors_failed=len(accuracy.failures))
-        if accuracy
-        else outcome
+    sheets = []
+    if timing.modules or join.unjoined:
+        sheets.append(timing_vs_accuracy(timing.modules, join, idle))
+    elif pair:
+        sheets.append(Sheet(SHEET, note=_NO_MODULES))
+    outcome = Outcome(runs, ranked(timing.findings), timing.warnings, timing.judged, sheets=sheets)
+    if not accuracy:
+        return outcome
+    missing = missing_tensors(accuracy)
+    return replace(
+        outcome, tensors_compared=accuracy.compared, tensors_failed=len(accuracy.failures), tensors_missing=missing
     )
 
 

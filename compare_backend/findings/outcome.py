@@ -45,6 +45,7 @@ class Outcome:
     timed: bool  # whether there was timing to judge
     tensors_compared: int = 0
     tensors_failed: int = 0
+    tensors_missing: int = 0  # the base has them, and the comparison does not
     sheets: list[Sheet] = field(default_factory=list)  # with those that could not be made
     ranks: list[RankSummary] = field(default_factory=list)
     detailed_rank: int | None = None

@@ -76,6 +76,7 @@ def combine(
         timed=any(outcome.timed for outcome in outcomes.values()),
         tensors_compared=sum(outcome.tensors_compared for outcome in outcomes.values()),
         tensors_failed=sum(outcome.tensors_failed for outcome in outcomes.values()),
+        tensors_missing=sum(outcome.tensors_missing for outcome in outcomes.values()),
         sheets=[_sheet(summaries), *detailed.sheets],
         ranks=summaries,
         detailed_rank=detailed_rank,

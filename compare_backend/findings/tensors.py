@@ -37,6 +37,12 @@ def failure_findings(report: AccuracyReport) -> Iterator[Finding]:
         yield _untimed("module" if verdicts else "operator", name or ROOT_NAME, accuracy, reason, failure.row, report)
 
 
+def missing_tensors(report: AccuracyReport) -> int:
+    from compare_backend.accuracy.comparison import Status  # not at the top: a run without tensors loads no checks
+
+    return list(report.sheets[0].column("Result").values).count(Status.ONLY_BASE.value)
+
+
 def _untimed(kind: Subject, name: str, accuracy: Accuracy, reason: str, row: int, report: AccuracyReport) -> Finding:
     sheet = report.sheets[0]
     link = Link(sheet.name, sheet.columns[0].key, sheet.columns[0].values[row])

@@ -13,6 +13,6 @@ def failed_gates(outcome: Outcome, gates: Sequence[str]) -> list[str]:
         raise InputError(f"--fail_on slower has nothing to judge: {paths} have no timing that can be compared")
     if "accuracy" in gates and not (outcome.tensors_compared or outcome.tensors_failed):
         raise InputError(f"--fail_on accuracy has nothing to judge: {paths} have no tensors in common")
-    holds = {"slower": outcome.slower, "accuracy": outcome.inaccurate}
+    holds = {"slower": outcome.slower, "accuracy": outcome.inaccurate or outcome.tensors_missing > 0}
     unjudged = any(rank.verdict == "inconclusive" for rank in outcome.ranks)
     return [gate for gate in dict.fromkeys(gates) if holds[gate] or unjudged]

@@ -19,7 +19,7 @@ from compare_backend.parsers.workers import usable_cores
 from compare_backend.pipeline.executors import Tasks, reduce_ranks
 from compare_backend.pipeline.one_rank import RankTask, compare_rank
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.runs import Job, checked_dump, find_job, numbered
+from compare_backend.pipeline.runs import Job, at_step, checked_dump, find_job, numbered
 from compare_backend.trees.pair import Both, both
 
 
@@ -30,11 +30,14 @@ def compare_paths(base: Path, comparison: Path, options: Options, executor: Any,
     def reachable(path: Path) -> Path:
         return path.absolute() if remote else path  # a worker elsewhere has another working folder
 
-    def job_at(path: Path, tensors: Path | None) -> Job:
-        return find_job(reachable(path), tensors and reachable(tensors))
+    def job_at(path: Path, tensors: Path | None, step: int | None) -> Job:
+        return find_job(reachable(path), tensors and reachable(tensors), step)
 
-    jobs = job_at(base, options.base_tensors), job_at(comparison, options.comparison_tensors)
-    golden = checked_dump(reachable(options.golden_tensors)) if options.golden_tensors else None
+    jobs = (
+        job_at(base, options.base_tensors, options.base_step),
+        job_at(comparison, options.comparison_tensors, options.comparison_step),
+    )
+    golden = options.golden_tensors and at_step(checked_dump(reachable(options.golden_tensors)), options.base_step)
     golden_ranks = tensor_ranks(golden) if golden else {}
     several = any(len(job.runs) > 1 for job in jobs)
     if several or options.rank is not None or len(golden_ranks) > 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from compare_backend.accuracy.discovery import holds_tensors, tensor_ranks
+from compare_backend.accuracy.discovery import holds_tensors, numbered_dumps, tensor_ranks
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.locate import Source, find_sources
 from compare_backend.parsers.rank_numbers import captures_by_rank, rank_in_name, rank_recorded
@@ -23,8 +23,7 @@ class Run:
         if self.source is None:
             return None
         folder = self.source.path if self.source.path.is_dir() else self.source.path.parent
-        places = [folder, folder.parent] if folder.name.endswith("_ascend_pt") else [folder]
-        places += [self.tensors, self.tensors.parent] if self.tensors else []
+        places = [folder, self.path, *([self.tensors, self.tensors.parent] if self.tensors else [])]
         return next((place / "modules.json" for place in places if (place / "modules.json").is_file()), None)
 
 
@@ -37,12 +36,15 @@ class Job:
     warnings: list[str] = field(default_factory=list)
 
 
-def find_job(path: Path, tensors_elsewhere: Path | None) -> Job:
+def find_job(path: Path, tensors_elsewhere: Path | None, step: int | None = None) -> Job:
     sources = [] if path.is_file() and holds_tensors(path) else find_sources(path)
     tensors = checked_dump(tensors_elsewhere) if tensors_elsewhere else path if holds_tensors(path) else None
     if not sources and not tensors:
         contents = "holds no profiler trace and no tensors" if any(path.iterdir()) else "is empty"
         raise InputError(f"{path}: the folder {contents}")
+    if tensors and step is not None and not sources and not numbered_dumps(tensors, "step"):
+        raise InputError(f"{path}: there is no step {step}; its tensors are not split by step")
+    tensors = tensors and at_step(tensors, step)
     dumps = tensor_ranks(tensors) if tensors else {}
     if len(sources) <= 1 and len(dumps) <= 1:
         source = sources[0] if sources else None
@@ -79,6 +81,15 @@ def checked_dump(path: Path) -> Path:
     if not holds_tensors(path):
         raise InputError(f"{path}: holds no tensor files (.safetensors, .npy, .npz, .pt) and no msprobe dump")
     return path
+
+
+def at_step(dump: Path, step: int | None) -> Path:
+    """The chosen step of a dump that is split by step; any other dump as it is."""
+    if step is None or not (steps := numbered_dumps(dump, "step")):
+        return dump
+    if step not in steps:
+        raise InputError(f"{dump}: there is no step {step}; its steps are {', '.join(map(str, steps))}")
+    return steps[step]
 
 
 def _with_their_traces(dumps: dict[int, Path], traces: dict[int, Source]) -> dict[int, Path]:

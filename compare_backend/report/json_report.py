@@ -24,7 +24,11 @@ def json_report(outcome: Outcome) -> bytes:
         "comparison": _side(outcome.runs[1]),
         "warnings": outcome.warnings,
         "findings": [finding.as_dict() for finding in outcome.findings],
-        "tensors": {"compared": outcome.tensors_compared, "failed": outcome.tensors_failed},
+        "tensors": {
+            "compared": outcome.tensors_compared,
+            "failed": outcome.tensors_failed,
+            "missing": outcome.tensors_missing,
+        },
         "sheets_not_made": outcome.sheets_not_made,
         "detailed_rank": outcome.detailed_rank,
         "ranks": [

@@ -34,6 +34,8 @@ def verdict_sentence(outcome: Outcome) -> str:
     if outcome.tensors_compared and not outcome.inaccurate:
         count = outcome.tensors_compared
         clauses.append(f"all {count:,} compared tensors pass" if count > 1 else "the tensor passes")
+    if outcome.tensors_missing:
+        clauses.append(f"the comparison lacks {counted(outcome.tensors_missing, 'tensor')} of the base")
     if unjudged := [rank.rank for rank in outcome.ranks if rank.verdict == "inconclusive"]:
         clauses.append(f"{name_ranks(unjudged)} could not be judged")
     return f"{outcome.verdict.capitalize()}: {'; '.join(clauses) or 'nothing could be compared'}."

@@ -89,6 +89,11 @@ def test_timestamps_that_went_through_a_double_still_meet_the_timeline(tmp_path)
     assert_is_the_run(write(tmp_path, with_cells(TEXT, KERNELS, START, float)))
 
 
+def test_an_emptied_name_column_is_refused(tmp_path):
+    with pytest.raises(InputError, match="the Name column is empty"):
+        read(write(tmp_path, with_cells(CSV_ONLY, KERNELS, "Name", lambda _: "")))
+
+
 def test_the_csv_of_another_run_does_not_count_twice(tmp_path):
     trace = read(write(tmp_path, with_cells(TEXT, KERNELS, START, lambda cell: Decimal(cell) + 10**6)))
     (warning,) = trace.capture.warnings

@@ -81,6 +81,23 @@ def test_two_tensor_files_make_a_run(command):
     assert (status, "nothing to judge" in errors) == (2, True)
 
 
+def test_a_tensor_that_the_comparison_lacks_fails_the_gate(command):
+    np.savez("both.npz", x=np.ones(3), y=np.ones(3))
+    np.savez("one.npz", x=np.ones(3))
+    status, printed, _ = command("both.npz", "one.npz", "--fail_on", "accuracy")
+    assert (status, "the comparison lacks 1 tensor of the base" in printed) == (1, True)
+    assert command("one.npz", "both.npz", "--fail_on", "accuracy")[0] == 0
+
+
+def test_the_step_flags_choose_a_dumps_step(command):
+    for run, step, value in (("a", 0, 1), ("a", 1, 1), ("b", 0, 1), ("b", 1, 5)):
+        Path(f"{run}/step{step}").mkdir(parents=True)
+        np.save(f"{run}/step{step}/x.npy", np.full(3, value, np.float32))
+    gate = ("--fail_on", "accuracy", "--base_step", 1, "--comparison_step")
+    assert [command("a", "b", *gate, step)[0] for step in (0, 1, 2)] == [0, 1, 2]
+    assert "not split by step" in command("a/step0/x.npy", "b/step0/x.npy", *gate, 1)[2]
+
+
 def test_saved_samples(command):
     np.save("samples.npy", np.random.default_rng(0).normal(3, 2, 100_000))
     check = ("--check_samples", "samples.npy", "--distribution", "normal", "--mean", 3, "--fail_on", "accuracy")

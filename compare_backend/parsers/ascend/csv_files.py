@@ -49,6 +49,8 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
     size = len(found["name"])
     if (found["start"] < 0).any():
         raise InputError(f"{path}: kernel number {int(np.argmax(found['start'] < 0)) + 1} has no start time")
+    if size and not found["name"].any():
+        raise InputError(f"{path}: the Name column is empty")
     found["stream"] = _streams(found.pop("device", np.zeros(size, int)), found.get("stream", np.full(size, -1)), text)
     counters: dict[str, np.ndarray] = {key: found.pop(key) * 1000 for key in ("mac", "load", "vector") if key in found}
     collective = np.isin(found.get("core", 0), text.ids(["HCCL", "COMMUNICATION"]))
