@@ -46,8 +46,13 @@ class Changes:
         if self.on_cpu:  # other programs only ever add time, so what counts is the slower run's best step
             added = both(lambda side: self.medians[side] - self.samples[side].min(axis=0))
             return np.where(self.diff > 0, added[1], added[0])
-        deviations = both(lambda side: np.median(np.abs(self.samples[side] - self.medians[side]), axis=0))
-        return _SPREADS * np.hypot(*deviations)
+        noise = _SPREADS * np.hypot(*map(_deviation, self.samples))
+        if len(self.samples[0]) != len(self.samples[1]) or len(self.samples[0]) < STEPS_FOR_NOISE:
+            return noise
+        # Steps may differ in size alike in both runs, as with batches of varying length. That is no noise.
+        ratios = self.samples[1] / np.maximum(self.samples[0], 1)
+        agreed = ((ratios - 1) * np.sign(self.diff) > self.floors.own).all(axis=0) & self.samples[0].all(axis=0)
+        return np.where(agreed, np.minimum(noise, _SPREADS * _deviation(ratios) * self.medians[0]), noise)
 
     @cached_property
     def moved(self) -> np.ndarray:
@@ -127,4 +132,35 @@ class StepSamples:
             ).reshape(len(self.steps[side]), size)
 
         calls = both(lambda side: np.median(table(side, counting=True), axis=0)) if self.on_cpu else None
-        return Changes(both(table), self.floors, self.step_time, calls[1] - calls[0] if calls else None)
+        return Changes(_evened_out(both(table)), self.floors, self.step_time, calls[1] - calls[0] if calls else None)
+
+
+def is_replacement(gained: float, lost: float) -> bool:
+    """Whether new work took the place of old. Judged apart, a faster replacement would count as a regression."""
+    return gained > 0 and lost > gained / 5
+
+
+def _deviation(samples: np.ndarray) -> np.ndarray:
+    return np.median(np.abs(samples - np.median(samples, axis=0)), axis=0)
+
+
+def _evened_out(samples: Both[np.ndarray]) -> Both[np.ndarray]:
+    """Spreads work that runs only every few steps, as an optimizer does under gradient accumulation, over all steps.
+
+    Its median would be all or nothing, depending on which step the profiler began with.
+    """
+    ran = both(lambda side: samples[side] > 0)
+    periodic = ran[0][1:].any(axis=0) & ran[1][1:].any(axis=0) & ~ran[0].all(axis=0) & ~ran[1].all(axis=0)
+    if not periodic.any():
+        return samples
+    rates = both(lambda side: ran[side][:, periodic].mean(axis=0))
+    same_period = np.abs(rates[0] - rates[1]) <= 1.001 / min(map(len, samples))
+
+    def evened(side: int) -> np.ndarray:
+        table = samples[side].astype(np.float64)
+        runs = np.where(ran[side], table, np.nan)[:, periodic]
+        rate = np.where(same_period, (rates[0] + rates[1]) / 2, rates[side])
+        table[:, periodic] = np.where(np.isnan(runs), np.nanmedian(runs, axis=0), runs) * rate
+        return table
+
+    return both(evened)

@@ -8,7 +8,7 @@ import numpy as np
 
 from compare_backend.findings.changes import STEPS_FOR_NOISE, StepSamples
 from compare_backend.findings.levels import Level, Levels
-from compare_backend.model.columns import pick
+from compare_backend.model.columns import pick, sum_by
 from compare_backend.model.trace import Kind
 from compare_backend.trees.ledger import Ledger
 from compare_backend.trees.operator_alignment import comparable_shapes
@@ -16,6 +16,7 @@ from compare_backend.trees.pair import SIDES, Both, TreePair, both
 
 SIDE_NAMES = ("base", "comparison")
 _MUCH = 0.1
+_UNEVEN_STEPS = 1.3
 _NOTICEABLE = 0.01
 _UNNAMED_DEVICES = {"GPU": "GPU", "NPU": "Ascend NPU"}
 
@@ -109,6 +110,13 @@ def _unpaired(what: str, shares: Both[float]) -> str:
 def noise_note(samples: StepSamples) -> Iterator[str]:
     if not any(len(tree.trace.steps) for tree in samples.pair):
         yield "each capture is judged as one step, so both must hold as many iterations; a schedule marks steps"
+    for name, tree, sample in zip(SIDE_NAMES, samples.pair, samples.work_sample, strict=True):
+        work = tree.trace.work
+        low, high = np.quantile(
+            sum_by(sample, work.duration * (work.kind == Kind.COMPUTE), sample.max() + 1), [0.25, 0.75]
+        )
+        if sample.max() >= STEPS_FOR_NOISE and high > _UNEVEN_STEPS * low:
+            yield f"the {name}'s steps differ widely in compute time, which can hide a change; repeat one batch"
     if (fewest := min(map(len, samples.steps))) < STEPS_FOR_NOISE:
         yield (
             f"too few steps ({fewest}) to know the noise, so the floors decide: {samples.floors.own:.1%} of a part's "

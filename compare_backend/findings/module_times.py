@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.findings.changes import Changes, StepSamples
+from compare_backend.findings.changes import Changes, StepSamples, is_replacement
 from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.columns import members, pick
 from compare_backend.model.nesting import nearest, subtree_sums
@@ -56,6 +56,6 @@ def _units(parent: np.ndarray, paired: np.ndarray, own: Changes) -> np.ndarray:
     for above, rows in members(parent[lone]):
         changes = np.append(diffs[lone[rows]], diffs[above] * own.moved[above])
         gained, lost = changes[changes > 0].sum(), -changes[changes < 0].sum()
-        if min(gained, lost) > max(gained, lost) / 5:
+        if is_replacement(gained, lost):
             owner[lone[rows]] = above
     return owner[unit]

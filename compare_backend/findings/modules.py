@@ -20,7 +20,8 @@ from compare_backend.trees.modules import class_of
 from compare_backend.trees.pair import Both, both
 
 SHEET = "TimingVsAccuracy"
-_MANY_ADDED = 3
+_MANY = 3
+_CLEARLY = 0.15  # among many small modules, some always move by the floor
 _STANDS_OUT = 3  # an instance that changed this many times more than its class is a finding of its own
 
 
@@ -40,7 +41,7 @@ class ModuleFindings:
             by_class[self.class_name(row), presence].append(row)
         groups: list[tuple[Timing, list[int]]] = []
         for (_, presence), rows in by_class.items():
-            alike = (rows if len(rows) >= _MANY_ADDED else []) if presence else self._changed_alike(np.array(rows))
+            alike = (rows if len(rows) >= _MANY else []) if presence else self._changed_alike(np.array(rows))
             for part in [alike, *([row] for row in sorted(set(rows) - set(alike)))]:
                 together = self.times.units.summed(part) if len(part) > 1 else self.times.units
                 if part and (direction := together.direction(0 if len(part) > 1 else part[0])) != "same":
@@ -86,9 +87,15 @@ class ModuleFindings:
             if len(moved) > max(len(rows) / 2, 1):
                 growth = np.abs(units.diff[moved]) / np.maximum(np.minimum(*units.medians)[moved], 1)
                 diff = np.abs(units.diff[moved])
-                unusual = (growth > _STANDS_OUT * np.median(growth)) & (diff > _STANDS_OUT * np.median(diff))
+                usual_growth, usual_diff = np.quantile([growth, diff], 0.5, axis=1, method="lower")
+                unusual = (growth > _STANDS_OUT * usual_growth) & (diff > _STANDS_OUT * usual_diff)
                 return moved[~(unusual & units.matters[moved])].tolist()
-        return []
+        # A minority, such as every down projection, counts if it moved clearly and the rest do not cancel it out.
+        small = rows[~units.matters[rows]]
+        net = units.diff[small].sum()
+        clear = np.abs(units.diff[small]) > _CLEARLY * units.medians[0][small]
+        moved = small[units.moved[small] & clear & (units.diff[small] * net > 0)]
+        return moved.tolist() if len(moved) >= _MANY and abs(net) > abs(units.diff[moved].sum()) / 2 else []
 
     def _finding(self, rows: list[int], timing: Timing, is_origin: bool) -> Finding:
         pair = self.samples.pair
@@ -113,7 +120,14 @@ class ModuleFindings:
             yield f"now a {class_of(pair.frame_name(rows[0]))}"
         absorbed = np.isin(self.times.unit, rows) & (self.times.unit != np.arange(len(self.times.unit)))
         if absorbed.any() and timing in ("slower", "faster"):
-            yield f"counts {absorbed.sum()} submodule(s) that only one run calls, as after compiling or fusing"
+            gone, new = (
+                sorted({self._classes[row] for row in np.flatnonzero(absorbed & (modules >= 0))})
+                for modules in pair.module_pairs.modules
+            )
+            if gone and new:
+                yield f"replaces {', '.join(gone[:_MANY])} with {', '.join(new[:_MANY])}"
+            else:
+                yield f"counts {absorbed.sum()} submodule(s) that only one run calls, as after compiling or fusing"
         recomputed = both(lambda side: bool(self._recomputed[side][rows].any()))
         if recomputed[0] != recomputed[1]:
             yield f"{'now' if recomputed[1] else 'no longer'} recomputed in the backward pass"

@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.beans import communication, kernels, module_statistic, operators
 from compare_backend.beans.figures import Joined
-from compare_backend.findings.changes import Changes, StepSamples
+from compare_backend.findings.changes import Changes, StepSamples, is_replacement
 from compare_backend.findings.finding import Finding, Link, Subject, Timing, milliseconds
 from compare_backend.findings.levels import Level, Levels
 from compare_backend.findings.reasons import cause, short_name
@@ -105,8 +105,7 @@ def _findings(kind: Subject, named: _Named, link: Callable[[str], Link]) -> Iter
     by_size = by_size[changes.diff[by_size] != 0]
     added, removed = (by_size[named.joined.first[side][by_size] < 0] for side in (0, 1))
     gained, lost = changes.diff[added].sum(), -changes.diff[removed].sum()
-    # What took another's place is one change; apart, a faster replacement would count as a regression.
-    if min(gained, lost) > max(gained, lost) / 5:
+    if is_replacement(gained, lost):
         lone = np.append(added, removed)
         by_size, together = by_size[~np.isin(by_size, lone)], changes.summed(lone)
         if together.matters[0]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
+from bisect import bisect
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,7 +16,8 @@ from compare_backend.trees.sequences import align
 from compare_backend.trees.tree import Tree
 
 _LARGEST_SCORE_TABLE = 4_000_000
-_CLASS, _SHAPES, _STRUCTURE, _NAME = range(4)
+_CLASS, _SHAPES, _STRUCTURE, _NAME, _CHILDREN = range(5)
+_STAND_IN = 8
 _WEIGHTS = (16, 4, 2, 1)
 
 
@@ -23,7 +25,9 @@ _WEIGHTS = (16, 4, 2, 1)
 class _Side:
     classes: list[str]
     children: dict[int, list[int]]
-    traits: np.ndarray  # per module, an id for each of class, shapes, structure and dotted name; negative if unknown
+    traits: (
+        np.ndarray
+    )  # per module, an id for each of class, shapes, structure, dotted name and children; negative if unknown
 
 
 def align_modules(trees: Sequence[Tree], dotted: Sequence[list[str | None]], name_map: Mapping[str, str]) -> np.ndarray:
@@ -57,21 +61,27 @@ def _describe(tree: Tree, dotted: list[str | None], name_map: Mapping[str, str],
     for module, sizes in zip(tree.module[operators].tolist(), dimensions, strict=True):
         shapes[module].add(sizes)
 
-    traits = np.full((len(modules), 4), unknown)
+    traits = np.full((len(modules), 5), unknown)
     for module in reversed(range(len(modules))):
         below = traits[children[module]]
         traits[module, _CLASS] = ids.id(classes[module])
         traits[module, _SHAPES] = ids.id((frozenset(shapes[module]), *below[:, _SHAPES].tolist()))
         traits[module, _STRUCTURE] = ids.id((classes[module], *below[:, _STRUCTURE].tolist()))
+        if len(below) > 1:
+            traits[module, _CHILDREN] = ids.id(("children", *below[:, _CLASS].tolist()))
         if dotted[module] is not None:
             traits[module, _NAME] = ids.id(("name", dotted[module]))
     return _Side(classes, children, traits)
 
 
 def _pair_siblings(base: _Side, left: list[int], comparison: _Side, right: list[int]) -> list[tuple[int, int]]:
-    pairs: list[tuple[int, int]] = []
+    # Unwrapping comes first, or the sibling after a wrapped one would take its place.
+    left, right = _unwrapped(base, left, comparison, right, True), _unwrapped(comparison, right, base, left, True)
+    pairs = _unmistakable(base.traits, left, comparison.traits, right)
+    left, right = _without(left, pairs, 0), _without(right, pairs, 1)
     while left and right:
-        pairs += (found := _in_order(base.traits[left], left, comparison.traits[right], right))
+        found = _in_order(base.traits[left], left, comparison.traits[right], right)
+        pairs += (found := _plausible(found, pairs, base.traits, comparison.traits))
         left, right = _without(left, found, 0), _without(right, found, 1)
         if found:
             continue  # what is left over may only have moved
@@ -88,6 +98,39 @@ def _pair_siblings(base: _Side, left: list[int], comparison: _Side, right: list[
     return pairs
 
 
+def _unmistakable(base: np.ndarray, left: list[int], comparison: np.ndarray, right: list[int]) -> list[tuple[int, int]]:
+    """Siblings that only moved: each is the one of its class and shapes, or of those and its name, on both sides.
+
+    They must be the majority. Where most shapes changed, one that matches does so by chance.
+    """
+    found: dict[int, int] = {}
+    for traits in ([_CLASS, _SHAPES], [_CLASS, _SHAPES, _NAME]):
+        holders: dict[tuple[int, ...], tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for side, (table, modules) in enumerate(((base, left), (comparison, right))):
+            for module, key in zip(modules, table[modules][:, traits].tolist(), strict=True):
+                holders[tuple(key)][side].append(module)
+        found |= {first[0]: second[0] for first, second in holders.values() if len(first) == len(second) == 1}
+    alike = Counter(map(tuple, base[left][:, :_STRUCTURE].tolist())) & Counter(
+        map(tuple, comparison[right][:, :_STRUCTURE].tolist())
+    )
+    if 2 * len(found) <= min(len(left), len(right)) or alike.total() > len(found):
+        return []  # among look-alikes, the others are needed as landmarks
+    return list(found.items())
+
+
+def _plausible(
+    found: list[tuple[int, int]], earlier: list[tuple[int, int]], base: np.ndarray, comparison: np.ndarray
+) -> list[tuple[int, int]]:
+    """A module may change its place among those already paired, or its shapes. If both differ, it is another."""
+    landmarks = sorted(pair[0] for pair in earlier), sorted(pair[1] for pair in earlier)
+    return [
+        (first, second)
+        for first, second in found
+        if bisect(landmarks[0], first) == bisect(landmarks[1], second)
+        or (base[first] == comparison[second])[[_SHAPES, _NAME]].any()
+    ]
+
+
 def _without(modules: list[int], pairs: list[tuple[int, int]], side: int) -> list[int]:
     taken = {pair[side] for pair in pairs}
     return [module for module in modules if module not in taken]
@@ -102,7 +145,9 @@ def _in_order(first: np.ndarray, left: list[int], second: np.ndarray, right: lis
         partner = align([(shaped[: len(left)], shaped[len(left) :]), (first[:, _CLASS], second[:, _CLASS])])
         return [(module, right[other]) for module, other in zip(left, partner.tolist(), strict=True) if other >= 0]
     score = sum(weight * (first[:, [trait]] == second[:, trait]) for trait, weight in enumerate(_WEIGHTS))
-    score = np.where(first[:, [_CLASS]] == second[:, _CLASS], score, 0)
+    # A block of another class with the same children holds its place, so that its siblings do not shift.
+    stands_in = first[:, [_CHILDREN]] == second[:, _CHILDREN]
+    score = np.where(first[:, [_CLASS]] == second[:, _CLASS], score, stands_in * _STAND_IN)
     best = np.zeros((len(left) + 1, len(right) + 1), np.int64)
     for row in range(len(left)):
         best[row + 1, 1:] = np.maximum.accumulate(np.maximum(best[row, 1:], best[row, :-1] + score[row]))
@@ -118,11 +163,18 @@ def _in_order(first: np.ndarray, left: list[int], second: np.ndarray, right: lis
     return pairs[::-1]
 
 
-def _unwrapped(own: _Side, modules: list[int], other: _Side, wanted: list[int]) -> list[int]:
-    """`modules`, with each one that holds a module of a wanted class replaced by its children."""
+def _unwrapped(own: _Side, modules: list[int], other: _Side, wanted: list[int], sure: bool = False) -> list[int]:
+    """`modules`, with each one that holds a module of a wanted class replaced by its children.
+
+    To be `sure`, it must be of no wanted class itself, and the other side's module must not just be renamed.
+    """
     classes = {other.classes[module] for module in wanted}
 
+    inside = {other.classes[child] for module in wanted for child in other.children[module]}
+
     def holds_wanted(module: int) -> bool:
+        if sure and (own.classes[module] in classes or any(own.classes[c] in inside for c in own.children[module])):
+            return False
         while len(below := own.children[module]) == 1 and own.classes[below[0]] not in classes:
             module = below[0]
         return any(own.classes[child] in classes for child in below)
@@ -154,7 +206,7 @@ def _replaced(
         for mark in marks(base, module):
             while offered[mark] and offered[mark][-1] in taken:
                 offered[mark].pop()
-            if offered[mark]:
+            if offered[mark] and comparison.classes[offered[mark][-1]] != base.classes[module]:
                 taken.add(offered[mark][-1])
                 pairs.append((module, offered[mark].pop()))
                 break

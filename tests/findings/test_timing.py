@@ -65,8 +65,47 @@ def test_both_floors_must_be_exceeded(tmp_path, base, comparison, options, found
 
 def test_a_change_within_the_spread_of_steps_is_noise(tmp_path):
     jumpy = (0.8, 1, 1.2, 0.9, 1.1)
-    assert judged(tmp_path, net(), net(attention=1200), (jumpy, jumpy)).findings == []
-    assert len(judged(tmp_path, net(), net(attention=3000), (jumpy, jumpy)).findings) == 1
+    assert judged(tmp_path, net(), net(attention=1200), (jumpy, jumpy[::-1])).findings == []
+    assert len(judged(tmp_path, net(), net(attention=3000), (jumpy, jumpy[::-1])).findings) == 1
+
+
+def test_steps_that_vary_alike_in_both_runs_hide_nothing(tmp_path):
+    lengths = (1, 2, 3, 1.5, 2.5)
+    result = judged(tmp_path, net(), net(attention=1200), (lengths, lengths))
+    assert described(result) == [("module", "Attention_0", "slower", 400)]
+    assert any("steps differ widely" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(("duration", "found"), [(400, []), (800, [("operator", "aten::_fused_adam_", "slower", 200)])])
+def test_an_optimizer_that_runs_every_other_step(tmp_path, duration, found):
+    def step(trace, changed, number):
+        trace.op("aten::mm", 1000)
+        if number % 2 == changed:
+            trace.op("aten::_fused_adam_", duration if changed else 400)
+
+    assert described(scripted(tmp_path, step, steps=5)) == found
+
+
+def test_a_minority_of_small_instances_adds_up(tmp_path):
+    base, comparison = (
+        ("Net", 50_000, *[("MLP", 0, ("Linear", 100), ("Linear", 100), ("Linear", down))] * 10) for down in (100, 200)
+    )
+    result = judged(tmp_path, base, comparison)
+    assert described(result) == [("module_class", "Linear", "slower", 1000)]
+    assert result.findings[0].reason.startswith("10 of 30 instances")
+
+
+def test_of_two_instances_the_one_that_stands_out_is_named(tmp_path):
+    result = judged(
+        tmp_path, ("Net", 0, ("Block", 1000), ("Block", 1000)), ("Net", 0, ("Block", 1060), ("Block", 9000))
+    )
+    assert described(result) == [("module", "Block_1", "slower", 8000), ("module", "Block_0", "slower", 60)]
+
+
+def test_a_far_faster_module_in_anothers_place_is_no_regression(tmp_path):
+    result = judged(tmp_path, net(1000, 1000, ("Swish", 2000)), net(1000, 1000, ("Gate", 100)))
+    assert described(result) == [("module", "Block_0", "faster", -1900)]
+    assert result.findings[0].reason.startswith("replaces Swish with Gate")
 
 
 @pytest.mark.parametrize("scales", [(5, 1), (5, 1, 1), (5, 1, 1, 1, 1, 1, 1)])

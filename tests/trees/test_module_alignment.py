@@ -63,6 +63,32 @@ def test_modules_that_changed_order_still_pair(tmp_path):
     assert pairs(base, comparison, tmp_path) == [(1, 1), (2, 2), (3, 3)]
 
 
+def test_siblings_of_one_class_that_changed_order_pair_by_shapes(tmp_path):
+    base, comparison = ("Net", 1, ("Linear/8", 2), ("Linear/16", 3)), ("Net", 1, ("Linear/16", 3), ("Linear/8", 2))
+    assert pairs(base, comparison, tmp_path) == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_one_sibling_added_and_another_removed(tmp_path):
+    kept = ("Linear/8", 2), ("Linear/16", 3)
+    found = pairs(("Net", 1, *kept, ("Linear/32", 4)), ("Net", 1, ("Linear/99", 9), *kept), tmp_path)
+    assert found == [(1, 1), (0, 9), (2, 2), (3, 3), (4, 0)]
+
+
+def test_a_wider_model_pairs_by_place_though_a_shape_recurs(tmp_path):
+    base, comparison = ("Net", 1, ("ReLU/8", 2), ("ReLU/16", 3)), ("Net", 1, ("ReLU/16", 2), ("ReLU/32", 3))
+    assert pairs(base, comparison, tmp_path) == [(1, 1), (2, 2), (3, 3)]
+
+
+def test_wrapping_or_replacing_the_first_block_does_not_shift_the_others(tmp_path):
+    first, second = ("Block", 2, ("Norm", 3), ("Linear", 4)), ("Block", 5, ("Norm", 6), ("Linear", 7))
+    same = [(n, n) for n in range(1, 8)]
+    assert sorted(pairs(("Net", 1, first, second), ("Net", 1, ("Wrapper", 9, first), second), tmp_path)) == [
+        (0, 9),
+        *same,
+    ]
+    assert pairs(("Net", 1, first, second), ("Net", 1, ("Stage", *first[1:]), second), tmp_path) == same
+
+
 CLASSES = st.sampled_from(["Net", "Block", "Linear/4", "Linear/8", "FusedLinear", "Wrapper"])
 MODELS = st.recursive(
     st.tuples(CLASSES, st.integers(1, 99)),
