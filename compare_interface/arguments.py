@@ -105,7 +105,7 @@ def _accuracy_flags(parser: argparse.ArgumentParser) -> None:
     add("--comparison_tensors", metavar="PATH", help="CMP's tensors, if kept elsewhere")
     add("--golden_tensors", metavar="PATH", help="a high-precision truth; adds the three-way check")
     add("--tensor_name_map", metavar="DICT", help="renamed modules: \"{'old.prefix': 'new.prefix'}\"")
-    add("--cosine_threshold", type=float, metavar="X", help=f"lowest cosine (default {default.cosine_threshold})")
+    add("--cosine_threshold", type=float, metavar="X", help=f"lowest cosine (default {default.least_cosine})")
     add("--max_relative_error", type=float, metavar="X", help="highest relative L2 error (default: by dtype)")
     add("--verify_mode", metavar="MODE", help=f"judge every element instead: {', '.join(VERIFY_MODES)}")
     for name in ("abs_tol", "rel_tol", "rel_eps", "mere_threshold", "mare_multiplier"):

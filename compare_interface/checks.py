@@ -6,6 +6,7 @@ true only if it passed, and prints as a report.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -13,12 +14,14 @@ from compare_backend.accuracy.comparison import TensorComparison, compare_alone
 from compare_backend.accuracy.distributions import distribution_named
 from compare_backend.accuracy.dumps.dump import Record
 from compare_backend.accuracy.logits import LogitsComparison, compare_token_logits
-from compare_backend.accuracy.options import AccuracyOptions
+from compare_backend.accuracy.op_types import op_type
+from compare_backend.accuracy.options import DEFAULT_COSINE_THRESHOLD, AccuracyOptions
 from compare_backend.accuracy.sampler import SamplerResult, check_sampler
 from compare_backend.accuracy.tensor_sets import TensorSetComparison
 from compare_backend.accuracy.tensors import as_tensor
 from compare_backend.accuracy.three_way import ThreeWayResult, check_three_way
 from compare_backend.accuracy.verifier import Verification, verify_values
+from compare_backend.model.errors import InputError
 
 
 def verify(
@@ -45,7 +48,7 @@ def compare_tensors(
     base: Any,
     comparison: Any,
     *,
-    cosine_threshold: float = AccuracyOptions.cosine_threshold,
+    cosine_threshold: float = DEFAULT_COSINE_THRESHOLD,
     max_relative_error: float | None = None,
     name: str = "",
 ) -> TensorComparison:
@@ -55,27 +58,29 @@ def compare_tensors(
 
 
 def compare_tensor_dicts(
-    base: Mapping[str, Any],
-    comparison: Mapping[str, Any],
+    base: Mapping[str, Any] | Iterable[tuple[str, Any]],
+    comparison: Mapping[str, Any] | Iterable[tuple[str, Any]],
     *,
-    cosine_threshold: float = AccuracyOptions.cosine_threshold,
+    cosine_threshold: float = DEFAULT_COSINE_THRESHOLD,
     max_relative_error: float | None = None,
 ) -> TensorSetComparison:
-    """`compare_tensors` for each name. A name that is missing or None on either side does not pass."""
+    """`compare_tensors` for each name. A name that is missing, None or no tensor on either side does not pass."""
     options = AccuracyOptions(cosine_threshold=cosine_threshold, max_relative_error=max_relative_error)
-    return TensorSetComparison(
-        {
-            name: compare_alone(str(name), _record(base.get(name)), _record(comparison.get(name)), options)
-            for name in dict.fromkeys([*base, *comparison])
-        }
-    )
+    first, second = _by_name(base, "base"), _by_name(comparison, "comparison")
+    results = {}
+    for name in {**first, **second}:
+        try:
+            results[name] = compare_alone(str(name), _record(first.get(name)), _record(second.get(name)), options)
+        except InputError as error:
+            results[name] = TensorComparison(name=str(name), op_type=op_type(str(name)), reason=str(error))
+    return TensorSetComparison(results)
 
 
 def compare_logits(
     base: Any,
     comparison: Any,
     *,
-    cosine_threshold: float = AccuracyOptions.cosine_threshold,
+    cosine_threshold: float = DEFAULT_COSINE_THRESHOLD,
     max_relative_error: float | None = None,
     name: str = "logits",
 ) -> LogitsComparison:
@@ -110,6 +115,17 @@ def verify_sampler(
     parameters = {"mean": mean, "std": std, "low": low, "high": high}
     expected = distribution_named(distribution, {key: value for key, value in parameters.items() if value is not None})
     return check_sampler(sample, expected, shape, dtype, invalid, seed)
+
+
+def _by_name(tensors: Any, side: str) -> dict[str, Any]:
+    if hasattr(tensors, "keys"):
+        return dict(tensors)
+    pairs = list(tensors) if isinstance(tensors, Iterable) else [tensors]
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[0], str) for pair in pairs):
+        raise InputError(f"{side} must be a dict of tensors or (name, tensor) pairs, not {type(tensors).__name__}")
+    if repeated := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
+        raise InputError(f"{side} has two tensors named {repeated[0]!r}")
+    return dict(pairs)
 
 
 def _record(value: Any) -> Record | None:

@@ -99,7 +99,10 @@ def compare_alone(
     name: str, base: Record | None, comparison: Record | None, options: AccuracyOptions
 ) -> TensorComparison:
     """A pair whose history is unknown."""
-    result = examine(name, base, comparison, options)
+    return gate_alone(examine(name, base, comparison, options), options)
+
+
+def gate_alone(result: TensorComparison, options: AccuracyOptions) -> TensorComparison:
     return gate(result, ALONE * coarsest(*result.dtypes).rounding, options)
 
 
@@ -155,11 +158,9 @@ def gate(result: TensorComparison, rounding: float, options: AccuracyOptions) ->
     error = result.relative_error
     if not result.passed or error is None:
         return result
-    limit, least_cosine = options.max_relative_error, options.cosine_threshold
+    limit, least_cosine = options.max_relative_error, options.least_cosine
     if result.verification is None:
         limit = rounding if limit is None else limit
-    elif least_cosine == AccuracyOptions.cosine_threshold:
-        least_cosine = -1.0
     result = replace(result, limit=limit)
     if result.verification is None and result.cosine is None and result.evidence in (Evidence.VALUES, Evidence.SAMPLE):
         return _failed(result, f"only the {'comparison' if result.base_norm else 'base'} is all zeros")
@@ -192,7 +193,7 @@ def _examine_values(
 
 def _examine_statistics(result: TensorComparison, base: Record, comparison: Record) -> TensorComparison:
     first, second = statistics_of(base), statistics_of(comparison)
-    metrics = estimate(first, second, math.prod(base.shape)) if first and second else None
+    metrics = estimate(first, second, math.prod(base.shape), result.dtypes) if first and second else None
     if metrics:
         result = replace(result, **vars(metrics), evidence=Evidence.STATISTICS)
     if result.unmatched_non_finite:

@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-import ml_dtypes
 import numpy as np
 
-from compare_backend.accuracy.tensors import DTYPES, Tensor, is_integer, widen
+from compare_backend.accuracy.masks import HIGHEST_MASK, are_masks
+from compare_backend.accuracy.tensors import Tensor, is_integer, widen
 
 Index = tuple[int, ...]
 
@@ -43,6 +43,7 @@ class Differences:
         self._parts = 2 if reference.dtype.startswith("complex") else 1
         self.count = 0
         self.non_finite = 0
+        self.masks = 0
         self.unmatched = 0
         self.first_unmatched: Index | None = None
         self.has_nan = self.has_inf = False
@@ -64,6 +65,20 @@ class Differences:
             block = Block(reference, value, distance, positions, float(distance[distance.argmax()]))
             self.count += len(distance)
             yield block if math.isfinite(block.peak) else self._without_non_finite(block)
+
+    def without_masks(self) -> Iterator[Block]:
+        """The blocks, with paired masks zeroed as paired infinities are."""
+        for block in self:
+            if block.reference[block.reference.argmin()] <= HIGHEST_MASK:
+                masks = are_masks(block.reference, block.value, (self._reference.dtype, self._value.dtype))
+                self.masks += int(np.count_nonzero(masks))
+                block = block.only(~masks)
+            yield block
+
+    @property
+    def measured(self) -> int:
+        """How many pairs were not zeroed."""
+        return self.count - self.non_finite - self.masks
 
     def index(self, block: Block, offset: int | np.integer) -> Index:
         position = block.positions[int(offset) // self._parts]
@@ -105,9 +120,3 @@ def _integer_difference(reference: np.ndarray, value: np.ndarray) -> np.ndarray:
 
     (reference_high, reference_low), (high, low) = halves(reference), halves(value)
     return (high - reference_high) * 2.0**32 + (low - reference_low)
-
-
-def without_masks(block: Block, reference_dtype: str, value_dtype: str) -> Block:
-    """Zeroes pairs where each side holds its own format's lowest number, which is how attention masks spell -Inf."""
-    lowest = [float(ml_dtypes.finfo(DTYPES[dtype]).min) for dtype in (reference_dtype, value_dtype)]
-    return block.only((block.reference != lowest[0]) | (block.value != lowest[1]))

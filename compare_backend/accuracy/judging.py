@@ -6,11 +6,11 @@ import math
 from dataclasses import replace
 from statistics import median
 
-from compare_backend.accuracy.comparison import Status, TensorComparison, gate
+from compare_backend.accuracy.comparison import Status, TensorComparison, gate, gate_alone
 from compare_backend.accuracy.dumps.dump import CallNode, Key, Role
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.origins import Blame, trace_origins
-from compare_backend.accuracy.precision import ACCUMULATED, ALONE, EXACT, IN_GRADIENTS, Precision, coarsest
+from compare_backend.accuracy.precision import ACCUMULATED, EXACT, IN_GRADIENTS, Precision, coarsest
 
 _GRADIENT_TO_FORWARD_ERROR = 10.0
 _MOST_GRADIENT_ROUNDING = 0.3
@@ -22,8 +22,7 @@ Results = dict[Key, TensorComparison]
 def judge(examined: Results, tree: CallNode | None, options: AccuracyOptions) -> tuple[Results, Blame]:
     """`examined` is in execution order."""
     if tree is None:
-        limits = {key: ALONE * coarsest(*result.dtypes).rounding for key, result in examined.items()}
-        return {key: gate(result, limits[key], options) for key, result in examined.items()}, Blame()
+        return {key: gate_alone(result, options) for key, result in examined.items()}, Blame()
 
     # Under mixed precision a float32 tensor carries the rounding of the coarser ones that it was made from.
     so_far = EXACT

@@ -10,6 +10,7 @@ import numpy as np
 
 from compare_backend.accuracy.comparison import Status, TensorComparison, compare_alone
 from compare_backend.accuracy.dumps.dump import Record
+from compare_backend.accuracy.masks import are_masks
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.tensors import Tensor, widen
 from compare_backend.model.errors import InputError
@@ -40,7 +41,7 @@ def compare_token_logits(name: str, base: Tensor, comparison: Tensor, options: A
     pieces, agreeing = [], 0
     for first, second in zip(_tokens(base), _tokens(comparison), strict=True):
         agreeing += int(np.count_nonzero(first.argmax(axis=1) == second.argmax(axis=1)))
-        pieces.append(_row_cosines(first, second))
+        pieces.append(_row_cosines(first, second, result.dtypes))
     cosines = np.concatenate(pieces).reshape(base.shape[:-1])
     result = replace(
         result,
@@ -49,9 +50,9 @@ def compare_token_logits(name: str, base: Tensor, comparison: Tensor, options: A
         min_token_cosine=float(cosines.min()),
         top1_agreement=agreeing / math.prod(cosines.shape),
     )
-    if result.passed and cosines.min() < options.cosine_threshold:  # one wrong token hides among many right ones
+    if result.passed and cosines.min() < options.least_cosine:  # one wrong token hides among many right ones
         token = [int(axis) for axis in np.unravel_index(cosines.argmin(), cosines.shape)]
-        reason = f"token {token} has cosine {cosines.min():.6f}, below the threshold of {options.cosine_threshold:g}"
+        reason = f"token {token} has cosine {cosines.min():.6f}, below the threshold of {options.least_cosine:g}"
         return replace(result, status=Status.FAIL, reason=reason)
     return result
 
@@ -66,9 +67,9 @@ def _tokens(tensor: Tensor) -> Iterator[np.ndarray]:
             rest = rest[whole:]
 
 
-def _row_cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    finite = np.isfinite(first) & np.isfinite(second)
-    first, second = (_unit_rows(np.where(finite, side, 0.0)) for side in (first, second))
+def _row_cosines(first: np.ndarray, second: np.ndarray, dtypes: tuple[str, str]) -> np.ndarray:
+    kept = np.isfinite(first) & np.isfinite(second) & ~are_masks(first, second, dtypes)
+    first, second = (_unit_rows(np.where(kept, side, 0.0)) for side in (first, second))
     return np.where((first == second).all(axis=1), 1.0, np.einsum("ij,ij->i", first, second).clip(-1, 1))
 
 

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compare_backend.accuracy.differences import Differences, Index, without_masks
+from compare_backend.accuracy.differences import Differences, Index
 from compare_backend.accuracy.tensors import Tensor
-
-_MASK_DTYPES = {"float64", "float32", "float16", "bfloat16"}
-_LEAST_MASK_GAP = 1e36  # between the lowest numbers of any two of those
 
 
 @dataclass(frozen=True)
 class Metrics:
-    """Figures over the finite pairs. None means undefined, or not known from statistics alone."""
+    """Figures over the finite pairs that are not masks. None means undefined, or not known from statistics."""
 
     count: int = 0  # of pairs, which for a sample is not the tensor's size
     relative_error: float | None = None  # norm(comparison - base) / norm(base)
@@ -42,9 +39,7 @@ def measure(base: Tensor, comparison: Tensor) -> Metrics:
     largest = total = base_total = base_norm = comparison_norm = error_norm = cosine = 0.0
     worst = None
     with np.errstate(over="ignore", invalid="ignore"):
-        for block in differences:
-            if block.peak > _LEAST_MASK_GAP and {base.dtype, comparison.dtype} <= _MASK_DTYPES:
-                block = without_masks(block, base.dtype, comparison.dtype)
+        for block in differences.without_masks():
             if block.peak > largest:
                 largest, worst = block.peak, differences.index(block, block.distance.argmax())
             base_total += float(np.abs(block.reference).sum())
@@ -64,20 +59,25 @@ def measure(base: Tensor, comparison: Tensor) -> Metrics:
                 cosine += angle * (first / new_base) * (second / new_comparison)
             base_norm, comparison_norm = new_base, new_comparison
     defined = base_norm and comparison_norm and not math.isnan(cosine)
-    return Metrics(
+    counts = Metrics(
         count=differences.count,
-        relative_error=share(error_norm, base_norm),
-        relative_l1_error=share(total, base_total),
-        cosine=1.0 if not largest else min(1.0, max(-1.0, cosine)) if defined else None,
-        max_difference=largest,
-        mean_difference=share(total, differences.count - differences.non_finite),
-        base_norm=base_norm,
-        comparison_norm=comparison_norm,
-        worst_index=worst,
         has_nan=differences.has_nan,
         has_inf=differences.has_inf,
         unmatched_non_finite=differences.unmatched,
         first_unmatched=differences.first_unmatched,
+    )
+    if differences.unmatched and not differences.measured:
+        return counts
+    return replace(
+        counts,
+        relative_error=share(error_norm, base_norm),
+        relative_l1_error=share(total, base_total),
+        cosine=1.0 if not largest else min(1.0, max(-1.0, cosine)) if defined else None,
+        max_difference=largest,
+        mean_difference=share(total, differences.measured),
+        base_norm=base_norm,
+        comparison_norm=comparison_norm,
+        worst_index=worst,
     )
 
 

@@ -18,6 +18,7 @@ _SETTINGS_OF_MODE = {
 }
 VERIFY_MODES = tuple(_SETTINGS_OF_MODE)
 _TOLERANCES = ("abs_tol", "rel_tol", "rel_eps", "mere_threshold", "mare_multiplier")
+DEFAULT_COSINE_THRESHOLD = 0.95
 _BY_DTYPE = ("mere_threshold", "max_relative_error")
 
 
@@ -30,7 +31,7 @@ class AccuracyOptions:
     mere_threshold: float | None = None  # None: by dtype
     mare_multiplier: float = 10.0
     stride: int = 1
-    cosine_threshold: float = 0.95
+    cosine_threshold: float | None = None  # None: see least_cosine
     max_relative_error: float | None = None  # None: by dtype
     tensor_name_map: Mapping[str, str] = field(default_factory=dict)  # base prefix -> comparison prefix
 
@@ -45,11 +46,18 @@ class AccuracyOptions:
                 raise InputError(f"{name} must be a number of at least 0, not {value!r}")
         if not isinstance(self.stride, Integral) or self.stride < 1:
             raise InputError(f"stride must be a whole number of at least 1, not {self.stride!r}")
-        if not isinstance(self.cosine_threshold, Real) or not -1 <= self.cosine_threshold <= 1:
+        if not isinstance(self.least_cosine, Real) or not -1 <= self.least_cosine <= 1:
             raise InputError(f"cosine_threshold must be between -1 and 1, not {self.cosine_threshold!r}")
         names = self.tensor_name_map
         if not isinstance(names, Mapping) or not all(isinstance(name, str) for name in (*names, *names.values())):
             raise InputError(f"tensor_name_map must map base names to comparison names, not {names!r}")
+
+    @property
+    def least_cosine(self) -> float:
+        """A verify mode replaces the default threshold, but not one that the user set."""
+        if self.cosine_threshold is not None:
+            return self.cosine_threshold
+        return -1.0 if self.verify_mode else DEFAULT_COSINE_THRESHOLD
 
     def mode_settings(self) -> tuple[str, ...]:
         """The tolerances that the chosen mode reads."""

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from compare_backend.accuracy.comparison import Evidence, Status, examine
+from compare_backend.accuracy.comparison import Evidence, Status, examine, gate_alone
 from compare_backend.accuracy.distributions import distribution_named
-from compare_backend.accuracy.dumps.files import read_only_tensor
+from compare_backend.accuracy.dumps.files import named_as_shards, read_only_tensor
 from compare_backend.accuracy.dumps.opening import open_dump
 from compare_backend.accuracy.judging import Results, judge
 from compare_backend.accuracy.modules import module_verdicts
@@ -29,6 +29,9 @@ def compare_dumps(
 ) -> AccuracyReport:
     """`golden` is a high-precision truth, against which the base is the baseline and the comparison the candidate."""
     first, second, truth = open_dump(base), open_dump(comparison), open_dump(golden) if golden else None
+    if sharded := {stem for dump in (first, second, truth) if dump for stem in dump.sharded}:
+        first, second = named_as_shards(first, sharded), named_as_shards(second, sharded)
+        truth = truth and named_as_shards(truth, sharded)
     rename = NameMap(options.tensor_name_map)
     pairs = pair_up(first, second, truth, rename)
     if golden and not any(pair.truth for pair in pairs):
@@ -36,14 +39,19 @@ def compare_dumps(
     classes = {**{rename(name): kind for name, kind in first.classes.items()}, **second.classes}
     tree = rename.tree(first.tree) if first.tree and tree_source(first, second) is first else second.tree
 
-    results, blame = judge(_examine_all(pairs, classes, options, progress), tree, options)
+    examined = _examine_all(pairs, classes, options, progress)
+    in_model = [
+        pair for pair in pairs if pair.base_key not in first.beside_model and pair.key not in second.beside_model
+    ]
+    judged, blame = judge({pair.key: examined[pair.key] for pair in in_model}, tree, options)
+    results = {key: judged[key] if key in judged else gate_alone(examined[key], options) for key in examined}
     failed = [(row, key, result) for row, (key, result) in enumerate(results.items()) if result.failed]
     failed.sort(key=lambda failure: -failure[2].severity)
     warnings = [warning for dump in (first, second, truth) if dump for warning in dump.warnings]
     warnings += [f"tensor_name_map: no base tensor starts with {name!r}." for name in rename.unused]
     return AccuracyReport(
         sheets=[tensor_sheet(pairs, results, blame, roles=tree is not None), op_type_sheet(results)],
-        modules=module_verdicts(pairs, results, blame, classes) if tree else [],
+        modules=module_verdicts(in_model, results, blame, classes) if tree else [],
         compared=sum(result.judged for result in results.values()),
         failures=[TensorFailure(result.name, key.call.module, result.reason, row) for row, key, result in failed],
         one_sided=sum(result.one_sided for result in results.values()),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -173,10 +174,23 @@ def _serial_correlation(series: np.ndarray) -> Check:
 
 
 def _raises(call: Callable[[], Any]) -> Check:
-    if not callable(call):
+    if not callable(call) or _needs_arguments(call):
         raise InputError(f"invalid must hold functions that take no argument, not {call!r}")
     try:
         call()
+    except NameError as error:
+        raise InputError(f"a call in invalid never reached the operator: {error}") from error
     except Exception as error:  # any refusal counts, whichever class the operator's library uses
         return Check(True, f"raised {type(error).__name__}")
     return Check(False, "bad parameters were accepted")
+
+
+def _needs_arguments(call: Callable[..., Any]) -> bool:
+    """The TypeError for a missing argument would look like the operator's refusal."""
+    try:
+        inspect.signature(call).bind()
+    except TypeError:
+        return True
+    except ValueError:  # a built-in without a signature
+        pass
+    return False

@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from compare_backend.accuracy.dumps.dump import Record, Statistics
+from compare_backend.accuracy.masks import are_masks
 from compare_backend.accuracy.metrics import Metrics, norm, share
 from compare_backend.accuracy.tensors import widen
 
@@ -23,7 +24,7 @@ def statistics_of(record: Record) -> Statistics | None:
     return Statistics(maximum, minimum, total / math.prod(record.shape), length)
 
 
-def estimate(base: Statistics, comparison: Statistics, size: int) -> Metrics | None:
+def estimate(base: Statistics, comparison: Statistics, size: int, dtypes: tuple[str, str]) -> Metrics | None:
     """The relative error is the largest change in a statistic. None if the sides have no statistic in common."""
     extremes = [
         (first, second)
@@ -33,11 +34,12 @@ def estimate(base: Statistics, comparison: Statistics, size: int) -> Metrics | N
     if not extremes:
         return None
     finite = [pair for pair in extremes if all(map(math.isfinite, pair))]
-    peak = max((abs(first) for first, _ in finite), default=0.0)
-    changes = [share(abs(second - first), peak) for first, second in finite]
+    unmasked = [pair for pair in finite if not are_masks(np.array(pair[0]), np.array(pair[1]), dtypes)]
+    peak = max((abs(first) for first, _ in unmasked), default=0.0)
+    changes = [share(abs(second - first), peak) for first, second in unmasked]
     # A sum of finite values can overflow the format that msprobe computed it in, so it proves no Inf.
     base_norm, comparison_norm = _finite(base.norm), _finite(comparison.norm)
-    if base_norm is not None and comparison_norm is not None:
+    if base_norm is not None and comparison_norm is not None and unmasked == finite:
         changes.append(share(abs(comparison_norm - base_norm), base_norm))
         base_mean, comparison_mean = _finite(base.mean), _finite(comparison.mean)
         if base_mean is not None and comparison_mean is not None:

@@ -60,11 +60,13 @@ def as_tensor(value: Any) -> Tensor:
         return value
     torch = sys.modules.get("torch")  # whoever holds a torch tensor has imported torch
     if torch and isinstance(value, torch.Tensor):
+        if value.is_meta or value.is_nested:
+            raise InputError(f"a {'meta' if value.is_meta else 'nested'} tensor has no array of values to compare")
         tensor = Tensor(dtype_name(value.dtype), tuple(value.shape), lambda: _torch_blocks(torch, value))
     else:
         try:
-            array = np.asarray(value)
-        except ValueError as error:
+            array = np.asarray(_without_torch(torch, value) if torch else value)
+        except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"not a tensor: {error}") from error
         tensor = Tensor(array.dtype.name, array.shape, lambda: array_blocks(array))
     if tensor.dtype not in DTYPES:
@@ -75,6 +77,13 @@ def as_tensor(value: Any) -> Tensor:
 def array_blocks(array: np.ndarray) -> Iterator[np.ndarray]:
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
     return (flat[start : start + BLOCK] for start in range(0, array.size, BLOCK))
+
+
+def _without_torch(torch: Any, value: Any) -> Any:
+    """numpy cannot convert a list's tensors if they are bf16, need gradients or live on a device."""
+    if isinstance(value, list | tuple):
+        return [_without_torch(torch, item) for item in value]
+    return as_tensor(value).values() if isinstance(value, torch.Tensor) else value
 
 
 def _torch_blocks(torch: Any, tensor: Any) -> Iterator[np.ndarray]:

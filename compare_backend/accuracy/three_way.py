@@ -25,6 +25,7 @@ class Errors:
     relative_error: float
     balance: float
     non_finite: str
+    count: int  # of the pairs that the figures are over
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,8 @@ def check_three_way(truth: Tensor, baseline: Tensor, candidate: Tensor, name: st
     problems = [
         f"{role} has {e.non_finite}" for role, e in (("candidate", found), ("baseline", allowed)) if e.non_finite
     ]
+    if problems and not (found.count and allowed.count):
+        return ThreeWayResult(name, False, "; ".join(problems))
     ratios = {}
     for label, metric, limit in _RATIOS:
         floor = max(getattr(allowed, metric), precision.error_floor)
@@ -104,20 +107,21 @@ def _errors(reference: Tensor, value: Tensor) -> Errors:
     differences = Differences(reference, value)
     largest = total = balance = error_norm = reference_norm = 0.0
     with np.errstate(over="ignore", invalid="ignore"):
-        for block in differences:
+        for block in differences.without_masks():
             size = np.abs(block.reference)
             relative = block.distance / (size + _EPSILON)
             largest, total = max(largest, float(relative.max())), total + float(relative.sum())
             balance += float(((block.value - block.reference) / np.maximum(size, 1.0)).sum())
             error_norm = math.hypot(error_norm, norm(block.distance))
             reference_norm = math.hypot(reference_norm, norm(size))
-    count = max(1, differences.count - differences.non_finite)
+    count = max(1, differences.measured)
     return Errors(
         mare=largest,
         mere=total / count,
         rmse=error_norm / math.sqrt(count),
         relative_error=share(error_norm, reference_norm),
         balance=balance / count,
+        count=differences.measured,
         non_finite=describe_unmatched(differences.unmatched, differences.first_unmatched)
         if differences.unmatched
         else "",

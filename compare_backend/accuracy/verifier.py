@@ -46,7 +46,8 @@ class Verification:
         if self.count:
             lines.append(f"checked {self.count}, equal {self.skipped}, beyond the limit {self.failures}")
             if self.worst_index is not None:
-                lines.append(f"max difference {self.max_difference:.6g}, worst element at {list(self.worst_index)}")
+                size = "" if self.max_difference is None else f"max difference {self.max_difference:.6g}, "
+                lines.append(f"{size}worst element at {list(self.worst_index)}")
             for side, values in (("output", self.first_output), ("golden", self.first_golden)):
                 shown = (str(value) if isinstance(value, int) else f"{value:.9g}" for value in values)
                 lines.append(f"{side}: {' '.join(shown)}{' ...' * (self.count > len(values))}")
@@ -112,6 +113,7 @@ def verify_tensors(output: Tensor, golden: Tensor, options: AccuracyOptions, nam
     if differences.unmatched:
         passed, worst = False, differences.first_unmatched
         reason = describe_unmatched(differences.unmatched, worst)
+    measured = differences.measured or not differences.unmatched
     return Verification(
         name,
         mode,
@@ -122,8 +124,8 @@ def verify_tensors(output: Tensor, golden: Tensor, options: AccuracyOptions, nam
         skipped=differences.count - differing - differences.unmatched,
         failures=failures + differences.unmatched,
         unmatched_non_finite=differences.unmatched,
-        max_difference=max_difference,
-        figures=figures,
+        max_difference=max_difference if measured else None,
+        figures=figures if measured else {},
         worst_index=worst,
         first_output=_first_values(output, options.stride),
         first_golden=_first_values(golden, options.stride),

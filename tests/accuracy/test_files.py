@@ -212,3 +212,62 @@ def test_discovery(tmp_path):
 def test_profiler_folders_hold_no_tensors():
     folders = [path for kind in ("ascend", "kineto") for path in (CAPTURES / kind).rglob("*")]
     assert folders and not any(map(holds_tensors, folders))
+
+
+def folder_of(folder, files):
+    for name, value in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        save(folder / name, torch.full((2,), float(value)))
+    return folder
+
+
+def test_subfolders_are_compared_unless_hidden_or_linked(tmp_path):
+    base, other = (
+        folder_of(tmp_path / str(n), {"x.npy": 1, "sub/y.npy": n, "sub/deep/y.npz": 1, ".cache/z.npy": n})
+        for n in (1, 2)
+    )
+    (base / "link").symlink_to(other)
+    assert results(compare_dumps(base, other, DEFAULTS)) == {"sub/deep/y/x": "pass", "sub/y": "FAIL", "x": "pass"}
+
+
+@pytest.mark.parametrize("chosen", ["tensors", "step0"])
+def test_files_outside_the_chosen_subfolder_are_announced(tmp_path, chosen):
+    folder_of(tmp_path, {f"{chosen}/x.npy": 1, "left.npy": 1})
+    assert "left.npy" in compare_dumps(tmp_path, tmp_path, DEFAULTS).warnings[0]
+
+
+@pytest.mark.parametrize(("beside", "modules"), [("inputs", set()), ("activations", {"x"})])
+def test_plain_files_beside_a_runs_files_are_compared(tmp_path, beside, modules):
+    sides = (folder_of(tmp_path / str(n), {f"{beside}.safetensors": 1, "outputs.safetensors": n}) for n in (1, 2))
+    report = compare_dumps(*sides, DEFAULTS)
+    assert (report.compared, [failure.name for failure in report.failures]) == (2, ["outputs/x"])
+    assert {module.name for module in report.modules} == modules
+
+
+@pytest.mark.parametrize("place", ["", "unet/"])
+def test_a_whole_file_pairs_with_its_shards(tmp_path, place):
+    whole = folder_of(tmp_path / "whole", {f"{place}model.safetensors": 1})
+    shards = folder_of(tmp_path / "shards", {f"{place}model-00001-of-00002.safetensors": 2})
+    for sides in ((whole, shards), (shards, whole)):
+        assert results(compare_dumps(*sides, DEFAULTS)) == {f"{place}x": "FAIL"}
+
+
+def test_a_cosine_threshold_set_to_the_default_applies_under_a_verify_mode(tmp_path):
+    sides = [save(tmp_path / f"{sign}.npy", sign * torch.full((2,), 1e-6)) for sign in (1, -1)]
+    assert not compare_dumps(*sides, AccuracyOptions("abs")).failures
+    assert "cosine" in compare_dumps(*sides, AccuracyOptions("abs", cosine_threshold=0.95)).failures[0].reason
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_harmless_entries_leave_a_pt_file_readable(tmp_path, protocol):
+    tagged = torch.tensor([1.0, 5.0])
+    tagged.note = "text"
+    content = {"loss": np.float32(1), "device": torch.device("cpu"), "max": tagged.max(0), "tagged": tagged}
+    torch.save({**content, "version": torch.__version__}, tmp_path / "x.pt", pickle_protocol=protocol)
+    found = {name: tensor.values().tolist() for name, tensor in read_file(tmp_path / "x.pt").items()}
+    assert found == {"max.0": 5, "max.1": 1, "tagged": [1, 5]}
+
+
+def test_an_object_in_an_npz_file_is_a_row(tmp_path):
+    np.savez(path := tmp_path / "x.npz", x=[1.0], meta={"epoch": 1})
+    assert results(compare_dumps(path, path, DEFAULTS)) == {"x": "pass", "meta": "not compared"}

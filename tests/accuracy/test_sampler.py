@@ -100,3 +100,9 @@ def test_saved_samples(tmp_path):
     assert check_saved_samples([first, same, other], "lognormal", parameters).passed
     assert check_saved_samples([first, other, same], "lognormal", parameters).failures == ["same seed", "other seed"]
     assert not check_saved_samples([first], "lognormal", {}).passed
+
+
+@pytest.mark.parametrize("call", [lambda seed: None, lambda: misspelled()])  # noqa: F821
+def test_a_broken_invalid_call_is_no_rejection(call):
+    with pytest.raises(InputError, match="invalid"):
+        verify_sampler(torch_sampler("log_normal_", 0, 1, count=4096), invalid=[call])

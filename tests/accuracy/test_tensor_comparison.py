@@ -8,9 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from compare_backend.accuracy.dumps.dump import Statistics
 from compare_backend.accuracy.op_types import op_type
+from compare_backend.accuracy.summaries import estimate
 from compare_backend.accuracy.tensors import BLOCK
-from compare_interface.checks import compare_logits, compare_tensor_dicts, compare_tensors
+from compare_backend.model.errors import InputError
+from compare_interface.checks import compare_logits, compare_tensor_dicts, compare_tensors, verify, verify_three_way
 
 
 def test_figures_by_hand():
@@ -23,7 +26,7 @@ def test_figures_by_hand():
 @given(st.integers(1, 3 * BLOCK), st.sampled_from([1e-300, 1e-11, 1.0, 1e300]), st.integers(0, 99))
 def test_blocks_and_scale_do_not_change_the_figures(size, scale, seed):
     base, other = np.random.default_rng(seed).normal(size=(2, size)) * np.geomspace(1e-3, 1, size)
-    other[: size // 2] = base[: size // 2]
+    other[: size // 2] = base[: size // 2] = abs(base[: size // 2])  # equal, huge and negative would be masks
     result = compare_tensors(base * scale, other * scale)
     norm = np.linalg.norm
     assert result.cosine == pytest.approx(base @ other / norm(base) / norm(other), abs=1e-12)
@@ -145,3 +148,57 @@ def test_one_wrong_token_fails_logits_that_pass_as_a_whole():
     result = compare_logits(base, other, max_relative_error=0.01)
     assert (result.passed, result.top1_agreement, result.min_token_cosine) == (False, 0.95, pytest.approx(-1))
     assert result.reason.startswith("token [13]")
+
+
+@pytest.mark.parametrize("mask", [None, -1e9, -1e30])
+@pytest.mark.parametrize("dtypes", [(torch.float32,) * 2, (torch.bfloat16,) * 2, (torch.float32, torch.bfloat16)])
+def test_a_mask_hides_no_error(mask, dtypes):
+    base, other = (
+        torch.tensor([[mask or torch.finfo(dtype).min, *values]], dtype=dtype)
+        for dtype, values in zip(dtypes, ([3, 4], [4, 3]), strict=True)
+    )
+    result = compare_logits(base, other)
+    assert not result
+    assert (result.cosine, result.min_token_cosine) == pytest.approx((24 / 25, 24 / 25))
+    assert (result.base_norm, result.mean_difference) == (5, 1)
+    errors = verify_three_way(base, base, other).candidate
+    assert (errors.rmse, errors.relative_error) == pytest.approx((1, math.sqrt(2) / 5))
+
+
+def test_a_float16_mask_hides_no_error_and_unequal_large_values_are_no_masks():
+    assert not compare_tensors(np.float16([-65504, 3, 4]), np.float16([-65504, 4, 3]))
+    assert compare_tensors([-1e9, 1.0], [-2e9, 1.0]).max_difference == 1e9
+
+
+def test_a_mask_hides_no_change_in_statistics():
+    base, other = (Statistics(maximum, -1e9, -1e8, 1e9) for maximum in (2.0, 3.0))
+    assert estimate(base, other, 10, ("float32", "float32")).relative_error == 0.5
+
+
+def test_an_output_of_only_nan_has_no_figures():
+    base, broken = [1.0, 2.0], [math.nan] * 2
+    for result in (compare_tensors(base, broken), compare_logits(base, broken)):
+        assert result.failed and result.has_nan and not result.zero_norm
+        assert {result.cosine, result.relative_error, result.max_difference, result.base_norm} == {None}
+    verification = verify(broken, base, "mere_mare")
+    assert (verification.max_difference, verification.figures) == (None, {})
+    assert "worst element at [0]" in str(verification)
+    three_way = verify_three_way(base, base, broken)
+    assert (three_way.passed, three_way.rmse_ratio) == (False, None)
+
+
+def test_lists_may_hold_any_torch_tensor():
+    rows = [torch.tensor([3.0], dtype=torch.bfloat16), torch.tensor([4.0], dtype=torch.bfloat16, requires_grad=True)]
+    result = compare_tensors(rows, [[torch.tensor(3.0, requires_grad=True)], [4.0]])
+    assert (result.passed, result.base_dtype, result.base_norm) == (True, "bfloat16", 5)
+
+
+def test_dicts_may_be_pairs_and_a_bad_value_is_a_named_row():
+    model = torch.nn.Linear(2, 2)
+    assert compare_tensor_dicts(model.named_parameters(), model.state_dict())
+    values = {"note": "text", "meta": torch.ones(1, device="meta"), "x": [1.0]}
+    result = compare_tensor_dicts(values, values)
+    assert [problem.name for problem in result.problems] == ["note", "meta"]
+    for bad in (model, model.parameters(), [("x", 1), ("x", 2)]):
+        with pytest.raises(InputError, match=r"^base "):
+            compare_tensor_dicts(bad, {})

@@ -94,6 +94,8 @@ class Dump:
     classes: dict[str, str] = field(default_factory=dict)  # by dotted name, in order of first call
     warnings: list[str] = field(default_factory=list)
     unnamed: bool = False  # one bare tensor, which pairs with any other lone tensor
+    beside_model: frozenset[Key] = frozenset()  # from plain files in a recorded run's folder, so not in `tree`
+    sharded: frozenset[str] = frozenset()  # the files that came in shards, such as "sub/model"
 
 
 def in_execution_order(records: dict[Key, Record], tree: CallNode) -> dict[Key, Record]:

@@ -20,7 +20,10 @@ _BARE_BYTES = {2: "bfloat16", 1: "float8_e4m3fn"}  # by width; the rarer FP8 for
 
 def read_npy(path: Path) -> Tensor:
     with reading(path, ".npy file"):
-        return _tensor(path, lambda: path.open("rb"))
+        tensor = _tensor(path, lambda: path.open("rb"))
+        if tensor.dtype == "object":
+            raise ValueError("it holds pickled Python objects, which are never loaded")
+        return tensor
 
 
 def read_npz(path: Path) -> dict[str, Tensor]:
@@ -38,7 +41,7 @@ def _tensor(path: Path, opener: Opener) -> Tensor:
     read_header = npy.read_array_header_1_0 if npy.read_magic(header) == (1, 0) else npy.read_array_header_2_0
     shape, column_major, dtype = read_header(header)
     if dtype.hasobject:
-        raise ValueError("it holds pickled Python objects, which are never loaded")
+        return Tensor.unsupported("object", shape)
     assumed = False
     if header.getvalue() != head:
         dtype = DTYPES["float8_e5m2"]

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from compare_backend.accuracy.discovery import MSPROBE_INDEX, holds_tensors, is_tensor_file, numbered_dumps
-from compare_backend.accuracy.dumps.dump import Dump
-from compare_backend.accuracy.dumps.files import read_files
+from compare_backend.accuracy.discovery import MSPROBE_INDEX, holds_tensors, numbered_dumps
+from compare_backend.accuracy.dumps.dump import Dump, Role
+from compare_backend.accuracy.dumps.files import files_under, read_files
 from compare_backend.accuracy.dumps.msprobe import read_msprobe
 from compare_backend.accuracy.dumps.run_folder import ROLE_OF_FILE, read_run
 from compare_backend.accuracy.dumps.storage import reading
@@ -27,26 +27,40 @@ def open_dump(path: Path) -> Dump:
             return dump
         if path.name == MSPROBE_INDEX:
             return read_msprobe(path)
-        return read_run([path]) if path.name in ROLE_OF_FILE else read_files(path)
+        return read_run([path]) if path.name in ROLE_OF_FILE else read_files([path])
 
 
 def _open_folder(folder: Path) -> Dump:
     if (folder / MSPROBE_INDEX).is_file():
         return read_msprobe(folder / MSPROBE_INDEX)
     if holds_tensors(folder / "tensors"):
-        return _open_folder(folder / "tensors")
+        return _noting_rest(_open_folder(folder / "tensors"), folder, [folder / "tensors"])
     for level in ("step", "rank", "proc"):
         if parts := list(numbered_dumps(folder, level).values()):
-            return _noting_choice(_open_folder(parts[0]), level, parts)
-    files = sorted(filter(is_tensor_file, folder.iterdir()))
+            return _noting_rest(_noting_choice(_open_folder(parts[0]), level, parts), folder, parts)
+    files = files_under(folder)
     if not files:
         raise InputError(f"{folder}: holds no tensor file, tensors/ folder or msprobe dump")
-    if run_files := [folder / name for name in ROLE_OF_FILE if folder / name in files]:
-        dump = read_run(run_files)
-        others = ", ".join(file.name for file in files if file not in run_files)
-        notice = f"{folder} holds a recorded run, so its other files were not compared: {others}."
-        return replace(dump, warnings=[notice, *dump.warnings]) if others else dump
-    return read_files(folder)
+    run_files = [folder / name for name in ROLE_OF_FILE if folder / name in files]
+    if all(ROLE_OF_FILE[file.name] is Role.INPUT for file in run_files):  # inputs alone are no sign of a recorded run
+        return read_files(files, folder)
+    run, rest = read_run(run_files), read_files([file for file in files if file not in run_files], folder)
+    for key in rest.records:
+        if key in run.records:
+            raise InputError(f"{folder}: a recorded module and another file's tensor are both named {key.name!r}")
+    return replace(
+        run,
+        records={**run.records, **rest.records},
+        warnings=run.warnings + rest.warnings,
+        beside_model=frozenset(rest.records),
+        sharded=rest.sharded,
+    )
+
+
+def _noting_rest(dump: Dump, folder: Path, parts: list[Path]) -> Dump:
+    rest = files_under(folder, skipped=parts)
+    notices = [f"Tensor files outside {parts[0]} were not compared, such as {file}." for file in rest[:1]]
+    return replace(dump, warnings=dump.warnings + notices)
 
 
 def _noting_choice(dump: Dump, level: str, parts: list[Path]) -> Dump:

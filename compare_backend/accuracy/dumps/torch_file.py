@@ -30,6 +30,11 @@ _STORAGE_DTYPES = {
     "ComplexFloat": "complex64",
     "ComplexDouble": "complex128",
 }
+_IGNORED = (
+    *("torch.device", "torch.Tensor", "torch.nn.parameter.Parameter", "torch.torch_version.TorchVersion"),
+    *("numpy.dtype", "numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "_codecs.encode"),
+    *(f"{module}.{name}" for module in ("builtins", "__builtin__") for name in ("bytes", "complex")),
+)
 
 
 class _View(NamedTuple):
@@ -49,7 +54,18 @@ def _view(layout: tuple[Any, ...], dtype: str | None, flags: tuple[Any, ...]) ->
 
 def _allowed_globals() -> dict[str, Any]:
     """Made anew for each file, because a pickle can set attributes on whatever it reaches."""
+
+    class Ignored:
+        """Takes the place of a value that holds no tensor."""
+
+        def __init__(self, *_: Any) -> None: ...
+
+        def __setstate__(self, _: Any) -> None: ...
+
     return {
+        **dict.fromkeys(_IGNORED, Ignored),
+        "torch.return_types": lambda fields, *_: tuple(fields),
+        "torch._tensor._rebuild_from_type_v2": lambda rebuild, _class, args, _attributes: rebuild(*args),
         "collections.OrderedDict": OrderedDict,
         "torch.Size": tuple,
         "torch.storage.UntypedStorage": "uint8",
@@ -68,6 +84,8 @@ class _TensorUnpickler(pickle.Unpickler):
         self._allowed = _allowed_globals()
 
     def find_class(self, module: str, name: str) -> Any:
+        if module == "torch.return_types":  # the named tuples of torch.max, torch.topk and the like
+            return self._allowed[module]
         if f"{module}.{name}" not in self._allowed:
             raise pickle.UnpicklingError(f"it refers to {module}.{name}; only tensors, lists and dicts are loaded")
         return self._allowed[f"{module}.{name}"]
