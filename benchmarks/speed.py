@@ -127,7 +127,7 @@ def scaling(pairs: dict[str, Pair], folder: Path, _: str | None) -> None:
         unit = pair.copies if pair is pairs["kineto"] else pair.copies // 2
         small, large = (ours(pair.made_in(folder, copies), folder).seconds for copies in (unit, 10 * unit))
         print(f"  {pair.name.rsplit(' x')[0]} x{unit} to x{10 * unit}: {growth(small, large)}")
-    small, large = (alignment_seconds(size) for size in (200_000, 2_000_000))
+    small, large = alignment_seconds(200_000, 2_000_000)
     print(f"  aligning 200,000 to 2,000,000 operators: {growth(small, large)}")
     base = pairs["kineto"].made_in(folder, 1)[0]
     few, many = (
@@ -147,17 +147,17 @@ def growth(small: float, large: float) -> str:
     return f"{small:.2f} s to {large:.2f} s, {large / small:.1f}-fold"
 
 
-def alignment_seconds(size: int) -> float:
+def alignment_seconds(*sizes: int) -> list[float]:
     """One layer's 50 operators over and over, with one in a hundred missing on each side."""
     random = np.random.default_rng(0)
-    layers = np.resize(random.integers(12, size=50), size)
-    sides = layers[random.random(size) > 0.01], layers[random.random(size) > 0.01]
+    layer = random.integers(12, size=50)
     times = []
-    for _ in range(REPEATS):
+    for size in sizes * (2 * REPEATS + 1):
+        sides = [np.resize(layer, size)[random.random(size) > 0.01] for _ in range(2)]
         start = time.perf_counter()
-        align([sides])
+        align([(sides[0], sides[1])])
         times.append(time.perf_counter() - start)
-    return float(np.median(times))
+    return np.median(np.reshape(times, (-1, len(sizes))), axis=0).tolist()
 
 
 def main() -> None:

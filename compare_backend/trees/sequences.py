@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from rapidfuzz.distance import LCSseq
 
-from compare_backend.model.columns import group, inverse
+from compare_backend.model.columns import inverse
 
 _WINDOW = 4096
 _MOST_LANDMARKS = 16384  # an exact alignment needs a bit for each two items: 32 MB
 _LANDMARK_LENGTH = 4
+_PHRASE_BITS = 20
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 _MOSTLY = 0.8
 
 
@@ -74,18 +76,25 @@ def _common_subsequence(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _landmarks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Pairs only where the rarest short phrases start, such as the turn from forward to backward."""
-    joined = np.concatenate([first, second])
-    phrase, distinct = group(*(np.roll(joined, -ahead) for ahead in range(_LANDMARK_LENGTH)))
-    phrases = phrase[: len(first)], phrase[len(first) :]
-    counts = [np.bincount(side, minlength=len(distinct)) for side in phrases]
+    phrases = _phrases(first), _phrases(second)
+    counts = [np.bincount(side, minlength=1 << _PHRASE_BITS) for side in phrases]
     shared, frequency = np.flatnonzero(np.minimum(*counts)), np.maximum(*counts)
     rarest_first = shared[np.argsort(frequency[shared], kind="stable")]
     chosen = rarest_first[np.cumsum(frequency[rarest_first]) <= _MOST_LANDMARKS]
-    places = [np.flatnonzero(np.isin(side, chosen)) for side in phrases]
+    places = [np.flatnonzero(np.isin(side, chosen, kind="table")) for side in phrases]
     found = _exactly(phrases[0][places[0]], phrases[1][places[1]])
     partner = np.full(len(first), -1)
     partner[places[0][found >= 0]] = places[1][found[found >= 0]]
-    return partner
+    return np.where(first == second[partner], partner, -1)  # hashes can collide
+
+
+def _phrases(items: np.ndarray) -> np.ndarray:
+    """A hash of the phrase that starts at each item. Sorting the phrases would not be linear."""
+    hashed = np.zeros(len(items), np.uint64)
+    for ahead in range(_LANDMARK_LENGTH):
+        hashed += np.roll(items, -ahead).astype(np.uint64)
+        hashed *= _HASH_MULTIPLIER
+    return (hashed >> np.uint64(64 - _PHRASE_BITS)).astype(np.int64)
 
 
 def _in_windows(first: np.ndarray, second: np.ndarray) -> np.ndarray:
