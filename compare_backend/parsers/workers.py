@@ -98,13 +98,18 @@ def _end_with(parent: int) -> None:
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """Children inherit an ignored SIGINT, so one that is still importing prints no traceback on Ctrl-C."""
-    previous = signal.getsignal(signal.SIGINT)
-    if previous is None or threading.current_thread() is not threading.main_thread():
+    """Children inherit a blocked SIGINT, so one that is still importing prints no traceback on Ctrl-C.
+
+    Ignoring the signal would do that too, but would lose a Ctrl-C meant for this process.
+    """
+    if os.name != "posix":
         yield
         return
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    from multiprocessing import resource_tracker
+
+    resource_tracker.ensure_running()  # starting it unblocks the signal
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)

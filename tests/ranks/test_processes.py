@@ -108,15 +108,23 @@ def long_inputs(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("kind", "stop"), [("job", signal.SIGINT), ("single", signal.SIGINT), ("job", signal.SIGKILL)], ids=str
+    ("kind", "stop", "worked"),
+    [
+        ("job", signal.SIGINT, 0),
+        ("job", signal.SIGINT, 0.1),
+        ("single", signal.SIGINT, 0.1),
+        ("job", signal.SIGKILL, 0.1),
+    ],
+    ids=str,
 )
-def test_stopping_leaves_no_worker_traceback_or_file(long_inputs, tmp_path, kind, stop):
+def test_stopping_leaves_no_worker_traceback_or_file(long_inputs, tmp_path, kind, stop, worked):
+    """`worked` is the CPU time that the children have had; at 0 the pool is still starting."""
     command = [sys.executable, "-m", "compare_interface", long_inputs / kind, long_inputs / kind, "--jobs", "2"]
     with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
         try:
-            while sum(child.cpu_times().user > 0.1 for child in process.children()) < 2:
+            while sum(child.cpu_times().user >= worked for child in process.children()) < 2:
                 assert process.poll() is None
-                time.sleep(0.02)
+                time.sleep(0.002)
             # A terminal interrupts the whole group; a timeout kills only the command.
             (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
             errors = process.communicate(timeout=30)[1]  # returns once the workers too have closed the pipe
