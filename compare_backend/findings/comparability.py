@@ -21,6 +21,10 @@ _NOTICEABLE = 0.01
 _UNNAMED_DEVICES = {"GPU": "GPU", "NPU": "Ascend NPU"}
 
 
+def who_lacks(sides: list[str], what: str) -> str:
+    return f"neither run has {what}" if len(sides) > 1 else f"the {sides[0]} has no {what}"
+
+
 def setup_warnings(pair: TreePair, ledgers: Both[Ledger]) -> Iterator[str]:
     base, comparison = (tree.trace.capture for tree in pair)
     for name, capture in zip(SIDE_NAMES, (base, comparison), strict=True):
@@ -75,8 +79,8 @@ def pairing_warnings(samples: StepSamples, levels: Levels) -> Iterator[str]:
         return
     pair = samples.pair
     if lacking := [name for name, tree in zip(SIDE_NAMES, pair, strict=True) if not tree.modules.has_model]:
-        who = "neither run has" if len(lacking) > 1 else f"the {lacking[0]} has no"
-        yield f"{who} modules, so the runs are compared by operator; record with with_stack=True to get them"
+        absence = who_lacks(lacking, "modules")
+        yield f"{absence}, so the runs are compared by operator; record with with_stack=True to get them"
     calls = both(lambda side: pair[side].top_operators.of_work)
     weights = both(
         lambda side: (

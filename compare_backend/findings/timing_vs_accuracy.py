@@ -25,9 +25,7 @@ ACCURACY_TONES = {"origin": Tone.ALARM, "inherited": Tone.CAUTION}
 def timing_vs_accuracy(modules: ModuleFindings | None, join: AccuracyJoin, idle: dict[str, str]) -> Sheet:
     """`idle`: module name -> the timing of an idle finding there."""
     timed = _finishing_order(modules.samples.pair.module_pairs.depth[:-1].tolist()) if modules else []
-    rest = join.unjoined if modules else [*join.by_row.values(), *join.unjoined]
-    rest = list({id(module): module for module in rest}.values())
-    rest = [rest[row] for row in _finishing_order(_depths_by_name(rest))]
+    rest = [join.unjoined[row] for row in _finishing_order(_depths_by_name(join.unjoined))]
     checked = [*(join.by_row.get(row) for row in timed), *rest]
     rows = np.array([*timed, *[-1] * len(rest)], np.int64)
     names = [modules.samples.pair.module_name(row) for row in timed if modules] + [m.name or ROOT_NAME for m in rest]

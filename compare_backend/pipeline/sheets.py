@@ -14,7 +14,7 @@ from compare_backend.beans import (
 )
 from compare_backend.beans.context import Context
 from compare_backend.beans.kernel_classes import Keywords
-from compare_backend.findings.comparability import SIDE_NAMES
+from compare_backend.findings.comparability import SIDE_NAMES, who_lacks
 from compare_backend.model.progress import Progress
 from compare_backend.model.sheet import Sheet
 from compare_backend.model.trace import Kind
@@ -27,7 +27,7 @@ def timing_sheets(context: Context, options: Options, keywords: Keywords, progre
         sides = [name for name, tree in zip(SIDE_NAMES, context.pair, strict=True) if not has(tree)]
         if len(sides) < (1 if needs_both else 2):
             return ""
-        return f"{'neither run has' if len(sides) == 2 else f'the {sides[0]} has no'} {what}{advice and '; ' + advice}"
+        return who_lacks(sides, what) + (advice and f"; {advice}")
 
     host_advice = "record with ProfilerActivity.CPU, and keep the timeline or database"
     no_work = lacking(lambda tree: len(tree.trace.work), "device work", "record with the device's ProfilerActivity")
