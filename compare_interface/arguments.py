@@ -70,6 +70,7 @@ def _main_flags(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output_path", metavar="DIR|FILE.xlsx", help="where the workbook goes (default: this folder)")
     add("--json", metavar="FILE", help="also write a JSON report")
     add("--fail_on", metavar="slower,accuracy", action="append", help="exit 1 if something is slower, or less accurate")
+    add("--ignore", nargs="+", action="extend", metavar="PATTERN", help="modules and tensors that nothing judges")
     add("--force", action="store_true", help="lift the limit on how far a gzipped trace may expand")
     add("--debug", action="store_true", help="show tracebacks")
     add("--version", action="version", version=f"%(prog)s {__version__}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from numbers import Integral, Real
 
 from compare_backend.model.errors import InputError
@@ -34,6 +35,7 @@ class AccuracyOptions:
     cosine_threshold: float | None = None  # None: see least_cosine
     max_relative_error: float | None = None  # None: by dtype
     tensor_name_map: Mapping[str, str] = field(default_factory=dict)  # base prefix -> comparison prefix
+    ignore: tuple[str, ...] = ()  # patterns of modules and tensors that no verdict or gate looks at
 
     def __post_init__(self) -> None:
         if self.verify_mode is not None:
@@ -58,6 +60,10 @@ class AccuracyOptions:
         if self.cosine_threshold is not None:
             return self.cosine_threshold
         return -1.0 if self.verify_mode else DEFAULT_COSINE_THRESHOLD
+
+    def ignores(self, name: str) -> bool:
+        """A pattern covers the name that it matches, and whatever lies below that."""
+        return any(fnmatchcase(name, pattern + below) for pattern in self.ignore for below in ("", "[.:#]*"))
 
     def mode_settings(self) -> tuple[str, ...]:
         """The tolerances that the chosen mode reads."""

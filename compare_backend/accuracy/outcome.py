@@ -5,9 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from compare_backend.model.notice import Notice
 from compare_backend.model.sheet import Sheet
 
 Verdict = Literal["origin", "inherited", "ok", "unknown"]
+StepPhase = Literal["forward", "backward", "update"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,9 @@ class ModuleAccuracy:
     max_difference: float | None
     reason: str
     row: int  # in AccuracyCompare: where an origin's error shows, else the module's worst output
+    phase: StepPhase | None = None  # where an origin's error begins
+    own_error: float | None = None  # relative, on the base's inputs
+    effect: float | None = None  # the own error, weighted by what it does to the model's output
 
 
 @dataclass(frozen=True)
@@ -38,8 +43,11 @@ class AccuracyReport:
     sheets: list[Sheet]
     modules: list[ModuleAccuracy]  # in order of first call; empty for plain tensor files
     compared: int  # pairs that were really judged
-    failures: list[TensorFailure]  # worst first
+    failures: list[TensorFailure]  # in the order in which to report them
     one_sided: int
     warnings: list[str]
     base_calls: list[tuple[str, str]] | None = None  # (dotted name, class) in order of first call, if the dump knows
     comparison_calls: list[tuple[str, str]] | None = None
+    missing: int = 0  # the base has them, and the comparison does not
+    unfit: Notice | None = None  # why the tensors cannot be judged
+    highlights: tuple[Notice, ...] = ()  # shown under the verdict, such as the first token that differs

@@ -56,6 +56,7 @@ def compare_dumps(
         failures=[TensorFailure(result.name, key.call.module, result.reason, row) for row, key, result in failed],
         one_sided=sum(result.one_sided for result in results.values()),
         warnings=list(dict.fromkeys([*warnings, *_caveats(results, blame, options, golden)])),
+        missing=sum(result.status is Status.ONLY_BASE for result in results.values()),
         base_calls=list(first.classes.items()) or None,
         comparison_calls=list(second.classes.items()) or None,
     )

@@ -47,7 +47,7 @@ def judge(paths: Both[str], pair: TreePair | None, floors: Floors, accuracy: Acc
     if accuracy:
         origins = [module for module in join.unjoined if module.verdict == "origin"]
         timing.findings += [*origin_findings(origins, accuracy), *failure_findings(accuracy)]
-        timing.warnings += accuracy.warnings
+        timing.warnings += map(str, accuracy.warnings)
         if timing.judged and accuracy.modules and not join.by_row:
             timing.warnings.append(f"timing and accuracy are shown apart: {_missing_link(timing)}")
     idle = {finding.name: str(finding.timing) for finding in timing.findings if finding.kind == "idle"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, text_column
+from compare_backend.model.shapes import Dims
 
 NEVER = -1  # the release time of memory that outlived the capture
 
@@ -40,6 +41,15 @@ class Unit(IntEnum):
     MATRIX = 1
     VECTOR = 2
     OTHER = 3  # an on-chip CPU or a fixed-function unit
+
+
+class Phase(IntEnum):
+    """What a serving engine did in a step."""
+
+    NONE = 0
+    DECODE = 1
+    PREFILL = 2
+    MIXED = 3
 
 
 @dataclass(frozen=True)
@@ -114,6 +124,10 @@ class Steps(Columns):
     number: np.ndarray = column(np.int64)
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
+    phase: np.ndarray = column(np.int8)
+    requests: np.ndarray = column(np.int64, -1)  # a serving step's batch, where stated
+    tokens: np.ndarray = column(np.int64, -1)
+    context: np.ndarray = column(np.int64, -1)  # the tokens that attention reads, cached ones included
 
 
 @dataclass(frozen=True)
@@ -132,6 +146,7 @@ class Capture:
     copies_bound_span: bool = True  # whether the vendor's end-to-end time reaches out to copies
     modules_numbered_per_thread: bool = False
     merged_steps: int = 0  # how many steps were recorded, if they are now treated as one
+    peak_allocated_bytes: int | None = None
     warnings: tuple[str, ...] = ()
 
 
@@ -145,6 +160,7 @@ class Trace:
     allocations: Allocations
     steps: Steps
     busy_until: int | None = None  # of one step cut out of a capture: where it ends, if after its last kernel
+    dims: Mapping[int, Dims] = field(default_factory=dict)  # the numbers behind each id in a column of shapes
 
     def map_text(self, ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
         return map_text(self.text, ids, function, dtype)

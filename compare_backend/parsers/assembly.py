@@ -20,6 +20,7 @@ from compare_backend.model.trace import (
     map_text,
 )
 from compare_backend.parsers.host_roles import STEP_NAME, infer_annotations
+from compare_backend.parsers.shapes import parse_dims
 
 _CLOCK_SKEW_NS = 60 * 10**9
 _LONGEST_NS = 24 * 3600 * 10**9  # an event with one end unstamped lasts since 1970, or since the machine started
@@ -67,7 +68,8 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     warnings += _suspect_work(work, strings)
     steps = draft.steps if len(draft.steps) else _steps(host, work, strings)
     capture = replace(capture, warnings=tuple(warnings))
-    return Trace(capture, np.array(strings, object), host, work, tasks, allocations, steps)
+    dims = {used: parse_dims(strings[used]) for used in np.union1d(host.shapes, work.shapes).tolist()}
+    return Trace(capture, np.array(strings, object), host, work, tasks, allocations, steps, dims=dims)
 
 
 def _possible(durations: np.ndarray) -> np.ndarray:
@@ -125,4 +127,5 @@ def _steps(host: HostSpans, work: DeviceWork, strings: list[str]) -> Steps:
         number, start, end = stated.step_number, stated.start, stated.end
     numbers, groups = np.unique(number, return_inverse=True)
     first = extreme_by(np.minimum, groups, start, len(numbers), 0)
-    return Steps(numbers, first, extreme_by(np.maximum, groups, end, len(numbers), 0)).take(np.argsort(first))
+    last = extreme_by(np.maximum, groups, end, len(numbers), 0)
+    return Steps.of(len(numbers), number=numbers, start=first, end=last).take(np.argsort(first))

@@ -55,7 +55,7 @@ def compare_paths(base: Path, comparison: Path, options: Options, executor: Any,
         outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress)
     else:
         outcome = compare_rank(task(*_chosen_ranks(jobs, options.rank)), cores, progress)
-    warnings = [*dict.fromkeys(jobs[0].warnings + jobs[1].warnings), *outcome.warnings]
+    warnings = [*dict.fromkeys(map(str, jobs[0].warnings + jobs[1].warnings)), *outcome.warnings]
     if options.use_kernel_type and not options.wants("kernel"):
         warnings.append("--use_kernel_type has no effect without --enable_kernel_compare")
     return replace(outcome, warnings=warnings)

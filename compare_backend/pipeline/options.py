@@ -76,6 +76,8 @@ def _converted(name: str, value: Any) -> Any:
         return int(value)
     if name in ("min_change", "min_step_share") and not (isinstance(value, Real) and 0 <= float(value) < float("inf")):
         raise InputError(f"--{name} must be a percentage of at least 0, not {value!r}")
+    if name == "ignore":
+        return (value,) if isinstance(value, str) else tuple(map(str, value))
     if name.endswith("_name_map"):
         return _name_map(name, value)
     if name.endswith("_tensors") or name == "kernel_classes":

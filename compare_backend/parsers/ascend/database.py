@@ -167,7 +167,7 @@ def _counters(database: Database, strings: StringTable, keys: np.ndarray) -> dic
 
 def _steps(database: Database) -> Steps:
     start, end, number = database.timed("STEP_TIME", "id")
-    return Steps(number, start, end).take(start.argsort())
+    return Steps.of(len(number), number=number, start=start, end=end).take(start.argsort())
 
 
 def _allocations(database: Database, strings: StringTable) -> Allocations:

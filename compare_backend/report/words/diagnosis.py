@@ -1,0 +1,1 @@
+"""Words for what was noticed while finding where an error begins."""

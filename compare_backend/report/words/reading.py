@@ -1,0 +1,1 @@
+"""Words for what was noticed while reading a trace."""

@@ -1,0 +1,1 @@
+"""Words for what was noticed while finding a trace's steps and modules."""
