@@ -10,17 +10,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from compare_backend.accuracy.comparison import TensorComparison, compare_alone
-from compare_backend.accuracy.distributions import distribution_named
+from compare_backend.accuracy.checks.comparison import TensorComparison, compare_alone
+from compare_backend.accuracy.checks.distributions import distribution_named
+from compare_backend.accuracy.checks.logits import LogitsComparison, compare_token_logits
+from compare_backend.accuracy.checks.op_types import op_type
+from compare_backend.accuracy.checks.sampler import SamplerResult, check_sampler
+from compare_backend.accuracy.checks.tensor_sets import TensorSetComparison
+from compare_backend.accuracy.checks.three_way import ThreeWayResult, check_three_way
+from compare_backend.accuracy.checks.verifier import Verification, verify_values
 from compare_backend.accuracy.dumps.dump import Record
-from compare_backend.accuracy.logits import LogitsComparison, compare_token_logits
-from compare_backend.accuracy.op_types import op_type
 from compare_backend.accuracy.options import DEFAULT_COSINE_THRESHOLD, AccuracyOptions
-from compare_backend.accuracy.sampler import SamplerResult, check_sampler
-from compare_backend.accuracy.tensor_sets import TensorSetComparison
 from compare_backend.accuracy.tensors import as_tensor
-from compare_backend.accuracy.three_way import ThreeWayResult, check_three_way
-from compare_backend.accuracy.verifier import Verification, verify_values
 from compare_backend.model.errors import InputError
 
 

@@ -38,7 +38,9 @@ def failure_findings(report: AccuracyReport) -> Iterator[Finding]:
 
 
 def missing_tensors(report: AccuracyReport) -> int:
-    from compare_backend.accuracy.comparison import Status  # not at the top: a run without tensors loads no checks
+    from compare_backend.accuracy.checks.comparison import (
+        Status,  # not at the top: a run without tensors loads no checks
+    )
 
     return list(report.sheets[0].column("Result").values).count(Status.ONLY_BASE.value)
 

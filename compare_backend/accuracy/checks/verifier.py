@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.accuracy.differences import Block, Differences, Index, describe_unmatched, layout_mismatch
-from compare_backend.accuracy.metrics import share
+from compare_backend.accuracy.checks.differences import Block, Differences, Index, describe_unmatched, layout_mismatch
+from compare_backend.accuracy.checks.metrics import share
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.options import AccuracyOptions
-from compare_backend.accuracy.precision import coarsest
 from compare_backend.accuracy.tensors import Tensor, as_tensor, is_integer
 
 _COMBINED_EPSILON = 1e-7

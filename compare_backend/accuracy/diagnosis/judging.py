@@ -6,11 +6,11 @@ import math
 from dataclasses import replace
 from statistics import median
 
-from compare_backend.accuracy.comparison import Status, TensorComparison, gate, gate_alone
+from compare_backend.accuracy.checks.comparison import Status, TensorComparison, gate, gate_alone
+from compare_backend.accuracy.checks.precision import ACCUMULATED, EXACT, IN_GRADIENTS, Precision, coarsest
+from compare_backend.accuracy.diagnosis.origins import Blame, trace_origins
 from compare_backend.accuracy.dumps.dump import CallNode, Key, Role
 from compare_backend.accuracy.options import AccuracyOptions
-from compare_backend.accuracy.origins import Blame, trace_origins
-from compare_backend.accuracy.precision import ACCUMULATED, EXACT, IN_GRADIENTS, Precision, coarsest
 
 _GRADIENT_TO_FORWARD_ERROR = 10.0
 _MOST_GRADIENT_ROUNDING = 0.3

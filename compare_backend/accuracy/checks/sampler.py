@@ -11,8 +11,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from compare_backend.accuracy.differences import Differences
-from compare_backend.accuracy.distributions import Distribution
+from compare_backend.accuracy.checks.differences import Differences
+from compare_backend.accuracy.checks.distributions import Distribution
 from compare_backend.accuracy.tensors import DTYPES, Tensor, as_tensor, dtype_name, is_integer, widen
 from compare_backend.model.errors import InputError
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from compare_backend.accuracy.comparison import Status, TensorComparison, compare_alone
+from compare_backend.accuracy.checks.comparison import Status, TensorComparison, compare_alone
+from compare_backend.accuracy.checks.masks import are_masks
 from compare_backend.accuracy.dumps.dump import Record
-from compare_backend.accuracy.masks import are_masks
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.tensors import Tensor, widen
 from compare_backend.model.errors import InputError

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compare_backend.accuracy.differences import Differences, Index
+from compare_backend.accuracy.checks.differences import Differences, Index
 from compare_backend.accuracy.tensors import Tensor
 
 

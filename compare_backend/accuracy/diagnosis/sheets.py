@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from compare_backend.accuracy.comparison import TensorComparison
+from compare_backend.accuracy.checks.comparison import TensorComparison
+from compare_backend.accuracy.checks.tensor_sets import by_op_type
+from compare_backend.accuracy.diagnosis.origins import Blame
 from compare_backend.accuracy.dumps.dump import ROOT_KEY, Key
-from compare_backend.accuracy.origins import Blame
-from compare_backend.accuracy.pairing import Pair
-from compare_backend.accuracy.tensor_sets import by_op_type
+from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.model.sheet import Column, Format, Sheet, Side, Tone
 
 

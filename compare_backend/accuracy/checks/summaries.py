@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
+from compare_backend.accuracy.checks.masks import are_masks
+from compare_backend.accuracy.checks.metrics import Metrics, norm, share
 from compare_backend.accuracy.dumps.dump import Record, Statistics
-from compare_backend.accuracy.masks import are_masks
-from compare_backend.accuracy.metrics import Metrics, norm, share
 from compare_backend.accuracy.tensors import widen
 
 

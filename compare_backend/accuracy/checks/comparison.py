@@ -6,16 +6,16 @@ import math
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from compare_backend.accuracy.differences import describe_unmatched, layout_mismatch
+from compare_backend.accuracy.checks.differences import describe_unmatched, layout_mismatch
+from compare_backend.accuracy.checks.metrics import Metrics, measure
+from compare_backend.accuracy.checks.op_types import op_type
+from compare_backend.accuracy.checks.precision import ALONE, coarsest
+from compare_backend.accuracy.checks.summaries import estimate, statistics_of
+from compare_backend.accuracy.checks.three_way import ThreeWayResult, check_three_way
+from compare_backend.accuracy.checks.verifier import Verification, verify_tensors
 from compare_backend.accuracy.dumps.dump import Record
-from compare_backend.accuracy.metrics import Metrics, measure
-from compare_backend.accuracy.op_types import op_type
 from compare_backend.accuracy.options import AccuracyOptions
-from compare_backend.accuracy.precision import ALONE, coarsest
-from compare_backend.accuracy.summaries import estimate, statistics_of
 from compare_backend.accuracy.tensors import DTYPES, Tensor, is_integer
-from compare_backend.accuracy.three_way import ThreeWayResult, check_three_way
-from compare_backend.accuracy.verifier import Verification, verify_tensors
 
 
 class Status(str, Enum):

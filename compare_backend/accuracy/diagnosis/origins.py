@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
-from compare_backend.accuracy.comparison import Evidence, TensorComparison
+from compare_backend.accuracy.checks.comparison import Evidence, TensorComparison
+from compare_backend.accuracy.checks.metrics import share
 from compare_backend.accuracy.dumps.dump import Call, CallNode, Key, Role
-from compare_backend.accuracy.metrics import share
 from compare_backend.accuracy.tensors import is_integer
 
 GROWTH = 3.0  # products and nonlinearities can double an error that they inherit

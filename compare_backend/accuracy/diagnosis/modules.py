@@ -6,12 +6,12 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from compare_backend.accuracy.comparison import Evidence, TensorComparison, percent
+from compare_backend.accuracy.checks.comparison import Evidence, TensorComparison, percent
+from compare_backend.accuracy.checks.tensor_sets import badness
+from compare_backend.accuracy.diagnosis.origins import Blame, Origin
 from compare_backend.accuracy.dumps.dump import Key, Role, lineage
-from compare_backend.accuracy.origins import Blame, Origin
 from compare_backend.accuracy.outcome import ModuleAccuracy, Verdict
-from compare_backend.accuracy.pairing import Pair
-from compare_backend.accuracy.tensor_sets import badness
+from compare_backend.accuracy.pairing.pairs import Pair
 
 
 def module_verdicts(

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.accuracy.differences import Differences, describe_unmatched, layout_mismatch
-from compare_backend.accuracy.metrics import norm, share
-from compare_backend.accuracy.precision import coarsest
+from compare_backend.accuracy.checks.differences import Differences, describe_unmatched, layout_mismatch
+from compare_backend.accuracy.checks.metrics import norm, share
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.tensors import Tensor
 
 _EPSILON = 1e-7

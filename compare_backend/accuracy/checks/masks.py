@@ -5,7 +5,7 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
-from compare_backend.accuracy.precision import coarsest
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.tensors import DTYPES
 
 MASK_DTYPES = frozenset({"float64", "float32", "float16", "bfloat16"})

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
 
-from compare_backend.accuracy.comparison import TensorComparison
+from compare_backend.accuracy.checks.comparison import TensorComparison
 
 _PROBLEMS_SHOWN = 10
 

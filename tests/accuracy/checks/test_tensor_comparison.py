@@ -8,9 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from compare_backend.accuracy.checks.op_types import op_type
+from compare_backend.accuracy.checks.summaries import estimate
 from compare_backend.accuracy.dumps.dump import Statistics
-from compare_backend.accuracy.op_types import op_type
-from compare_backend.accuracy.summaries import estimate
 from compare_backend.accuracy.tensors import BLOCK
 from compare_backend.model.errors import InputError
 from compare_interface.checks import compare_logits, compare_tensor_dicts, compare_tensors, verify, verify_three_way

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from compare_backend.accuracy.masks import HIGHEST_MASK, are_masks
+from compare_backend.accuracy.checks.masks import HIGHEST_MASK, are_masks
 from compare_backend.accuracy.tensors import Tensor, is_integer, widen
 
 Index = tuple[int, ...]

@@ -1,0 +1,1 @@
+"""Measures one pair of tensors and says whether it passes."""
