@@ -21,8 +21,6 @@ def caveats(paired: PairedDumps, results: Results, options: AccuracyOptions) -> 
 
     dumps = (paired.base, paired.comparison, paired.golden)
     yield from (warning for dump in dumps if dump for warning in dump.warnings)
-        warning for dump in (paired.base, paired.comparison, paired.golden) if dump for warning in dump.warnings
-    )
     yield from (f"tensor_name_map: no base tensor starts with {name!r}." for name in paired.rename.unused)
     rows = list(results.values())
     judged = [row for row in rows if row.judged]
