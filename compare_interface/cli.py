@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import sys
 import traceback
@@ -13,16 +12,18 @@ from typing import Any, NoReturn
 from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.model.text import printable
 from compare_interface.arguments import SAMPLER_PARAMETERS, parse_arguments
+from compare_interface.streams import guard_standard_streams
 
 _GATE_FAILED, _UNUSABLE, _INTERRUPTED = 1, 2, 130
 
 
 def run() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here gains from its threads, which slow the start
-    sys.exit(main(sys.argv[1:]))
+    output = guard_standard_streams()
+    status = main(sys.argv[1:])
+    if cause := output.failure():
+        print(f"msprof-compare: standard output: cannot be written: {cause}", file=sys.stderr)
+    sys.exit(status or (_UNUSABLE if cause else 0))
 
 
 def main(words: Sequence[str]) -> int:
@@ -30,6 +31,8 @@ def main(words: Sequence[str]) -> int:
     try:
         given = parse_arguments(words)
         return _check_samples(given) if "check_samples" in given else _compare(given)
+    except SystemExit:  # argparse has answered --help or --version
+        return 0
     except KeyboardInterrupt:
         print("msprof-compare: interrupted", file=sys.stderr)
         return _INTERRUPTED
@@ -51,11 +54,7 @@ def _compare(given: dict[str, Any]) -> int:
     from compare_interface.comparing import compare
 
     result = compare(given.pop("base"), given.pop("comparison"), **{"output_path": "."} | given)
-    try:
-        print_outcome(result._outcome, result._written)
-        sys.stdout.flush()
-    except BrokenPipeError:  # `| head` has read enough; the gates still decide the status
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    print_outcome(result._outcome, result._written)
     if result.failed_gates:
         print(f"msprof-compare: --fail_on {','.join(result.failed_gates)} failed", file=sys.stderr)
     return _GATE_FAILED if result.failed_gates else 0

@@ -51,9 +51,8 @@ class Result:
 
     def to_excel(self, path: PathLike) -> Path:
         """Write the workbook to a `.xlsx` file, or into a folder under the default name. Returns the file."""
-        target = workbook_path(Path(path).expanduser())
-        self._write(target, None)
-        return target
+        self._write(workbook_path(Path(path).expanduser()), None)
+        return self._written[-1]
 
     def to_json(self, path: PathLike) -> Path:
         """Write the JSON report. Returns the file."""
@@ -66,8 +65,7 @@ class Result:
         with progress_bars() as progress:
             contents = {workbook: workbook_bytes(self._outcome, progress)} if workbook else {}
         contents |= {report: json_report(self._outcome)} if report else {}
-        write_files(contents)
-        self._written += contents
+        self._written += write_files(contents)
 
     def __repr__(self) -> str:
         return f"<Result {printable(verdict_sentence(self._outcome))}>"

@@ -12,15 +12,25 @@ from pathlib import Path
 
 from compare_backend.model.errors import InputError
 
+_NEW_WORKBOOK = "performance_comparison_result_{time}.xlsx"
+_FLAG_FOR = {
+    ".md": "for Markdown use --markdown FILE",
+    ".markdown": "for Markdown use --markdown FILE",
+    ".json": "for the JSON report use --json FILE",
+    ".profile": "to save one run's profile use --save FILE.profile",
+}
+_OTHER_FORMATS = (".csv", ".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".txt", ".log", ".htm", ".html", ".pdf", ".xml")
+
 
 def workbook_path(output: Path) -> Path:
-    """`output` itself if it names a workbook, else a new file in that folder."""
-    if output.suffix.lower() == ".xlsx":
+    """`output` itself if it names a workbook, else a file in that folder, whose name `write_files` completes."""
+    suffix = output.suffix.lower()
+    if suffix == ".xlsx":
         return output
-    moment = datetime.now(timezone.utc)
-    while os.path.lexists(path := output / f"performance_comparison_result_{moment:%Y%m%d%H%M%S}.xlsx"):
-        moment += timedelta(seconds=1)
-    return path
+    if (suffix in _FLAG_FOR or suffix in _OTHER_FORMATS or str(output) == "-") and not os.path.isdir(output):
+        advice = _FLAG_FOR.get(suffix, "the other reports are --markdown FILE and --json FILE")
+        raise InputError(f"{output}: -o takes a folder or a .xlsx file; {advice}")
+    return output / _NEW_WORKBOOK
 
 
 def check_target(path: Path, inputs: Iterable[Path]) -> None:
@@ -37,8 +47,9 @@ def check_target(path: Path, inputs: Iterable[Path]) -> None:
             raise InputError(f"{path}: cannot be written: {'it' if existing == path else existing} is read-only")
 
 
-def write_files(contents: Mapping[Path, bytes]) -> None:
-    """Each file is written beside its target, and none takes its place until all are complete."""
+def write_files(contents: Mapping[Path, bytes]) -> list[Path]:
+    """Each file is written beside its target, and none takes its place until all are complete. Returns the files."""
+    written = {path: path for path in contents}
     staged: dict[Path, tuple[Path, Path]] = {}
     try:
         for path, data in contents.items():
@@ -54,11 +65,33 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
                     staged[path][0].chmod(stat.S_IMODE(target.stat().st_mode))
         for path, (partial, target) in staged.items():
             with _naming(path):
-                partial.replace(target)
+                if path.name == _NEW_WORKBOOK:
+                    written[path] = path.with_name(_move_to_new_name(partial))
+                else:
+                    partial.replace(target)
     finally:
         for partial, _ in staged.values():
             if partial.exists():
                 partial.unlink()
+    return list(written.values())
+
+
+def _move_to_new_name(partial: Path) -> str:
+    """Creating a file is the one step that only one of several commands can win. The others try the next second."""
+    moment = datetime.now(timezone.utc)
+    while True:
+        target = partial.with_name(_NEW_WORKBOOK.format(time=f"{moment:%Y%m%d%H%M%S}"))
+        try:
+            target.touch(exist_ok=False)
+            break
+        except FileExistsError:
+            moment += timedelta(seconds=1)
+    try:
+        partial.replace(target)
+    except BaseException:
+        target.unlink()
+        raise
+    return target.name
 
 
 @contextmanager

@@ -17,7 +17,7 @@ _LABEL_WIDTH = 50
 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
+    if sys.stderr is None or sys.stderr.closed or not sys.stderr.isatty():
         yield unwatched
         return
     from rich import progress

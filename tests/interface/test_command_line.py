@@ -25,12 +25,6 @@ def test_the_default_workbook_goes_to_the_current_folder(command, runs):
     assert "\x1b" not in printed
 
 
-def test_two_runs_in_one_second_keep_both_workbooks(command, runs):
-    command(*runs)
-    command(*runs)
-    assert len(list(Path().iterdir())) == 2
-
-
 def test_both_forms_and_both_spellings_agree(command, runs):
     command(*runs, "--json", "a.json", "--min_change=60")
     command("-d", runs[1], "--min-change", 60, "-bp", runs[0], "--json", "b.json")
@@ -124,7 +118,12 @@ def test_saved_samples(command):
         ("BASE SLOW --op_name_map open('made','w')", "must be a dict"),
         ("BASE SLOW --base_tensors empty", "empty: holds no tensor files"),
         ("BASE SLOW --kernel_classes absent.ini", "absent.ini"),
-        ("BASE SLOW -o notes.json", "notes.json is not a folder"),
+        ("BASE SLOW -o notes.json/out", "notes.json is not a folder"),
+        ("BASE SLOW -o report.md", "report.md: -o takes a folder or a .xlsx file; for Markdown use --markdown FILE"),
+        ("BASE SLOW -o out/REPORT.JSON", "use --json FILE"),
+        ("BASE SLOW -o base.profile", "use --save FILE.profile"),
+        ("BASE SLOW -o table.csv", "-o takes a folder or a .xlsx file"),
+        ("BASE SLOW -o -", "--markdown FILE and --json FILE"),
         ("BASE SLOW --json empty", "empty is a folder"),
         ("BASE SLOW -o BASE", "would write into the input"),
         ("BASE notes.json --json notes.json", "would write into the input"),

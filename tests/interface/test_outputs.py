@@ -6,10 +6,13 @@ import os
 import resource
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 
+from compare_backend.report.output_files import workbook_path, write_files
 from compare_interface import InputError, compare
 from tests.captures import ROOT
 
@@ -82,3 +85,24 @@ def test_odd_paths_links_and_read_only_inputs(command, runs, earlier, tmp_path):
     assert earlier.read_bytes().startswith(b"PK")
     assert json.loads(Path("报告.json").read_bytes())["base"]["path"] == str(base)
     assert "would write into the input" in command(base, link, "-o", runs[1])[2]
+
+
+def test_workbooks_finished_at_once_all_get_a_name_of_their_own(tmp_path, monkeypatch):
+    together, replace = Barrier(20, timeout=30), Path.replace
+
+    def replace_once_all_have_chosen(partial, target):
+        together.wait()
+        replace(partial, target)
+
+    monkeypatch.setattr(Path, "replace", replace_once_all_have_chosen)
+    with ThreadPoolExecutor(20) as threads:
+        files = list(threads.map(lambda number: write_files({workbook_path(tmp_path): b"%d" % number}), range(20)))
+    assert [int(file.read_text()) for (file,) in files] == list(range(20))
+    assert len(contents(tmp_path)) == 20
+
+
+def test_a_folder_may_have_a_dot_in_its_name(runs, tmp_path):
+    (tmp_path / "earlier.json").mkdir()
+    result = compare(*runs)
+    for name in ("torch-2.13", "earlier.json"):
+        assert result.to_excel(tmp_path / name).parent == tmp_path / name
