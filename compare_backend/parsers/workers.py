@@ -1,24 +1,20 @@
-"""Worker processes, for the pieces of a trace or the ranks of a job.
-
-They come from loky, which starts fresh interpreters without importing the caller's script: `compare()` needs no
-`if __name__ == "__main__"` guard and works in a notebook.
-"""
+"""A pool of worker processes, for the pieces of a trace or the ranks of a job."""
 
 from __future__ import annotations
 
 import os
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from compare_backend.model.progress import Progress, unwatched
-
-_ORPHAN_CHECK_SECONDS = 0.5
+from compare_backend.parsers.worker_process import Worker
 
 
 class InlineExecutor(Executor):
@@ -56,44 +52,58 @@ def usable_cores() -> int:
 
 @contextmanager
 def worker_pool(jobs: int, isolated: bool = False) -> Iterator[Executor]:
-    """`jobs` processes that end with the block, at once if it is left by an error or Ctrl-C.
+    """`jobs` processes that end with the block, at once. One job runs in this process unless `isolated`.
 
-    One job runs in this process unless `isolated`. So does all work in a daemon, such as a worker of Dask or of
-    `multiprocessing.Pool`, which may have no children.
+    Functions travel by name. A call whose worker dies raises `WorkerDiedError`, and the other calls go on.
     """
-    if (jobs <= 1 and not isolated) or _in_daemon():
+    if jobs <= 1 and not isolated:
         yield INLINE
         return
-    import loky
-
-    pool = loky.ProcessPoolExecutor(
-        jobs, initializer=_start_worker, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
-    )
-    try:
-        with _interrupts_held():
-            pool.submit(int)  # starts the processes
+    with _Pool(jobs) as pool:
+        pool.start()
         yield pool
-    finally:
-        pool.shutdown(kill_workers=True)  # needs psutil: with neither it nor pgrep, as in slim images, loky hangs
 
 
-def _in_daemon() -> bool:
-    import multiprocessing
+class _Pool(Executor):
+    """A thread for each process hands it calls and waits for its answers."""
 
-    return multiprocessing.current_process().daemon
+    def __init__(self, jobs: int) -> None:
+        self._jobs, self._threads = jobs, ThreadPoolExecutor(jobs)
+        self._workers: list[Worker] = []
+        self._idle: SimpleQueue[Worker] = SimpleQueue()
+        self._lock, self._closed = threading.Lock(), False
 
+    def start(self) -> None:
+        for _ in range(self._jobs):
+            self._idle.put(self._new_worker())
 
-def _start_worker(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.name == "posix":  # elsewhere an orphan keeps its parent's id, and a launcher may stand between the two
-        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return self._threads.submit(self._call, partial(function, *args, **kwargs))
 
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = True) -> None:
+        with self._lock:
+            self._closed = True
+        for worker in self._workers:
+            worker.end()
+        self._threads.shutdown(cancel_futures=True)
+        for worker in self._workers:
+            worker.close()
 
-def _end_with(parent: int) -> None:
-    """A parent that is killed, as by a CI timeout, cannot end its workers."""
-    while os.getppid() == parent:
-        time.sleep(_ORPHAN_CHECK_SECONDS)
-    os._exit(1)
+    def _call(self, function: Callable[[], Any]) -> Any:
+        worker = self._idle.get()
+        try:
+            if worker.ended:
+                worker = self._new_worker()
+            return worker.call(function)
+        finally:
+            self._idle.put(worker)
+
+    def _new_worker(self) -> Worker:
+        with self._lock, _interrupts_held():
+            if self._closed:
+                raise CancelledError
+            self._workers.append(Worker())
+            return self._workers[-1]
 
 
 @contextmanager
@@ -105,9 +115,6 @@ def _interrupts_held() -> Iterator[None]:
     if os.name != "posix":
         yield
         return
-    from multiprocessing import resource_tracker
-
-    resource_tracker.ensure_running()  # starting it unblocks the signal
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         yield

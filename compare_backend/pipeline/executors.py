@@ -1,97 +1,136 @@
-"""Where a job's ranks are compared: in local processes, on a Dask cluster, or on the caller's own executor."""
+"""Where a job's ranks are worked on: in local processes, on a Dask cluster, or on the caller's own executor."""
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
-from compare_backend.findings.outcome import Outcome
 from compare_backend.model.errors import InputError, as_input_error
+from compare_backend.parsers.worker_process import WorkerDiedError
 from compare_backend.parsers.workers import INLINE, worker_pool
-from compare_backend.pipeline.one_rank import RankTask, compare_rank
 
 _CONNECT_SECONDS = 10
-_FIRST_WORKER_SECONDS = 60
-_DIED = "its worker process died, perhaps for lack of memory"
+_NO_WORKER_SECONDS = 60  # time for a cluster to start a worker, or to replace its last
+_POLL_SECONDS = 0.5
 
-Tasks = dict[int, RankTask]
-Answers = Generator[tuple[int, Outcome | str], None, None]  # each rank with its outcome, or why it has none
+Task = TypeVar("Task")
+Answer = TypeVar("Answer")
+_Calls = dict[int, Callable[[], Any]]
+_Answers = Iterator[tuple[int, Any]]
 
 
-def reduce_ranks(tasks: Tasks, executor: Any, scheduler: str | None, jobs: int) -> Answers:
-    """`executor` is a `concurrent.futures` executor or a Dask client, and stays open."""
+@dataclass(frozen=True)
+class Failure:
+    """Why a rank has no answer."""
+
+    cause: str
+    worker_died: bool = False
+
+
+def run_ranks(
+    function: Callable[[Task], Answer], tasks: Mapping[int, Task], executor: Any, scheduler: str | None, jobs: int
+) -> Generator[tuple[int, Answer | Failure], None, None]:
+    """Each rank once, with `function(task)` or the reason for its lack. Workers import `function` by name.
+
+    `executor` is a `concurrent.futures` executor or a Dask client, and stays open.
+    """
+    calls: _Calls = {rank: partial(_guarded, function, task) for rank, task in tasks.items()}
     if executor is not None:
-        yield from _on_shared(executor, tasks)
+        yield from _on_shared(executor, calls, _answer)
     elif scheduler:
         with _dask_client(scheduler) as client:
-            yield from _on_shared(client, tasks)
+            yield from _on_shared(client, calls, _Cluster(client, scheduler).answer)
     else:
-        yield from _in_processes(tasks, jobs)
+        yield from _in_processes(calls, jobs)
 
 
-def reduce_rank(task: RankTask) -> Outcome | str:
+def _guarded(function: Callable[[Task], Answer], task: Task) -> Answer | Failure:
     """Runs on a worker. An exception would keep the rank's traces alive in its frames, so it becomes text here."""
     try:
         with as_input_error():
-            return compare_rank(task, with_sheets=False)
+            return function(task)
     except InputError as error:
-        return str(error)
+        return Failure(str(error))
     except Exception as error:
-        return f"{task.runs[1].path}: internal error ({error!r}); --rank and --debug show where"
+        return Failure(f"internal error ({error!r}); --rank and --debug show where")
 
 
-def _in_processes(tasks: Tasks, jobs: int) -> Answers:
-    """One dying process breaks the whole pool. The ranks that were running then get a second try, each alone."""
-    while tasks:
-        lost = {}
-        with worker_pool(min(jobs, len(tasks)), isolated=jobs > 1) as pool:
-            for rank, answer in _answers(pool, tasks):
-                if answer == _DIED:
-                    lost[rank] = tasks[rank]
-                else:
-                    yield rank, answer
-        for rank in list(lost)[:jobs]:
-            with worker_pool(1, isolated=True) as pool:
-                yield from _answers(pool, {rank: lost.pop(rank)})
-        tasks = lost
+def _in_processes(calls: _Calls, jobs: int) -> _Answers:
+    """A rank whose worker dies gets a second try, with all the memory to itself."""
+    lost = []
+    with worker_pool(min(jobs, len(calls)), isolated=jobs > 1) as pool:
+        futures = ((rank, pool.submit(call)) for rank, call in calls.items())
+        for rank, future in futures if pool is INLINE else list(futures):  # without workers, submitting is the work
+            answer = _answer(future)
+            if isinstance(answer, Failure) and answer.worker_died:
+                lost.append(rank)
+            else:
+                yield rank, answer
+    if lost:
+        with worker_pool(1, isolated=True) as pool:
+            yield from ((rank, _answer(pool.submit(calls[rank]))) for rank in lost)
 
 
-def _on_shared(executor: Any, tasks: Tasks) -> Answers:
+def _on_shared(executor: Any, calls: _Calls, answer: Callable[[Future[Any]], Any]) -> _Answers:
     """The executor outlives this call, so what is left of the work is withdrawn."""
     # Not pure, or Dask would answer from an earlier comparison of files that have changed since.
     pool = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
     futures = {}
     try:
-        for rank, task in tasks.items():
-            futures[rank] = _submitted(pool, task)
-        yield from ((rank, _answer(future)) for rank, future in futures.items())
+        for rank, call in calls.items():
+            futures[rank] = _submitted(pool, call)
+        yield from ((rank, answer(future)) for rank, future in futures.items())
     finally:
         for future in futures.values():
             future.cancel()
 
 
-def _answers(pool: Executor, tasks: Tasks) -> Answers:
-    futures = ((rank, _submitted(pool, task)) for rank, task in tasks.items())
-    # Without workers, submitting is the work.
-    return ((rank, _answer(future)) for rank, future in (futures if pool is INLINE else list(futures)))
-
-
-def _submitted(pool: Executor, task: RankTask) -> Future[Outcome | str]:
+def _submitted(pool: Executor, call: Callable[[], Any]) -> Future[Any]:
     try:
-        return pool.submit(reduce_rank, task)
-    except BrokenExecutor:
-        return INLINE.submit(lambda: _DIED)
+        return pool.submit(call)
+    except BrokenExecutor as error:
+        refused: Future[Any] = Future()
+        refused.set_exception(error)
+        return refused
 
 
-def _answer(future: Future[Outcome | str]) -> Outcome | str:
+def _answer(future: Future[Any]) -> Any:
     try:
         return future.result()
-    except BrokenExecutor:
-        return _DIED
-    except Exception as error:  # Dask's KilledWorker, a lost scheduler, a worker without this package
-        return f"its worker gave no answer ({error!r:.200})"
+    except WorkerDiedError as error:
+        return Failure(str(error), worker_died=True)
+    except Exception as error:  # a broken pool, Dask's KilledWorker, a lost scheduler, a worker without this package
+        return Failure(f"its worker gave no answer ({error!r:.200})")
+
+
+class _Cluster:
+    """Dask keeps a task for a worker that may never come, so we give up on its behalf."""
+
+    def __init__(self, client: Any, address: str) -> None:
+        self._client, self._address, self._last_seen = client, address, time.monotonic()
+        self._lost: Failure | None = None
+
+    def answer(self, future: Future[Any]) -> Any:
+        while not self._lost and not future.done():
+            if wait([future], _POLL_SECONDS).done:
+                self._last_seen = time.monotonic()
+            else:
+                self._look_for_workers()
+        return _answer(future) if future.done() else self._lost
+
+    def _look_for_workers(self) -> None:
+        try:
+            if self._client.nthreads():
+                self._last_seen = time.monotonic()
+        except Exception as error:  # Dask has no one type for a lost connection
+            self._lost = Failure(f"the scheduler at {self._address} no longer answers ({error!r:.200})")
+        if time.monotonic() - self._last_seen > _NO_WORKER_SECONDS:
+            self._lost = Failure(f"every worker of {self._address} is gone, and none came in {_NO_WORKER_SECONDS} s")
 
 
 @contextmanager
@@ -107,7 +146,7 @@ def _dask_client(address: str) -> Iterator[Any]:
         raise InputError(f"{address}: no Dask scheduler answers there ({error})") from error
     with client:
         try:
-            client.wait_for_workers(1, timeout=_FIRST_WORKER_SECONDS)
+            client.wait_for_workers(1, timeout=_NO_WORKER_SECONDS)
         except NoWorkerError as error:
             raise InputError(
                 f"{address}: the scheduler has no worker; start one with `dask worker {address}`"

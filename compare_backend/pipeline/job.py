@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,13 @@ from compare_backend.findings.ranks import UNREADABLE, combine, name_ranks, wors
 from compare_backend.model.errors import InputError
 from compare_backend.model.progress import Progress
 from compare_backend.parsers.workers import usable_cores
-from compare_backend.pipeline.executors import Tasks, reduce_ranks
+from compare_backend.pipeline.executors import Failure, run_ranks
 from compare_backend.pipeline.one_rank import RankTask, compare_rank
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import Job, at_step, checked_dump, find_job, numbered
 from compare_backend.trees.pair import Both, both
+
+Tasks = dict[int, RankTask]
 
 
 def compare_paths(base: Path, comparison: Path, options: Options, executor: Any, progress: Progress) -> Outcome:
@@ -83,12 +86,13 @@ def _compare_ranks(
 ) -> Outcome:
     outcomes, failures = {}, {}
     progress("Comparing ranks", 0)
-    with closing(reduce_ranks(tasks, executor, options.scheduler, cores)) as answers:
+    reduce_rank = partial(compare_rank, with_sheets=False)
+    with closing(run_ranks(reduce_rank, tasks, executor, options.scheduler, cores)) as answers:
         for done, (rank, answer) in enumerate(answers, 1):
-            if isinstance(answer, Outcome):
-                outcomes[rank] = answer
+            if isinstance(answer, Failure):
+                failures[rank] = answer.cause
             else:
-                failures[rank] = answer
+                outcomes[rank] = answer
             progress("Comparing ranks", done / len(tasks))
     if not outcomes:
         raise InputError(f"no rank could be compared; rank {min(failures)}: {failures[min(failures)]}")

@@ -9,8 +9,7 @@ import openpyxl
 import pytest
 
 from compare_backend.beans.kernel_classes import Keywords
-from compare_backend.pipeline.executors import reduce_rank
-from compare_backend.pipeline.one_rank import RankTask
+from compare_backend.pipeline.one_rank import RankTask, compare_rank
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import find_job
 from compare_interface import compare
@@ -61,7 +60,7 @@ def test_eight_trace_files_with_one_candidate(tmp_path, recorded):
 def test_a_rank_is_reduced_to_a_few_kilobytes():
     runs = tuple(find_job(GPT / sample, None).runs[0] for sample in ("base", "candidate"))
     task = RankTask(runs, None, Options(), Keywords())
-    outcome = reduce_rank(task)
+    outcome = compare_rank(task, with_sheets=False)
     assert len(outcome.findings) == 3
     assert len(pickle.dumps((task, outcome))) < 10_000
 

@@ -13,9 +13,10 @@ from functools import partial
 import psutil
 import pytest
 
-from compare_backend.pipeline import executors
+from compare_backend.pipeline import job as job_module
+from compare_backend.pipeline.executors import run_ranks
 from compare_interface import compare
-from tests.ranks import faults
+from tests.pipeline import faults
 from tests.ranks.jobs import by_rank, job, warned, with_rank
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -27,29 +28,22 @@ def pair(tmp_path):
     return job(tmp_path / "base", range(4)), job(tmp_path / "cmp", range(4), rank3={"mlp": 30})
 
 
-def test_a_rank_that_kills_its_worker_loses_no_other(pair, monkeypatch):
-    monkeypatch.setattr(executors, "reduce_rank", faults.dies)
-    result = compare(*pair, jobs=2)
+@pytest.mark.parametrize(
+    ("fault", "jobs", "cause"),
+    [(faults.die_while_answering, 2, "worker process died"), (int, 1, "internal error (TypeError")],
+    ids=["a worker killed while it answers", "an unexpected exception"],
+)
+def test_a_rank_that_fails_loses_no_other(pair, monkeypatch, fault, jobs, cause):
+    monkeypatch.setattr(job_module, "run_ranks", faults.failing_on_rank_1(fault, run_ranks))
+    result = compare(*pair, jobs=jobs)
     assert by_rank(result, "Verdict") == VERDICTS | {1: "inconclusive"}
-    assert warned(result, "rank 1", "worker process died")
+    assert warned(result, "rank 1", cause)
 
 
-def test_a_worker_that_dies_by_chance_loses_nothing(pair, monkeypatch, tmp_path):
-    monkeypatch.setattr(executors, "reduce_rank", partial(faults.dies_once, tmp_path / "died"))
-    assert by_rank(compare(*pair, jobs=2), "Verdict") == VERDICTS
+def test_a_worker_that_dies_by_chance_loses_nothing(tmp_path):
+    work = partial(faults.doubled_at_the_second_try, tmp_path / "died")
+    assert sorted(run_ranks(work, {0: 0, 1: 1, 2: 2, 3: 3}, None, None, 2)) == [(0, 0), (1, 2), (2, 4), (3, 6)]
     assert (tmp_path / "died").exists()
-
-
-def test_an_unexpected_exception_loses_no_other_rank(pair, monkeypatch):
-    compare_rank = executors.compare_rank
-
-    def faulty(task, **keywords):
-        return [][0] if task.runs[0].path.stem == "rank1" else compare_rank(task, **keywords)
-
-    monkeypatch.setattr(executors, "compare_rank", faulty)
-    result = compare(*pair, jobs=1)
-    assert by_rank(result, "Verdict") == VERDICTS | {1: "inconclusive"}
-    assert warned(result, "rank 1", "internal error", "IndexError")
 
 
 def test_the_callers_executor_does_the_work_and_stays_open(pair):
@@ -60,15 +54,11 @@ def test_the_callers_executor_does_the_work_and_stays_open(pair):
 
 
 UNGUARDED = """
-import multiprocessing, sys
+import multiprocessing, os, sys, threading
 from compare_interface import compare
 multiprocessing.set_start_method("spawn")
-print(compare(*sys.argv[1:], jobs=2).verdict)
-"""
-WITHOUT_PGREP = """
-import os, sys
 os.environ["PATH"] = ""
-from compare_interface import compare
+threading.Thread(target=threading.Event().wait, daemon=True).start()  # rules out a fork
 print(compare(*sys.argv[1:], jobs=2).verdict)
 """
 IN_A_POOL = """
@@ -82,8 +72,8 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize(
     "script",
-    [UNGUARDED, WITHOUT_PGREP, IN_A_POOL],
-    ids=["without a main guard", "without pgrep", "in a daemon process"],
+    [UNGUARDED, IN_A_POOL],
+    ids=["without a main guard or a PATH", "in a daemon process"],
 )
 def test_compare_from_a_script(pair, tmp_path, script):
     (tmp_path / "script.py").write_text(script)
@@ -133,4 +123,20 @@ def test_stopping_leaves_no_worker_traceback_or_file(long_inputs, tmp_path, kind
                 os.killpg(process.pid, signal.SIGKILL)
     if stop == signal.SIGINT:
         assert (process.returncode, errors) == (130, "msprof-compare: interrupted\n")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_killed_decoder_ends_the_command_with_the_cause(long_inputs, tmp_path):
+    command = [sys.executable, "-m", "compare_interface", long_inputs / "single", long_inputs / "single", "--jobs", "2"]
+    with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while not (busy := [child for child in process.children() if child.cpu_times().user >= 0.05]):
+                assert process.poll() is None
+                time.sleep(0.002)
+            busy[0].kill()
+            (line,) = process.communicate(timeout=30)[1].splitlines()
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    assert (process.returncode, "killed, perhaps for lack of memory" in line) == (2, True)
     assert not list(tmp_path.iterdir())

@@ -11,13 +11,14 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 from compare_backend.pipeline import executors
+from compare_backend.pipeline.executors import run_ranks
 from compare_interface import InputError, compare
 from compare_interface.cli import main
 from tests.captures import ROOT
-from tests.ranks import faults
+from tests.pipeline import faults
 from tests.ranks.jobs import job
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
@@ -73,10 +74,31 @@ def pair(tmp_path, monkeypatch):
     return "base", "cmp"
 
 
-def test_a_scheduler_without_workers_is_refused(pair, tmp_path, monkeypatch):
-    monkeypatch.setattr(executors, "_FIRST_WORKER_SECONDS", 0.2)
-    with new_scheduler(tmp_path) as scheduler, pytest.raises(InputError, match="has no worker"):
-        compare(*pair, scheduler=scheduler)
+@pytest.fixture
+def own_cluster(tmp_path, monkeypatch):
+    """A scheduler in this process, for a test to take apart."""
+    monkeypatch.setattr(executors, "_POLL_SECONDS", 0.05)
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, processes=False, local_directory=tmp_path, **options) as cluster:
+        yield cluster
+
+
+def test_a_scheduler_without_workers_is_refused(pair, own_cluster, monkeypatch):
+    monkeypatch.setattr(executors, "_NO_WORKER_SECONDS", 0.2)
+    with pytest.raises(InputError, match="has no worker"):
+        compare(*pair, scheduler=own_cluster.scheduler_address)
+
+
+@pytest.mark.parametrize(("lost", "cause"), [("worker", "every worker of tcp://127.0.0.1"), ("scheduler", "answer")])
+def test_waiting_ends_when_the_cluster_is_gone(own_cluster, tmp_path, monkeypatch, lost, cause):
+    address = own_cluster.scheduler_address
+    with dask("worker", address, "--no-nanny", "--nthreads", "2", "--local-directory", tmp_path) as worker:
+        answers = run_ranks(faults.doubled_until_2, {1: 1, 2: 2}, None, address, 1)
+        assert next(answers) == (1, 2)
+        monkeypatch.setattr(executors, "_NO_WORKER_SECONDS", 0.2)
+        (worker.kill if lost == "worker" else own_cluster.close)()
+        ((rank, failure),) = answers
+    assert (rank, cause in failure.cause) == (2, True)
 
 
 def test_a_silent_address_is_refused(pair, monkeypatch, capsys):
@@ -88,18 +110,22 @@ def test_a_silent_address_is_refused(pair, monkeypatch, capsys):
     assert "no Dask scheduler answers" in line
 
 
-@pytest.mark.parametrize("killed", [False, True], ids=["whole", "a worker killed"])
 @pytest.mark.parametrize("way", ["scheduler", "executor"])
-def test_dask_gives_the_tables_of_a_local_run(client, scheduler, pair, tmp_path, monkeypatch, way, killed):
+def test_dask_gives_the_tables_of_a_local_run(client, scheduler, pair, way):
     local = compare(*pair, jobs=1)
-    if killed:
-        monkeypatch.setattr(executors, "reduce_rank", partial(faults.dies_once, tmp_path / "died"))
     remote = compare(*pair, **{way: scheduler if way == "scheduler" else client})
 
-    assert (tmp_path / "died").exists() == killed
     assert [(finding.rank, finding.name) for finding in remote.findings] == [(1, "Mlp_0")]
     assert (remote.findings, remote.warnings, list(remote.tables)) == (local.findings, [], list(local.tables))
     assert all(remote.tables[name].equals(table) for name, table in local.tables.items())
+
+
+@pytest.mark.parametrize("way", ["scheduler", "executor"])
+def test_a_killed_worker_loses_nothing(client, scheduler, tmp_path, way):
+    work = partial(faults.doubled_at_the_second_try, tmp_path / "died")
+    where = (None, scheduler) if way == "scheduler" else (client, None)
+    assert list(run_ranks(work, {0: 0, 1: 1, 2: 2}, *where, 1)) == [(0, 0), (1, 2), (2, 4)]
+    assert (tmp_path / "died").exists()
 
 
 def test_compare_inside_a_worker(client, pair, tmp_path):
