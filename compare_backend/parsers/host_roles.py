@@ -7,6 +7,7 @@ import numpy as np
 from compare_backend.model.columns import pick
 from compare_backend.model.nesting import nearest, nest_some
 from compare_backend.model.trace import HostSpans, Role, map_text
+from compare_backend.parsers.serving import SERVING_LABEL
 
 STEP_NAME = re.compile(r"ProfilerStep#(\d{1,18})")
 _AUTOGRAD_PREFIX = "autograd::engine::evaluate_function"
@@ -24,7 +25,7 @@ def role_by_name(name: str) -> Role:
         return Role.OPTIMIZER
     if name.startswith(_AUTOGRAD_PREFIX):
         return Role.AUTOGRAD
-    return Role.ANNOTATION if _LABEL.match(name) else Role.OPERATOR
+    return Role.ANNOTATION if _LABEL.match(name) or SERVING_LABEL.match(name) else Role.OPERATOR
 
 
 def annotation_role(name: str) -> Role:

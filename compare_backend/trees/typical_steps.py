@@ -6,6 +6,7 @@ import numpy as np
 
 from compare_backend.model.columns import count_by, sum_by
 from compare_backend.model.trace import Kind, Steps, Trace
+from compare_backend.trees.notices import StepsFound, StepsMerged
 from compare_backend.trees.tree import Tree
 
 
@@ -26,8 +27,8 @@ def in_steps_like(trace: Trace, other: Trace) -> Trace:
     own, others = (int((side.work.kind == Kind.COMPUTE).sum()) for side in (trace, other))
     if len(other.steps) or steps < 2 or others * steps**0.5 <= own:
         return trace
-    warning = f"its {steps} steps count as one, since the other run has no step markers and holds more than a step"
-    capture = replace(trace.capture, merged_steps=steps, warnings=(*trace.capture.warnings, warning))
+    warnings = (*(one for one in trace.capture.warnings if not isinstance(one, StepsFound)), StepsMerged(steps))
+    capture = replace(trace.capture, merged_steps=steps, warnings=warnings)
     return replace(trace, steps=Steps.of(), capture=capture)
 
 

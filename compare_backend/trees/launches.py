@@ -1,0 +1,35 @@
+"""A trace's work in the order in which it was asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.model.columns import pick
+from compare_backend.model.trace import HostSpans, Trace
+
+
+@dataclass(frozen=True)
+class Launches:
+    work: np.ndarray
+    time: np.ndarray  # of the launch; of the work itself, where no launch is recorded
+
+    @classmethod
+    def of(cls, trace: Trace) -> Launches:
+        work = trace.work
+        time = np.where(work.launch >= 0, pick(trace.host.start, work.launch), work.start)
+        rows = np.flatnonzero(~work.queued_before & ((work.launch >= 0) | ~work.mistimed))
+        rows = rows[np.argsort(time[rows], kind="stable")]
+        return cls(rows, time[rows])
+
+    def between(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.time, end) - np.searchsorted(self.time, start)
+
+
+def not_inside_another(spans: HostSpans, rows: np.ndarray) -> np.ndarray:
+    """Those of `rows` whose middle no earlier one covers, on whichever thread."""
+    start, end = spans.start[rows], spans.end[rows]
+    outer = np.ones(len(rows), bool)
+    outer[1:] = (start + (end - start + 1) // 2)[1:] > np.maximum.accumulate(end)[:-1]
+    return rows[outer]

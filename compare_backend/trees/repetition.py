@@ -1,0 +1,91 @@
+"""Whether kernels repeat as iterations do. Layers repeat too, so repetition alone proves nothing."""
+
+import numpy as np
+
+from compare_backend.model.columns import count_by, pick, sum_by
+from compare_backend.model.trace import Role, Trace
+from compare_backend.parsers.range_names import waits_for_device
+from compare_backend.trees.launches import Launches
+
+_LONGEST_CYCLE = 8  # times that one sign may occur in an iteration
+_ALIKE = 0.25  # iterations differ by less than this share of their launches
+_MOSTLY = 0.7
+_FOREIGN_SHARE = 0.02  # of device time: the least change that a verdict believes
+_REPEATS_OF_LAYERS = 3
+_REPLAYED_SHARE = 0.9
+
+
+def cycle_length(counts: np.ndarray, names: np.ndarray) -> int:
+    """After how many stretches between signs the launch counts and the signs' names recur; 0 if they never do."""
+    for length in range(1, min(max(len(counts) - 1, 1), _LONGEST_CYCLE) + 1):
+        earlier, later = counts[:-length], counts[length:]
+        alike = np.abs(earlier - later) <= _ALIKE * np.maximum(earlier, later)
+        if (names[:-length] == names[length:]).all() and alike.sum() >= _MOSTLY * len(alike):
+            return length
+    return 0
+
+
+def stands_for_all(trace: Trace, step: np.ndarray, steps: int) -> bool:
+    """Whether nearly all device time is in kernels that most steps run. A head after its layers is not."""
+    work, kinds = trace.work, len(trace.text)
+    ran = np.unique(step[step >= 0] * kinds + work.type[step >= 0]) % kinds
+    common = count_by(ran, kinds)[work.type] > steps / 2
+    return bool(work.duration[~common & ~work.queued_before].sum() <= _FOREIGN_SHARE * work.duration.sum())
+
+
+def has_layers(kernels: np.ndarray) -> bool:
+    """Whether a sequence is mostly repetition itself, as a pass through a model is and one layer is not."""
+    kernels = kernels.astype(np.int64)
+    triples = (kernels[:-2] << 42) ^ (kernels[1:-1] << 21) ^ kernels[2:]
+    return len(np.unique(kernels)) > 2 and len(np.unique(triples)) * _REPEATS_OF_LAYERS <= len(triples)
+
+
+def signatures(groups: np.ndarray, kernels: np.ndarray, size: int) -> np.ndarray:
+    """Equal for groups of the same kernels in any order, since a graph's branches run side by side."""
+    return sum_by(groups, (kernels.astype(np.int64) + 1) ** 3 % 1_000_003 + 1, size)
+
+
+def exact_iterations(trace: Trace, launches: Launches) -> np.ndarray:
+    """The work that opens each iteration, if the launches repeat exactly and cannot be layers; else nothing."""
+    work = trace.work
+    firsts = np.flatnonzero(np.diff(launches.time, prepend=launches.time[0] - 1))
+    of_work = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(launches.time)))
+    kernels = work.label[launches.work]
+    _, tokens, counts = np.unique(signatures(of_work, kernels, len(firsts)), return_inverse=True, return_counts=True)
+    repeated = np.flatnonzero(counts[tokens] > 1)
+    if not len(repeated):
+        return repeated
+    begin, end = repeated[0], repeated[-1] + 1
+    period = _period(tokens[begin:end], counts)
+    if not period:
+        return repeated[:0]
+    one = slice(firsts[begin], firsts[begin + period])
+    if period * ((end - begin) // period) == len(tokens):
+        sure = has_layers(kernels[one]) or _is_iteration(trace, launches.work[one], launches.time[one.stop])
+    else:  # the recording began or ended midway, so take the host's longest pause for the loop's turn
+        sure = has_layers(kernels[one])
+        pauses = np.diff(launches.time[firsts[begin:end]])
+        turn = np.median(pauses[: len(pauses) // period * period].reshape(-1, period), axis=0).argmax()
+        begin += (turn + 1) % period if (end - begin) % period else 0
+    return launches.work[firsts[begin:end:period]] if sure else repeated[:0]
+
+
+def _period(tokens: np.ndarray, counts: np.ndarray) -> int:
+    rarest = np.flatnonzero(tokens == tokens[counts[tokens].argmin()])
+    for period in (rarest[1 : _LONGEST_CYCLE + 1] - rarest[0]).tolist():
+        if 2 * period <= len(tokens) and (tokens[period:] == tokens[:-period]).all():
+            return period
+    return 0
+
+
+def _is_iteration(trace: Trace, rows: np.ndarray, until: int) -> bool:
+    """Whether this work is a graph, has a backward pass after a forward one, or ends with the host waiting for it."""
+    host, work = trace.host, trace.work
+    if work.duration[rows[work.replayed[rows]]].sum() > _REPLAYED_SHARE * work.duration[rows].sum():
+        return True
+    first, last = pick(host.start, work.launch[rows[[0, -1]]], until)
+    since, after, stop = np.searchsorted(host.start, (first, last, until))
+    nodes = host.role == Role.AUTOGRAD
+    if nodes[since:stop].any() and not nodes[: since + 1].any():
+        return True
+    return any(map(waits_for_device, trace.text[np.unique(host.name[after:stop])]))
