@@ -31,7 +31,7 @@ def split_time(tree: Tree, keywords: Keywords, group_labels: dict[str, str]) -> 
     """Rows in reading order, each under its path of labels."""
     trace, work = tree.trace, tree.trace.work
     busy = busy_times(work)
-    bounding = intervals_of(work, (work.kind != Kind.COPY) | trace.capture.copies_bound_span)
+    bounding = intervals_of(work, ~work.peripheral)
     span = max(int(bounding.end[-1]), trace.busy_until or 0) - int(bounding.start[0]) if len(bounding.start) else 0
     free = span - busy.computing.length - busy.exposed.length
     copying = intervals_of(work, work.kind == Kind.COPY) - busy.computing - busy.exposed

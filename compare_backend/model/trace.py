@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, text_column
+from compare_backend.model.notice import Notice
+from compare_backend.model.operands import Scalar
 from compare_backend.model.shapes import Dims
 
 NEVER = -1  # the release time of memory that outlived the capture
@@ -26,6 +28,21 @@ class Role(IntEnum):
     OPERATOR = 5
     RUNTIME = 6  # a call into the device's runtime or driver
     LAUNCH = 7  # only the instant of a launch is known
+
+
+class Activity(IntEnum):
+    """What the host is doing in a span. Such spans can lie in one another, as a copy does in data loading."""
+
+    OTHER = 0
+    LAUNCH = 1
+    GRAPH_LAUNCH = 2
+    SYNCHRONISATION = 3
+    COPY = 4
+    ALLOCATOR = 5
+    COMPILATION = 6
+    DATA_LOADING = 7
+    CAPTURE_BEGIN = 8  # from here to the capture's end, launches go into a graph and nothing runs
+    CAPTURE_END = 9
 
 
 class Kind(IntEnum):
@@ -67,6 +84,12 @@ class HostSpans(Columns):
     sequence: np.ndarray = column(np.int64, -1)  # autograd's number, shared by an operator and its backward node
     forward_thread: np.ndarray = column(np.int64)  # non-zero on backward nodes; PyTorch's own thread number
     forward: np.ndarray = column(np.int64, -1)  # on a backward node, the forward span that the capture links to it
+    strides: np.ndarray = text_column()
+    scalars: np.ndarray = text_column()
+    activity: np.ndarray = column(np.int8)
+    expects_work: np.ndarray = column(np.bool_)  # a launch that the device must have answered
+    kernel: np.ndarray = text_column()  # the kernel that a launch asked for, where the launch itself says
+    renumbered: np.ndarray = column(np.bool_)  # a module frame whose number does not tell which instance it is
 
 
 @dataclass(frozen=True)
@@ -95,6 +118,30 @@ class DeviceWork(Columns):
     group: np.ndarray = text_column()  # a collective's process group
     fused_compute: np.ndarray = column(np.int64)  # the two parts of a kernel that both multiplies and communicates
     fused_communication: np.ndarray = column(np.int64)
+    peripheral: np.ndarray = column(np.bool_)  # the end-to-end time does not reach out to it
+    dtypes: np.ndarray = text_column()  # of the inputs, like `shapes` and `formats`
+    formats: np.ndarray = text_column()  # memory layouts with `;` between them: ND, NC1HWC0, FRACTAL_Z, ...
+    output_shapes: np.ndarray = text_column()
+    reduced_float32: np.ndarray = column(np.bool_)  # known to multiply float32 in a faster, shorter format
+    message: np.ndarray = column(np.int32, -1)  # a collective's row of `Trace.messages`
+
+
+@dataclass(frozen=True)
+class Messages(Columns):
+    """What is recorded about collectives; -1 where nothing is. Cutting a trace leaves this table whole.
+
+    One collective has the same group and serial on every rank. Without a serial, it has the same place among the
+    collectives of its group and kind that its step launched.
+    """
+
+    size: np.ndarray = column(np.int64, -1)  # bytes of the tensor that was handed over, or of the result if larger
+    group: np.ndarray = text_column()
+    group_size: np.ndarray = column(np.int64, -1)
+    serial: np.ndarray = column(np.int64, -1)
+    wait: np.ndarray = column(np.int64, -1)  # the vendor's own split of the duration; the two need not add up to it
+    transit: np.ndarray = column(np.int64, -1)
+    link_bytes: np.ndarray = column(np.int64, -1)  # what went over the links; over `link_time`, their GB/s
+    link_time: np.ndarray = column(np.int64, -1)  # summed over links that work side by side
 
 
 @dataclass(frozen=True)
@@ -143,11 +190,11 @@ class Capture:
     peak_reserved_bytes: int = 0
     bandwidths: dict[str, float] = field(default_factory=dict)  # GB/s by transport
     group_roles: dict[str, str] = field(default_factory=dict)  # process group -> tp, pp, dp, ...
-    copies_bound_span: bool = True  # whether the vendor's end-to-end time reaches out to copies
-    modules_numbered_per_thread: bool = False
     merged_steps: int = 0  # how many steps were recorded, if they are now treated as one
     peak_allocated_bytes: int | None = None
-    warnings: tuple[str, ...] = ()
+    matrix_cores: int | None = None  # with the clock, what the peak of a chip with many variants follows from
+    clock_mhz: float | None = None
+    warnings: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -160,7 +207,13 @@ class Trace:
     allocations: Allocations
     steps: Steps
     busy_until: int | None = None  # of one step cut out of a capture: where it ends, if after its last kernel
-    dims: Mapping[int, Dims] = field(default_factory=dict)  # the numbers behind each id in a column of shapes
+    dims: Mapping[int, Dims] = field(
+        default_factory=dict
+    )  # the numbers behind each id in a column of shapes or strides
+    # These two have an entry for each argument, so they line up with `dims` as far as the first list of tensors.
+    dtypes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # keys of ELEMENT_BYTES, or empty
+    scalars: Mapping[int, tuple[Scalar, ...]] = field(default_factory=dict)
+    messages: Messages = field(default_factory=Messages.of)
 
     def map_text(self, ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
         return map_text(self.text, ids, function, dtype)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, extreme_by, inverse, pick
+from compare_backend.model.columns import Interner, count_by, extreme_by, inverse, pick
+from compare_backend.model.errors import InputError
+from compare_backend.model.notice import Notice
 from compare_backend.model.trace import (
     Allocations,
     Capture,
@@ -14,13 +18,24 @@ from compare_backend.model.trace import (
     DeviceWork,
     HostSpans,
     Kind,
+    Messages,
     Role,
     Steps,
     Trace,
     map_text,
 )
+from compare_backend.parsers.host_activities import with_activities
 from compare_backend.parsers.host_roles import STEP_NAME, infer_annotations
-from compare_backend.parsers.shapes import parse_dims
+from compare_backend.parsers.notices import (
+    Counts,
+    EndlessDurations,
+    MistimedKernels,
+    NegativeDurations,
+    OverrunningKernels,
+)
+from compare_backend.parsers.shapes import MAX_INPUTS_BYTES, OVERSIZED_INPUTS, parse_dims, parse_dtypes, parse_scalars
+
+Value = TypeVar("Value")
 
 _CLOCK_SKEW_NS = 60 * 10**9
 _LONGEST_NS = 24 * 3600 * 10**9  # an event with one end unstamped lasts since 1970, or since the machine started
@@ -38,7 +53,8 @@ class Draft:
     allocations: Allocations = field(default_factory=Allocations.of)
     steps: Steps = field(default_factory=Steps.of)
     annotations_are_marked: bool = False
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
+    messages: Messages = field(default_factory=Messages.of)
 
 
 def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = None) -> Trace:
@@ -57,6 +73,7 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     host = replace(host, forward=pick(new_span, host.forward)).take(order)
     if not draft.annotations_are_marked:
         host = replace(host, role=infer_annotations(host, strings))
+    host = with_activities(host, strings)
     work = replace(work, launch=pick(new_span, work.launch))
     order = np.lexsort((work.launch, alphabetical[work.name], alphabetical[work.stream], work.end, work.start))
     work = work.take(order)
@@ -68,8 +85,35 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     warnings += _suspect_work(work, strings)
     steps = draft.steps if len(draft.steps) else _steps(host, work, strings)
     capture = replace(capture, warnings=tuple(warnings))
-    dims = {used: parse_dims(strings[used]) for used in np.union1d(host.shapes, work.shapes).tolist()}
-    return Trace(capture, np.array(strings, object), host, work, tasks, allocations, steps, dims=dims)
+
+    def parsed(parse: Callable[[str], Value], *columns: np.ndarray) -> dict[int, Value]:
+        used = {0}.union(*(np.flatnonzero(np.bincount(ids)).tolist() for ids in columns))
+        if any(len(strings[text]) > 2 * MAX_INPUTS_BYTES for text in used):  # respelling adds spaces
+            raise InputError(f"{capture.path}: {OVERSIZED_INPUTS}")
+        return {text: parse(strings[text]) for text in used}
+
+    return Trace(
+        capture,
+        np.array(strings, object),
+        host,
+        work,
+        tasks,
+        allocations,
+        steps,
+        dims=parsed(parse_dims, host.shapes, host.strides, work.shapes, work.output_shapes),
+        dtypes=parsed(parse_dtypes, host.dtypes, work.dtypes),
+        scalars=parsed(parse_scalars, host.scalars),
+        messages=draft.messages,
+    )
+
+
+def left_out(
+    notice: Callable[[Counts, float], Notice], names: np.ndarray, durations: np.ndarray, strings: list[str]
+) -> list[Notice]:
+    """A warning that counts by name the events that a reader passed over, if there are any."""
+    counts = count_by(names, 0)
+    listed = tuple(sorted((strings[name], int(counts[name])) for name in np.flatnonzero(counts)))
+    return [notice(listed, float((np.maximum(durations, 0) / 1e6).sum()))] if listed else []
 
 
 def _possible(durations: np.ndarray) -> np.ndarray:
@@ -80,12 +124,10 @@ def _possible_end(spans: HostSpans | DeviceWork | CollectiveTasks) -> np.ndarray
     return spans.start + _possible(spans.end - spans.start)
 
 
-def _impossible_durations(*durations: np.ndarray) -> list[str]:
-    counts = {
-        "have a negative duration, or none,": sum(int((some < 0).sum()) for some in durations),
-        "last longer than a day": sum(int((some > _LONGEST_NS).sum()) for some in durations),
-    }
-    return [f"{count:,} event(s) {fault} and count as zero" for fault, count in counts.items() if count]
+def _impossible_durations(*durations: np.ndarray) -> list[Notice]:
+    negative = NegativeDurations(sum(int((some < 0).sum()) for some in durations))
+    endless = EndlessDurations(sum(int((some > _LONGEST_NS).sum()) for some in durations))
+    return [notice for notice in (negative, endless) if notice.count]
 
 
 def _mistimed(host: HostSpans, work: DeviceWork) -> np.ndarray:
@@ -97,21 +139,16 @@ def _mistimed(host: HostSpans, work: DeviceWork) -> np.ndarray:
     return (work.start == 0) & (np.median(work.start) > _CLOCK_SKEW_NS)
 
 
-def _suspect_work(work: DeviceWork, strings: list[str]) -> list[str]:
-    warnings = []
+def _suspect_work(work: DeviceWork, strings: list[str]) -> list[Notice]:
+    warnings: list[Notice] = []
     if work.mistimed.any():
+        warnings.append(MistimedKernels(int(work.mistimed.sum()), strings[work.name[work.mistimed][0]]))
+    kernels = np.flatnonzero((work.kind == Kind.COMPUTE) & ~work.mistimed & ~work.replayed & (work.stream > 0))
+    kernels = kernels[np.argsort(work.stream[kernels], kind="stable")]
+    overrun = np.where(np.diff(work.stream[kernels]) == 0, -np.diff(work.end[kernels]), 0)
+    if count := int((overrun > _OVERRUN_NS).sum()):
         warnings.append(
-            f"{work.mistimed.sum():,} kernel(s) are stamped at time zero or long before the capture, such as "
-            f"{strings[work.name[work.mistimed][0]][:60]}; their durations count, but not their place in time"
-        )
-    kernels = work.take((work.kind == Kind.COMPUTE) & ~work.mistimed & ~work.replayed & (work.stream > 0))
-    kernels = kernels.take(np.argsort(kernels.stream, kind="stable"))
-    overrun = np.where(kernels.stream[1:] == kernels.stream[:-1], kernels.end[:-1] - kernels.end[1:], 0)
-    if (overrun > _OVERRUN_NS).any():
-        worst = int(overrun.argmax())
-        warnings.append(
-            f"{(overrun > _OVERRUN_NS).sum():,} kernel(s) run far past the next one on their stream, so their duration "
-            f"is suspect; the worst is {strings[kernels.name[worst]][:60]}, by {overrun[worst] / 1e6:,.1f} ms"
+            OverrunningKernels(count, strings[work.name[kernels[overrun.argmax()]]], int(overrun.max()) / 1e6)
         )
     return warnings
 

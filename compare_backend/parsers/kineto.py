@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +11,19 @@ import numpy as np
 from compare_backend.model.columns import find, inverse, pick
 from compare_backend.model.errors import InputError
 from compare_backend.model.nesting import covering, nest
-from compare_backend.model.trace import NEVER, Allocations, Capture, DeviceWork, HostSpans, Kind, Role, Trace, map_text
-from compare_backend.parsers.assembly import Draft, assemble
+from compare_backend.model.trace import (
+    NEVER,
+    Activity,
+    Allocations,
+    Capture,
+    DeviceWork,
+    HostSpans,
+    Kind,
+    Role,
+    Trace,
+    map_text,
+)
+from compare_backend.parsers.assembly import Draft, assemble, left_out
 from compare_backend.parsers.chrome.events import (
     FRAME_CATEGORY,
     OPERATOR_CATEGORIES,
@@ -26,6 +36,8 @@ from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.host_spans import host_spans, outermost_first
 from compare_backend.parsers.chrome.reader import ChromeTrace, header_value
 from compare_backend.parsers.collectives import collective_kind
+from compare_backend.parsers.host_activities import runtime_activity
+from compare_backend.parsers.notices import UnknownCategories
 
 _RUNTIME = (
     *("cuda_runtime", "cuda_driver", "runtime", "mtia_runtime"),
@@ -56,7 +68,9 @@ def parse_kineto(trace: ChromeTrace, flow_category: str = "") -> Trace:
     memory = trace.memory.take((trace.memory.device >= 0) == bool(len(work)))
     draft = Draft(trace.text, host, work, allocations=_allocations(memory))
     draft.annotations_are_marked = bool(trace.among(calls.category, "user_annotation").any())
-    draft.warnings = trace.warnings + _unknown_categories(spans.take(unknown), strings)
+    draft.warnings = trace.warnings + left_out(
+        UnknownCategories, spans.category[unknown], spans.duration[unknown], strings
+    )
     rank, world_size = rank_in_header(trace.header)
     options = {
         "with_stack": trace.has_frames,
@@ -65,7 +79,9 @@ def parse_kineto(trace: ChromeTrace, flow_category: str = "") -> Trace:
     }
     platform, name = ("GPU", _device_name(trace, device)) if len(work) else ("CPU", "CPU")
     peak = int(memory.reserved.max(initial=0))
-    capture = Capture(str(trace.path), platform, name, rank, world_size, options, peak)
+    capture = Capture(
+        str(trace.path), platform, name, rank, world_size, options, peak, peak_allocated_bytes=_peak_allocated(memory)
+    )
     return assemble(draft, capture, calls.external_id)
 
 
@@ -94,7 +110,7 @@ def _device_work(trace: ChromeTrace, device: Spans, calls: Spans, host: HostSpan
         type=map_text(strings, device.name, lambda name: text.id(_family(name)), np.int32),
         stream=device.track,
         launch=launch,
-        replayed=map_text(strings, pick(host.name, launch, 0), lambda name: "GraphLaunch" in name, bool),
+        replayed=map_text(strings, pick(host.name, launch, 0), runtime_activity, np.int8) == Activity.GRAPH_LAUNCH,
         queued_before=(launch < 0) & (device.correlation >= 0) & (device.correlation < _lowest(recorded)),
     )
     return replace(work, collective=_collectives(trace, device, calls, work))
@@ -174,6 +190,12 @@ def _allocations(events: MemoryEvents) -> Allocations:
     return every.take(events.size > 0)
 
 
+def _peak_allocated(events: MemoryEvents) -> int | None:
+    """A total is the one after its event, so before a release it was higher by that much."""
+    known = events.allocated >= 0
+    return int((events.allocated - np.minimum(events.size, 0))[known].max()) if known.any() else None
+
+
 def _device_name(trace: ChromeTrace, device: Spans) -> str:
     strings = trace.text.values()
     properties: Any = header_value(trace.header, "deviceProperties")
@@ -181,10 +203,3 @@ def _device_name(trace: ChromeTrace, device: Spans) -> str:
     used = {process_of(strings[track]) for track in np.unique(device.track)}
     listed.sort(key=lambda entry: id_text(entry.get("id")) not in used)
     return str(listed[0].get("name") or "GPU") if listed else "GPU"
-
-
-def _unknown_categories(spans: Spans, strings: list[str]) -> list[str]:
-    counts = Counter(strings[category] or "(none)" for category in spans.category.tolist())
-    listed = ", ".join(f"{category[:40]} ({count:,})" for category, count in sorted(counts.items())[:8])
-    total = f"{(np.maximum(spans.duration, 0) / 1e6).sum():,.3f} ms"
-    return [f"events of unknown categories, {total} in all, were left out: {listed}"] if counts else []

@@ -79,7 +79,7 @@ def assign_modules(
         elif in_node < 0:
             module_of[call] = modules.child(module_of[outer], frame)
             first_runs.add(call, frame, module_of[call])
-        elif trace.capture.modules_numbered_per_thread:
+        elif call in later_alike:
             until = int(np.searchsorted(host.start, host.end[forward[in_node]])) if forward[in_node] >= 0 else call
             module_of[call] = first_runs.before(class_of(frame), until, later_alike[call])
         elif outer > in_node and module_of[outer] >= 0:
@@ -119,7 +119,7 @@ def _later_alike(trace: Trace, node: np.ndarray, recomputed: np.ndarray) -> dict
     """
     counts: dict[tuple[int, str], int] = defaultdict(int)
     later = {}
-    for call in recomputed[::-1].tolist() if trace.capture.modules_numbered_per_thread else ():
+    for call in recomputed[trace.host.renumbered[recomputed]][::-1].tolist():
         key = int(node[call]), class_of(trace.text[trace.host.name[call]])
         later[call] = counts[key]
         counts[key] += 1

@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_backend.model.columns import find, inverse, pick
 from compare_backend.model.errors import InputError
-from compare_backend.model.trace import Kind, Steps, Trace
+from compare_backend.model.trace import Steps, Trace
 
 
 def step_at(steps: Steps, times: np.ndarray) -> np.ndarray:
@@ -45,7 +45,7 @@ def select_step(trace: Trace, number: int) -> Trace:
     new_span = inverse(spans, len(trace.host))
     tasks = replace(trace.tasks, work=pick(inverse(items, len(trace.work)), trace.tasks.work))
     # On the device a step lasts until the next one's work begins, so the steps add up to the capture.
-    bounding = ((trace.work.kind != Kind.COPY) | trace.capture.copies_bound_span) & ~trace.work.mistimed
+    bounding = ~trace.work.peripheral & ~trace.work.mistimed
     later = trace.work.start[bounding & (work_step > row)]
     return replace(
         trace,

@@ -164,7 +164,7 @@ def test_several_devices_in_one_capture_are_all_counted_and_named(export, tmp_pa
     run.op("aten::add", "Add", 30, device=1)
     for path in (export(run), write(tmp_path / "CSV only", without(text_export(run), TRACE))):
         trace = read(path)
-        (warning,) = trace.capture.warnings
+        (warning,) = map(str, trace.capture.warnings)
         assert (by_kind(trace), "holds 2 devices" in warning) == ({"compute": 5030}, True)
 
 

@@ -96,7 +96,7 @@ def test_an_emptied_name_column_is_refused(tmp_path):
 
 def test_the_csv_of_another_run_does_not_count_twice(tmp_path):
     trace = read(write(tmp_path, with_cells(TEXT, KERNELS, START, lambda cell: Decimal(cell) + 10**6)))
-    (warning,) = trace.capture.warnings
+    (warning,) = map(str, trace.capture.warnings)
     assert by_kind(trace) == KINDS
     assert warning.startswith("40 kernel(s) of the CSV start at other times")
 
@@ -141,7 +141,9 @@ def test_a_task_without_a_start_is_left_out_and_counted(start, tmp_path):
     wrapper, matmul, *others = TABLES["TASK"]
     trace = read(write_database(tmp_path / "a.db", TABLES | {"TASK": [wrapper, matmul | {"startNs": start}, *others]}))
     assert by_origin(trace) == {"operator": 13400 - 400}
-    assert trace.capture.warnings == ("1 row(s) of the table TASK lack a start or an end and are left out",)
+    assert list(map(str, trace.capture.warnings)) == [
+        "1 row(s) of the table TASK lack a start or an end and are left out"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -255,7 +255,7 @@ def test_call_stacks(piece_bytes, tmp_path):
 )
 def test_suspect_data_is_flagged(events, warning, total_us, tmp_path):
     trace = read_events(tmp_path, one_call() + events)
-    assert [warning in given for given in trace.capture.warnings] == [True]
+    assert [warning in given for given in map(str, trace.capture.warnings)] == [True]
     assert ledger(trace).total == total_us * 1000
 
 

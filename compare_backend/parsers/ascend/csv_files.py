@@ -85,19 +85,23 @@ def read_allocations(path: Path, text: Interner[str]) -> Allocations:
     return Allocations.of(len(found["name"]), **found).take(found["time"] >= 0)
 
 
-def read_peak_reserved(path: Path) -> int:
+def read_peaks(path: Path) -> dict[str, int]:
     text = Interner("")
     fields = {
         "component": Field(("Component",), _interned(text), required=True),
         "reserved": Field(("Total Reserved(MB)",), numbers, required=True),
+        "allocated": Field(("Total Allocated(MB)",), numbers),
     }
     found = read_csv(path, fields)
-    return peak_reserved(found["component"] == text.id("PTA"), np.nan_to_num(found["reserved"]) * 2**20)
+    by_allocator = found.pop("component") == text.id("PTA")
+    return peaks(by_allocator, **{name: np.nan_to_num(total) * 2**20 for name, total in found.items()})
 
 
-def peak_reserved(by_allocator: np.ndarray, reserved: np.ndarray) -> int:
-    """Components overlap. PyTorch's allocator is the one that compares with a GPU's figure."""
-    return int((reserved[by_allocator] if by_allocator.any() else reserved).max(initial=0))
+def peaks(by_allocator: np.ndarray, **totals: np.ndarray) -> dict[str, int]:
+    """Fields of `Capture`. Components overlap; PyTorch's allocator is the one that compares with a GPU's figure."""
+    chosen = by_allocator | ~by_allocator.any()
+    highest = {f"peak_{name}_bytes": round(total[chosen].max(initial=0).item()) for name, total in totals.items()}
+    return {name: peak for name, peak in highest.items() if peak}
 
 
 def _interned(text: Interner[str]) -> Converter:

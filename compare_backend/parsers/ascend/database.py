@@ -12,7 +12,7 @@ import numpy as np
 from compare_backend.model.columns import find, group, pick
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Allocations, CollectiveTasks, DeviceWork, Kind, Steps, Trace, map_text
-from compare_backend.parsers.ascend.csv_files import peak_reserved
+from compare_backend.parsers.ascend.csv_files import peaks
 from compare_backend.parsers.ascend.database_host import StringTable, optional, read_framework
 from compare_backend.parsers.ascend.device_tasks import (
     Task,
@@ -27,6 +27,7 @@ from compare_backend.parsers.ascend.side_files import RunInfo, amount, bandwidth
 from compare_backend.parsers.ascend.sqlite_file import Database, open_database
 from compare_backend.parsers.assembly import Draft
 from compare_backend.parsers.chrome.events import track_name
+from compare_backend.parsers.notices import UntimedRows
 
 _CAPTURE_TABLES = {"TASK", "COMMUNICATION_OP", "PYTORCH_API"}
 _COUNTERS = {"mac": ("aic_mac_time", "mac_time"), "load": ("aic_mte2_time",), "vector": ("aiv_total_time", "aiv_time")}
@@ -55,11 +56,10 @@ def parse_database(path: Path) -> Trace:
             framework.host, work, pick(start, call), pick(strings.threads(thread), call), strings.text.id("launch")
         )
         draft = Draft(strings.text, host, work, tasks, _allocations(database, strings), _steps(database))
-        draft.warnings += [
-            f"{rows:,} row(s) of the table {table} lack a start or an end and are left out"
-            for table, rows in (+database.untimed).items()
-        ]
-        component, reserved = database.integers("MEMORY_RECORD", "component", "totalReserved")
+        draft.warnings += [UntimedRows(rows, table) for table, rows in (+database.untimed).items()]
+        component, reserved, allocated = database.integers(
+            "MEMORY_RECORD", "component", "totalReserved", "totalAllocated"
+        )
         return finish(
             draft,
             framework.queue,
@@ -67,7 +67,7 @@ def parse_database(path: Path) -> Trace:
             _run_info(database, path),
             path=str(path),
             device=next((str(name) for (name,) in database.rows("NPU_INFO", "name") if name), "Ascend NPU"),
-            peak_reserved_bytes=peak_reserved(strings(component) == strings.text.id("PTA"), reserved),
+            **peaks(strings(component) == strings.text.id("PTA"), reserved=reserved, allocated=allocated),
             bandwidths=_bandwidths(path.with_name("analysis.db")),
         )
 

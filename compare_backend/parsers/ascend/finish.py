@@ -7,12 +7,13 @@ import numpy as np
 
 from compare_backend.model.columns import inverse, pick
 from compare_backend.model.errors import InputError
-from compare_backend.model.trace import NEVER, Capture, Kind, Role, Trace
+from compare_backend.model.trace import NEVER, Capture, HostSpans, Kind, Role, Trace
 from compare_backend.parsers.ascend.device_tasks import counted, describe
 from compare_backend.parsers.ascend.side_files import RunInfo
 from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.assembly import Draft, assemble
 from compare_backend.parsers.chrome.events import process_of
+from compare_backend.parsers.notices import SeveralDevices
 
 
 def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, **facts: Any) -> Trace:
@@ -25,12 +26,13 @@ def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, 
         )
     work = describe(draft.work, mac_time, draft.text)
     kept = np.flatnonzero(counted(work))
-    draft.work = work.take(kept)
+    draft.work = replace(work, peripheral=work.kind == Kind.COPY).take(kept)
+    draft.host = replace(draft.host, renumbered=_renumbered(draft.host))
     draft.tasks = replace(draft.tasks, work=pick(inverse(kept, len(work)), draft.tasks.work))
     draft.allocations = queue.place(draft.allocations, draft.host, draft.text.values())
     streams, strings = np.unique(draft.work.stream[draft.work.kind == Kind.COMPUTE]).tolist(), draft.text.values()
     if (devices := len({process_of(strings[stream]) for stream in streams if stream})) > 1:
-        draft.warnings.append(f"the capture holds {devices} devices: their time is added, and idle means all are idle")
+        draft.warnings.append(SeveralDevices(devices))
     options = {
         "with_stack": bool((draft.host.role == Role.MODULE).any() or draft.host.stack.any()),
         "record_shapes": bool(draft.host.shapes.any()),
@@ -42,11 +44,15 @@ def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, 
         world_size=info.world_size,
         options=options | info.options,
         group_roles=info.group_roles,
-        copies_bound_span=False,
-        modules_numbered_per_thread=True,
         **facts,
     )
     return assemble(draft, capture)
+
+
+def _renumbered(host: HostSpans) -> np.ndarray:
+    """Each thread numbers modules afresh, so only the numbers of the thread that calls the model first hold."""
+    frames = host.role == Role.MODULE
+    return frames & (host.thread != host.thread[frames][host.start[frames].argmin()]) if frames.any() else frames
 
 
 def _overflows(draft: Draft) -> bool:

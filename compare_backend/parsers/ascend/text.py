@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.model.columns import Interner, find_rows, group, inverse, occurrence, pick
 from compare_backend.model.trace import CollectiveTasks, DeviceWork, HostSpans, Kind, Trace
-from compare_backend.parsers.ascend.csv_files import KernelRows, read_allocations, read_kernels, read_peak_reserved
+from compare_backend.parsers.ascend.csv_files import KernelRows, read_allocations, read_kernels, read_peaks
 from compare_backend.parsers.ascend.finish import finish
 from compare_backend.parsers.ascend.side_files import CollectiveRecord, bandwidths, read_collectives, read_run_info
 from compare_backend.parsers.ascend.task_queue import TaskQueue
@@ -17,6 +17,7 @@ from compare_backend.parsers.ascend.timeline import read_timeline
 from compare_backend.parsers.assembly import Draft
 from compare_backend.parsers.chrome.reader import ChromeTrace
 from compare_backend.parsers.locate import Source
+from compare_backend.parsers.notices import ForeignCsvKernels, KernelsNotInCsv, KernelsNotInTimeline
 
 _SAME_START_NS = 500  # old CSVs hold times rounded to a double
 _SAME_DURATION_NS = 100
@@ -42,7 +43,7 @@ def parse_text(source: Source, timeline: ChromeTrace | None) -> Trace:
         read_run_info(source.folder),
         path=str(source.path),
         device="Ascend NPU",
-        peak_reserved_bytes=read_peak_reserved(path) if (path := _beside(source, "memory_record.csv")) else 0,
+        **(read_peaks(path) if (path := _beside(source, "memory_record.csv")) else {}),
         bandwidths=bandwidths((name, *link) for record in records for name, link in record.traffic.items()),
     )
 
@@ -65,14 +66,11 @@ def _join_kernel_rows(draft: Draft, rows: KernelRows) -> np.ndarray:
     if len(work):
         extra.stream[:] = 0  # the two files number devices differently
     if doubled.any():
-        draft.warnings.append(
-            f"{doubled.sum():,} kernel(s) of the CSV start at other times than the timeline's and are ignored; "
-            "the CSV was edited or is of another run"
-        )
-    elif len(rows) and (unlisted := ((row < 0) & (kind == Kind.COMPUTE)).sum()):
-        draft.warnings.append(f"{unlisted:,} kernel(s) of the timeline are not in the CSV, so their type is a guess")
+        draft.warnings.append(ForeignCsvKernels(int(doubled.sum())))
+    elif len(rows) and (unlisted := int(((row < 0) & (kind == Kind.COMPUTE)).sum())):
+        draft.warnings.append(KernelsNotInCsv(unlisted))
     if len(work) and len(extra):
-        draft.warnings.append(f"{len(extra):,} kernel(s) of the CSV are not in the timeline; they count, unattributed")
+        draft.warnings.append(KernelsNotInTimeline(len(extra)))
     added = DeviceWork(**{field.name: getattr(extra, field.name) for field in fields(DeviceWork)})
     draft.work = DeviceWork.concat([replace(work, kind=kind, **details), added])
     return np.concatenate([pick(rows.mac_time, row, np.nan), extra.mac_time])

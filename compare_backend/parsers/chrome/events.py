@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from operator import attrgetter
@@ -17,10 +17,13 @@ import numpy as np
 from compare_backend.model.columns import Columns, Interner, column, text_column
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.parsers.call_stacks import Frames
+from compare_backend.parsers.shapes import MAX_INPUTS_BYTES, OVERSIZED_INPUTS
 from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
 
 FRAME_CATEGORY = "python_function"
 OPERATOR_CATEGORIES = ("cpu_op", "operator", "hpu_op")
+_INSTANT_CATEGORY = "cpu_instant_event"  # PyTorch's Python exporter writes these as spans
+_INPUT_COLUMNS = ("shapes", "dtypes", "strides", "scalars")
 _LABEL_EVENTS = {"process_name", "process_labels", "thread_name", "thread_sort_index"}
 _QUEUE_FLOWS = "async_task_queue"  # they repeat what the queue's events say
 _OVERLAP_EVENTS = {"Computing", "Communication", "Communication(Not Overlapped)", "Free"}
@@ -39,6 +42,9 @@ class Args(msgspec.Struct, gc=False):
     forward_thread: Any = msgspec.field(default=None, name="Fwd thread id")
     shapes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
     dtypes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
+    strides: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Strides")
+    scalars: msgspec.Raw = msgspec.field(default=_ABSENT, name="Concrete Inputs")
+    kernel: Any = ""
     stack: Any = msgspec.field(default="", name="Call stack")
     collective: Any = msgspec.field(default="", name="Collective name")
     task_type: Any = msgspec.field(default="", name="Task Type")
@@ -47,6 +53,7 @@ class Args(msgspec.Struct, gc=False):
     address: Any = msgspec.field(default=None, name="Addr")
     device: Any = msgspec.field(default=None, name="Device Id")
     reserved: Any = msgspec.field(default=None, name="Total Reserved")
+    allocated: Any = msgspec.field(default=None, name="Total Allocated")
     level: Any = None
     name: Any = None
     labels: Any = None
@@ -89,7 +96,10 @@ class Spans(Columns):
     forward_thread: np.ndarray = column(np.int64)
     shapes: np.ndarray = text_column()
     dtypes: np.ndarray = text_column()
+    strides: np.ndarray = text_column()
+    scalars: np.ndarray = text_column()
     stack: np.ndarray = text_column()
+    kernel: np.ndarray = text_column()
     collective: np.ndarray = text_column()
     task_type: np.ndarray = text_column()
     task_id: np.ndarray = column(np.int64, -1)
@@ -116,6 +126,7 @@ class MemoryEvents(Columns):
     address: np.ndarray = column(np.int64)
     device: np.ndarray = column(np.int64)
     reserved: np.ndarray = column(np.int64)
+    allocated: np.ndarray = column(np.int64, -1)
 
 
 @dataclass(frozen=True)
@@ -168,14 +179,14 @@ def decode_events(array: bytes) -> Batch:
             modules = [event for event in alike if event.name and event.name.startswith(MODULE_PREFIX)]
             spans.append(_spans(modules, category, text))
             frames.append(_frames(alike, frame_text))
+        elif phase in ("i", "I") or (phase == "X" and category == _INSTANT_CATEGORY):
+            memory.append(_memory([event for event in alike if event.name == "[memory]"], text))
         elif phase == "X" and not category:
             spans.append(_spans(_without_summaries(alike), category, text))
         elif phase == "X":
             spans.append(_spans(alike, category, text))
         elif phase in ("s", "f"):
             flows.append(_flows(alike, category, phase == "s", text))
-        elif phase in ("i", "I"):
-            memory.append(_memory([event for event in alike if event.name == "[memory]"], text))
         elif phase == "M":
             labels.update(_labels(alike))
         elif phase != "t":  # a step on a flow's way
@@ -201,8 +212,7 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
         details = {
             "sequence": _integers([arg.sequence for arg in args]),
             "forward_thread": _integers([arg.forward_thread for arg in args], 0),
-            "shapes": _as_recorded([bytes(arg.shapes) for arg in args], text),
-            "dtypes": _as_recorded([bytes(arg.dtypes) for arg in args], text),
+            **_inputs(args, text),
             "stack": text.ids([str(arg.stack or "") for arg in args]),
         }
     elif category in ("enqueue", "dequeue"):
@@ -215,6 +225,7 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
     elif category != FRAME_CATEGORY:
         details = {
             "correlation": _integers([arg.correlation for arg in args]),
+            "kernel": text.ids([str(arg.kernel or "") for arg in args]),
             "collective": text.ids([str(arg.collective) for arg in args]),
         }
     return Spans.of(
@@ -259,6 +270,7 @@ def _memory(events: list[Event], text: Interner[str]) -> MemoryEvents:
         _integers([arg.address for arg in args]),
         _integers([arg.device for arg in args]),
         _integers([arg.reserved for arg in args], 0),
+        _integers([arg.allocated for arg in args]),
     )
 
 
@@ -275,15 +287,18 @@ def _tracks(events: list[Event], text: Interner[str]) -> np.ndarray:
     return text.ids(track_name(*track) for track in tracks.values())[ids]
 
 
-def _as_recorded(encoded: Iterable[bytes], text: Interner[str]) -> np.ndarray:
-    """Shapes and types, which are lists in Kineto and text on Ascend, as text."""
+def _inputs(args: list[Args], text: Interner[str]) -> dict[str, np.ndarray]:
+    """What is recorded of each call's inputs, in lists by Kineto and in text on Ascend, as text."""
     distinct: Interner[bytes] = Interner()
-    ids = distinct.ids(encoded)
-    return text.ids(map(_spelt, distinct.values()))[ids]
+    calls = distinct.ids(map(b"\0".join, map(attrgetter(*_INPUT_COLUMNS), args)))
+    ids = text.ids(_spelt(part) for call in distinct.values() for part in call.split(b"\0"))
+    return dict(zip(_INPUT_COLUMNS, ids.reshape(-1, len(_INPUT_COLUMNS))[calls].T, strict=True))
 
 
 @lru_cache(maxsize=4096)  # every piece holds much the same shapes
 def _spelt(encoded: bytes) -> str:
+    if len(encoded) > MAX_INPUTS_BYTES:
+        raise ValueError(OVERSIZED_INPUTS)
     value = msgspec.json.decode(encoded)
     return "" if value is None else _RESPELT_SIZE.sub(r"\1\2", str(value).replace("\r\n", "\n"))
 

@@ -11,6 +11,8 @@ from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.reader import ChromeTrace
 from compare_backend.parsers.host_roles import annotation_role, role_by_name
 
+_SHARED = ("start", "name", "shapes", "dtypes", "strides", "scalars", "stack", "sequence", "forward_thread", "kernel")
+
 
 def host_spans(trace: ChromeTrace, spans: Spans, runtime_calls: np.ndarray | None = None) -> HostSpans:
     """`spans` as host spans, row for row, with backward nodes linked to their forward operators."""
@@ -21,14 +23,12 @@ def host_spans(trace: ChromeTrace, spans: Spans, runtime_calls: np.ndarray | Non
     role[trace.among(spans.category, FRAME_CATEGORY)] = Role.MODULE
     if runtime_calls is not None:
         role[runtime_calls] = Role.RUNTIME
-    shared = {name: getattr(spans, name) for name in ("start", "name", "shapes", "dtypes", "stack", "sequence")}
     host = HostSpans.of(
         len(spans),
         end=spans.start + spans.duration,
         thread=spans.track,
         role=role,
-        forward_thread=spans.forward_thread,
-        **shared,
+        **{name: getattr(spans, name) for name in _SHARED},
     )
     operators = outermost_first(spans, np.isin(role, (Role.OPERATOR, Role.AUTOGRAD)))
     places = spans.track[operators], spans.start[operators]

@@ -16,6 +16,7 @@ import numpy as np
 
 from compare_backend.model.columns import Growing, Interner
 from compare_backend.model.errors import InputError
+from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Role, map_text
 from compare_backend.parsers.call_stacks import Frames, FrameStore
 from compare_backend.parsers.chrome.events import FRAME_CATEGORY, FlowEnds, MemoryEvents, Spans
@@ -32,6 +33,7 @@ from compare_backend.parsers.chrome.pieces import (
 )
 from compare_backend.parsers.chrome.repair import mend_values
 from compare_backend.parsers.host_roles import role_by_name
+from compare_backend.parsers.notices import NoClosingBracket, RepairedValues, UnknownPhases
 from compare_backend.parsers.workers import Reading
 
 _AFTER_EVENTS = re.compile(rb'\s*(?:,\s*(?:"|\Z)|\}?\s*\Z)')
@@ -48,7 +50,7 @@ class ChromeTrace:
     labels: dict[tuple[str, str], str]
     header: str  # the JSON around the events
     has_frames: bool
-    warnings: list[str]
+    warnings: list[Notice]
 
     def among(self, ids: np.ndarray, *strings: str) -> np.ndarray:
         return np.isin(ids, self.text.ids(strings))
@@ -70,7 +72,7 @@ class _Envelope:
     header: str = ""
     repairs: int = 0
     unread: int = 0
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
 
 def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
@@ -94,9 +96,9 @@ def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
         places = Frames(all_spans.start, all_spans.end, all_spans.name, all_spans.track).take(calls)
         all_spans.stack[calls] = frames.stacks_around(places, text)
     if envelope.repairs:
-        envelope.warnings.append(f"repaired {envelope.repairs:,} invalid JSON value(s) that the profiler wrote")
+        envelope.warnings.append(RepairedValues(envelope.repairs))
     if envelope.unread:
-        envelope.warnings.append(f'{envelope.unread:,} event(s) of an unknown phase ("ph") were left out')
+        envelope.warnings.append(UnknownPhases(envelope.unread))
     tables = all_spans, flows.finished(), memory.finished()
     return ChromeTrace(paths[0], text, *tables, labels, envelope.header, frames.used, envelope.warnings)
 
@@ -119,7 +121,7 @@ def _decode_file(path: Path, reading: Reading, envelope: _Envelope) -> Iterator[
         if tail is not None:
             _close(file, tail, end - len(tail), (piece for piece, _ in outcomes), envelope)
         elif file.is_array:
-            envelope.warnings.append("the trace lacks its closing bracket: if the export was cut off, events are lost")
+            envelope.warnings.append(NoClosingBracket())
         else:
             raise cut_short(path, end)
 
