@@ -18,7 +18,7 @@ from pathlib import Path
 
 from compare_backend.model.errors import InputError
 from compare_interface import compare
-from tests.kineto.traces import ascend_events, training_trace
+from tests.parsers.kineto.traces import ascend_events, training_trace
 
 HANG_SECONDS = 30
 NUMBERS = [0, -1, 1, 0.0004, 1000, 1e9, -1e12, 1.7e15, 4.5e15, -4.5e15, 2**31, 2**63 - 1, -(2**63), 2**64, 1e300]

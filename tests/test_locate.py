@@ -8,9 +8,9 @@ import pytest
 from compare_backend.parsers.locate import find_sources
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import OUTPUT, Recording, text_export, write
-from tests.ascend import exports
-from tests.ascend.exports import DATABASE, KERNELS, MSPROF_OUTPUT, PROF, TRACE, without, write_database
-from tests.ascend.reading import by_kind, read
+from tests.parsers.ascend import exports
+from tests.parsers.ascend.exports import DATABASE, KERNELS, MSPROF_OUTPUT, PROF, TRACE, without, write_database
+from tests.parsers.ascend.reading import by_kind, read
 from tests.synthetic import Kineto
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from compare_backend.model.columns import Columns
 from compare_interface import compare
-from tests.kineto.traces import flow, memory, read
+from tests.parsers.kineto.traces import flow, memory, read
 from tests.synthetic import Kineto
 
 SEEDS = st.integers(0, 2**32)

@@ -18,10 +18,10 @@ from sample_traces.make_ascend_synthetic import (
     write,
     write_samples,
 )
-from tests.ascend import exports
-from tests.ascend.exports import DATABASE, FRAMEWORK_TABLES, KERNELS, PROF, TRACE, without, write_database
-from tests.ascend.reading import by_kind, by_launcher, by_origin, by_type, module_self_times, overall, read
 from tests.captures import SAMPLES
+from tests.parsers.ascend import exports
+from tests.parsers.ascend.exports import DATABASE, FRAMEWORK_TABLES, KERNELS, PROF, TRACE, without, write_database
+from tests.parsers.ascend.reading import by_kind, by_launcher, by_origin, by_type, module_self_times, overall, read
 
 RUN = training()
 TEXT, TABLES = text_export(RUN), exports.database_tables(RUN)

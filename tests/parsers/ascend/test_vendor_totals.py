@@ -10,8 +10,8 @@ from functools import cache
 import pytest
 
 from compare_interface import compare
-from tests.ascend.reading import by_kind, by_launcher, module_self_times, overall, read
 from tests.captures import CAPTURES, SAMPLES, needs_captures
+from tests.parsers.ascend.reading import by_kind, by_launcher, module_self_times, overall, read
 
 pytestmark = needs_captures
 

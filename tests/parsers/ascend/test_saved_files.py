@@ -14,8 +14,8 @@ from compare_backend.parsers.ascend import csv_table
 from compare_backend.parsers.json_files import read_module_list
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import OUTPUT, as_csv, text_export, training, write
-from tests.ascend.exports import DATABASE, KERNELS, TRACE, database_tables, without, write_database
-from tests.ascend.reading import by_kind, by_origin, by_type, read
+from tests.parsers.ascend.exports import DATABASE, KERNELS, TRACE, database_tables, without, write_database
+from tests.parsers.ascend.reading import by_kind, by_origin, by_type, read
 
 RUN = training()
 TEXT, TABLES = text_export(RUN), database_tables(RUN)

@@ -7,8 +7,8 @@ import pytest
 from compare_backend.parsers.collectives import collective_kind
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import CUBE, Recording, text_export, trace_events, training, write
-from tests.ascend.exports import DATABASE, KERNELS, TRACE, database_tables, without, write_database
-from tests.ascend.reading import by_kind, by_launcher, by_origin, by_type, module_self_times, overall, read
+from tests.parsers.ascend.exports import DATABASE, KERNELS, TRACE, database_tables, without, write_database
+from tests.parsers.ascend.reading import by_kind, by_launcher, by_origin, by_type, module_self_times, overall, read
 
 
 @pytest.fixture(params=["text", "database"])

@@ -5,7 +5,7 @@ import pytest
 
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.chrome import pieces
-from tests.kineto.traces import ledger, one_call, read, read_events, span
+from tests.parsers.kineto.traces import ledger, one_call, read, read_events, span
 
 
 def with_argument(folder, value):

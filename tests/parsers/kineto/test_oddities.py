@@ -9,7 +9,7 @@ import pytest
 
 from compare_backend.model.errors import InputError
 from compare_interface import compare
-from tests.kineto.traces import launchers, ledger, names, one_call, read
+from tests.parsers.kineto.traces import launchers, ledger, names, one_call, read
 
 ODDITIES = Path(__file__).with_name("oddities")
 WARNINGS = {

@@ -8,7 +8,18 @@ from compare_backend.model.trace import NEVER, Kind, Role
 from compare_backend.parsers.timestamps import nanoseconds
 from compare_backend.trees.tree import build_tree
 from compare_interface import compare
-from tests.kineto.traces import flow, kernel, launchers, ledger, memory, names, one_call, read, read_events, span
+from tests.parsers.kineto.traces import (
+    flow,
+    kernel,
+    launchers,
+    ledger,
+    memory,
+    names,
+    one_call,
+    read,
+    read_events,
+    span,
+)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.captures import CAPTURES, SAMPLES, needs_captures
-from tests.kineto.traces import ledger, read
+from tests.parsers.kineto.traces import ledger, read
 
 LEDGERS = {
     f"{folder}/{name}": totals

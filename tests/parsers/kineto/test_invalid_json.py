@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.chrome.repair import mend_values
 from compare_backend.parsers.workers import worker_pool
-from tests.kineto.traces import ascend_events, launchers, ledger, names, one_call, read
+from tests.parsers.kineto.traces import ascend_events, launchers, ledger, names, one_call, read
 
 # Kineto's own layout. Each @PLACE@ takes a value.
 LAYOUT = b"""
