@@ -16,13 +16,15 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopb
 OPTIONS = {"min_change": 150, "min_step_share": 50, "fail_on": "slower,accuracy", "jobs": 1}
 
 # torchrun's store would listen on every interface. It shares one that its process already has on that port.
+# The ranks are forked, so that torch and what DDP needs of it are imported once and not three times.
 TORCHRUN = """
-import socket, sys
+import socket, sys, torch._dynamo
 from torch.distributed import TCPStore, run
 listener = socket.create_server(("127.0.0.1", 0))
 port = listener.getsockname()[1]
 store = TCPStore("127.0.0.1", port, is_master=True, multi_tenant=True, master_listen_fd=listener.detach())
-run.main(["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}", *sys.argv[1:]])
+flags = f"--nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port} --start-method=fork --run-path"
+run.main([*flags.split(), *sys.argv[1:]])
 """
 
 
