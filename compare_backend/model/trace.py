@@ -175,6 +175,8 @@ class Steps(Columns):
     requests: np.ndarray = column(np.int64, -1)  # a serving step's batch, where stated
     tokens: np.ndarray = column(np.int64, -1)
     context: np.ndarray = column(np.int64, -1)  # the tokens that attention reads, cached ones included
+    recording: np.ndarray = column(np.int32)  # which of a rank's files it is from; it never lasts into the next
+    unmarked: np.ndarray = column(np.bool_)  # a whole file without markers, which may hold several iterations
 
 
 @dataclass(frozen=True)

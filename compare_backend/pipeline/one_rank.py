@@ -18,8 +18,8 @@ from compare_backend.model.errors import InputError
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.model.trace import Trace
 from compare_backend.parsers.json_files import read_module_list
-from compare_backend.parsers.locate import Source
 from compare_backend.parsers.read import decode, interpret, read_trace
+from compare_backend.parsers.source import Source
 from compare_backend.parsers.workers import Reading, worker_pool
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import Run

@@ -7,8 +7,13 @@ from pathlib import Path
 
 from compare_backend.accuracy.discovery import holds_tensors, numbered_dumps, tensor_ranks
 from compare_backend.model.errors import InputError
-from compare_backend.parsers.locate import Source, find_sources
-from compare_backend.parsers.rank_numbers import captures_by_rank, rank_in_name, rank_recorded
+from compare_backend.model.notice import Notice
+from compare_backend.parsers.arranging import captures_by_rank
+from compare_backend.parsers.capture_names import rank_in_name
+from compare_backend.parsers.folder_notices import TensorsOfOneRank
+from compare_backend.parsers.locate import find_sources
+from compare_backend.parsers.rank_numbers import rank_implied, rank_recorded
+from compare_backend.parsers.source import Source
 
 
 @dataclass(frozen=True)
@@ -33,26 +38,30 @@ class Job:
 
     path: Path
     runs: dict[int, Run]
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
 
 
 def find_job(path: Path, tensors_elsewhere: Path | None, step: int | None = None) -> Job:
     sources = [] if path.is_file() and holds_tensors(path) else find_sources(path)
     tensors = checked_dump(tensors_elsewhere) if tensors_elsewhere else path if holds_tensors(path) else None
-    if not sources and not tensors:
+    traces, warnings = captures_by_rank(path, sources, has_tensors=tensors is not None)
+    if not traces and not tensors:
         contents = "holds no profiler trace and no tensors" if any(path.iterdir()) else "is empty"
         raise InputError(f"{path}: the folder {contents}")
-    if tensors and step is not None and not sources and not numbered_dumps(tensors, "step"):
+    if tensors and step is not None and not traces and not numbered_dumps(tensors, "step"):
         raise InputError(f"{path}: there is no step {step}; its tensors are not split by step")
     tensors = tensors and at_step(tensors, step)
     dumps = tensor_ranks(tensors) if tensors else {}
-    if len(sources) <= 1 and len(dumps) <= 1:
-        source = sources[0] if sources else None
-        dump = next(iter(dumps.values()), tensors) or _own_tensors(sources[0], set())
-        return Job(path, {0: Run(path, source, dump)})
-    traces, warnings = captures_by_rank(path, sources) if sources else ({}, [])
+    if len(traces) <= 1 and len(dumps) <= 1:
+        source = next(iter(traces.values()), None)
+        dump = next(iter(dumps.values()), tensors) or (_own_tensors(source, set()) if source else None)
+        return Job(path, {0: Run(path, source, dump)}, warnings)
+    if len(traces) == 1:
+        (source,) = traces.values()
+        rank = rank_recorded(source)
+        traces = {(rank_implied(source, path) or 0) if rank is None else rank: source}
     if tensors and not dumps:
-        warnings.append(f"{tensors} is not split by rank, so its tensors count as rank {min(traces)}'s")
+        warnings.append(TensorsOfOneRank(str(tensors), min(traces)))
         dumps = {min(traces): tensors}
     elif not tensors_elsewhere:
         dumps = _with_their_traces(dumps, traces)
@@ -70,7 +79,7 @@ def numbered(job: Job) -> Job:
     ranks = (
         rank_recorded(run.source) if run.source else None,
         rank_in_name(Source(job.path), job.path) if job.path.name.startswith("rank") else None,  # not `lora_rank8`
-        rank_in_name(source, job.path) if source.path.is_relative_to(job.path) else None,
+        rank_implied(source, job.path) if source.path.is_relative_to(job.path) else None,
     )
     return replace(job, runs={next((rank for rank in ranks if rank is not None), 0): run})
 

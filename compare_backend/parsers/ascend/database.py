@@ -24,10 +24,10 @@ from compare_backend.parsers.ascend.device_tasks import (
 )
 from compare_backend.parsers.ascend.finish import finish
 from compare_backend.parsers.ascend.side_files import RunInfo, amount, bandwidths, group_roles, read_run_info
-from compare_backend.parsers.ascend.sqlite_file import Database, open_database
 from compare_backend.parsers.assembly import Draft
 from compare_backend.parsers.chrome.events import track_name
 from compare_backend.parsers.notices import UntimedRows
+from compare_backend.parsers.sqlite_file import Database, open_database
 
 _CAPTURE_TABLES = {"TASK", "COMMUNICATION_OP", "PYTORCH_API"}
 _COUNTERS = {"mac": ("aic_mac_time", "mac_time"), "load": ("aic_mte2_time",), "vector": ("aiv_total_time", "aiv_time")}

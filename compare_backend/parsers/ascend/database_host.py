@@ -12,10 +12,10 @@ import numpy as np
 from compare_backend.model.columns import Interner, count_by, find, group, pick
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.trace import HostSpans, Role, map_text
-from compare_backend.parsers.ascend.sqlite_file import Database
 from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.call_stacks import Frames, FrameStore
 from compare_backend.parsers.host_roles import role_by_name
+from compare_backend.parsers.sqlite_file import Database
 
 _OPERATOR, _QUEUE, _FRAME = 50001, 50002, 50003
 _NO_ID = 4294967295

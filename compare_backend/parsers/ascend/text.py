@@ -16,8 +16,8 @@ from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.ascend.timeline import read_timeline
 from compare_backend.parsers.assembly import Draft
 from compare_backend.parsers.chrome.reader import ChromeTrace
-from compare_backend.parsers.locate import Source
 from compare_backend.parsers.notices import ForeignCsvKernels, KernelsNotInCsv, KernelsNotInTimeline
+from compare_backend.parsers.source import Source
 
 _SAME_START_NS = 500  # old CSVs hold times rounded to a double
 _SAME_DURATION_NS = 100

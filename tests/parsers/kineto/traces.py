@@ -2,8 +2,8 @@
 
 import json
 
-from compare_backend.parsers.locate import Source
 from compare_backend.parsers.read import read_trace
+from compare_backend.parsers.source import Source
 from compare_backend.parsers.workers import Reading
 from compare_backend.trees.ledger import ledger_of
 from compare_backend.trees.tree import build_tree

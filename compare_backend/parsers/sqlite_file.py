@@ -1,13 +1,15 @@
-"""Read-only access to an Ascend SQLite export, as numpy columns."""
+"""Read-only access to an SQLite export, plain or gzipped, as numpy columns."""
 
 from __future__ import annotations
 
+import gzip
 import shutil
 import sqlite3
 import tempfile
+import zlib
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,10 +18,14 @@ import numpy as np
 
 from compare_backend.model.errors import InputError
 from compare_backend.model.text import printable
+from compare_backend.parsers.chrome.pieces import EXPANSION_CHECKED_FROM, MAX_EXPANSION
 
-MAGIC = b"SQLite format 3\0"
+_MAGIC = b"SQLite format 3\0"
+_GZIP_MAGIC = b"\x1f\x8b"
 _ROWS_AT_ONCE = 50_000
 _LATEST_NS = 2**62
+_SLOWER_THAN_JSON = 4  # byte for byte
+_TYPICAL_COMPRESSION = 4
 
 
 class Database:
@@ -31,9 +37,18 @@ class Database:
     def rows(self, table: str, *columns: str) -> list[tuple[Any, ...]]:
         return list(self._select(table, columns, "{}", "NULL"))
 
-    def chunks(self, table: str, *columns: str) -> Iterator[np.ndarray]:
+    def columns(self, table: str) -> list[str]:
+        return [row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")]
+
+    def query(self, statement: str) -> Iterator[list[tuple[Any, ...]]]:
+        """The rows, a bounded number at a time."""
+        cursor = self._connection.execute(statement)
+        while rows := cursor.fetchmany(_ROWS_AT_ONCE):
+            yield rows
+
+    def chunks(self, table: str, *columns: str, where: str = "1") -> Iterator[np.ndarray]:
         """Integer columns, a bounded number of rows at a time. NULL and a column that this version lacks are -1."""
-        cursor = self._select(table, columns, "IFNULL(CAST({} AS INTEGER), -1)", "-1")
+        cursor = self._select(table, columns, "IFNULL(CAST({} AS INTEGER), -1)", "-1", where)
         while rows := cursor.fetchmany(_ROWS_AT_ONCE):
             yield np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, len(columns)).T
 
@@ -50,15 +65,17 @@ class Database:
     def timed(self, table: str, *columns: str) -> np.ndarray:
         return _joined(self.timed_chunks(table, *columns), len(columns) + 2)
 
-    def _select(self, table: str, columns: tuple[str, ...], present: str, absent: str) -> sqlite3.Cursor:
+    def _select(
+        self, table: str, columns: tuple[str, ...], present: str, absent: str, where: str = "1"
+    ) -> sqlite3.Cursor:
         if table not in self.tables:
             return self._connection.execute("SELECT 0 WHERE 0")
         # One release spelt its columns in snake_case.
-        spelt = {_folded(row[1]): row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
+        spelt = {_folded(name): name for name in self.columns(table)}
         selected = (
             present.format(f'"{spelt[_folded(name)]}"') if _folded(name) in spelt else absent for name in columns
         )
-        return self._connection.execute(f"SELECT {', '.join(selected)} FROM {table}")
+        return self._connection.execute(f"SELECT {', '.join(selected)} FROM {table} WHERE {where}")
 
 
 def _joined(chunks: Iterator[np.ndarray], width: int) -> np.ndarray:
@@ -69,16 +86,50 @@ def _folded(name: str) -> str:
     return name.lower().replace("_", "")
 
 
+def first_bytes(path: Path, size: int) -> bytes:
+    """Of a gzipped file, those of its contents; none if they are damaged."""
+    try:
+        with (gzip.open if _is_gzipped(path) else open)(path, "rb") as file:
+            return file.read(size)
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        return b""
+
+
+def is_database(path: Path) -> bool:
+    return first_bytes(path, len(_MAGIC)) == _MAGIC
+
+
+def _is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == _GZIP_MAGIC
+
+
+def _unpack(path: Path, copy: Path) -> None:
+    limit = max(EXPANSION_CHECKED_FROM, MAX_EXPANSION * path.stat().st_size)
+    try:
+        with gzip.open(path) as packed, copy.open("wb") as plain:
+            while plain.write(packed.read(1 << 20)):
+                if plain.tell() > limit:
+                    raise InputError(f"{path}: expands more than {MAX_EXPANSION} times, the limit; unpack it first")
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise InputError(f"{path}: the gzip data is cut short or corrupt ({error})") from error
+
+
 @contextmanager
 def open_database(path: Path) -> Iterator[Database]:
     """Even a read-only open puts files beside a database in WAL mode, so it is opened as immutable.
 
-    That would miss rows still in a write-ahead log, so a database with such a log is read from a copy.
+    That would miss rows still in a write-ahead log, so a database with such a log is read from a copy, as a
+    gzipped one is.
     """
     try:
         with ExitStack() as stack:
             log, uri = Path(f"{path.resolve()}-wal"), f"{path.resolve().as_uri()}?mode=ro&immutable=1"
-            if log.is_file() and log.stat().st_size:
+            if _is_gzipped(path):
+                copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "capture.db"
+                _unpack(path, copy)
+                uri = copy.as_uri()
+            elif log.is_file() and log.stat().st_size:
                 copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "capture.db"
                 shutil.copyfile(path, copy)
                 shutil.copyfile(log, f"{copy}-wal")
@@ -88,3 +139,14 @@ def open_database(path: Path) -> Iterator[Database]:
             yield Database(connection)
     except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter when SQLite's message quotes damaged bytes
         raise InputError(f"{path}: the database cannot be read ({printable(str(error)[:200])})") from error
+
+
+def holds(path: Path, is_wanted: Callable[[Database], bool]) -> bool:
+    """False also of a damaged database, which nobody can claim."""
+    with suppress(InputError), open_database(path) as database:
+        return is_wanted(database)
+    return False
+
+
+def weight_of(path: Path) -> int:
+    return path.stat().st_size * _SLOWER_THAN_JSON * (_TYPICAL_COMPRESSION if _is_gzipped(path) else 1)

@@ -1,0 +1,172 @@
+"""Arranges the captures of a folder into one source for each rank, and accounts for every one that is not used."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from pathlib import Path
+
+from compare_backend.model.errors import InputError
+from compare_backend.model.notice import Notice
+from compare_backend.model.trace import Phase
+from compare_backend.parsers import capture_names as naming
+from compare_backend.parsers.folder_notices import CapturesUnused, CyclesJoined, RanksByOrder, UnreadableUnused, Unused
+from compare_backend.parsers.rank_numbers import DAMAGE, ranks_of
+from compare_backend.parsers.readers import READERS
+from compare_backend.parsers.source import Source
+from compare_backend.parsers.stand_ins import ARCHIVE
+from compare_backend.parsers.timelines import is_damaged, is_host_only
+
+_ONE_JOB_SECONDS = 60
+_NAMED_CAPTURES = 3
+
+Cycles = list[Source]
+"""What one process recorded of one rank and stage, oldest first."""
+
+
+def captures_by_rank(root: Path, sources: list[Source], has_tensors: bool) -> tuple[dict[int, Source], list[Notice]]:
+    """A lone capture is rank 0 whatever it records, since finding that can take a pass over it."""
+    folder = _Folder(root)
+    passed_over = (file.relative_to(root).as_posix() for source in sources for file in source.passed_over)
+    folder.note_unused(passed_over, Unused.GAVE_WAY)
+    sources = folder.with_stages(folder.without_merged(folder.without_stand_ins(sources, has_tensors)))
+    if len(sources) <= 1:
+        return ({0: folder.as_one([sources])} if sources else {}), folder.notices
+    ranks = {rank: folder.as_one(folder.latest(processes)) for rank, processes in folder.by_rank(sources).items()}
+    folder.note_unused(map(folder.name, folder.earlier), Unused.EARLIER)
+    return ranks, folder.notices
+
+
+@dataclass
+class _Folder:
+    root: Path
+    notices: list[Notice] = field(default_factory=list)
+    earlier: list[Source] = field(default_factory=list)
+
+    def name(self, source: Source) -> str:
+        return naming.relative_name(source, self.root)
+
+    def note_unused(self, names: Iterable[str], reason: Unused) -> None:
+        if listed := tuple(dict.fromkeys(names)):
+            self.notices.append(CapturesUnused(str(self.root), listed, reason))
+
+    def without_stand_ins(self, sources: list[Source], has_tensors: bool) -> list[Source]:
+        """One stays only in place of a rank that is otherwise absent, which then counts as unreadable."""
+        stand_ins = [source for source in sources if not source.files and source.path.is_file()]
+        if not stand_ins:
+            return sources
+        others = [source for source in sources if source.files or not source.path.is_file()]
+        if not others and not (has_tensors and all(ARCHIVE.search(source.path.name) for source in stand_ins)):
+            raise InputError(f"{stand_ins[0].path}: {stand_ins[0].problem}")
+        present = {naming.rank_in_name(source, self.root) for source in others}
+        left_out = defaultdict(list)
+        for source in stand_ins:
+            if others and None not in present and naming.rank_in_name(source, self.root) not in {None, *present}:
+                others.append(source)
+            else:
+                left_out[source.problem.partition(";")[0]].append(source)
+        for first, *alike in left_out.values():
+            self.notices.append(UnreadableUnused(str(self.root), self.name(first), first.problem, len(alike)))
+        return others
+
+    def without_merged(self, sources: list[Source]) -> list[Source]:
+        """`qkv_merged.json` beside one other trace is a run's title, unless that one is named as a rank."""
+        named = [naming.rank_in_name(source, self.root) is not None for source in sources]
+        merged = [
+            naming.says_merged(self.name(source)) and not rank for source, rank in zip(sources, named, strict=True)
+        ]
+        if all(merged) or not (any(named) or merged.count(False) > 1):
+            return sources
+        self.note_unused(map(self.name, compress(sources, merged)), Unused.MERGED)
+        return [source for source, is_merged in zip(sources, merged, strict=True) if not is_merged]
+
+    def with_stages(self, sources: list[Source]) -> list[Source]:
+        phases = naming.stages([self.name(source) for source in sources])
+        return [replace(source, phase=phase) for source, phase in zip(sources, phases, strict=True)]
+
+    def by_rank(self, sources: list[Source]) -> dict[int, list[Cycles]]:
+        ranks, notices = ranks_of(self.root, sources)
+        self.notices += notices
+        grouped: dict[int | None, list[Source]] = defaultdict(list)
+        for source, rank in zip(sources, ranks, strict=True):
+            grouped[rank].append(source)
+        unnumbered = self._processes(self._without_front_ends(grouped.pop(None, []), sources))
+        numbered = {rank: self._processes(several) for rank, several in grouped.items() if rank is not None}
+        if not numbered and _one_for_each_stage(unnumbered):
+            return {0: unnumbered}
+        if not numbered and self._of_one_job(unnumbered):
+            self.notices.append(RanksByOrder(str(self.root)))
+            in_order = sorted(unnumbered, key=lambda cycles: naming.natural(self.name(cycles[0])))
+            return {rank: [cycles] for rank, cycles in enumerate(in_order)}
+        strays = [source for cycles in unnumbered for source in cycles]
+        repeated = not all(map(_one_for_each_stage, numbered.values()))
+        one_file = len({source.file for source in sources}) == 1
+        if (len(numbered) < 2 or (repeated and all(source.gpu for source in sources))) and not one_file:
+            self._check_is_one_run(sources, bool(numbered) and not repeated and all(map(is_damaged, strays)))
+        self.note_unused(map(self.name, strays), Unused.NO_RANK)
+        return numbered
+
+    def latest(self, processes: list[Cycles]) -> list[Cycles]:
+        """Of each stage. A capture whose name tells a rank comes before one that may be of the whole job."""
+
+        def precedence(cycles: Cycles) -> tuple[object, ...]:
+            return naming.rank_in_name(cycles[-1], self.root) is not None, naming.age(self.name(cycles[-1]))
+
+        chosen = {cycles[0].phase: cycles for cycles in sorted(processes, key=precedence)}
+        self.earlier += [source for cycles in processes if cycles is not chosen[cycles[0].phase] for source in cycles]
+        return [chosen[phase] for phase in sorted(chosen, key=lambda phase: phase == Phase.DECODE)]
+
+    def as_one(self, stages: list[Cycles]) -> Source:
+        sources = [source for cycles in stages for source in cycles]
+        if len(sources) == 1 and not sources[0].phase:
+            return sources[0]
+        cycles = max(stages, key=len)
+        if len(cycles) > 1 and not any(isinstance(notice, CyclesJoined) for notice in self.notices):
+            self.notices.append(CyclesJoined(str(self.root), tuple(map(self.name, cycles))))
+        parts = tuple(replace(part, phase=source.phase) for source in sources for part in source.parts or [source])
+        return replace(sources[0], parts=parts, weight=sum(source.weight for source in sources))
+
+    def _without_front_ends(self, unnumbered: list[Source], sources: list[Source]) -> list[Source]:
+        host_only = {source for source in unnumbered if is_host_only(source)}
+        others = (source for source in sources if source not in host_only and not is_damaged(source))
+        if not host_only or all(map(is_host_only, others)):
+            return unnumbered
+        self.note_unused((self.name(source) for source in unnumbered if source in host_only), Unused.HOST_ONLY)
+        return [source for source in unnumbered if source not in host_only]
+
+    def _processes(self, sources: list[Source]) -> list[Cycles]:
+        """Cycles have one process id, and names that differ only in a time or a counter."""
+        if len(sources) == 1:
+            return [sources]
+        processes = defaultdict(list)
+        for source in sorted(sources, key=lambda source: naming.age(self.name(source))):
+            name, process = self.name(source), None
+            with suppress(*DAMAGE):
+                process = None if source.problem else READERS[source.reader].process(source)
+            named = naming.process_and_time(name)
+            processes[naming.series(name), process or (named[0] if named else source)].append(source)
+        return list(processes.values())
+
+    def _of_one_job(self, processes: list[Cycles]) -> bool:
+        """Captures named `<host>_<pid>.<time>`: each by another process, all at about the same time."""
+        times = dict(filter(None, (naming.process_and_time(self.name(cycles[0])) for cycles in processes)))
+        return len(times) == len(processes) and max(times.values()) - min(times.values()) <= _ONE_JOB_SECONDS
+
+    def _check_is_one_run(self, sources: list[Source], is_one: bool) -> None:
+        if is_one:
+            return
+        if all(source.problem for source in sources):
+            raise InputError(f"{sources[0].path}: {sources[0].problem}")
+        names = list(dict.fromkeys(map(self.name, sources)))
+        listed = ", ".join(names[:_NAMED_CAPTURES]) + ", ..." * (len(names) > _NAMED_CAPTURES)
+        raise InputError(
+            f"{self.root}: holds {len(names)} captures that are not different ranks ({listed}) or cycles of one "
+            "process; name one, or put rank<N> in their names"
+        )
+
+
+def _one_for_each_stage(processes: list[Cycles]) -> bool:
+    return len({cycles[0].phase for cycles in processes}) == len(processes)

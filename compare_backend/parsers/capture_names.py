@@ -1,0 +1,86 @@
+"""What the name of a capture tells: its rank, its process, its age and its serving stage."""
+
+import re
+from datetime import datetime
+from pathlib import Path
+
+from compare_backend.model.trace import Phase
+from compare_backend.parsers.source import Source
+
+_RANK = re.compile(r"rank[-_]?(?:id[-_]?)?(\d{1,6})(?!\d)", re.IGNORECASE)
+_HINTS = (
+    re.compile(r"(?:_profiler|msmonitor_\d+_\d+)_(\d{1,6})\.db$"),
+    re.compile(r"-TP-(\d{1,6})(?!\d)"),  # SGLang
+    # Not before a process id or a date: there it is part of a host's name, as in `worker-3_1234.<time>`.
+    re.compile(r"(?:worker|device)[-_]?(\d{1,6})(?!\d|_\d+[._]\d{13}|_\d{17})", re.IGNORECASE),
+)
+_COORDINATE = re.compile(r"(?<![a-z])(dp|pp|tp)[-_]?(\d{1,6})(?!\d)", re.IGNORECASE)
+_PROCESS_AND_TIME = re.compile(r"(.+_\d+)[._](\d{13,})")
+_TIME = re.compile(r"\d{10,}(?:\.\d+)?")
+# A number counts cycles only where a word says so: `bs16` and `bs32`, or `v1` and `v2`, are different runs.
+_COUNTER = re.compile(
+    r"((?:steps?|iter|iteration|cycle|trace|epoch)[-_]?)\d+(?:-\d+)?|\.\d+(?=\.sqlite)|\d{4}-\d\d-\d\d[-_T\d:]*",
+    re.IGNORECASE,
+)
+_STAGE = re.compile(r"(?<![a-z])(decode|extend|prefill)(?![a-z])", re.IGNORECASE)
+_ENGINE_STAGE = re.compile(r"-TP-\d+.*-(DECODE|EXTEND)\.")
+_MERGED = re.compile(r"(?<![a-z])(merged?|combined)(?![a-z])", re.IGNORECASE)
+
+
+def relative_name(source: Source, root: Path) -> str:
+    """An export goes by its folder, and a lone trace by its file."""
+    path = source.path if source.is_export and source.path != root else source.file
+    return path.relative_to(root).as_posix() if path != root else path.name
+
+
+def rank_in_name(source: Source, root: Path) -> int | None:
+    """The outermost name below `root` that has one: `rank3/rank0.pt.trace.json.gz` is rank 3."""
+    file = source.database or (source.timelines[0] if source.timelines else source.path)
+    names = file.relative_to(root).parts or (file.name,)
+    matches = (pattern.findall(name) for pattern in (_RANK, *_HINTS) for name in names)
+    return next((int(numbers[-1]) for numbers in matches if numbers), None)  # the last: `tp_rank1_rank5`
+
+
+def coordinates(name: str) -> tuple[int, ...]:
+    """A worker's place in data, pipeline and tensor parallelism, as serving engines write it; empty if not given."""
+    places = {axis.lower(): int(number) for axis, number in _COORDINATE.findall(name)}
+    return tuple(places.get(axis, 0) for axis in ("dp", "pp", "tp")) if places else ()
+
+
+def process_and_time(name: str) -> tuple[str, float] | None:
+    """Of `<host>_<pid>.<time>`. torch_npu writes the date to the millisecond, and PyTorch the time since 1970."""
+    found = next(filter(None, map(_PROCESS_AND_TIME.match, reversed(name.split("/")))), None)
+    if not found:
+        return None
+    process, stamp = found.groups()
+    try:
+        return process, datetime.strptime(stamp, "%Y%m%d%H%M%S%f").timestamp() if len(stamp) == 17 else int(stamp[:10])
+    except ValueError:
+        return process, int(stamp)
+
+
+def series(name: str) -> str:
+    """The name without what differs between the cycles of one process."""
+    return _COUNTER.sub(r"\1", _TIME.sub("", name)).removesuffix(".gz")
+
+
+def age(name: str) -> tuple[list[float], str]:
+    """By the time in the name, then by the name. Copying changes the time of the file."""
+    return [float(stamp) for stamp in _TIME.findall(name)[-1:]], natural(name)
+
+
+def natural(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def stages(names: list[str]) -> list[Phase]:
+    """SGLang's spelling always counts. Any other does only where both stages occur, or it may be a run's title."""
+    words = ["".join(_STAGE.findall(name)[-1:]).lower() for name in names]
+    phases = [Phase.DECODE if word == "decode" else Phase.PREFILL if word else Phase.NONE for word in words]
+    if {Phase.DECODE, Phase.PREFILL} <= set(phases):
+        return phases
+    return [phase if _ENGINE_STAGE.search(name) else Phase.NONE for name, phase in zip(names, phases, strict=True)]
+
+
+def says_merged(name: str) -> bool:
+    return bool(_MERGED.search(name))

@@ -1,0 +1,12 @@
+"""The table of readers."""
+
+from compare_backend.parsers.ascend.readers import ASCEND_DATABASE, ASCEND_TABLES
+from compare_backend.parsers.source import Reader
+from compare_backend.parsers.timelines import TIMELINES
+
+# Of two formats in one folder the earlier is read. Only a timeline ties an NPU's copies to their operators.
+READERS: dict[str, Reader] = {
+    "timeline": TIMELINES,
+    "ascend database": ASCEND_DATABASE,
+    "ascend tables": ASCEND_TABLES,
+}

@@ -1,0 +1,72 @@
+"""A capture that has been found but not read, and what it takes to read a format."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from compare_backend.model.trace import Phase, Trace
+from compare_backend.parsers.workers import Reading
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """One of the devices of a file that can hold several."""
+
+    contexts: tuple[tuple[int, int], ...]  # each process that used it, with the number that it knew it by
+    number: int
+    rank: int | None = None  # if the file states one
+    alone: bool = True  # in its file
+    session: tuple[int, int] | None = None  # when the file's recording began and ended, in nanoseconds since 1970
+
+
+@dataclass(frozen=True)
+class Source:
+    """What one rank recorded."""
+
+    path: Path  # the file or folder that people know it by
+    timelines: tuple[Path, ...] = ()  # more than one only if the exporter sliced it
+    database: Path | None = None
+    kernel_tables: tuple[Path, ...] = ()
+    folder: Path | None = None  # where an Ascend export's other files lie
+    reader: str = "timeline"  # its line in the table of readers
+    weight: int = 0  # how many bytes of JSON would take as long to read
+    problem: str = ""  # why it cannot be read; kept for later, since other ranks still can be
+    gpu: Gpu | None = None
+    is_export: bool = False  # the other forms of the same export lie in its folder
+    passed_over: tuple[Path, ...] = ()  # other captures that lay with it, and gave way to it
+    parts: tuple[Source, ...] = ()  # if it was recorded in several files; the other fields are the first's
+    phase: Phase = Phase.NONE  # as its name tells
+    step_number: int | None = None  # likewise, of a file that holds one step
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (*self.timelines, *([self.database] if self.database else []), *self.kernel_tables)
+
+    @property
+    def file(self) -> Path:
+        return next(iter(self.files), self.path)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files of one folder. An export's output folder is known by the folder around it."""
+
+    folder: Path
+    files: list[Path]
+    known_as: Path
+
+
+@dataclass(frozen=True)
+class Reader:
+    """A format. Finding goes by content wherever it can, since people rename files, and reads no events."""
+
+    in_file: Callable[[Path], list[Source]]
+    in_folder: Callable[[Listing], list[Source]]
+    weight: Callable[[Source], int]
+    rank: Callable[[Source], int | None]  # the one that the capture records
+    decode: Callable[[Source, Reading], Any]  # the half that workers do
+    interpret: Callable[[Source, Any, Reading], Trace]
+    process: Callable[[Source], object] = lambda source: None  # equal for captures of one process; None if unknown

@@ -1,0 +1,43 @@
+"""Files that people have in place of a capture, and what to do with each."""
+
+import re
+from pathlib import Path
+
+from compare_backend.parsers.sqlite_file import first_bytes
+
+ARCHIVE = re.compile(r"\.(zip|tar(\.gz|\.bz2|\.xz|\.zst)?|tgz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
+_REPORT = re.compile(r"\.(nsys-rep|qdrep)(\.gz)?$", re.IGNORECASE)
+_COULD_BE_CAPTURE = re.compile(r"(\.json|\.gz|\.db|\.sqlite3?|(kernel_details|op_summary.*)\.csv)$", re.IGNORECASE)
+_POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://git-lfs\.")
+_ARCHIVES = {
+    "a zip archive": rb"PK\x03\x04",
+    "a tar archive": rb".{257}ustar",
+    "a 7z archive": rb"7z\xbc\xaf",
+    "a RAR archive": rb"Rar!\x1a",
+    "compressed with bzip2": rb"BZh\d1AY",
+    "compressed with xz": rb"\xfd7zXZ",
+    "compressed with zstd": rb"\x28\xb5\x2f\xfd",
+}
+
+
+def may_stand_in(path: Path) -> bool:
+    """By name, for a file among others: a checkpoint is a zip archive too."""
+    return any(pattern.search(path.name) for pattern in (ARCHIVE, _REPORT, _COULD_BE_CAPTURE))
+
+
+def made_from(path: Path) -> str:
+    """How the name of what is unpacked or exported from the file begins."""
+    return _REPORT.sub("", ARCHIVE.sub("", path.name))
+
+
+def stand_in(path: Path) -> str:
+    """What the file is and what to do, as the rest of a sentence about it; empty for any other file."""
+    head = first_bytes(path, 262)
+    if _POINTER.match(head):
+        return "is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"
+    if _REPORT.search(path.name) or head.startswith(b"NVIDIA Tegra Profiler Report"):
+        return (
+            f"is an Nsight Systems report; export it with `nsys export --type sqlite {path.name}` and name the .sqlite"
+        )
+    kind = next((kind for kind, magic in _ARCHIVES.items() if re.match(magic, head, re.DOTALL)), "")
+    return kind and f"is {kind}; unpack it and name what it holds"

@@ -1,0 +1,117 @@
+"""Chrome traces, which PyTorch and Ascend both write, as a line of the table of readers."""
+
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from compare_backend.model.trace import Trace
+from compare_backend.parsers.ascend.layouts import TIMELINE, timeline_export, with_tables
+from compare_backend.parsers.ascend.side_files import read_run_info
+from compare_backend.parsers.ascend.text import parse_text
+from compare_backend.parsers.ascend.timeline import is_ascend
+from compare_backend.parsers.chrome.pieces import peek
+from compare_backend.parsers.chrome.reader import ChromeTrace, read_chrome_trace
+from compare_backend.parsers.kineto import parse_kineto, rank_in_header
+from compare_backend.parsers.source import Listing, Reader, Source
+from compare_backend.parsers.workers import Reading
+
+_NAMED_LIKE_TRACE = re.compile(r"(rank[-_]?\d+|trace)\.json(\.gz)?$")
+_TYPICAL_COMPRESSION = 14
+_BLOCK_BYTES = 1 << 20
+_HOST_PROCESS = re.compile(
+    rb'"cat"\s*:\s*"(?:cpu_op|user_annotation|python_function|cuda_runtime)"[^{}]{0,999}?"pid"\s*:\s*"?(\d+)'
+)
+_DEVICE_WORK = re.compile(rb'"cat"\s*:\s*"(?:[Kk]ernel|gpu_mem|Mem|mtia_ccp|async_npu)|"Task Type"')
+
+
+def is_damaged(source: Source) -> bool:
+    return bool(source.problem or (source.timelines and peek(source.file) is None))
+
+
+def is_host_only(source: Source) -> bool:
+    """Whether it is a PyTorch trace without device work. This may take a pass over the file."""
+    if not source.timelines or source.is_export or is_damaged(source):
+        return False
+    with suppress(EOFError, OSError, zlib.error):
+        return not any(map(_DEVICE_WORK.search, _blocks(source.file)))
+    return False
+
+
+def _in_file(path: Path) -> list[Source]:
+    if TIMELINE.fullmatch(path.name):
+        return [with_tables(path, (path,))]
+    return [Source(path, (path,))] if peek(path) else []
+
+
+def _in_folder(listing: Listing) -> list[Source]:
+    others = (file for file in listing.files if not TIMELINE.fullmatch(file.name))
+    traces = [file for file in others if file.name.lower().endswith((".json", ".gz")) and _is_trace(file)]
+    if exports := timeline_export(listing):
+        return [replace(exports[0], passed_over=(*exports[0].passed_over, *traces))]
+    if len(traces) == 1:  # an export's timeline may have been renamed; only Ascend writes a bare array
+        return [replace(with_tables(listing.known_as, (traces[0],)), is_export=b"{" not in (peek(traces[0]) or b"{"))]
+    return [Source(file, (file,)) for file in traces]
+
+
+def _is_trace(file: Path) -> bool:
+    """A damaged file that is named like a trace counts as one, so that its damage is reported."""
+    return bool(_NAMED_LIKE_TRACE.search(file.name)) or peek(file) is not None
+
+
+def _weight(source: Source) -> int:
+    return sum(file.stat().st_size * (_TYPICAL_COMPRESSION if file.suffix == ".gz" else 1) for file in source.timelines)
+
+
+def _rank(source: Source) -> int | None:
+    rank = read_run_info(source.folder or source.path).rank
+    if rank is None and (head := peek(source.file)) and b"{" in head:
+        rank = rank_in_header(head.decode(errors="replace"))[0]
+        return rank_in_header(_tail(source.file).decode(errors="replace"))[0] if rank is None else rank
+    return rank
+
+
+def _process(source: Source) -> int | None:
+    """The process id of the first host event. An export's ids are only lanes."""
+    found = None if source.is_export else next(filter(None, map(_HOST_PROCESS.search, _blocks(source.file))), None)
+    return int(found[1]) if found else None
+
+
+def _blocks(path: Path) -> Iterator[bytes]:
+    """Each with the end of the one before, so that a short pattern is whole in one of them."""
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        block = b""
+        while more := stream.read(_BLOCK_BYTES):
+            yield (block := block[-2048:] + more)
+
+
+def _tail(path: Path) -> bytes:
+    """Where the header of an on-demand or rewritten trace may lie."""
+    with path.open("rb") as file:
+        if file.read(2) != b"\x1f\x8b":
+            file.seek(max(path.stat().st_size - _BLOCK_BYTES, 0))
+            return file.read()
+    tail = b""
+    with gzip.open(path) as stream:
+        while block := stream.read(_BLOCK_BYTES):
+            tail = tail[-_BLOCK_BYTES:] + block
+    return tail
+
+
+def _interpret(source: Source, decoded: ChromeTrace, reading: Reading) -> Trace:
+    return parse_text(source, decoded) if is_ascend(decoded) else parse_kineto(decoded, reading.flow_category)
+
+
+TIMELINES = Reader(
+    in_file=_in_file,
+    in_folder=_in_folder,
+    weight=_weight,
+    rank=_rank,
+    decode=lambda source, reading: read_chrome_trace(list(source.timelines), reading),
+    interpret=_interpret,
+    process=_process,
+)
