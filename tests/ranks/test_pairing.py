@@ -95,7 +95,7 @@ def test_the_last_of_several_captures_is_used(base, tmp_path):
     result = compare(base, tmp_path / "cmp", jobs=1)
     assert result.verdict == "unchanged"
     assert len(result.warnings) == 1
-    assert warned(result, "rank 0 has 2 captures", "a_0.1700000500000.json", "2 more")
+    assert warned(result, "left out", *(f"z_{rank}.1700000000000.json" for rank in range(3)))
 
 
 @pytest.mark.parametrize("side", ["base", "comparison"])
