@@ -5,6 +5,7 @@ Each was read on its own, so no id of one can tie to another. They are laid end 
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -18,11 +19,15 @@ from compare_backend.model.trace import (
     CollectiveTasks,
     DeviceWork,
     HostSpans,
+    Messages,
     Phase,
     Steps,
     Trace,
 )
 from compare_backend.parsers.source import Source
+
+_BY_TEXT = ("dims", "dtypes", "scalars")
+_SERIALS_PER_RECORDING = 2**40  # a fixed stride, so that the ranks still agree
 
 
 def joined(traces: list[Trace], sources: Sequence[Source]) -> Trace:
@@ -41,7 +46,8 @@ def joined(traces: list[Trace], sources: Sequence[Source]) -> Trace:
         tasks=CollectiveTasks.concat([trace.tasks for trace in placed]),
         allocations=Allocations.concat([trace.allocations for trace in placed]),
         steps=Steps.concat([trace.steps for trace in placed]),
-        dims={shapes: dims for trace in placed for shapes, dims in trace.dims.items()},
+        messages=Messages.concat([trace.messages for trace in placed]),
+        **{name: dict(ChainMap(*(getattr(trace, name) for trace in placed))) for name in _BY_TEXT},
     )
 
 
@@ -70,7 +76,8 @@ def _in_text(trace: Trace, text: Interner[str]) -> Trace:
         work=trace.work.translated(ids),
         tasks=trace.tasks.translated(ids),
         allocations=replace(trace.allocations.translated(ids), thread=pick(ids, trace.allocations.thread)),
-        dims={int(ids[shapes]): dims for shapes, dims in trace.dims.items()},
+        messages=trace.messages.translated(ids),
+        **{name: {int(ids[key]): value for key, value in getattr(trace, name).items()} for name in _BY_TEXT},
     )
 
 
@@ -96,6 +103,7 @@ def _after(trace: Trace, earlier: list[Trace]) -> Trace:
             start=work.start + delay,
             end=work.end + delay,
             launch=_raised(work.launch, spans),
+            message=_raised(work.message, sum(len(other.messages) for other in earlier)),
             step_number=_raised(work.step_number, number),
         ),
         tasks=replace(tasks, start=tasks.start + delay, end=tasks.end + delay, work=_raised(tasks.work, items)),
@@ -105,6 +113,7 @@ def _after(trace: Trace, earlier: list[Trace]) -> Trace:
             requested=memory.requested + delay,
             release=np.where(memory.release == NEVER, NEVER, memory.release + delay),
         ),
+        messages=replace(trace.messages, serial=_raised(trace.messages.serial, len(earlier) * _SERIALS_PER_RECORDING)),
         steps=replace(steps, number=steps.number + number, start=steps.start + delay, end=steps.end + delay),
     )
 
