@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
+from pathlib import Path
 from typing import NamedTuple
 
+from compare_backend.accuracy.dumps.step_facts import RecordedStep
 from compare_backend.accuracy.tensors import Tensor
 
 ROOT_KEY = "<root>"
@@ -19,10 +21,15 @@ class Role(Enum):
     OUTPUT_GRADIENT = "output gradient"
     INPUT_GRADIENT = "input gradient"
     GRADIENT = "gradient"
+    UPDATE = "update"
 
     @property
     def forward(self) -> bool:
         return self in (Role.INPUT, Role.PARAMETER, Role.OUTPUT)
+
+    @property
+    def of_parameter(self) -> bool:
+        return self in (Role.PARAMETER, Role.GRADIENT, Role.UPDATE)
 
 
 class Call(NamedTuple):
@@ -43,7 +50,7 @@ class Key(NamedTuple):
     @property
     def name(self) -> str:
         module, number, operator = self.call
-        if self.role in (Role.PARAMETER, Role.GRADIENT) and not number:
+        if self.role.of_parameter and not number:
             return f"{module}.{self.slot}" if module else self.slot
         call = (module or ROOT_KEY) + (f"#{number}" if number else "") + (f"/{operator}" if operator else "")
         return f"{call}:{self.slot}" if self.slot else call
@@ -96,6 +103,8 @@ class Dump:
     unnamed: bool = False  # one bare tensor, which pairs with any other lone tensor
     beside_model: frozenset[Key] = frozenset()  # from plain files in a recorded run's folder, so not in `tree`
     sharded: frozenset[str] = frozenset()  # the files that came in shards, such as "sub/model"
+    step: RecordedStep | None = None  # what `record()` noted besides the tensors
+    folder: Path | None = None  # a run folder's `tensors/`
 
 
 def in_execution_order(records: dict[Key, Record], tree: CallNode) -> dict[Key, Record]:

@@ -1,0 +1,115 @@
+"""The layout of a run folder's `diagnosis/`, which `record()` writes and `run_folder.py` reads."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from compare_backend.accuracy.tensors import Tensor
+
+FOLDER = "diagnosis"
+FACTS = "facts.json"
+WEIGHTS = "weights.safetensors"
+OUTPUT_GRADIENTS = "output_gradients.safetensors"
+INPUT_GRADIENTS = "input_gradients.safetensors"
+UPDATES = "updates.safetensors"
+UPDATED_WEIGHTS = "updated_weights.safetensors"
+APPLIED_GRADIENTS = "applied_gradients.safetensors"
+LOGITS = "logits.safetensors"
+LATE_CALLS = "late_calls.safetensors"
+STORED_CALLS = 32  # of one module; later calls leave only a sketch
+
+Setting = bool | float | list[float]
+Unchecked = Literal["random", "other batch", "no result", "loop not owned"]
+
+
+class OwnError(Struct, array_like=True):
+    """A tensor against its reference, when all that went into it was the reference's."""
+
+    module: str
+    number: int
+    role: str
+    slot: str
+    owner: str  # whose code made it
+    reference: str  # the reference's name
+    dtypes: tuple[str, str]  # the reference's, and its own
+    error: float | None  # relative; None if it has no size, as for a NaN
+    gain: float  # the part of the error that only rescales the reference
+    size: float  # the reference's root mean square
+    rows: list[int] = []  # where few rows hold nearly all of the error, those rows
+
+
+class Isolation(Struct):
+    base: int  # the `fingerprint` of the run whose tensors were put in place
+    errors: list[OwnError]
+    effects: dict[str, float] = {}
+
+
+class CompiledCheck(Struct):
+    """Compiled code against the same code run eagerly."""
+
+    errors: list[OwnError] = []
+    unchecked: Unchecked | None = None
+
+
+class ParameterGroup(Struct):
+    optimizer: str
+    settings: dict[str, Setting]
+    parameters: list[str]
+
+
+class OuterCall(Struct, array_like=True):
+    """A call from the user's loop, such as the one for a generated token."""
+
+    module: str
+    integers: dict[str, int]  # slot -> checksum, for its integer arguments
+    top: list[int]  # for each sequence, the last position's likeliest token; empty without logits
+
+
+class StepFacts(Struct):
+    max_elements: int | None = None
+    training: list[str] = []  # modules in training mode
+    draws: dict[str, int] = {}  # module -> checksum of the generators' state before its own code first drew from them
+    holders: dict[str, list[str]] = {}  # parameter -> the modules that share it
+    buffers: list[str] = []
+    shards: list[str] = []  # weights and updates of which only this rank's part is stored
+    ranks: int = 1
+    overflowed: bool = False  # a GradScaler's gradients were not finite, so none are stored
+    groups: list[ParameterGroup] = []
+    outer_calls: list[OuterCall] = []
+    isolation: Isolation | None = None
+    compiled: CompiledCheck | None = None
+
+
+@dataclass(frozen=True)
+class LateCalls:
+    """A sketch of each tensor of the calls after `STORED_CALLS`, in execution order."""
+
+    series: list[tuple[str, str, str, str]]  # module, role, slot, owner
+    index: Tensor  # a row per sketch: its series, the call's number, the outer call's position
+    sketches: Tensor
+
+
+@dataclass(frozen=True)
+class RecordedStep:
+    facts: StepFacts
+    updated_weights: dict[str, Tensor]  # sampled as the updates are
+    applied_gradients: dict[str, Tensor]  # likewise; as the optimizer was given them
+    logits: dict[str, Tensor]  # whole rows, by the outer call's position
+    late: LateCalls | None
+
+
+def fingerprint(tensors: Path) -> int:
+    """Tells one recording's `tensors/` from another's."""
+    checksum = 0
+    for name in ("activations.safetensors", "gradients.safetensors"):
+        if (tensors / name).is_file():
+            with (tensors / name).open("rb") as stream:
+                stream.seek(8 + int.from_bytes(stream.read(8), "little"))  # the header's order is not repeatable
+                while piece := stream.read(1 << 22):
+                    checksum = zlib.crc32(piece, checksum)
+    return checksum
