@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.parsers.worker_process import Worker
+
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_AND_PERIOD = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # cgroup v2, and v1
 
 
 class InlineExecutor(Executor):
@@ -45,9 +50,14 @@ class Reading:
 
 
 def usable_cores() -> int:
-    import loky
-
-    return loky.cpu_count()
+    """A container sees all its host's cores, whatever share of their time it is allowed."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for files in _QUOTA_AND_PERIOD:
+        with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
+            quota, period = (int(word) for name in files for word in (_CGROUP / name).read_text().split())
+            if quota > 0:
+                return min(cores, math.ceil(quota / period))
+    return cores
 
 
 @contextmanager

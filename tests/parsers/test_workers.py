@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from compare_backend.parsers import worker_process
+from compare_backend.parsers import worker_process, workers
 from compare_backend.parsers.worker_process import WorkerDiedError
 from compare_backend.parsers.workers import worker_pool
 from tests.captures import ROOT
@@ -88,3 +88,23 @@ for _ in range(2):
 def test_only_a_process_without_threads_is_forked():
     done = subprocess.run([sys.executable, "-c", INHERITANCE], cwd=ROOT, capture_output=True, text=True, timeout=60)
     assert (done.stdout.split(), done.stderr) == (["True", "False"], "")
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "6400000 100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(workers, "_CGROUP", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8))
+    assert workers.usable_cores() == cores
