@@ -1,11 +1,19 @@
-"""One name for each kind of collective, whichever library ran it."""
+"""One name for each kind of collective, whichever library ran it, and the size of its message."""
 
+import math
 import re
+from typing import Any
+
+import numpy as np
+
+from compare_backend.model.operands import ELEMENT_BYTES
+from compare_backend.parsers.shapes import dtype_name, parse_dims, parse_dtypes
 
 _KINDS = re.compile(
     "reducescatter|allreduce|allgather|alltoallv|alltoall|broadcast|batchsendrecv|sendrecv|barrier|"
     "reduce|scatter|gather|send|receive|recv"
 )
+_MOST_AXES = 64
 _SAME_AS = {"batchsendrecv": "sendrecv", "recv": "receive", "alltoallv": "alltoall"}
 
 
@@ -13,3 +21,25 @@ def collective_kind(name: str) -> str:
     """`allreduce` for `hcom_allReduce__586_0_1`, `ncclKernel_AllReduce_RING` or `c10d::allreduce_`; else empty."""
     found = _KINDS.search(name.partition("(")[0].rpartition("/")[2].lower().replace("_", ""))
     return _SAME_AS.get(found[0], found[0]) if found else ""
+
+
+def whole(value: Any) -> int:
+    """A count, also if it was saved as text or as a float; else -1."""
+    digits = str(value).removesuffix(".0")
+    return int(digits) if re.fullmatch("[0-9]{1,15}", digits) else -1
+
+
+def message_size(elements: int, dtype: str) -> int:
+    element = ELEMENT_BYTES.get(dtype_name(dtype))
+    return elements * element if element and 0 <= elements < 10**15 else -1
+
+
+def tensor_size(shapes: str, dtypes: str) -> int:
+    """The bytes of the first recorded input."""
+    dims, types = parse_dims(shapes), parse_dtypes(dtypes)
+    return message_size(math.prod(dims[0][:_MOST_AXES]), types[0]) if dims and types else -1
+
+
+def numbered(chosen: np.ndarray) -> np.ndarray:
+    """The column `message`, for a table of messages that has a row for each chosen piece of work."""
+    return np.where(chosen, np.cumsum(chosen, dtype=np.int32) - 1, -1)

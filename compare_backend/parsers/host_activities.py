@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,6 +29,13 @@ _FRAMEWORK = {
 
 def runtime_activity(name: str) -> Activity:
     return next((activity for activity, words in _RUNTIME.items() if re.search(words, name)), Activity.OTHER)
+
+
+@lru_cache(maxsize=4096)
+def is_telling_ascend_call(name: str) -> bool:
+    """Whether a call of Ascend's runtime can explain idle time or a replay. Operators stand for its launches."""
+    api = name.removeprefix("AscendCL@")
+    return api.startswith(("aclrt", "aclmdl", "opCompile")) and runtime_activity(api) > Activity.LAUNCH
 
 
 def _framework_activity(name: str) -> Activity:

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.model.columns import find, inverse, pick
+from compare_backend.model.columns import find, group, inverse, pick
 from compare_backend.model.errors import InputError
-from compare_backend.model.nesting import covering, nest
 from compare_backend.model.trace import (
     NEVER,
-    Activity,
     Allocations,
     Capture,
     DeviceWork,
     HostSpans,
     Kind,
+    Messages,
     Role,
     Trace,
     map_text,
@@ -34,9 +33,10 @@ from compare_backend.parsers.chrome.events import (
 )
 from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.host_spans import host_spans, outermost_first
+from compare_backend.parsers.chrome.messages import read_stated
 from compare_backend.parsers.chrome.reader import ChromeTrace, header_value
-from compare_backend.parsers.collectives import collective_kind
-from compare_backend.parsers.host_activities import runtime_activity
+from compare_backend.parsers.collectives import numbered, tensor_size
+from compare_backend.parsers.gpu_kernels import around_launches, described
 from compare_backend.parsers.notices import UnknownCategories
 
 _RUNTIME = (
@@ -45,9 +45,9 @@ _RUNTIME = (
 )
 _KERNELS = ("kernel", "mtia_ccp_events")
 _COPIES = ("gpu_memcpy", "gpu_memset", "memcpy", "memset")
-_NOT_WORK = ("gpu_user_annotation", "cuda_sync", "cuda_event", "overhead", "trace", "collective_comm")
+_NOT_WORK = ("gpu_user_annotation", "overhead", "trace", "collective_comm")
+_WAIT_CATEGORY = re.compile(r"\w+_(sync|event)")  # cuda_sync, xpu_sync, cuda_event, ...
 _LAUNCH_FLOWS = ("ac2g", "async", "async_gpu", "async_cpu_to_gpu")
-_COLLECTIVE_KERNEL = re.compile(r"(void )?(\w+::)*(nccl|rccl|msccl)", re.IGNORECASE)
 _DEVICE_WAIT = re.compile(r"event_(wait|record)|wait_event|record_event")
 
 
@@ -59,14 +59,17 @@ def parse_kineto(trace: ChromeTrace, flow_category: str = "") -> Trace:
     on_device = trace.among(spans.category, *_KERNELS, *_COPIES)
     if not on_host.any() and not on_device.any():
         raise InputError(f"{trace.path}: not a profiler trace: it holds no PyTorch or Ascend operators or kernels")
-    unknown = ~(on_host | on_device | trace.among(spans.category, *_NOT_WORK))
+    not_work = trace.among(spans.category, *_NOT_WORK) | map_text(
+        strings, spans.category, _WAIT_CATEGORY.fullmatch, bool
+    )
+    unknown = ~(on_host | on_device | not_work)
     waits = trace.among(spans.category, "mtia_ccp_events") & map_text(strings, spans.name, _DEVICE_WAIT.search, bool)
 
     calls, device = spans.take(on_host), spans.take(on_device & ~waits)
     host = host_spans(trace, calls, in_runtime[on_host])
-    work = _device_work(trace, device, calls, host, flow_category)
+    work, messages = _device_work(trace, device, calls, host, flow_category)
     memory = trace.memory.take((trace.memory.device >= 0) == bool(len(work)))
-    draft = Draft(trace.text, host, work, allocations=_allocations(memory))
+    draft = Draft(trace.text, host, work, allocations=_allocations(memory), messages=messages)
     draft.annotations_are_marked = bool(trace.among(calls.category, "user_annotation").any())
     draft.warnings = trace.warnings + left_out(
         UnknownCategories, spans.category[unknown], spans.duration[unknown], strings
@@ -93,27 +96,42 @@ def rank_in_header(header: str) -> tuple[int | None, int | None]:
     return rank, world_size
 
 
-def _device_work(trace: ChromeTrace, device: Spans, calls: Spans, host: HostSpans, flow_category: str) -> DeviceWork:
-    text, strings = trace.text, trace.text.values()
+def _device_work(
+    trace: ChromeTrace, device: Spans, calls: Spans, host: HostSpans, flow_category: str
+) -> tuple[DeviceWork, Messages]:
     launch = _launches(trace, device, calls, host, flow_category)
-    kind = np.where(map_text(strings, device.name, _COLLECTIVE_KERNEL.match, bool), Kind.COMMUNICATION, Kind.COMPUTE)
-    kind[trace.among(device.category, *_COPIES)] = Kind.COPY
     recorded = calls.correlation[calls.correlation >= 0]
+    # Older kernels say nothing of their message, but the operator that records it lies around their launch.
+    recording = around_launches(host, calls.message > 0, launch)
+    stated = np.where(device.message > 0, device.message, pick(calls.message, recording, 0))
+    rows = np.flatnonzero(stated)
+    collective = np.zeros(len(device), np.int32)
+    collective[rows] = read_stated(stated[rows], trace.text)[1]
     work = DeviceWork.of(
         len(device),
         start=device.start,
         end=device.start + device.duration,
         duration=device.duration,
-        kind=kind,
+        kind=np.where(trace.among(device.category, *_COPIES), Kind.COPY, Kind.COMPUTE),
         name=device.name,
-        label=map_text(strings, device.name, lambda name: text.id(_without_counter(name)), np.int32),
-        type=map_text(strings, device.name, lambda name: text.id(_family(name)), np.int32),
         stream=device.track,
         launch=launch,
-        replayed=map_text(strings, pick(host.name, launch, 0), runtime_activity, np.int8) == Activity.GRAPH_LAUNCH,
+        collective=collective,
         queued_before=(launch < 0) & (device.correlation >= 0) & (device.correlation < _lowest(recorded)),
     )
-    return replace(work, collective=_collectives(trace, device, calls, work))
+    work = described(work, host, trace.text)
+    chosen = work.kind == Kind.COMMUNICATION
+    messages = read_stated(stated[chosen], trace.text)[0]
+    size = np.where(messages.size >= 0, messages.size, _size_by_range(host, launch[chosen], trace.text.values()))
+    return replace(work, message=numbered(chosen)), replace(messages, size=size)
+
+
+def _size_by_range(host: HostSpans, launches: np.ndarray, strings: list[str]) -> np.ndarray:
+    """The bytes of the tensor that the `nccl:` range around each launch was given."""
+    ranges = around_launches(host, map_text(strings, host.name, re.compile("nccl:").match, bool), launches)
+    shapes, dtypes = pick(host.shapes, ranges, 0), pick(host.dtypes, ranges, 0)
+    inputs, first = group(shapes, dtypes)
+    return np.array([tensor_size(strings[shapes[row]], strings[dtypes[row]]) for row in first], np.int64)[inputs]
 
 
 def _lowest(correlations: np.ndarray) -> int:
@@ -147,35 +165,6 @@ def _by_correlation(correlation: np.ndarray, start: np.ndarray, device: Spans) -
     last_call = np.maximum.accumulate(np.where(order < len(start), np.arange(len(order)), -1))
     before = pick(order, last_call[inverse(order)[len(start) :]])
     return np.where((first >= 0) & (pick(correlation, before) == device.correlation), before, first)
-
-
-def _collectives(trace: ChromeTrace, device: Spans, calls: Spans, work: DeviceWork) -> np.ndarray:
-    """The kind of each collective: from its arguments, else the `nccl:` range that launched it, else its name."""
-    text, strings = trace.text, trace.text.values()
-    rows = np.flatnonzero(work.kind == Kind.COMMUNICATION)
-    ranges = calls.take(outermost_first(calls, map_text(strings, calls.name, re.compile("nccl:").match, bool)))
-    launch = work.launch[rows]
-    parent = nest(ranges.start, ranges.end, ranges.track)
-    around = covering(
-        ranges.start, ranges.end, ranges.track, parent, pick(calls.start, launch), pick(calls.track, launch, 0)
-    )
-    kinds = np.zeros(len(work), np.int32)
-    kinds[rows] = text.id("nccl")
-    for names in (device.name[rows], pick(ranges.name, around, 0), device.collective[rows]):
-        found = map_text(strings, names, lambda name: text.id(collective_kind(name)), np.int32)
-        kinds[rows] = np.where(found > 0, found, kinds[rows])
-    return kinds
-
-
-def _without_counter(name: str) -> str:
-    return re.sub(r"_\d+(_\w*\d+de?\w*)?(\.kd)?$", "", name) if name.startswith("triton_") else name
-
-
-def _family(name: str) -> str:
-    """A kernel's name without its return type, namespaces, template arguments and parameters."""
-    bare = _without_counter(name).removeprefix("void ").replace("(anonymous namespace)::", "")
-    bare = re.sub(r"^std::enable_if<.*?>::type ", "", bare)
-    return re.split("[<(]", bare)[0].strip().rpartition("::")[2] or name
 
 
 def _allocations(events: MemoryEvents) -> Allocations:

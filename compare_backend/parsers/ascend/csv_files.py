@@ -8,22 +8,35 @@ from pathlib import Path
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, column, group
+from compare_backend.model.columns import Interner, group
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Allocations, DeviceWork, Kind, map_text
 from compare_backend.parsers.ascend.csv_table import Converter, Field, identifiers, numbers, read_csv, timestamps
-from compare_backend.parsers.ascend.device_tasks import fused_parts, is_collective
+from compare_backend.parsers.ascend.device_tasks import fused_parts, is_collective, optional
 from compare_backend.parsers.chrome.events import track_name
 from compare_backend.parsers.timestamps import nanoseconds
 
+_COUNTERS = {  # the headers of each, and the factor to nanoseconds for a time
+    "mac": (("mac_time(us)", "aic_mac_time(us)"), 1000),
+    "load": (("aic_mte2_time(us)",), 1000),
+    "vector": (("aiv_time(us)",), 1000),
+    "core_time": (("aicore_time(us)",), 1000),
+    "cycles": (("total_cycles", "aic_total_cycles"), 1),
+    "blocks": (("Block Dim", "Block Num"), 1),
+    "utilisation": (("cube_utilization(%)",), 1),
+}
+
 
 @dataclass(frozen=True)
-class KernelRows(DeviceWork):
-    mac_time: np.ndarray = column(np.float64)
+class KernelRows:
+    work: DeviceWork
+    counters: dict[str, np.ndarray]  # NaN where there is none
 
 
 def read_kernels(paths: Sequence[Path], text: Interner[str]) -> KernelRows:
-    return KernelRows.concat([_kernels(path, text) for path in paths])
+    parts = [_kernels(path, text) for path in paths]
+    counters = {name: np.concatenate([[], *(part.counters[name] for part in parts)]) for name in _COUNTERS}
+    return KernelRows(DeviceWork.concat([part.work for part in parts]), counters)
 
 
 def _kernels(path: Path, text: Interner[str]) -> KernelRows:
@@ -41,9 +54,14 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
             "stream": Field(("Stream ID",), identifiers),
             "task_id": Field(("Task ID",), identifiers),
             "step_number": Field(("Step Id",), identifiers),
-            "mac": Field(("mac_time(us)", "aic_mac_time(us)"), numbers),
-            "load": Field(("aic_mte2_time(us)",), numbers),
-            "vector": Field(("aiv_time(us)",), numbers),
+            "dtypes": Field(("Input Data Types",), names),
+            "formats": Field(("Input Formats",), names),
+            "output_shapes": Field(("Output Shapes",), names),
+            "reduced_float32": Field(
+                ("HF32 Eligible",), lambda cells: np.array([cell == "YES" for cell in cells], bool)
+            ),
+            "model": Field(("Model ID",), identifiers),
+            **{name: Field(headers, numbers) for name, (headers, _) in _COUNTERS.items()},
         },
     )
     size = len(found["name"])
@@ -52,18 +70,20 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
     if size and not found["name"].any():
         raise InputError(f"{path}: the Name column is empty")
     found["stream"] = _streams(found.pop("device", np.zeros(size, int)), found.get("stream", np.full(size, -1)), text)
-    counters: dict[str, np.ndarray] = {key: found.pop(key) * 1000 for key in ("mac", "load", "vector") if key in found}
+    counters = {name: found.pop(name, np.full(size, np.nan)) * factor for name, (_, factor) in _COUNTERS.items()}
+    replayed = optional(found.pop("model", np.full(size, -1))) >= 0
     collective = np.isin(found.get("core", 0), text.ids(["HCCL", "COMMUNICATION"]))
     collective = collective | map_text(text.values(), found["name"], is_collective, bool)
-    return KernelRows.of(
+    work = DeviceWork.of(
         size,
         end=found["start"] + found["duration"],
         kind=np.where(collective, Kind.COMMUNICATION, Kind.COMPUTE),
         task_type=found.get("core", 0),
-        mac_time=counters.get("mac", np.nan),
+        replayed=replayed,
         fused_compute=fused_parts(counters, size),
         **found,
     )
+    return KernelRows(work, counters)
 
 
 def _streams(device: np.ndarray, stream: np.ndarray, text: Interner[str]) -> np.ndarray:

@@ -12,13 +12,14 @@ import numpy as np
 from compare_backend.model.columns import Interner, count_by, find, group, pick
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.trace import HostSpans, Role, map_text
+from compare_backend.parsers.ascend.device_tasks import optional
 from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.call_stacks import Frames, FrameStore
-from compare_backend.parsers.host_roles import role_by_name
+from compare_backend.parsers.host_activities import is_telling_ascend_call
+from compare_backend.parsers.host_roles import annotation_role, role_by_name
 from compare_backend.parsers.sqlite_file import Database
 
-_OPERATOR, _QUEUE, _FRAME = 50001, 50002, 50003
-_NO_ID = 4294967295
+_OPERATOR, _QUEUE, _FRAME, _RANGE = 50001, 50002, 50003, 50004
 _FRAME_NAME = re.compile(rf"<|{MODULE_PREFIX}|.*\(\d+\): ")
 _COLUMNS = (
     *("globalTid", "connectionId", "name", "sequenceNumber", "fwdThreadId"),
@@ -52,11 +53,6 @@ class Framework:
     launchers: np.ndarray
 
 
-def optional(ids: np.ndarray) -> np.ndarray:
-    """-1 for none, which some versions write as the largest 32-bit number."""
-    return np.where(ids == _NO_ID, -1, ids)
-
-
 def read_framework(database: Database, strings: StringTable) -> Framework:
     spans, kinds, keys = _read_calls(database, strings)
     links = optional(database.integers("CONNECTION_IDS", "id", "connectionId"))
@@ -73,6 +69,31 @@ def read_framework(database: Database, strings: StringTable) -> Framework:
     sharing, first = group(link_ids, host.sequence[owners])
     launches = (host.sequence[owners] < 0) | (count_by(sharing, len(first))[sharing] == 1)
     return Framework(host, queue, link_ids[launches], owners[launches])
+
+
+def read_ranges(database: Database, strings: StringTable) -> HostSpans:
+    """The user's mstx ranges. A marker has no end."""
+    start, end, thread, name = database.integers("MSTX_EVENTS", "startNs", "endNs", "globalTid", "message")
+    name = strings(name)
+    role = map_text(strings.text.values(), name, annotation_role, np.int8)
+    ranges = HostSpans.of(len(name), start=start, end=end, thread=strings.threads(thread), role=role, name=name)
+    return ranges.take((start > 0) & (end > start))
+
+
+def read_runtime(database: Database, strings: StringTable) -> tuple[HostSpans, np.ndarray]:
+    """Every call of the runtime, with its connection id in `sequence`, and which of them tell something."""
+    start, end, thread, name, connection = database.integers(
+        "CANN_API", "startNs", "endNs", "globalTid", "name", "connectionId"
+    )
+    name, thread = strings(name), strings.threads(thread)
+    telling = map_text(strings.text.values(), name, is_telling_ascend_call, bool) & (start > 0) & (end >= start)
+    name[telling] = map_text(
+        strings.text.values(), name[telling], lambda api: strings.text.id(f"AscendCL@{api}"), np.int32
+    )
+    calls = HostSpans.of(
+        len(name), start=start, end=end, thread=thread, role=Role.RUNTIME, name=name, sequence=connection
+    )
+    return calls, telling
 
 
 def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np.ndarray, np.ndarray]:
@@ -101,7 +122,9 @@ def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np
                 sequence=optional(sequence),
                 forward_thread=np.maximum(optional(forward), 0),
             )
-            kept = is_module | (kind == _OPERATOR) | (kind == _QUEUE)
+            is_range = (kind == _RANGE) & (end > start) & ("MSTX_EVENTS" not in database.tables)
+            spans.role[is_range] = map_text(names, name[is_range], annotation_role, np.int8)
+            kept = is_module | is_range | (kind == _OPERATOR) | (kind == _QUEUE)
             parts.append(spans.take(kept))
             kinds.append(kind[kept])
             keys.append(key[kept])

@@ -12,11 +12,17 @@ from compare_backend.model.columns import Interner, members
 from compare_backend.model.trace import CollectiveTasks, DeviceWork, Kind, Unit, map_text
 from compare_backend.parsers.collectives import collective_kind
 
+_NO_ID = 4294967295
 _COPY = re.compile(r"MEMCPY(_ASYNC)?|MEMSET(_ASYNC)?|MemcopyAsync|SDMA(_SQE)?|PCIE_DMA(_SQE)?")
 _CONTROL = re.compile(
     r"(EVENT|NOTIFY|PROFIL\w*|TASK|MODEL|STREAM|LABEL|REDUCE_ASYNC|PLACE|MEM|CAPTURE|WRITE|RDMA|FFTS|DAVID|END)"
     r"(_[A-Z0-9]+)*|\w+_SQE|Notify[ _](Wait|Record)|Write[ _]Value|Reduce[ _]Inline|RDMASend|Other|MAINTENANCE|NOP"
 )
+_KERNEL_TYPE = re.compile(
+    r"KERNEL_\w+|(MIX_)?AI[CV](_SQE)?|AI_?(VECTOR_?)?(CORE|CPU)(_SQE)?|DSA(_SQE)?|STARS_COMMON|DVPP"
+)
+_NAMED_LIKE_TYPE = re.compile(r"[A-Z0-9]+(_[A-Z0-9]+)+")
+_EXPERT_EXCHANGE = re.compile(r"MoeDistribute(Dispatch|Combine)")
 _COLLECTIVE_HELPER = re.compile(r"(Aicpu|Aiv)Kernel$")
 _CORES = {
     "KERNEL_AICORE": "AI_CORE",
@@ -37,13 +43,34 @@ _UNITS = {
 
 
 class Task(IntEnum):
-    KERNEL = 0
-    COPY = 1
-    CONTROL = 2
+    UNKNOWN = 0
+    KERNEL = 1
+    COPY = 2
+    CONTROL = 3
 
 
-def task_by_name(name: str) -> Task:
-    return Task.COPY if _COPY.fullmatch(name) else Task.CONTROL if _CONTROL.fullmatch(name) else Task.KERNEL
+def optional(ids: np.ndarray) -> np.ndarray:
+    """-1 for none, which some versions write as the largest 32-bit number."""
+    return np.where(ids == _NO_ID, -1, ids)
+
+
+def task_kinds(names: np.ndarray, types: np.ndarray, strings: list[str]) -> np.ndarray:
+    """Only what is known as a kernel is one, or each new kind of wait would be a slow kernel."""
+    by_name = map_text(strings, names, _task_by_name, np.int8)
+    by_type = map_text(strings, types, _task_by_type, np.int8)
+    # Some versions type nearly everything `Other`, or nothing at all. There only kernels have small letters.
+    untyped = map_text(strings, types, lambda name: name.lower() == "other", bool) | (not types.any())
+    by_type[untyped & ~map_text(strings, names, _NAMED_LIKE_TYPE.fullmatch, bool)] = Task.KERNEL
+    by_type[map_text(strings, names, is_collective, bool)] = Task.KERNEL
+    return np.where(by_name != Task.UNKNOWN, by_name, by_type)
+
+
+def _task_by_name(name: str) -> Task:
+    return Task.COPY if _COPY.fullmatch(name) else Task.CONTROL if _CONTROL.fullmatch(name) else Task.UNKNOWN
+
+
+def _task_by_type(name: str) -> Task:
+    return Task.KERNEL if _KERNEL_TYPE.fullmatch(name) else Task.UNKNOWN
 
 
 def is_collective(name: str) -> bool:
@@ -61,6 +88,7 @@ def describe(work: DeviceWork, mac_time: np.ndarray, text: Interner[str]) -> Dev
     """Fill in what Level0 leaves out. `mac_time` is the cube unit's counter, NaN where there is none."""
     strings = text.values()
     helpers = map_text(strings, work.name, _helper_kind, object)
+    helpers[map_text(strings, work.type, _EXPERT_EXCHANGE.search, bool)] = "alltoall"
     helping = (work.kind == Kind.COMPUTE) & helpers.astype(bool)
     kind = np.where(helping, Kind.COMMUNICATION, work.kind).astype(np.int8)
     collective = np.zeros(len(work), np.int32)
@@ -86,11 +114,16 @@ def describe(work: DeviceWork, mac_time: np.ndarray, text: Interner[str]) -> Dev
     unit[(unit == Unit.UNKNOWN) & (mac_time == 0) & (mac_time > 0).any()] = Unit.VECTOR
     unit[mac_time > 0] = Unit.MATRIX
     core[ops] = 0
-    return replace(work, kind=kind, collective=collective, type=types, label=types, core=core, unit=unit)
+    formats = map_text(strings, work.formats, lambda name: text.id(name.replace("FORMAT_", "")), np.int32)
+    return replace(
+        work, kind=kind, collective=collective, type=types, label=types, core=core, unit=unit, formats=formats
+    )
 
 
 def _helper_kind(name: str) -> str:
     """Kernels that carry out a collective are not computing."""
+    if _EXPERT_EXCHANGE.search(name.rpartition("/")[2]):
+        return "alltoall"
     return "lccl" if name.lower() == "kernel_aivec" else "hccl kernel" if _COLLECTIVE_HELPER.search(name) else ""
 
 

@@ -8,26 +8,37 @@ import numpy as np
 from compare_backend.model.columns import inverse, pick
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import NEVER, Capture, HostSpans, Kind, Role, Trace
+from compare_backend.parsers.ascend.chip import chip_facts
 from compare_backend.parsers.ascend.device_tasks import counted, describe
-from compare_backend.parsers.ascend.side_files import RunInfo
+from compare_backend.parsers.ascend.messages import with_messages
+from compare_backend.parsers.ascend.side_files import CollectiveRecord, RunInfo, bandwidths
 from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.assembly import Draft, assemble
 from compare_backend.parsers.chrome.events import process_of
 from compare_backend.parsers.notices import SeveralDevices
 
 
-def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, **facts: Any) -> Trace:
-    """`facts` are the fields of `Capture` that depend on the export."""
+def finish(
+    draft: Draft,
+    queue: TaskQueue,
+    counters: dict[str, np.ndarray],
+    records: list[CollectiveRecord],
+    info: RunInfo,
+    **facts: Any,
+) -> Trace:
+    """`counters` are per piece of work, NaN where there is none. `facts` are further fields of `Capture`."""
     if not len(draft.work) and not len(draft.host):
         raise InputError(f"{facts['path']}: the capture holds no operators and no kernels")
     if _overflows(draft):
         raise InputError(
             f"{facts['path']}: the capture is damaged: durations add up to centuries, or sizes to exabytes"
         )
-    work = describe(draft.work, mac_time, draft.text)
+    work = describe(draft.work, counters["mac"], draft.text)
+    facts |= chip_facts(counters, work.type, work.duration, draft.text.values())
     kept = np.flatnonzero(counted(work))
     draft.work = replace(work, peripheral=work.kind == Kind.COPY).take(kept)
     draft.host = replace(draft.host, renumbered=_renumbered(draft.host))
+    draft.work, draft.messages = with_messages(draft, records)
     draft.tasks = replace(draft.tasks, work=pick(inverse(kept, len(work)), draft.tasks.work))
     draft.allocations = queue.place(draft.allocations, draft.host, draft.text.values())
     streams, strings = np.unique(draft.work.stream[draft.work.kind == Kind.COMPUTE]).tolist(), draft.text.values()
@@ -44,6 +55,7 @@ def finish(draft: Draft, queue: TaskQueue, mac_time: np.ndarray, info: RunInfo, 
         world_size=info.world_size,
         options=options | info.options,
         group_roles=info.group_roles,
+        bandwidths=bandwidths(records),
         **facts,
     )
     return assemble(draft, capture)

@@ -32,7 +32,9 @@ class CollectiveRecord:
     group: str
     start_us: float
     wait_ms: float
-    traffic: dict[str, tuple[float, float]]  # transport -> MB and ms; empty for point-to-point operations
+    transit_ms: float
+    point_to_point: bool
+    traffic: dict[str, tuple[float, float]]  # transport -> MB and ms
 
 
 def read_run_info(output_folder: Path | None) -> RunInfo:
@@ -74,13 +76,14 @@ def amount(value: Any, path: Path) -> float:
     raise InputError(f"{path}: the time or size {str(value)[:40]!r} is not a number")
 
 
-def bandwidths(traffic: Iterable[tuple[str, float, float]]) -> dict[str, float]:
-    """GB/s from (transport, MB, ms)."""
+def bandwidths(records: list[CollectiveRecord]) -> dict[str, float]:
+    """GB/s by transport, of the collectives proper."""
     megabytes: Counter[str] = Counter()
     milliseconds: Counter[str] = Counter()
-    for transport, size, time in traffic:
-        megabytes.update({transport: size})
-        milliseconds.update({transport: time})
+    for record in records:
+        for transport, (size, time) in () if record.point_to_point else record.traffic.items():
+            megabytes.update({transport: size})
+            milliseconds.update({transport: time})
     return {name: megabytes[name] / milliseconds[name] for name in TRANSPORTS if milliseconds[name] > 0}
 
 
@@ -93,11 +96,13 @@ def _collectives(path: Path) -> Iterator[CollectiveRecord]:
             for key, entry in _items(operations):
                 if key.startswith("Total Op Info"):
                     continue
-                links = _items(_inside(entry, "Communication Bandwidth Info")) if kind == "collective" else ()
+                links = _items(_inside(entry, "Communication Bandwidth Info"))
                 traffic = {name: amounts(link, "Transit Size(MB)", "Transit Time(ms)") for name, link in links}
-                start, wait = amounts(_inside(entry, "Communication Time Info"), "Start Timestamp(us)", "Wait Time(ms)")
+                times = _inside(entry, "Communication Time Info")
+                wait, transit = amounts(times, "Wait Time(ms)", "Transit Time(ms)")
+                start = amount(_inside(times, "Start Timestamp(us)"), path)
                 name, _, group = key.partition("@")
-                yield CollectiveRecord(name, group, start, wait, traffic)
+                yield CollectiveRecord(name, group, start, wait, transit, kind != "collective", traffic)
 
 
 def _items(value: Any) -> Iterable[tuple[str, Any]]:

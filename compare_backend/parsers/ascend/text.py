@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, find_rows, group, inverse, occurrence, pick
+from compare_backend.model.columns import Interner, inverse, pick
 from compare_backend.model.trace import CollectiveTasks, DeviceWork, HostSpans, Kind, Trace
 from compare_backend.parsers.ascend.csv_files import KernelRows, read_allocations, read_kernels, read_peaks
 from compare_backend.parsers.ascend.finish import finish
-from compare_backend.parsers.ascend.side_files import CollectiveRecord, bandwidths, read_collectives, read_run_info
+from compare_backend.parsers.ascend.messages import record_of
+from compare_backend.parsers.ascend.side_files import CollectiveRecord, read_collectives, read_run_info
 from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.ascend.timeline import read_timeline
 from compare_backend.parsers.assembly import Draft
@@ -22,15 +23,27 @@ from compare_backend.parsers.source import Source
 _SAME_START_NS = 500  # old CSVs hold times rounded to a double
 _SAME_DURATION_NS = 100
 _NEIGHBOURS = 4
-_DESCRIBED = ("type", "core", "shapes", "step_number", "fused_compute")
+_DESCRIBED = (
+    "type",
+    "core",
+    "shapes",
+    "dtypes",
+    "formats",
+    "output_shapes",
+    "reduced_float32",
+    "step_number",
+    "fused_compute",
+)
 
 
 def parse_text(source: Source, timeline: ChromeTrace | None) -> Trace:
+    text = timeline.text if timeline else Interner("")
+    listed = read_kernels(source.kernel_tables, text)
     if timeline:
-        draft, queue = read_timeline(timeline)
+        draft, queue = read_timeline(timeline, listed.work.name)
     else:
-        draft, queue = Draft(Interner("")), TaskQueue(HostSpans.of(), HostSpans.of())
-    mac_time = _join_kernel_rows(draft, read_kernels(source.kernel_tables, draft.text))
+        draft, queue = Draft(text), TaskQueue(HostSpans.of(), HostSpans.of())
+    counters = _join_kernel_rows(draft, listed)
     if path := _beside(source, "operator_memory.csv"):
         draft.allocations = read_allocations(path, draft.text)
     records = read_collectives(path) if (path := _beside(source, "communication.json")) else []
@@ -39,12 +52,12 @@ def parse_text(source: Source, timeline: ChromeTrace | None) -> Trace:
     return finish(
         draft,
         queue,
-        mac_time,
+        counters,
+        records,
         read_run_info(source.folder),
         path=str(source.path),
         device="Ascend NPU",
         **(read_peaks(path) if (path := _beside(source, "memory_record.csv")) else {}),
-        bandwidths=bandwidths((name, *link) for record in records for name, link in record.traffic.items()),
     )
 
 
@@ -52,17 +65,17 @@ def _beside(source: Source, name: str) -> Path | None:
     return source.folder / name if source.folder and (source.folder / name).is_file() else None
 
 
-def _join_kernel_rows(draft: Draft, rows: KernelRows) -> np.ndarray:
-    """Describe the timeline's work by the CSV, add the rows that it lacks, and return each one's cube counter."""
-    work = draft.work
+def _join_kernel_rows(draft: Draft, listed: KernelRows) -> dict[str, np.ndarray]:
+    """Describe the timeline's work by the CSV, add the rows that it lacks, and return each one's counters."""
+    work, rows = draft.work, listed.work
     found = _same_kernel(work, rows)
     row = inverse(found, len(work))
     details = {name: pick(getattr(rows, name), row, getattr(work, name)) for name in _DESCRIBED}
     kind = np.where(work.kind == Kind.COMMUNICATION, work.kind, pick(rows.kind, row, work.kind))
-    extra = rows.take(inverse(row, len(rows)) < 0)
+    unmatched = np.flatnonzero(inverse(row, len(rows)) < 0)
     # Where each file has kernels that the other lacks, they are the same ones, and must not count twice.
-    doubled = np.isin(extra.kind, kind[row < 0])
-    extra = extra.take(~doubled)
+    doubled = np.isin(rows.kind[unmatched], kind[row < 0])
+    extra = rows.take(unmatched[~doubled])
     if len(work):
         extra.stream[:] = 0  # the two files number devices differently
     if doubled.any():
@@ -71,12 +84,12 @@ def _join_kernel_rows(draft: Draft, rows: KernelRows) -> np.ndarray:
         draft.warnings.append(KernelsNotInCsv(unlisted))
     if len(work) and len(extra):
         draft.warnings.append(KernelsNotInTimeline(len(extra)))
-    added = DeviceWork(**{field.name: getattr(extra, field.name) for field in fields(DeviceWork)})
-    draft.work = DeviceWork.concat([replace(work, kind=kind, **details), added])
-    return np.concatenate([pick(rows.mac_time, row, np.nan), extra.mac_time])
+    draft.work = DeviceWork.concat([replace(work, kind=kind, **details), extra])
+    row = np.concatenate([row, unmatched[~doubled]])
+    return {name: pick(values, row, np.nan) for name, values in listed.counters.items()}
 
 
-def _same_kernel(work: DeviceWork, rows: KernelRows) -> np.ndarray:
+def _same_kernel(work: DeviceWork, rows: DeviceWork) -> np.ndarray:
     """For each row, the work that starts with it and has its name or, since MindSpore renames, its duration."""
     best, least = np.full(len(rows), -1), np.full(len(rows), np.inf)
     order = np.argsort(work.start, kind="stable")
@@ -95,9 +108,7 @@ def _add_groups_and_waits(draft: Draft, records: list[CollectiveRecord]) -> None
     """Without a timeline, communication.json still gives each collective's group and how long it waited."""
     work, text = draft.work, draft.text
     rows = np.flatnonzero(work.kind == Kind.COMMUNICATION)
-    rows = rows[np.argsort(work.start[rows], kind="stable")]
-    names = text.ids(record.name for record in records)
-    record = find_rows(*((ids, occurrence(group(ids)[0])) for ids in (names, work.name[rows])))
+    record = record_of(draft, rows, records)
     work.group[rows] = pick(text.ids(record.group for record in records), record, 0)
     waited = pick(np.nan_to_num([record.wait_ms * 1e6 for record in records]), record, 0)
     waited = np.rint(np.clip(waited, 0, work.duration[rows])).astype(np.int64)

@@ -1,4 +1,4 @@
-"""The lanes of trace_view.json or msprof_*.json."""
+"""trace_view.json or msprof_*.json: what ran, and who launched it."""
 
 from __future__ import annotations
 
@@ -13,50 +13,52 @@ from compare_backend.model.trace import CollectiveTasks, DeviceWork, HostSpans, 
 from compare_backend.parsers.ascend.device_tasks import (
     Task,
     is_collective,
-    task_by_name,
+    task_kinds,
     with_fused_communication,
     with_waits,
 )
+from compare_backend.parsers.ascend.graphs import graph_launches, with_replays
+from compare_backend.parsers.ascend.lanes import HARDWARE, framework_threads, split_lanes
 from compare_backend.parsers.ascend.task_queue import TaskQueue
-from compare_backend.parsers.assembly import Draft
-from compare_backend.parsers.chrome.events import FRAME_CATEGORY, Spans, process_of
+from compare_backend.parsers.assembly import Draft, left_out
+from compare_backend.parsers.chrome.events import RUNTIME_CATEGORY, Spans, process_of
 from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.host_spans import host_spans, outermost_first
+from compare_backend.parsers.chrome.messages import read_stated
 from compare_backend.parsers.chrome.reader import ChromeTrace
-
-_HARDWARE = "Ascend Hardware"
-_COMMUNICATION = ("HCCL", "Communication")
+from compare_backend.parsers.collectives import numbered
+from compare_backend.parsers.notices import UnknownTasks
 
 
 def is_ascend(trace: ChromeTrace) -> bool:
     """By the device's lane or, should the labels be lost or the device idle, by what only Ascend writes."""
     lanes = {label for (kind, _), label in trace.labels.items() if kind == "process_name"}
     return bool(
-        lanes & {_HARDWARE, "MindSpore"}
+        lanes & {HARDWARE, "MindSpore"}
         or trace.spans.task_type.any()
         or trace.among(trace.flows.category, "async_npu").any()
         or trace.among(trace.spans.category, "enqueue").any()
     )
 
 
-def read_timeline(trace: ChromeTrace) -> tuple[Draft, TaskQueue]:
-    """Its work still includes the copies that are pieces of collectives."""
-    spans, text = trace.spans, trace.text
-    calls = spans.take(trace.among(spans.category, "cpu_op", FRAME_CATEGORY) | _in_lane(trace, "MindSpore"))
-    host = host_spans(trace, calls)
+def read_timeline(trace: ChromeTrace, listed: np.ndarray) -> tuple[Draft, TaskQueue]:
+    """`listed` names the kernels in the CSV. The work still includes the copies that are pieces of collectives."""
+    text, lanes = trace.text, split_lanes(trace)
+    calls, hardware, operations = lanes.calls, lanes.hardware, lanes.operations
+    host = host_spans(trace, calls, trace.among(calls.category, RUNTIME_CATEGORY))
     queue = TaskQueue(*(_queue_side(trace, category) for category in ("enqueue", "dequeue")))
 
-    hardware, communication = _device_spans(trace)
-    on_plane = _thread_named(trace, communication, "Plane")
-    operations, pieces = communication.take(~on_plane), communication.take(on_plane)
     strings = text.values()
-    task = map_text(strings, hardware.name, task_by_name, np.int8)
+    task = task_kinds(hardware.name, hardware.task_type, strings)
+    task[(task == Task.UNKNOWN) & np.isin(hardware.name, listed)] = Task.KERNEL
     kind = np.where(task == Task.COPY, Kind.COPY, Kind.COMPUTE)
     kind[map_text(strings, hardware.name, is_collective, bool)] = Kind.COMMUNICATION
-    is_work = (task != Task.CONTROL) & ((kind != Kind.COMMUNICATION) | (len(operations) == 0))
+    is_work = np.isin(task, (Task.KERNEL, Task.COPY)) & ((kind != Kind.COMMUNICATION) | (len(operations) == 0))
     device = Spans.concat([operations, hardware.take(is_work)])
+    unknown = hardware.take(task == Task.UNKNOWN)
+    types = np.where(trace.among(unknown.task_type, "", "Other", "other"), unknown.name, unknown.task_type)
 
-    operators = outermost_first(calls, host.role >= Role.ANNOTATION)
+    operators = outermost_first(calls, (host.role >= Role.ANNOTATION) & (host.role < Role.RUNTIME))
     places = calls.track[operators], calls.start[operators]
     work = DeviceWork.of(
         len(device),
@@ -64,16 +66,23 @@ def read_timeline(trace: ChromeTrace) -> tuple[Draft, TaskQueue]:
         kind=np.concatenate([np.full(len(operations), Kind.COMMUNICATION), kind[is_work]]),
         stream=device.track,
         launch=pick(operators, pair_flows(trace, "async_npu").sources_of(device.track, device.start, places)),
+        message=numbered(device.message > 0),
         **{name: getattr(device, name) for name in ("start", "duration", "name", "task_id", "task_type")},
     )
     work.group[: len(operations)] = map_text(strings, operations.track, lambda track: _group(trace, track), np.int32)
-    times, threads = _runtime_calls(trace, device, calls)
+    flows = pair_flows(trace, "hosttodevice")
+    flow = flows.reaching(device.track, device.start)
+    times, threads = pick(flows.source.time, flow), pick(framework_threads(trace, flows.source.track), flow)
     work.launch[_flow_is_ambiguous(work) & (times >= 0)] = -1
+    graphs = graph_launches(host, strings)
+    work = with_replays(work, device.model, device.correlation, host, graphs, calls.correlation[graphs])
     host, work = queue.add_launches(host, work, times, threads, text.id("launch"))
     signals = trace.among(hardware.name, "C_CORE_SQE") | trace.among(hardware.task_type, "C_CORE_SQE")
     work = with_fused_communication(work, hardware.end[signals])
-    tasks = _collective_tasks(trace, pieces, operations)
-    return Draft(text, host, work, tasks, warnings=list(trace.warnings)), queue
+    draft = Draft(text, host, work, _collective_tasks(trace, lanes.pieces, operations))
+    draft.messages = read_stated(device.message[device.message > 0], text)[0]
+    draft.warnings = trace.warnings + left_out(UnknownTasks, types, unknown.duration, strings) + lanes.warnings
+    return draft, queue
 
 
 def _flow_is_ambiguous(work: DeviceWork) -> np.ndarray:
@@ -81,34 +90,6 @@ def _flow_is_ambiguous(work: DeviceWork) -> np.ndarray:
     linked = work.launch >= 0
     starts = np.sort(work.start[linked])
     return linked & (work.kind != Kind.COPY) & np.isin(work.start, starts[1:][starts[1:] == starts[:-1]])
-
-
-def _in_lane(trace: ChromeTrace, *lanes: str) -> np.ndarray:
-    def wanted(track: str) -> bool:
-        return trace.labels.get(("process_name", process_of(track))) in lanes
-
-    return map_text(trace.text.values(), trace.spans.track, wanted, bool)
-
-
-def _device_spans(trace: ChromeTrace) -> tuple[Spans, Spans]:
-    """The hardware and communication lanes. Labels come last in some files, so a cut one has lost them."""
-    spans = trace.spans
-    hardware = spans.take(_in_lane(trace, _HARDWARE) | (spans.task_type > 0))
-    unlabelled = map_text(
-        trace.text.values(), spans.track, lambda track: ("process_name", process_of(track)) not in trace.labels, bool
-    )
-    stray = unlabelled & (spans.category == 0) & (spans.task_type == 0)
-    stray &= map_text(trace.text.values(), spans.name, lambda name: name.startswith("hcom_"), bool)
-    return hardware.take(~_thread_named(trace, hardware, "Step Trace")), spans.take(
-        _in_lane(trace, *_COMMUNICATION) | stray
-    )
-
-
-def _thread_named(trace: ChromeTrace, spans: Spans, prefix: str) -> np.ndarray:
-    def wanted(track: str) -> bool:
-        return trace.labels.get(("thread_name", track), "").startswith(prefix)
-
-    return map_text(trace.text.values(), spans.track, wanted, bool)
 
 
 def _queue_side(trace: ChromeTrace, category: str) -> HostSpans:
@@ -119,20 +100,6 @@ def _queue_side(trace: ChromeTrace, category: str) -> HostSpans:
 def _group(trace: ChromeTrace, track: str) -> int:
     label = trace.labels.get(("thread_name", track), "")
     return trace.text.id(re.sub(r"^Group | ?Communication( Kernel)?$", "", label))
-
-
-def _runtime_calls(trace: ChromeTrace, device: Spans, calls: Spans) -> tuple[np.ndarray, np.ndarray]:
-    """When and on which thread the runtime launched each task. Its lane repeats the framework's thread ids."""
-    strings = trace.text.values()
-    framework = np.union1d(calls.track, trace.spans.track[trace.among(trace.spans.category, "dequeue")])
-    by_thread_id = {strings[track].partition("\n")[2]: track for track in framework.tolist()}
-
-    def framework_thread(track: str) -> int:
-        return by_thread_id.get(track.partition("\n")[2], trace.text.id(track))
-
-    flows = pair_flows(trace, "hosttodevice")
-    flow = flows.reaching(device.track, device.start)
-    return pick(flows.source.time, flow), pick(map_text(strings, flows.source.track, framework_thread, np.int32), flow)
 
 
 def _collective_tasks(trace: ChromeTrace, pieces: Spans, operations: Spans) -> CollectiveTasks:

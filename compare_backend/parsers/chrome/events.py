@@ -17,10 +17,14 @@ import numpy as np
 from compare_backend.model.columns import Columns, Interner, column, text_column
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.parsers.call_stacks import Frames
+from compare_backend.parsers.chrome.messages import stated_text
+from compare_backend.parsers.host_activities import is_telling_ascend_call
 from compare_backend.parsers.shapes import MAX_INPUTS_BYTES, OVERSIZED_INPUTS
 from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
 
 FRAME_CATEGORY = "python_function"
+RANGE_CATEGORY = "mstx"
+RUNTIME_CATEGORY = "cann"
 OPERATOR_CATEGORIES = ("cpu_op", "operator", "hpu_op")
 _INSTANT_CATEGORY = "cpu_instant_event"  # PyTorch's Python exporter writes these as spans
 _INPUT_COLUMNS = ("shapes", "dtypes", "strides", "scalars")
@@ -47,6 +51,19 @@ class Args(msgspec.Struct, gc=False):
     kernel: Any = ""
     stack: Any = msgspec.field(default="", name="Call stack")
     collective: Any = msgspec.field(default="", name="Collective name")
+    elements_in: Any = msgspec.field(default=None, name="In msg nelems")
+    elements_out: Any = msgspec.field(default=None, name="Out msg nelems")
+    dtype: Any = ""
+    group: Any = msgspec.field(default="", name="Process Group Name")
+    group_size: Any = msgspec.field(default=None, name="Group size")
+    serial: Any = msgspec.field(default=None, name="Seq")
+    count: Any = None
+    data_type: Any = ""
+    rank_size: Any = None
+    connection_id: Any = None
+    model: Any = msgspec.field(default=None, name="Model Id")
+    collective_model: Any = msgspec.field(default=None, name="model id")
+    event_type: Any = None
     task_type: Any = msgspec.field(default="", name="Task Type")
     task_id: Any = msgspec.field(default=None, name="Task Id")
     size: Any = msgspec.field(default=None, name="Bytes")
@@ -100,9 +117,10 @@ class Spans(Columns):
     scalars: np.ndarray = text_column()
     stack: np.ndarray = text_column()
     kernel: np.ndarray = text_column()
-    collective: np.ndarray = text_column()
+    message: np.ndarray = text_column()  # see `stated_text`
     task_type: np.ndarray = text_column()
     task_id: np.ndarray = column(np.int64, -1)
+    model: np.ndarray = column(np.int32, -1)  # the Ascend graph of a task; "none" is 2**32 - 1, which wraps to -1
 
     @property
     def end(self) -> np.ndarray:
@@ -182,7 +200,7 @@ def decode_events(array: bytes) -> Batch:
         elif phase in ("i", "I") or (phase == "X" and category == _INSTANT_CATEGORY):
             memory.append(_memory([event for event in alike if event.name == "[memory]"], text))
         elif phase == "X" and not category:
-            spans.append(_spans(_without_summaries(alike), category, text))
+            spans += _uncategorised(alike, text)
         elif phase == "X":
             spans.append(_spans(alike, category, text))
         elif phase in ("s", "f"):
@@ -195,9 +213,19 @@ def decode_events(array: bytes) -> Batch:
     return Batch(text.values(), *tables, labels, frame_text.values(), Frames.concat(frames), unread)
 
 
-def _without_summaries(events: list[Event]) -> list[Event]:
-    """Less Ascend's own overlap analysis and its runtime's calls, which are half of its spans and never read."""
-    return [event for event in events if event.name not in _OVERLAP_EVENTS and (event.args or _NO_ARGS).level is None]
+def _uncategorised(events: list[Event], text: Interner[str]) -> list[Spans]:
+    """Ascend's. Its own overlap analysis and most of its runtime's calls are half of its spans and never read."""
+    tasks, calls, ranges = [], [], []
+    for event in events:
+        args = event.args or _NO_ARGS
+        if args.level is not None:
+            if is_telling_ascend_call(event.name or ""):
+                calls.append(event)
+        elif args.event_type is not None:
+            ranges.append(event)
+        elif event.name not in _OVERLAP_EVENTS:
+            tasks.append(event)
+    return [_spans(tasks, "", text), _spans(calls, RUNTIME_CATEGORY, text), _spans(ranges, RANGE_CATEGORY, text)]
 
 
 def _lost_decimals(events: list[Event]) -> bool:
@@ -221,12 +249,15 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
         details = {
             "task_type": text.ids([str(arg.task_type) for arg in args]),
             "task_id": _integers([arg.task_id for arg in args]),
+            "correlation": _integers([arg.connection_id for arg in args]),
+            "model": _integers([arg.collective_model if arg.model is None else arg.model for arg in args]),
         }
+    elif category == RUNTIME_CATEGORY:
+        details = {"correlation": _integers([arg.connection_id for arg in args])}
     elif category != FRAME_CATEGORY:
         details = {
             "correlation": _integers([arg.correlation for arg in args]),
             "kernel": text.ids([str(arg.kernel or "") for arg in args]),
-            "collective": text.ids([str(arg.collective) for arg in args]),
         }
     return Spans.of(
         len(events),
@@ -235,9 +266,15 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
         category=text.id(category),
         name=text.ids([event.name or "" for event in events]),
         track=_tracks(events, text),
+        message=text.ids([_message(arg) if arg.collective or arg.data_type else "" for arg in args]),
         external_id=_integers([arg.external_id for arg in args]),
         **details,
     )
+
+
+def _message(arg: Args) -> str:
+    counts, size = (arg.elements_in, arg.elements_out, arg.count), arg.group_size or arg.rank_size
+    return stated_text(arg.collective, counts, arg.dtype or arg.data_type, id_text(arg.group), size, arg.serial)
 
 
 def _frames(events: list[Event], text: Interner[str]) -> Frames:

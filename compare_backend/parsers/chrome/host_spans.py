@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_backend.model.columns import pick
 from compare_backend.model.trace import HostSpans, Role, map_text
-from compare_backend.parsers.chrome.events import FRAME_CATEGORY, Spans
+from compare_backend.parsers.chrome.events import FRAME_CATEGORY, RANGE_CATEGORY, Spans
 from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.reader import ChromeTrace
 from compare_backend.parsers.host_roles import annotation_role, role_by_name
@@ -18,7 +18,7 @@ def host_spans(trace: ChromeTrace, spans: Spans, runtime_calls: np.ndarray | Non
     """`spans` as host spans, row for row, with backward nodes linked to their forward operators."""
     strings = trace.text.values()
     role = map_text(strings, spans.name, role_by_name, np.int8)
-    annotations = trace.among(spans.category, "user_annotation")
+    annotations = trace.among(spans.category, "user_annotation", RANGE_CATEGORY)
     role[annotations] = map_text(strings, spans.name[annotations], annotation_role, np.int8)
     role[trace.among(spans.category, FRAME_CATEGORY)] = Role.MODULE
     if runtime_calls is not None:

@@ -2,6 +2,7 @@
 
 from compare_backend.parsers import notices
 from compare_backend.report.words.saying import say
+from compare_backend.trees.lost_work import LostWork
 
 _MOST_LISTED = 8
 
@@ -10,6 +11,14 @@ def _left_out(what: str, counts: notices.Counts, milliseconds: float) -> str:
     listed = ", ".join(f"{name[:40] or '(none)'} ({count:,})" for name, count in counts[:_MOST_LISTED])
     more = f" and {len(counts) - _MOST_LISTED:,} more" if len(counts) > _MOST_LISTED else ""
     return f"{what}, {milliseconds:,.3f} ms in all, were left out: {listed}{more}"
+
+
+@say.register
+def _(lost: LostWork) -> str:
+    parts = [f"{lost.unanswered:,} of {lost.launches:,} launches have no kernel"] if lost.unanswered else []
+    if lost.partial_replays:
+        parts.append(f"{lost.partial_replays:,} graph launch(es) lack at least {lost.replayed_kernels:,} kernel(s)")
+    return f"the profiler lost device work ({' and '.join(parts)}); record again, with fewer steps"
 
 
 @say.register

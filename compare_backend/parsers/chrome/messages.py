@@ -1,0 +1,43 @@
+"""What a Chrome trace says about a collective's message."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from compare_backend.model.columns import Interner
+from compare_backend.model.trace import Messages
+from compare_backend.parsers.collectives import message_size, whole
+
+
+class Stated(msgspec.Struct, array_like=True):
+    """Few events have any of this, so it travels as one text column."""
+
+    collective: str = ""
+    elements: int = -1
+    dtype: str = ""
+    group: str = ""
+    group_size: int = -1
+    serial: int = -1
+
+
+def stated_text(collective: Any, counts: tuple[Any, ...], dtype: Any, group: str, size: Any, serial: Any) -> str:
+    stated = Stated(str(collective), max(map(whole, counts)), str(dtype), group, whole(size), whole(serial))
+    return msgspec.json.encode(stated).decode()
+
+
+def read_stated(ids: np.ndarray, text: Interner[str]) -> tuple[Messages, np.ndarray]:
+    """A row for each id in a column of `stated_text`, and the collective's name."""
+    strings = text.values()
+    used, rows = np.unique(ids, return_inverse=True)
+    stated = [msgspec.json.decode(strings[one] or "[]", type=Stated) for one in used.tolist()]
+    messages = Messages.of(
+        len(stated),
+        size=[message_size(one.elements, one.dtype) for one in stated],
+        group=text.ids(one.group for one in stated),
+        group_size=[one.group_size for one in stated],
+        serial=[one.serial for one in stated],
+    )
+    return messages.take(rows), text.ids(one.collective for one in stated)[rows]
