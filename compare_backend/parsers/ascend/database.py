@@ -102,16 +102,9 @@ def _collective_records(path: Path) -> list[CollectiveRecord]:
     traffic: dict[tuple[Any, ...], dict[str, tuple[float, float]]] = defaultdict(dict)
     for *key, transport, size, time in links:  # repeated once per packet size
         traffic[tuple(key)][str(transport)] = amount(size, path), amount(time, path)
-    records = [
-        CollectiveRecord(
-            str(name),
-            str(group),
-            amount(start, path),
-            amount(wait, path),
-            amount(transit, path),
-            kind == "p2p",
-            traffic[name, group, kind, step],
-        )
-        for name, group, kind, step, start, wait, transit in times
-    ]
+    timed = {tuple(row[:4]): [amount(value, path) for value in row[4:]] for row in times}
+    records = []
+    for which_one in {**timed, **traffic}:
+        (name, group, kind, _), (start, wait, transit) = which_one, timed.get(which_one, (0, 0, 0))
+        records.append(CollectiveRecord(str(name), str(group), start, wait, transit, kind == "p2p", traffic[which_one]))
     return sorted(records, key=lambda record: record.start_us)

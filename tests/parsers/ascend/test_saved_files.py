@@ -138,8 +138,8 @@ def test_memory_allocated_before_the_capture_is_left_out(tmp_path):
 
 @pytest.mark.parametrize("start", [None, 0, "N/A"])
 def test_a_task_without_a_start_is_left_out_and_counted(start, tmp_path):
-    wrapper, matmul, *others = TABLES["TASK"]
-    trace = read(write_database(tmp_path / "a.db", TABLES | {"TASK": [wrapper, matmul | {"startNs": start}, *others]}))
+    _, matmul, *others = TABLES["TASK"]
+    trace = read(write_database(tmp_path / "a.db", TABLES | {"TASK": [matmul | {"startNs": start}, *others]}))
     assert by_origin(trace) == {"operator": 13400 - 400}
     assert list(map(str, trace.capture.warnings)) == [
         "1 row(s) of the table TASK lack a start or an end and are left out"
