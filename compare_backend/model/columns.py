@@ -39,13 +39,26 @@ class Columns:
         return cls(**arrays, **given)
 
     @classmethod
+    def lean(cls: type[T], **given: np.ndarray) -> T:
+        """Like `of`, but it copies nothing, and a field that is not given takes no memory and cannot be written."""
+        size = len(next(iter(given.values())))
+        arrays = {}
+        for field in dataclasses.fields(cls):
+            values = np.asarray(given.get(field.name, field.metadata["fill"]), field.metadata["dtype"])
+            arrays[field.name] = values if values.ndim else np.broadcast_to(values, size)
+        return cls(**arrays)
+
+    @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:
         parts = parts or [cls.of()]
         names = [field.name for field in dataclasses.fields(cls)]
         return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
     def take(self: T, rows: np.ndarray) -> T:
-        return type(self)(**{name: values[rows] for name, values in vars(self).items()})
+        constant = {name: values for name, values in vars(self).items() if len(values) > 1 and values.strides == (0,)}
+        taken = {name: values[rows] for name, values in vars(self).items() if name not in constant}
+        size = len(next(iter(taken.values())))
+        return type(self)(**taken, **{name: np.broadcast_to(values[0], size) for name, values in constant.items()})
 
     def translated(self: T, new_ids: np.ndarray) -> T:
         """The same table with its text fields moved to another list of strings."""

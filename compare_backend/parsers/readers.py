@@ -1,6 +1,7 @@
 """The table of readers."""
 
 from compare_backend.parsers.ascend.readers import ASCEND_DATABASE, ASCEND_TABLES
+from compare_backend.parsers.nsight.reader import NSIGHT
 from compare_backend.parsers.source import Reader
 from compare_backend.parsers.timelines import TIMELINES
 
@@ -8,5 +9,6 @@ from compare_backend.parsers.timelines import TIMELINES
 READERS: dict[str, Reader] = {
     "timeline": TIMELINES,
     "ascend database": ASCEND_DATABASE,
+    "nsight": NSIGHT,
     "ascend tables": ASCEND_TABLES,
 }

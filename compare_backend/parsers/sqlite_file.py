@@ -40,6 +40,18 @@ class Database:
     def columns(self, table: str) -> list[str]:
         return [row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")]
 
+    def require(self, table: str, *columns: str) -> None:
+        """A table may be missing, but one without these columns is not what its name says."""
+        if table in self.tables and (missing := set(columns) - set(self.columns(table))):
+            raise sqlite3.DatabaseError(f"{table} has no column {min(missing)}")
+
+    def distinct(self, table: str, *columns: str) -> np.ndarray:
+        """Like `integers`, but each row once."""
+        self.require(table, *columns)
+        selected = ", ".join(f"IFNULL(CAST({name} AS INTEGER), -1)" for name in columns)
+        rows = self._connection.execute(f"SELECT DISTINCT {selected} FROM {table}") if table in self.tables else []
+        return np.array(list(rows), np.int64).reshape(-1, len(columns)).T
+
     def query(self, statement: str) -> Iterator[list[tuple[Any, ...]]]:
         """The rows, a bounded number at a time."""
         cursor = self._connection.execute(statement)

@@ -20,10 +20,17 @@ _CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
 _API_SUFFIX = re.compile(r"(_v\d+|_pt(sz|ds))+$")
 # Copies are named as PyTorch's profiler names them, so that they pair with its.
 _DIRECTIONS = dict(
-    enumerate(["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP", "HtoD", "DtoH", "DtoD"], 1)
+    enumerate(
+        ["HtoD", "DtoH", "HtoA", "AtoH", "AtoA", "AtoD", "DtoA", "DtoD", "HtoH", "PtoP", "HtoD", "DtoH", "DtoD"], 1
+    )
 )
 _MEMORIES = dict(enumerate(["Pageable", "Pinned", "Device", "Array", "Managed", "Device Static", "Managed Static"]))
-_NAMED_BY = {KERNELS: ["demangledName", "shortName"], COPIES: ["copyKind", "srcKind", "dstKind"], MEMSETS: ["memKind"], GRAPHS: ["graphId"]}
+_NAMED_BY = {
+    KERNELS: ["demangledName", "shortName"],
+    COPIES: ["copyKind", "srcKind", "dstKind"],
+    MEMSETS: ["memKind"],
+    GRAPHS: ["graphId"],
+}
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,11 @@ class Cuda:
         if table == GRAPHS:
             return WHOLE_GRAPH
         memories = " -> ".join(_MEMORIES.get(kind, "Unknown") for kind in values[table == COPIES :])
-        return f"Memcpy {_DIRECTIONS.get(values[0], 'Unknown')} ({memories})" if table == COPIES else f"Memset ({memories})"
+        return (
+            f"Memcpy {_DIRECTIONS.get(values[0], 'Unknown')} ({memories})"
+            if table == COPIES
+            else f"Memset ({memories})"
+        )
 
     def _string(self, number: int) -> str:
         """The table also holds every symbol of every sampled stack, so it is never read whole."""

@@ -64,7 +64,9 @@ def _parts(label: str | None) -> tuple[str, int, str, int]:
 
 def _with_roles(ranges: Ranges, strings: list[str]) -> Ranges:
     by_pytorch = (ranges.role == Role.OPERATOR) | map_text(strings, ranges.name, _BARE_OPERATOR.match, bool)
-    role = np.where(by_pytorch, *(map_text(strings, ranges.name, of, np.int8) for of in (role_by_name, annotation_role)))
+    role = np.where(
+        by_pytorch, *(map_text(strings, ranges.name, of, np.int8) for of in (role_by_name, annotation_role))
+    )
     # A range does not say that it is a backward node, but its number is then its forward operator's.
     is_node = (role == Role.AUTOGRAD) | map_text(strings, ranges.name, _BACKWARD_FUNCTION.search, bool)
     ranges = replace(ranges, role=role, forward_thread=(is_node & (ranges.sequence >= 0)).astype(np.int8))
