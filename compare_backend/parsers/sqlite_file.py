@@ -136,18 +136,19 @@ def open_database(path: Path) -> Iterator[Database]:
     """
     try:
         with ExitStack() as stack:
-            log, uri = Path(f"{path.resolve()}-wal"), f"{path.resolve().as_uri()}?mode=ro&immutable=1"
-            if _is_gzipped(path):
-                copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "capture.db"
-                _unpack(path, copy)
-                uri = copy.as_uri()
-            elif log.is_file() and log.stat().st_size:
-                copy = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "capture.db"
-                shutil.copyfile(path, copy)
-                shutil.copyfile(log, f"{copy}-wal")
-                uri = copy.as_uri()
+            file, log = path.resolve(), Path(f"{path.resolve()}-wal")
+            packed, logged = _is_gzipped(path), log.is_file() and log.stat().st_size > 0
+            if packed or logged:
+                file = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "capture.db"
+                (_unpack if packed else shutil.copyfile)(path, file)
+            if logged:
+                shutil.copyfile(log, f"{file}-wal")
+            uri = file.as_uri() + "?mode=ro&immutable=1" * (not logged)
             connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
             connection.text_factory = lambda data: data.decode(errors="replace")
+            (page,) = connection.execute("PRAGMA page_size").fetchone()
+            if is_database(file) and file.stat().st_size % page:  # SQLite would fill up the last page with zeros
+                raise sqlite3.DatabaseError("it is cut short")
             yield Database(connection)
     except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter when SQLite's message quotes damaged bytes
         raise InputError(f"{path}: the database cannot be read ({printable(str(error)[:200])})") from error
