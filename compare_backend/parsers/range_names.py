@@ -2,9 +2,24 @@
 
 import re
 
-_STEP_WORD = r"(?<![a-z])(?<!micro[ _-])(?<!grad[ _-])(?:iter(?:ation)?|(?:train|time)?step|(?:mini)?batch)"
-_COUNTED = re.compile(rf"{_STEP_WORD}(?:[ _]?(?:idx|id|num))?[ _:=#/(\[-]{{0,3}}(\d{{1,15}})", re.IGNORECASE)
+from compare_backend.parsers.serving import SERVING_LABEL
+
+_STEP_WORD = r"(?<![a-z])(?<!micro[ _-])(?:iter(?:ation)?|(?:train|time)?step|(?:mini)?batch)"
+_COUNTER = r"(?:[ _]?(?:idx|id|num))?[ _:=#/(\[-]{0,3}(\d{1,15})(?: ?(?:/|of) ?\d+)?[)\]]?"
+_COUNTED = re.compile(_STEP_WORD + _COUNTER, re.IGNORECASE)
 _UNCOUNTED = re.compile(rf"(?:[a-z]+[ _])?{_STEP_WORD}", re.IGNORECASE)
+_ANY_COUNTER = re.compile(
+    rf"[(\[]?(?:(?<![a-z])(?:epoch|micro[ _-]?(?:batch|step)|(?:global|train(?:ing)?)[ _]step)|{_STEP_WORD}){_COUNTER}",
+    re.IGNORECASE,
+)
+_FRAMEWORK = re.compile(
+    r"enumerate\(Data|(Distributed|FullySharded)?DataParallel\.|FSDP::|torch(\.distributed\.|::)|"
+    r"(nccl|rccl|gloo|hccl|xccl|mpi|ucc)[:A-Z]|NCCL|record_param_comms|cu(blas|dnn|da)(Lt)?[A-Z:]|(cub|thrust)::|"
+    r"Torch-Compiled Region|TorchDynamo |Pregraph bytecode|AOTDispatcher |## Call CompiledFxGraph|triton_|"
+    r"CompiledFunction|CUDAGraph|.*\(dynamo_timed\)$|(Iteration Start: )?PyTorch Profiler|ProfilerStep|\{"
+)
+_FSDP_HOOK = re.compile(r"FSDP::(pre_forward|post_forward|pre_backward|post_backward\w*) \((.+)\)")
+_WRAPPERS = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_orig_mod")
 
 
 def iteration_family(name: str) -> str:
@@ -17,5 +32,16 @@ def iteration_number(name: str) -> int:
     return int(found[1]) if found else -1
 
 
-def waits_for_device(name: str) -> bool:
-    return "Synchronize" in name
+def module_in_range(name: str) -> str:
+    """The part of the model that a range names, without any step's counter; empty if it names none."""
+    if hook := _FSDP_HOOK.fullmatch(name):
+        return ".".join(part for part in hook[2].split(".") if part not in _WRAPPERS)
+    if _FRAMEWORK.match(name) or SERVING_LABEL.match(name):
+        return ""
+    return _ANY_COUNTER.sub("", name).strip(" #_:,./|-")
+
+
+def forward_hook(name: str) -> int:
+    """FSDP marks its hooks, not the forward pass between them: 1 for the hook before, -1 for that after, else 0."""
+    hook = _FSDP_HOOK.fullmatch(name)
+    return {"pre_forward": 1, "post_forward": -1}.get(hook[1], 0) if hook else 0

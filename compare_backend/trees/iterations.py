@@ -1,163 +1,78 @@
-"""Finds the steps of a trace without step markers, from what repeats. A wrong cut is worse than none."""
-
-from __future__ import annotations
+"""Gives a trace its steps: a serving engine's, else those that it marks, else those that can be found."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, group, members, sum_by
+from compare_backend.model.columns import count_by, members, pick
 from compare_backend.model.trace import Role, Steps, Trace
-from compare_backend.parsers.range_names import iteration_family, iteration_number
-from compare_backend.trees.launches import Launches, not_inside_another
-from compare_backend.trees.modules import bare
-from compare_backend.trees.notices import StepsFound, StepSign
-from compare_backend.trees.repetition import cycle_length, exact_iterations, has_layers, signatures, stands_for_all
+from compare_backend.parsers.serving import SERVING_LABEL
+from compare_backend.trees.loops import FoundSteps, loop_steps
+from compare_backend.trees.notices import StepsFound
 from compare_backend.trees.serving_steps import serving_steps
-from compare_backend.trees.steps import steps_of_work
-from compare_backend.trees.tiling import Calls, Loop, tile
+from compare_backend.trees.steps import steps_of_work, with_only
 
-_BACK_TO_BACK = 0.1  # optimizers with under this share of an iteration's launches between them make one update
-
-
-@dataclass(frozen=True)
-class _Anchors:
-    """Something that happens once an iteration."""
-
-    sign: StepSign
-    rows: np.ndarray  # host spans; work, in a trace that records no launches
+_SEVERAL_STEPS = 1.5  # times a found step's work
 
 
 def with_steps(trace: Trace) -> Trace:
-    """The trace with a serving engine's steps, else with those it has, else with those that can be found."""
-    if len(steps := serving_steps(trace)):
-        return _noted(replace(trace, steps=steps), "serving", "")
-    if len(trace.steps) or not len((launches := Launches.of(trace)).time):
+    found = _in_each_recording(trace) if trace.steps.recording.any() else _in_recording(trace)
+    if not found:
         return trace
-    for anchors in _candidates(trace, launches):
-        if len(anchors.rows) < 2 or not len(steps := _steps_around(trace, launches, anchors)):
-            continue
-        found = replace(trace, steps=steps)
-        if anchors.sign in ("optimizer", "range") or stands_for_all(found, steps_of_work(found), len(steps)):
-            name = "" if anchors.sign in ("graph", "sequence") else trace.text[trace.host.name[anchors.rows[0]]]
-            return _noted(found, anchors.sign, bare(name))
-    return trace
-
-
-def _noted(trace: Trace, sign: StepSign, name: str) -> Trace:
-    durations = trace.work.duration
+    trace, durations = replace(trace, steps=found.steps), trace.work.duration
     outside = float(durations[steps_of_work(trace) < 0].sum() / max(durations.sum(), 1))
-    warnings = (*trace.capture.warnings, StepsFound(len(trace.steps), sign, name, outside))
+    warnings = (*trace.capture.warnings, StepsFound(len(trace.steps), found.sign, found.name, outside))
     return replace(trace, capture=replace(trace.capture, warnings=warnings))
 
 
-def _candidates(trace: Trace, launches: Launches) -> Iterator[_Anchors]:
-    """Where an optimizer or a model's modules are recorded, whatever repeats between their calls is no step."""
-    updates, ranges = _updates(trace, launches), _iteration_ranges(trace, launches)
-    if len(updates) and (np.diff(np.searchsorted(updates, ranges)) != 1).any():
-        ranges = ranges[:0]  # micro-batches, or epochs
-    yield _Anchors("range", ranges)
-    if len(updates):
-        yield _Anchors(
-            "optimizer", _once_a_cycle(trace, launches, updates[::-1])[::-1] if len(updates) > 1 else updates
-        )
-    elif len(roots := _root_calls(trace, launches)):
-        yield _Anchors("module", _once_a_cycle(trace, launches, roots))
-    else:
-        yield _Anchors("graph", _once_a_cycle(trace, launches, _model_graphs(trace)))
-        opening = exact_iterations(trace, launches)
-        if (trace.work.launch < 0).all():
-            yield _Anchors("sequence", opening)
-        elif (trace.work.launch[opening] >= 0).all():
-            yield _Anchors("sequence", trace.work.launch[opening])
+def _in_recording(trace: Trace) -> FoundSteps | None:
+    marked = trace.steps.take(~trace.steps.unmarked)
+    if len(steps := serving_steps(replace(trace, steps=marked))):
+        return FoundSteps(steps, "serving")
+    found = None if len(marked) else loop_steps(replace(trace, steps=marked))
+    if found and len(trace.steps):  # the file's name may have told its phase
+        found.steps.phase[:] = trace.steps.phase[0]
+    return found
 
 
-def _updates(trace: Trace, launches: Launches) -> np.ndarray:
-    """The last optimizer step of each update."""
-    host = trace.host
-    rows = np.flatnonzero(host.role == Role.OPTIMIZER)
-    rows = not_inside_another(host, rows[trace.map_text(host.name[rows], lambda name: "zero_grad" not in name, bool)])
-    if not len(rows):
-        return rows
-    before = launches.between(np.append(launches.time[0], host.end[rows[:-1]]), host.start[rows])
-    return rows[np.append(before[1:] > _BACK_TO_BACK * max(np.percentile(before, 90), 1), True)]
+def _in_each_recording(trace: Trace) -> FoundSteps | None:
+    labels = np.unique(trace.host.name[trace.host.role == Role.ANNOTATION])
+    if not trace.steps.unmarked.any() and not any(map(SERVING_LABEL.match, trace.text[labels])):
+        return None
+    parts, first = [], None
+    for recording, since, until in _recordings(trace):
+        steps = recording.steps
+        if found := _in_recording(recording):
+            first = first or found
+            start, end = np.clip([found.steps.start, found.steps.end], since, until)
+            steps = replace(found.steps, start=start, end=end, recording=np.full(len(end), steps.recording[0]))
+        parts.append(steps)
+    steps = Steps.concat(parts)
+    if not first or _unevenly_cut(replace(trace, steps=steps)):
+        return None
+    if len(np.unique(steps.number)) < len(steps):
+        steps = replace(steps, number=np.arange(len(steps)))
+    return replace(first, steps=steps)
 
 
-def _iteration_ranges(trace: Trace, launches: Launches) -> np.ndarray:
-    """The outermost ranges that are named as iterations and hold most of the work."""
-    host, families = trace.host, Interner("")
-    rows = np.flatnonzero(host.role == Role.ANNOTATION)
-    family = trace.map_text(host.name[rows], lambda name: families.id(iteration_family(name)), np.int64)
-    loops = [not_inside_another(host, rows[some]) for number, some in members(family) if number and len(some) > 1]
-    for loop in sorted(loops, key=len):
-        held = launches.between(host.start[loop], host.end[loop])
-        if len(loop) > 1 and 2 * held.sum() > launches.between(host.start[loop[0]], host.end[loop[-1]]):
-            return (
-                loop if cycle_length(held, np.zeros(len(loop))) == 1 or _numbers(trace, loop) is not None else loop[:0]
-            )
-    return rows[:0]
+def _recordings(trace: Trace) -> Iterator[tuple[Trace, int, int]]:
+    """Each file's part of the trace, and the time that is its own."""
+    host, work = trace.host, trace.work
+    files = [trace.steps.take(rows) for _, rows in members(trace.steps.recording)]
+    bounds = np.array([np.iinfo(np.int64).min, *(steps.start[0] for steps in files[1:]), np.iinfo(np.int64).max])
+    asked = np.where(work.launch >= 0, pick(host.start, work.launch), work.start)
+    for steps, since, until in zip(files, bounds, bounds[1:], strict=False):
+        spans = np.arange(*np.searchsorted(host.start, (since, until)))
+        part = with_only(trace, spans, np.flatnonzero((asked >= since) & (asked < until)))
+        yield replace(part, steps=steps), since, until
 
 
-def _root_calls(trace: Trace, launches: Launches) -> np.ndarray:
-    """The calls of the outermost module that launches most, if modules launch most of the forward pass."""
-    host = trace.host
-    rows = not_inside_another(host, np.flatnonzero(np.isin(host.role, (Role.MODULE, Role.AUTOGRAD))))
-    held, is_module = launches.between(host.start[rows], host.end[rows]), host.role[rows] == Role.MODULE
-    if 2 * held[is_module].sum() <= len(launches.time) - held[~is_module].sum():
-        return rows[:0]
-    rows, held = rows[is_module], held[is_module]
-    return rows[host.name[rows] == sum_by(host.name[rows], held, len(trace.text)).argmax()]
-
-
-def _model_graphs(trace: Trace) -> np.ndarray:
-    """The launches of the first graph that holds a whole model, as opposed to a piece between two attentions."""
-    work = trace.work
-    rows = np.flatnonzero(work.replayed & (work.launch >= 0))
-    calls, of_work = np.unique(work.launch[rows], return_inverse=True)
-    graph, first_calls = group(signatures(of_work, work.label[rows], len(calls)))
-    sizes = np.bincount(of_work)
-    for first in first_calls[2 * sizes[first_calls] >= sizes.max(initial=0)][:8].tolist():
-        if has_layers(work.label[rows[of_work == first]]):
-            return calls[graph == graph[first]]
-    return calls[:0]
-
-
-def _once_a_cycle(trace: Trace, launches: Launches, rows: np.ndarray) -> np.ndarray:
-    """Every so many of `rows`, from the first: a GAN has two updates an iteration, and twin networks two calls."""
-    host = trace.host
-    counts = np.abs(launches.between(host.start[rows[:-1]], host.start[rows[1:]]))
-    length = cycle_length(counts, host.name[rows])
-    return rows[::length] if length else rows[:0]
-
-
-def _steps_around(trace: Trace, launches: Launches, anchors: _Anchors) -> Steps:
-    work, rows = trace.work, anchors.rows
-    if anchors.sign == "sequence" and (work.launch < 0).all():
-        calls = Calls(work.start, work.end, work.label)
-    else:
-        calls, rows = _calls_of_thread(trace, rows)
-    if (np.diff(rows) <= 0).any():
-        return Steps.of()
-    bounds, kept = tile(Loop(calls, rows, launches.time), anchors.sign == "optimizer", anchors.sign == "range")
-    numbers = _numbers(trace, anchors.rows[kept]) if anchors.sign == "range" else None
-    number = np.arange(len(kept)) if numbers is None else numbers
-    return Steps.of(len(kept), number=number, start=bounds[:-1], end=bounds[1:])
-
-
-def _calls_of_thread(trace: Trace, anchors: np.ndarray) -> tuple[Calls, np.ndarray]:
-    """The outermost calls on the anchors' thread, and which of them holds each anchor."""
-    host = trace.host
-    rows = np.flatnonzero(host.thread == host.thread[anchors[0]])
-    rows = np.union1d(rows, anchors)
-    held = np.searchsorted(host.start[anchors], host.end[rows]) - np.searchsorted(anchors, rows)
-    rows = not_inside_another(host, rows[held < 2])
-    names = Interner[str]()
-    name = trace.map_text(host.name[rows], lambda name: names.id(iteration_family(name) or name), np.int64)
-    return Calls(host.start[rows], host.end[rows], name), np.searchsorted(rows, anchors, "right") - 1
-
-
-def _numbers(trace: Trace, ranges: np.ndarray) -> np.ndarray | None:
-    """The ranges' own counters, if they rise."""
-    numbers = trace.map_text(trace.host.name[ranges], iteration_number, np.int64)
-    return numbers if (np.diff(numbers, prepend=-1) > 0).all() else None
+def _unevenly_cut(trace: Trace) -> bool:
+    """Whether a file that stayed whole would stand, as one step, beside much smaller steps of its kind."""
+    steps, sizes = trace.steps, count_by(steps_of_work(trace), len(trace.steps))
+    for _, rows in members(steps.phase):
+        whole, cut = sizes[rows[steps.unmarked[rows]]], sizes[rows[~steps.unmarked[rows]]]
+        if len(cut) and whole.max(initial=0) > _SEVERAL_STEPS * np.median(cut):
+            return True
+    return False

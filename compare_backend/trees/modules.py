@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from compare_backend.model.columns import pick
+from compare_backend.model.columns import Interner, find, group, members, pick
 from compare_backend.model.module_names import MODULE_PREFIX
-from compare_backend.model.nesting import nearest
+from compare_backend.model.nesting import depths, nearest
 from compare_backend.model.trace import Role, Trace
+from compare_backend.trees.ranges import Ranges
 
 NO_MODULE = 0
 NO_MODULE_NAME = "[ NO MODULE ]"
+RANGE_PREFIX = "range: "
 
 
 @dataclass
 class Modules:
     """One entry per place in the model, parents first; an instance called from two parents has two."""
 
-    frames: list[str] = field(default_factory=lambda: [NO_MODULE_NAME])  # `nn.Module: Linear_3`
+    frames: list[str] = field(default_factory=lambda: [NO_MODULE_NAME])  # `nn.Module: Linear_3`, `range: encoder.attn`
     parents: list[int] = field(default_factory=lambda: [-1])
     paths: list[str] = field(default_factory=lambda: [NO_MODULE_NAME])  # `/ Net_0/ Linear_3`
     _ids: dict[tuple[int, str], int] = field(default_factory=dict)
@@ -31,84 +33,114 @@ class Modules:
         return len(self.frames)
 
     def child(self, parent: int, frame: str) -> int:
+        step = frame.removeprefix("nn.Module:").removeprefix(RANGE_PREFIX.strip())
+        if parent >= 0 and is_range(self.frames[parent]):
+            if not is_range(frame):  # the optimizer is the same one, whatever range lies around it
+                parent = -1
+            elif frame == self.frames[parent]:
+                return parent
+            elif not frame.startswith(tuple(self.frames[parent] + mark for mark in ".:/")):
+                frame = f"{self.frames[parent]}.{bare(frame)}"
         module = self._ids.setdefault((parent, frame), len(self))
         if module == len(self):
             self.frames.append(frame)
             self.parents.append(parent)
-            self.paths.append(f"{self.paths[parent] if parent >= 0 else ''}/{frame.removeprefix('nn.Module:')}")
+            self.paths.append(f"{self.paths[parent] if parent >= 0 else ''}/{step}")
         return module
 
     @property
     def has_model(self) -> bool:
         """Whether there is more than the optimizer, which is recorded even without Python frames."""
-        return any(frame.startswith(MODULE_PREFIX) for frame in self.frames)
+        return any(frame.startswith((MODULE_PREFIX, RANGE_PREFIX)) for frame in self.frames)
+
+
+def is_range(frame: str) -> bool:
+    return frame.startswith(RANGE_PREFIX)
 
 
 def class_of(frame: str) -> str:
-    """`nn.Module: Linear` for `nn.Module: Linear_3`."""
+    """`nn.Module: Linear` for `nn.Module: Linear_3`, and `range: layer.fc1` for `range: layer 3.fc1`."""
+    if is_range(frame):
+        return RANGE_PREFIX + re.sub(r"[ _.:#/-]\d+(?![^\W_])|\[\d+\]", "", bare(frame))
     return re.sub(r"_\d+$", "", frame)
 
 
 def bare(frame: str) -> str:
-    return frame.removeprefix(MODULE_PREFIX)
+    return frame.removeprefix(RANGE_PREFIX if is_range(frame) else MODULE_PREFIX)
 
 
 def assign_modules(
-    trace: Trace, parent: np.ndarray, is_node: np.ndarray, forward: np.ndarray
+    trace: Trace, ranges: Ranges, parent: np.ndarray, is_node: np.ndarray, forward: np.ndarray
 ) -> tuple[Modules, np.ndarray]:
     """The modules, and for each span that is a call of one, which; else -1.
 
     A backward node is a call of its forward operator's module. A module frame inside a node is recomputation.
     """
-    host = trace.host
-    is_frame = np.isin(host.role, (Role.MODULE, Role.OPTIMIZER))
-    may_be_call = is_frame | (is_node & (forward >= 0))
-    enclosing = nearest(parent, may_be_call)
+    host, frames = trace.host, Interner("")
+    frame = np.zeros(len(host), np.int32)
+    framed = np.flatnonzero(np.isin(host.role, (Role.MODULE, Role.OPTIMIZER)))
+    frame[framed] = trace.map_text(host.name[framed], frames.id, np.int32)
+    frame[ranges.rows] = frames.ids(RANGE_PREFIX + name for name in ranges.names)
+    modules, assigned = Modules(), np.full(len(host), -1)
+    if len(frames) == 1:
+        return modules, assigned
+    names, may_be_call = frames.values(), (frame > 0) | (is_node & (forward >= 0))
+    enclosing, node = nearest(parent, may_be_call), nearest(parent, is_node)
     calls = np.flatnonzero(may_be_call)
-    above = pick(enclosing, parent[calls])
-    node = nearest(parent, is_node)
-    columns = (calls, above, host.name[calls], is_frame[calls], pick(enclosing, forward[calls]), node[calls])
+    above, made_in = pick(enclosing, parent[calls]), pick(enclosing, forward[calls])
 
-    modules, first_runs = Modules(), _FirstRuns()
-    module_of: dict[int, int] = {-1: -1}
-    later_alike = _later_alike(trace, node, calls[is_frame[calls] & (node[calls] >= 0)])
-    for call, outer, name, framed, made_in, in_node in zip(*(column.tolist() for column in columns), strict=True):
-        frame = trace.text[name]
-        if not framed:
-            module_of[call] = module_of.get(made_in, -1)
-        elif in_node < 0:
-            module_of[call] = modules.child(module_of[outer], frame)
-            first_runs.add(call, frame, module_of[call])
-        elif call in later_alike:
-            until = int(np.searchsorted(host.start, host.end[forward[in_node]])) if forward[in_node] >= 0 else call
-            module_of[call] = first_runs.before(class_of(frame), until, later_alike[call])
-        elif outer > in_node and module_of[outer] >= 0:
-            module_of[call] = modules.child(module_of[outer], frame)
-        else:
-            module_of[call] = first_runs.before(frame, call)
-        if framed and module_of[call] < 0:
-            module_of[call] = modules.child(module_of[outer], frame)
-    assigned = np.full(len(host), -1)
-    assigned[calls] = [module_of[call] for call in calls.tolist()]
+    first = node[calls] < 0
+    assigned[calls[first]] = _first_runs(modules, find(calls[first], above[first]), frame[calls[first]], names)
+    plain = ~first & (frame[calls] == 0) & (pick(node, made_in) < 0)
+    assigned[calls[plain]] = pick(assigned, made_in[plain])
+    if (rest := ~first & ~plain).any():
+        runs = _Runs(calls[first], frame[calls[first]], names)
+        later_alike = _later_alike(trace, node, calls[rest & np.isin(calls, framed)])
+        for call, outer, maker in zip(*(column[rest].tolist() for column in (calls, above, made_in)), strict=True):
+            name, around, made = names[frame[call]], assigned[outer] if outer >= 0 else -1, forward[node[call]]
+            until = int(np.searchsorted(host.start, host.end[made])) if made >= 0 else call
+            if not name:
+                repeated = maker
+            elif call in later_alike:
+                repeated = runs.before(class_of(name), until, later_alike[call])
+            elif outer > node[call] and around >= 0:
+                repeated = -1
+            else:
+                repeated = runs.before(name, until if is_range(name) else call)
+            if repeated >= 0 or name:
+                assigned[call] = assigned[repeated] if repeated >= 0 else modules.child(int(around), name)
     return modules, assigned
 
 
-class _FirstRuns:
-    """The forward calls so far, by frame and by class, for finding the one that a recomputation repeats."""
+def _first_runs(modules: Modules, above: np.ndarray, frame: np.ndarray, names: list[str]) -> np.ndarray:
+    """The module of each call outside the backward pass, from its caller's place among them and its frame."""
+    path = np.full(len(frame), -1)  # the first call with the same frames all the way up
+    for _, rows in members(depths(above)):
+        alike, firsts = group(pick(path, above[rows]), frame[rows])
+        path[rows] = rows[firsts][alike]
+    firsts = np.flatnonzero(path == np.arange(len(path)))
+    module_of = {-1: -1}
+    for call, outer, name in zip(
+        firsts.tolist(), pick(path, above[firsts]).tolist(), frame[firsts].tolist(), strict=True
+    ):
+        module_of[call] = modules.child(module_of[outer], names[name])
+    return np.fromiter(module_of.values(), np.int64)[1 + np.searchsorted(firsts, path)]
 
-    def __init__(self) -> None:
-        self._calls: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        self._classes: dict[str, str] = {}
 
-    def add(self, call: int, frame: str, module: int) -> None:
-        if frame not in self._classes:
-            self._classes[frame] = class_of(frame)
-        for key in {frame, self._classes[frame]}:
-            self._calls[key].append((call, module))
+class _Runs:
+    """The forward calls by frame and by class, for finding the one that a recomputation repeats."""
+
+    def __init__(self, calls: np.ndarray, frame: np.ndarray, names: list[str]) -> None:
+        classes = Interner[str]()
+        of_class = classes.ids(map(class_of, names))[frame]
+        keys = classes.values()
+        self._calls = {keys[key]: calls[rows] for key, rows in members(of_class) if not is_range(keys[key])}
+        self._calls |= {names[key]: calls[rows] for key, rows in members(frame)}
 
     def before(self, key: str, span: int, skipping: int = 0) -> int:
-        place = bisect_right(self._calls[key], (span, -1)) - 1 - skipping
-        return self._calls[key][place][1] if place >= 0 else -1
+        calls = self._calls.get(key, ())
+        place = bisect_left(calls, span) - 1 - skipping
+        return int(calls[place]) if place >= 0 else -1
 
 
 def _later_alike(trace: Trace, node: np.ndarray, recomputed: np.ndarray) -> dict[int, int]:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from compare_backend.model.columns import count_by, pick, sum_by
-from compare_backend.model.trace import Role, Trace
-from compare_backend.parsers.range_names import waits_for_device
+from compare_backend.model.trace import Activity, Role, Trace
 from compare_backend.trees.launches import Launches
+from compare_backend.trees.steps import steps_of_work
 
 _LONGEST_CYCLE = 8  # times that one sign may occur in an iteration
 _ALIKE = 0.25  # iterations differ by less than this share of their launches
@@ -25,11 +25,11 @@ def cycle_length(counts: np.ndarray, names: np.ndarray) -> int:
     return 0
 
 
-def stands_for_all(trace: Trace, step: np.ndarray, steps: int) -> bool:
+def stands_for_all(trace: Trace) -> bool:
     """Whether nearly all device time is in kernels that most steps run. A head after its layers is not."""
-    work, kinds = trace.work, len(trace.text)
+    work, kinds, step = trace.work, len(trace.text), steps_of_work(trace)
     ran = np.unique(step[step >= 0] * kinds + work.type[step >= 0]) % kinds
-    common = count_by(ran, kinds)[work.type] > steps / 2
+    common = count_by(ran, kinds)[work.type] > len(trace.steps) / 2
     return bool(work.duration[~common & ~work.queued_before].sum() <= _FOREIGN_SHARE * work.duration.sum())
 
 
@@ -79,7 +79,7 @@ def _period(tokens: np.ndarray, counts: np.ndarray) -> int:
 
 
 def _is_iteration(trace: Trace, rows: np.ndarray, until: int) -> bool:
-    """Whether this work is a graph, has a backward pass after a forward one, or ends with the host waiting for it."""
+    """Whether this work is a graph, has a backward pass after a forward one, or ends with a wait or the next batch."""
     host, work = trace.host, trace.work
     if work.duration[rows[work.replayed[rows]]].sum() > _REPLAYED_SHARE * work.duration[rows].sum():
         return True
@@ -88,4 +88,4 @@ def _is_iteration(trace: Trace, rows: np.ndarray, until: int) -> bool:
     nodes = host.role == Role.AUTOGRAD
     if nodes[since:stop].any() and not nodes[: since + 1].any():
         return True
-    return any(map(waits_for_device, trace.text[np.unique(host.name[after:stop])]))
+    return bool(np.isin(host.activity[after:stop], (Activity.SYNCHRONISATION, Activity.DATA_LOADING)).any())

@@ -38,21 +38,23 @@ def select_step(trace: Trace, number: int) -> Trace:
         known = f"its steps are {valid}" if valid else "it has no steps; record it with a profiler schedule"
         raise InputError(f"{trace.capture.path}: there is no step {number}; {known}")
     chosen = trace.steps.number == number
-    row = int(chosen.argmax())
-    spans = np.flatnonzero(step_at(trace.steps, trace.host.start) == row)
-    work_step = steps_of_work(trace)
-    items = np.flatnonzero(work_step == row)
-    new_span = inverse(spans, len(trace.host))
+    row, work_step = int(chosen.argmax()), steps_of_work(trace)
+    spans, items = np.flatnonzero(step_at(trace.steps, trace.host.start) == row), np.flatnonzero(work_step == row)
     tasks = replace(trace.tasks, work=pick(inverse(items, len(trace.work)), trace.tasks.work))
     # On the device a step lasts until the next one's work begins, so the steps add up to the capture.
     bounding = ~trace.work.peripheral & ~trace.work.mistimed
     later = trace.work.start[bounding & (work_step > row)]
     return replace(
-        trace,
-        host=replace(trace.host, forward=pick(new_span, trace.host.forward)).take(spans),
-        work=replace(trace.work, launch=pick(new_span, trace.work.launch)).take(items),
+        with_only(trace, spans, items),
         tasks=tasks.take(tasks.work >= 0),
         allocations=trace.allocations.take(step_at(trace.steps, trace.allocations.requested) == row),
         steps=trace.steps.take(chosen),
         busy_until=int(later[0]) if len(later) else None,
     )
+
+
+def with_only(trace: Trace, spans: np.ndarray, items: np.ndarray) -> Trace:
+    """With these host spans and this work alone."""
+    host, work, new_span = trace.host.take(spans), trace.work.take(items), inverse(spans, len(trace.host))
+    host = replace(host, forward=pick(new_span, host.forward))
+    return replace(trace, host=host, work=replace(work, launch=pick(new_span, work.launch)))

@@ -12,6 +12,7 @@ from compare_backend.model.nesting import covering, nearest, nest_some, outermos
 from compare_backend.model.trace import Role, Trace
 from compare_backend.trees.backward import autograd_spans, forward_operators
 from compare_backend.trees.modules import NO_MODULE, Modules, assign_modules
+from compare_backend.trees.ranges import module_ranges
 from compare_backend.trees.steps import step_at, steps_of_work
 
 
@@ -35,6 +36,7 @@ class Tree:
     module: np.ndarray
     backward: np.ndarray
     is_machinery: np.ndarray  # the autograd engine and its functions, as opposed to the operators that they run
+    end: np.ndarray  # the span's, or that of the module call which it opens
 
     @cached_property
     def step(self) -> np.ndarray:
@@ -94,20 +96,22 @@ class Tree:
         """The innermost of the marked spans that is open at each time."""
         host, rows = self.trace.host, np.flatnonzero(among)
         parent = pick(np.cumsum(among) - 1, pick(nearest(self.parent, among), self.parent[rows]))
-        return pick(rows, covering(host.start[rows], host.end[rows], host.thread[rows], parent, times, threads))
+        return pick(rows, covering(host.start[rows], self.end[rows], host.thread[rows], parent, times, threads))
 
 
 def build_tree(trace: Trace) -> Tree:
-    host = trace.host
-    parent = nest_some(host.start, host.end, host.thread, host.role > Role.ANNOTATION)
-    labels = np.intersect1d(np.flatnonzero(host.role <= Role.ANNOTATION), trace.work.launch)
+    host, ranges = trace.host, module_ranges(trace)
+    in_tree = host.role > Role.ANNOTATION
+    in_tree[ranges.rows] = True
+    parent = nest_some(host.start, ranges.end, host.thread, in_tree)
+    labels = trace.work.launch[~pick(in_tree, trace.work.launch, True)]
     if len(labels):  # an annotation that launches work itself hangs in the tree as a leaf
-        with_labels = host.role > Role.ANNOTATION
+        with_labels = in_tree.copy()
         with_labels[labels] = True
-        around = nest_some(host.start, host.end, host.thread, with_labels)
-        parent[labels] = nearest(around, host.role > Role.ANNOTATION)[labels]
+        around = nest_some(host.start, ranges.end, host.thread, with_labels)
+        parent[labels] = nearest(around, in_tree)[labels]
     is_node, is_function = autograd_spans(trace, parent)
-    modules, module_called = assign_modules(trace, parent, is_node, forward_operators(host, parent, is_node))
+    modules, module_called = assign_modules(trace, ranges, parent, is_node, forward_operators(host, parent, is_node))
     call = nearest(parent, module_called >= 0)
-    backward = nearest(parent, is_node) >= 0
-    return Tree(trace, parent, modules, call, pick(module_called, call, NO_MODULE), backward, is_node | is_function)
+    module, backward = pick(module_called, call, NO_MODULE), nearest(parent, is_node) >= 0
+    return Tree(trace, parent, modules, call, module, backward, is_node | is_function, ranges.end)

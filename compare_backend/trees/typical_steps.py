@@ -9,6 +9,8 @@ from compare_backend.model.trace import Kind, Steps, Trace
 from compare_backend.trees.notices import StepsFound, StepsMerged
 from compare_backend.trees.tree import Tree
 
+_SEVERAL_TIMES, _AGREEING = 1.9, 1.25
+
 
 def typical_steps(tree: Tree) -> np.ndarray:
     """Every step with device work, less a stub at either end, where the profiler started or stopped midway."""
@@ -22,14 +24,49 @@ def typical_steps(tree: Tree) -> np.ndarray:
 
 
 def in_steps_like(trace: Trace, other: Trace) -> Trace:
-    """Against a capture without step markers that is nearer in size to all of `trace` than to a step, one long step."""
-    steps = len(trace.steps)
-    own, others = (int((side.work.kind == Kind.COMPUTE).sum()) for side in (trace, other))
-    if len(other.steps) or steps < 2 or others * steps**0.5 <= own:
+    """With one step for each recording, if that is more like a step of `other` than its own steps are."""
+    steps = trace.steps
+    if len(steps) <= _recordings(trace):
         return trace
-    warnings = (*(one for one in trace.capture.warnings if not isinstance(one, StepsFound)), StepsMerged(steps))
-    capture = replace(trace.capture, merged_steps=steps, warnings=warnings)
-    return replace(trace, steps=Steps.of(), capture=capture)
+    if other.steps.unmarked.all():
+        own, others = (int((side.work.kind == Kind.COMPUTE).sum()) / _recordings(side) for side in (trace, other))
+        merge = others * (len(steps) / _recordings(trace)) ** 0.5 > own
+    else:
+        merge = _are_guessed(trace) and _cut_differently(trace, other)
+    if not merge:
+        return trace
+    warnings = (*(one for one in trace.capture.warnings if not isinstance(one, StepsFound)), StepsMerged(len(steps)))
+    capture = replace(trace.capture, merged_steps=len(steps), warnings=warnings)
+    return replace(trace, steps=_whole_recordings(steps), capture=capture)
+
+
+def _recordings(trace: Trace) -> int:
+    return max(len(np.unique(trace.steps.recording)), 1)
+
+
+def _whole_recordings(steps: Steps) -> Steps:
+    firsts = np.flatnonzero(np.diff(steps.recording, prepend=-1))
+    if len(firsts) == 1:
+        return Steps.of()
+    shared = {name: getattr(steps, name)[firsts] for name in ("number", "start", "phase", "recording")}
+    return Steps.of(len(firsts), end=np.maximum.reduceat(steps.end, firsts), unmarked=True, **shared)
+
+
+def _are_guessed(trace: Trace) -> bool:
+    return any(isinstance(one, StepsFound) and one.sign != "serving" for one in trace.capture.warnings)
+
+
+def _cut_differently(trace: Trace, other: Trace) -> bool:
+    """Whether one side's step runs its kernels several times as often, though the uncut recordings agree."""
+    calls = [
+        {side.text[label]: count for label, count in zip(*np.unique(side.work.label, return_counts=True), strict=True)}
+        for side in (trace, other)
+    ]
+    ratios = [count / calls[1][label] for label, count in calls[0].items() if label in calls[1]]
+    ratio = np.median(ratios) if len(ratios) > 2 else max(len(trace.work), 1) / max(len(other.work), 1)
+    cut = abs(np.log(ratio * len(other.steps) / len(trace.steps)))
+    others = _recordings(other) if _are_guessed(other) else len(other.steps)
+    return bool(cut > np.log(_SEVERAL_TIMES) and abs(np.log(ratio * others / _recordings(trace))) < np.log(_AGREEING))
 
 
 def median_step(tree: Tree) -> int:

@@ -26,4 +26,4 @@ def _(found: StepsFound) -> str:
 
 @say.register
 def _(merged: StepsMerged) -> str:
-    return f"its {merged.steps} steps count as one, since the other run has no step markers and holds more than a step"
+    return f"its {merged.steps} steps count as one, since the other run cannot be cut into like steps"

@@ -1,0 +1,89 @@
+"""In a trace without module frames, the user's ranges stand in for them."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.model.columns import Interner, count_by, group, pick
+from compare_backend.model.nesting import nearest, nest_some, subtree_sums
+from compare_backend.model.trace import Role, Trace
+from compare_backend.parsers.range_names import forward_hook, module_in_range
+from compare_backend.trees.steps import step_at
+
+_WHOLE_MODEL = 0.9  # of the forward pass's launches
+
+
+@dataclass(frozen=True)
+class Ranges:
+    rows: np.ndarray  # host spans, in order
+    names: np.ndarray  # of str
+    end: np.ndarray  # for every host span; where a hook opens a range, the end of the hook that closes it
+
+
+def module_ranges(trace: Trace) -> Ranges:
+    host, names = trace.host, Interner("")
+    rows = np.flatnonzero(host.role == Role.ANNOTATION)
+    name = trace.map_text(host.name[rows], lambda text: names.id(module_in_range(text)), np.int64)
+    if not name.any() or (host.role == Role.MODULE).any():
+        return Ranges(rows[:0], trace.text[:0], host.end)
+    rows, name = rows[name > 0], name[name > 0]
+    end, closing = _joined_hooks(trace, rows, name)
+    around_steps = np.searchsorted(trace.steps.start, end[rows]) - np.searchsorted(trace.steps.start, host.start[rows])
+    rows, name = rows[kept := ~closing & (around_steps < 2)], name[kept]
+    name_of = np.zeros(len(host), np.int64)
+    name_of[rows] = _without_counters(name, step_at(trace.steps, host.start[rows]), names)
+    rows = _telling(trace, end, name_of)
+    return Ranges(rows, np.array(names.values(), object)[name_of[rows]], end)
+
+
+def _telling(trace: Trace, end: np.ndarray, name: np.ndarray) -> np.ndarray:
+    """The ranges that place work better than the operators do.
+
+    One inside an operator is a library's, and one that alone holds the whole forward pass would hide the operators.
+    """
+    host, launch = trace.host, trace.work.launch[trace.work.launch >= 0]
+    nested = (host.role > Role.ANNOTATION) | (name > 0)
+    nested[launch] = True
+    parent = nest_some(host.start, end, host.thread, nested)
+    operator = (host.role == Role.OPERATOR) & trace.map_text(host.name, lambda text: "::" in text, bool)
+    is_range = (name > 0) & (nearest(parent, operator) < 0)
+    forward = launch[nearest(parent, np.isin(host.role, (Role.AUTOGRAD, Role.OPTIMIZER)))[launch] < 0]
+    own = np.bincount(pick(name, nearest(parent, is_range)[forward], 0), minlength=2)
+    if own[1:].max() >= _WHOLE_MODEL * max(len(forward), 1):
+        return launch[:0]
+    rows = np.flatnonzero(is_range)
+    held = subtree_sums(parent, count_by(launch, len(host)))[rows]
+    return rows[(np.bincount(name[rows], held) > 0)[name[rows]]]
+
+
+def _joined_hooks(trace: Trace, rows: np.ndarray, name: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    host = trace.host
+    hook = trace.map_text(host.name[rows], forward_hook, np.int8)
+    end, opened = host.end.copy() if hook.any() else host.end, {}
+    for place in np.flatnonzero(hook).tolist():
+        row, key = rows[place], (name[place], host.thread[rows[place]])
+        if hook[place] > 0:
+            opened[key] = row
+        elif key in opened:
+            end[opened.pop(key)] = host.end[row]
+    return end, hook < 0
+
+
+def _without_counters(name: np.ndarray, step: np.ndarray, names: Interner[str]) -> np.ndarray:
+    """Numbered names that never come back in another step count something, as `request 17`; `layer 3` does return."""
+    texts, family = names.values(), defaultdict(list)
+    name_in, step = name[step >= 0], step[step >= 0]
+    firsts = group(name_in, step)[1]
+    steps_of_name = count_by(name_in[firsts], len(texts))
+    step_of_name = dict(zip(name_in[firsts].tolist(), step[firsts].tolist(), strict=True))
+    for one in step_of_name:
+        family[re.sub(r"[ _:=#-]*\d+", "", texts[one])].append(one)
+    renamed = np.arange(len(texts))
+    for stem, alike in family.items():
+        if stem and steps_of_name[alike].max() == 1 and len({step_of_name[one] for one in alike}) > 1:
+            renamed[alike] = names.id(stem)
+    return renamed[name]
