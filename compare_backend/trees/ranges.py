@@ -14,7 +14,7 @@ from compare_backend.model.trace import Role, Trace
 from compare_backend.parsers.range_names import forward_hook, module_in_range
 from compare_backend.trees.steps import step_at
 
-_WHOLE_MODEL = 0.9  # of the forward pass's launches
+_WHOLE_MODEL = 0.9  # of the forward pass's device time
 
 
 @dataclass(frozen=True)
@@ -45,15 +45,16 @@ def _telling(trace: Trace, end: np.ndarray, name: np.ndarray) -> np.ndarray:
 
     One inside an operator is a library's, and one that alone holds the whole forward pass would hide the operators.
     """
-    host, launch = trace.host, trace.work.launch[trace.work.launch >= 0]
+    host, launched = trace.host, trace.work.launch >= 0
+    launch, duration = trace.work.launch[launched], trace.work.duration[launched]
     nested = (host.role > Role.ANNOTATION) | (name > 0)
     nested[launch] = True
     parent = nest_some(host.start, end, host.thread, nested)
     operator = (host.role == Role.OPERATOR) & trace.map_text(host.name, lambda text: "::" in text, bool)
     is_range = (name > 0) & (nearest(parent, operator) < 0)
-    forward = launch[nearest(parent, np.isin(host.role, (Role.AUTOGRAD, Role.OPTIMIZER)))[launch] < 0]
-    own = np.bincount(pick(name, nearest(parent, is_range)[forward], 0), minlength=2)
-    if own[1:].max() >= _WHOLE_MODEL * max(len(forward), 1):
+    forward = nearest(parent, np.isin(host.role, (Role.AUTOGRAD, Role.OPTIMIZER)))[launch] < 0
+    own = np.bincount(pick(name, nearest(parent, is_range)[launch[forward]], 0), duration[forward], 2)
+    if own[1:].max() >= _WHOLE_MODEL * max(own.sum(), 1):
         return launch[:0]
     rows = np.flatnonzero(is_range)
     held = subtree_sums(parent, count_by(launch, len(host)))[rows]
