@@ -13,10 +13,19 @@ from compare_backend.parsers.range_names import iteration_family, iteration_numb
 from compare_backend.trees.launches import Launches, not_inside_another
 from compare_backend.trees.modules import bare
 from compare_backend.trees.notices import StepSign
-from compare_backend.trees.repetition import cycle_length, exact_iterations, has_layers, signatures, stands_for_all
+from compare_backend.trees.repetition import (
+    common_share,
+    cycle_length,
+    exact_iterations,
+    has_layers,
+    recurs,
+    signatures,
+)
 from compare_backend.trees.tiling import Calls, Loop, tile
 
 _BACK_TO_BACK = 0.1  # optimizers with under this share of an iteration's launches between them make one update
+_COMMON = 0.98  # of device time; the rest is below the least change that a verdict believes
+_COMMON_IN_RANGES = 0.5
 
 
 @dataclass(frozen=True)
@@ -39,10 +48,19 @@ def loop_steps(trace: Trace) -> FoundSteps | None:
     for anchors in _candidates(trace, launches) if len(launches.time) else ():
         if len(anchors.rows) < 2 or not len(steps := _steps_around(trace, launches, anchors)):
             continue
-        if anchors.sign in ("optimizer", "range") or stands_for_all(replace(trace, steps=steps)):
+        if _is_believable(replace(trace, steps=steps), launches, anchors.sign):
             name = "" if anchors.sign in ("graph", "sequence") else trace.text[trace.host.name[anchors.rows[0]]]
             return FoundSteps(steps, anchors.sign, bare(name))
     return None
+
+
+def _is_believable(trace: Trace, launches: Launches, sign: StepSign) -> bool:
+    steps = trace.steps
+    if len(steps) == 1:  # with nothing to compare it to, what lies on either side must at least be shorter
+        before, until = np.searchsorted(launches.time, (steps.start[0], steps.end[0]))
+        if max(before, len(launches.time) - until) >= until - before:
+            return False
+    return sign == "optimizer" or common_share(trace) >= (_COMMON_IN_RANGES if sign == "range" else _COMMON)
 
 
 def _candidates(trace: Trace, launches: Launches) -> Iterator[_Anchors]:
@@ -85,10 +103,8 @@ def _iteration_ranges(trace: Trace, launches: Launches) -> np.ndarray:
     loops = [not_inside_another(host, rows[some]) for number, some in members(family) if number and len(some) > 1]
     for loop in sorted(loops, key=len):
         held = launches.between(host.start[loop], host.end[loop])
-        if len(loop) > 1 and 2 * held.sum() > launches.between(host.start[loop[0]], host.end[loop[-1]]):
-            return (
-                loop if cycle_length(held, np.zeros(len(loop))) == 1 or _numbers(trace, loop) is not None else loop[:0]
-            )
+        if len(loop) > 1 and 2 * held.sum() > len(launches.time):
+            return loop if recurs(held) or _numbers(trace, loop) is not None else loop[:0]
     return rows[:0]
 
 

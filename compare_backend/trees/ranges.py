@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, count_by, group, pick
+from compare_backend.model.columns import Interner, count_by, group, pick, sum_by
 from compare_backend.model.nesting import nearest, nest_some, subtree_sums
 from compare_backend.model.trace import Role, Trace
 from compare_backend.parsers.range_names import forward_hook, module_in_range
@@ -53,10 +53,12 @@ def _telling(trace: Trace, end: np.ndarray, name: np.ndarray) -> np.ndarray:
     operator = (host.role == Role.OPERATOR) & trace.map_text(host.name, lambda text: "::" in text, bool)
     is_range = (name > 0) & (nearest(parent, operator) < 0)
     forward = nearest(parent, np.isin(host.role, (Role.AUTOGRAD, Role.OPTIMIZER)))[launch] < 0
-    own = np.bincount(pick(name, nearest(parent, is_range)[launch[forward]], 0), duration[forward], 2)
-    if own[1:].max() >= _WHOLE_MODEL * max(own.sum(), 1):
-        return launch[:0]
-    rows = np.flatnonzero(is_range)
+    rows, innermost = np.flatnonzero(is_range), nearest(parent, is_range)
+    place = np.full(len(host), -1)
+    place[rows] = group(name[rows], pick(name, pick(innermost, parent[rows])))[0]
+    own = sum_by(pick(place, innermost[launch[forward]]), duration[forward], len(rows))
+    if own.max(initial=0) >= _WHOLE_MODEL * max(duration[forward].sum(), 1):
+        return rows[:0]
     held = subtree_sums(parent, count_by(launch, len(host)))[rows]
     return rows[(np.bincount(name[rows], held) > 0)[name[rows]]]
 

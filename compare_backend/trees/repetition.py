@@ -8,29 +8,32 @@ from compare_backend.trees.launches import Launches
 from compare_backend.trees.steps import steps_of_work
 
 _LONGEST_CYCLE = 8  # times that one sign may occur in an iteration
-_ALIKE = 0.25  # iterations differ by less than this share of their launches
+_ALIKE, _EXACT = 0.1, 0.02  # shares of an iteration's launches
 _MOSTLY = 0.7
-_FOREIGN_SHARE = 0.02  # of device time: the least change that a verdict believes
 _REPEATS_OF_LAYERS = 3
 _REPLAYED_SHARE = 0.9
 
 
 def cycle_length(counts: np.ndarray, names: np.ndarray) -> int:
-    """After how many stretches between signs the launch counts and the signs' names recur; 0 if they never do."""
-    for length in range(1, min(max(len(counts) - 1, 1), _LONGEST_CYCLE) + 1):
-        earlier, later = counts[:-length], counts[length:]
-        alike = np.abs(earlier - later) <= _ALIKE * np.maximum(earlier, later)
-        if (names[:-length] == names[length:]).all() and alike.sum() >= _MOSTLY * len(alike):
-            return length
-    return 0
+    """After how many signs their names recur, and if possible the launch counts between them; 0 if they never do."""
+    longest = min(max(len(counts) - 1, 1), _LONGEST_CYCLE)
+    lengths = [length for length in range(1, longest + 1) if (names[:-length] == names[length:]).all()]
+    return next((length for length in lengths if recurs(counts, length)), lengths[0] if lengths else 0)
 
 
-def stands_for_all(trace: Trace) -> bool:
-    """Whether nearly all device time is in kernels that most steps run. A head after its layers is not."""
+def recurs(counts: np.ndarray, length: int = 1) -> bool:
+    """A longer cycle must be nearly exact, or iterations of varying size would form one by chance."""
+    earlier, later = counts[:-length], counts[length:]
+    alike = np.abs(earlier - later) <= (_ALIKE if length == 1 else _EXACT) * np.maximum(earlier, later)
+    return bool(alike.sum() >= _MOSTLY * len(alike))
+
+
+def common_share(trace: Trace) -> float:
+    """The share of device time in kernels that most steps run. A head after its layers is not among them."""
     work, kinds, step = trace.work, len(trace.text), steps_of_work(trace)
     ran = np.unique(step[step >= 0] * kinds + work.type[step >= 0]) % kinds
     common = count_by(ran, kinds)[work.type] > len(trace.steps) / 2
-    return bool(work.duration[~common & ~work.queued_before].sum() <= _FOREIGN_SHARE * work.duration.sum())
+    return float(work.duration[common | work.queued_before].sum() / max(work.duration.sum(), 1))
 
 
 def has_layers(kernels: np.ndarray) -> bool:

@@ -59,10 +59,10 @@ def _are_guessed(trace: Trace) -> bool:
 def _cut_differently(trace: Trace, other: Trace) -> bool:
     """Whether one side's step runs its kernels several times as often, though the uncut recordings agree."""
     calls = [
-        {side.text[label]: count for label, count in zip(*np.unique(side.work.label, return_counts=True), strict=True)}
+        {side.text[kind]: count for kind, count in zip(*np.unique(side.work.type, return_counts=True), strict=True)}
         for side in (trace, other)
     ]
-    ratios = [count / calls[1][label] for label, count in calls[0].items() if label in calls[1]]
+    ratios = [count / calls[1][kind] for kind, count in calls[0].items() if kind in calls[1]]
     ratio = np.median(ratios) if len(ratios) > 2 else max(len(trace.work), 1) / max(len(other.work), 1)
     cut = abs(np.log(ratio * len(other.steps) / len(trace.steps)))
     others = _recordings(other) if _are_guessed(other) else len(other.steps)

@@ -1,0 +1,315 @@
+"""Steps found in traces without markers. A wrong cut is worse than none."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from compare_backend.model.trace import Role
+from compare_backend.parsers.read import read_trace
+from compare_backend.parsers.workers import Reading
+from compare_backend.pipeline.runs import find_job
+from compare_backend.trees.iterations import with_steps
+from compare_backend.trees.steps import steps_of_work
+from compare_backend.trees.typical_steps import in_steps_like
+from tests.captures import CAPTURES, SAMPLES, needs_captures
+from tests.parsers.kineto.traces import read
+from tests.synthetic import Kineto
+from tests.trees.stripping import capture, unmarked, window
+
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
+LAYER = ("aten::layer_norm", "aten::mm", "aten::softmax", "aten::gelu")
+
+
+def layers(trace, count):
+    for name in LAYER * count:
+        trace.op(name, 10)
+
+
+def forward(trace, module=None, count=2):
+    with trace.module(module) if module else nullcontext():
+        trace.op("aten::embedding", 10)
+        layers(trace, count)
+        trace.op("aten::linear", 30)
+
+
+def update(trace, name="Adam"):
+    with trace.annotation(f"Optimizer.step#{name}.step"):
+        trace.op("aten::_foreach_add_", 10)
+
+
+def load(trace, duration=500):
+    with trace.annotation(LOADER):
+        trace.wait(duration)
+
+
+def synchronize(trace):
+    with trace.span("cuda_runtime", "cudaDeviceSynchronize"):
+        trace.synchronize()
+
+
+def graph(trace, names):
+    first = trace.kernel(names[0], 10, api="cudaGraphLaunch")
+    for name in names[1:]:
+        trace.kernel(name, 10, api=None)["args"] = first["args"]
+
+
+@pytest.fixture
+def cut(tmp_path):
+    return lambda trace: with_steps(read(trace.write(tmp_path / "trace.json")))
+
+
+def sizes(trace):
+    step = steps_of_work(trace)
+    return np.bincount(step[step >= 0]).tolist() if len(trace.steps) else []
+
+
+def lengths(trace):
+    return (trace.steps.end - trace.steps.start) / 1000
+
+
+ITERATIONS = {
+    "optimizer": lambda trace, number: (forward(trace), update(trace)),
+    "module": lambda trace, number: forward(trace, "Net_0"),
+    "range": lambda trace, number: _in_range(trace, f"iteration {number + 17}"),
+    "graph": lambda trace, number: graph(trace, ["embed", *LAYER * 8, "head"]),
+    "sequence": lambda trace, number: forward(trace),
+}
+
+
+def _in_range(trace, name):
+    with trace.annotation(name):
+        forward(trace)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.sampled_from(list(ITERATIONS)), st.integers(2, 6), st.integers(1, 900), st.integers(0, 900))
+def test_equal_iterations_get_equal_steps_that_include_loading_and_pauses(
+    tmp_path_factory, sign, count, loading, pause
+):
+    trace = Kineto()
+    began = trace.now
+    for number in range(count):
+        load(trace, loading)
+        ITERATIONS[sign](trace, number)
+        synchronize(trace)
+        trace.wait(pause)
+    found = with_steps(read(trace.write(tmp_path_factory.mktemp("loop") / "trace.json")))
+    assert lengths(found).tolist() == [(trace.now - began) / count] * count
+    assert sizes(found) == [len(found.work) // count] * count
+    assert (found.steps.start[1:] == found.steps.end[:-1]).all()
+    assert found.capture.warnings[-1].sign == sign
+    assert found.steps.number[0] == (17 if sign == "range" else 0)
+
+
+def test_the_notice_says_how_steps_were_found_and_what_is_in_none(cut):
+    trace = Kineto()
+    trace.op("aten::linear", 120)  # the end of an iteration; a whole one takes 130 us
+    update(trace)
+    for _ in range(3):
+        forward(trace)
+        update(trace)
+    assert str(cut(trace).capture.warnings[-1]) == (
+        "it has no step markers; 3 steps were found from the calls of Optimizer.step#Adam.step, "
+        "and the 25% of device time outside them is not judged"
+    )
+
+
+def test_setting_up_and_tearing_down_are_in_no_step(cut):
+    trace = Kineto()
+    for _ in range(7):
+        trace.op("aten::normal_", 10)
+    for _ in range(3):
+        load(trace)
+        forward(trace)
+        update(trace)
+    trace.op("aten::cat", 10, 10)
+    assert steps_of_work(cut(trace)).tolist() == [-1] * 7 + [0] * 11 + [1] * 11 + [2] * 11 + [-1] * 2
+
+
+@pytest.mark.parametrize(("updates", "expected"), [(1, []), (3, [41] * 3)])
+@pytest.mark.parametrize("in_ranges", [False, True])
+def test_micro_batches_are_no_steps(cut, updates, expected, in_ranges):
+    trace = Kineto()
+    for number in range(4 * updates):
+        with trace.annotation(f"batch {number}") if in_ranges else nullcontext():
+            forward(trace, "Net_0")
+            synchronize(trace)
+        if number % 4 == 3:
+            update(trace)
+    assert sizes(cut(trace)) == expected
+
+
+@pytest.mark.parametrize(("between", "second"), [(0, "Adam"), (0, "Muon"), (6, "Adam"), (2, "SGD")])
+def test_two_optimizers_make_one_step(cut, between, second):
+    trace = Kineto()
+    for _ in range(4):
+        forward(trace)
+        update(trace)
+        layers(trace, between)
+        update(trace, second)
+    assert sizes(cut(trace)) == [12 + 4 * between] * 4
+
+
+def test_one_iteration_with_two_optimizers_is_not_cut_in_two(cut):
+    trace = Kineto()
+    forward(trace, count=6)
+    update(trace)
+    forward(trace)
+    update(trace)
+    assert sizes(cut(trace)) == []
+
+
+def test_iterations_of_varying_length_are_all_steps(cut):
+    trace, counts = Kineto(), [5, 2, 9, 3, 7, 4, 8, 2, 6, 9, 3, 5]
+    for count in counts:
+        load(trace)
+        forward(trace, count=count)
+        update(trace)
+    assert sizes(cut(trace)) == [4 * count + 3 for count in counts]
+
+
+def test_epochs_and_numbered_phases_are_no_steps(cut):
+    trace = Kineto()
+    for epoch in range(2):
+        with trace.annotation(f"epoch {epoch}"):
+            for batch in range(3):
+                with trace.annotation(f"batch_{batch}"):
+                    for phase in (1, 2):
+                        with trace.annotation(f"step {phase}"):
+                            layers(trace, phase)
+    found = cut(trace)
+    assert (sizes(found), found.steps.number.tolist()) == ([12] * 6, [0, 1, 2, 3, 4, 5])
+
+
+def test_the_phases_of_one_pass_are_no_steps(cut):
+    trace = Kineto()
+    for number, name in enumerate(("aten::conv2d", "aten::mm", "aten::sort"), 1):
+        with trace.annotation(f"step {number}"):
+            trace.op(name, 10, 10)
+    assert sizes(cut(trace)) == []
+
+
+@pytest.mark.parametrize("around", ["nothing", "range", "module", "shared module", "graph"])
+@pytest.mark.parametrize("whole_model", [False, True])
+def test_the_layers_of_one_pass_are_no_steps(cut, around, whole_model):
+    trace = Kineto()
+    if whole_model or around == "shared module":
+        trace.op("aten::embedding", 10)
+    for number in range(12):
+        spans = {
+            "range": trace.annotation(f"layer {number}"),
+            "module": trace.module(f"Layer_{number}"),
+            "shared module": trace.module("Layer_0"),
+        }
+        with spans.get(around, nullcontext()):
+            if around == "graph":
+                graph(trace, LAYER)
+                trace.op("vllm::unified_attention", 10)
+            else:
+                layers(trace, 1)
+    if whole_model or around == "shared module":
+        trace.op("aten::linear", 30)
+    synchronize(trace)
+    assert sizes(cut(trace)) == []
+
+
+def test_a_piecewise_graph_is_cut_by_passes(cut):
+    trace = Kineto()
+    for _ in range(3):
+        graph(trace, ["embed", "norm"])
+        for _ in range(12):
+            trace.op("vllm::unified_attention", 10)
+            graph(trace, LAYER)
+    assert sizes(cut(trace)) == [62] * 3
+
+
+def test_a_loop_is_not_cut_if_that_would_hide_the_work_around_it(cut):
+    trace = Kineto()
+    for _ in range(5):
+        forward(trace, "UNet_0")
+    with trace.module("Decoder_0"):
+        trace.op("aten::conv2d", 200)
+    assert sizes(cut(trace)) == []
+
+
+def test_cuts_that_differ_between_two_runs_are_undone(tmp_path):
+    traces = []
+    for logs in (False, True):
+        trace = Kineto()
+        for number in range(8):
+            forward(trace)
+            if logs and number % 4 == 3:
+                trace.op("aten::mean", 1)
+            synchronize(trace)
+        traces.append(with_steps(read(trace.write(tmp_path / f"{logs}.json"))))
+    assert [len(trace.steps) for trace in traces] == [8, 2]
+    assert [len(in_steps_like(*pair).steps) for pair in (traces, traces[::-1])] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"), [(ITERATIONS["optimizer"], [11] * 6), (ITERATIONS["sequence"], [33, 30])]
+)
+def test_the_files_of_one_rank_are_all_cut_or_none(tmp_path, second, expected):
+    for stamp, iteration in enumerate((ITERATIONS["optimizer"], second)):
+        trace = Kineto()
+        for number in range(3):
+            iteration(trace, number)
+        trace.write(tmp_path / f"host_7.170000000{stamp}000000000.pt.trace.json")
+    (run,) = find_job(tmp_path, None).runs.values()
+    found = with_steps(read_trace(run.source, Reading()))
+    assert sizes(found) == expected
+    assert found.steps.recording.tolist() == [0] * (len(expected) // 2) + [1] * (len(expected) // 2)
+    assert len(set(found.steps.number)) == len(expected)
+
+
+def test_markers_are_kept():
+    trace = capture(SAMPLES / "gpt/base")
+    assert with_steps(trace) is trace
+
+
+HIDDEN = [(), (Role.OPTIMIZER,), (Role.OPTIMIZER, Role.MODULE, Role.ANNOTATION)]
+MARKED = ["h200/gpt/base", "h200/gpt/cuda_graph", "h200/gpt/compiled", "kineto/resnet_act_checkpoint.json.gz"]
+
+
+@needs_captures
+@pytest.mark.parametrize("hidden", HIDDEN)
+@pytest.mark.parametrize("name", MARKED)
+def test_real_steps_are_found_again_without_their_markers(name, hidden):
+    truth = capture(CAPTURES / name)
+    found = with_steps(unmarked(truth, *hidden))
+    assert (steps_of_work(found) == steps_of_work(truth)).all()
+    assert lengths(found) == pytest.approx(lengths(truth), rel=0.02)
+
+
+@needs_captures
+@pytest.mark.parametrize("name", ["slow_loader", "periodic_pause"])
+def test_pauses_count_without_markers(name):
+    truth = capture(CAPTURES / "steps" / name / "comparison.json.gz")
+    assert lengths(with_steps(unmarked(truth))) == pytest.approx(lengths(truth), rel=0.01)
+
+
+@needs_captures
+@pytest.mark.parametrize("hidden", HIDDEN[:2])
+def test_partial_iterations_at_the_ends_are_in_no_step(hidden):
+    truth = capture(CAPTURES / "h200/gpt/base")
+    middles = (truth.steps.start + truth.steps.end) // 2
+    assert sizes(with_steps(window(unmarked(truth, *hidden), middles[0], middles[4]))) == [338] * 3
+
+
+@needs_captures
+@pytest.mark.parametrize("device", ["h100", "mi300"])
+@pytest.mark.parametrize("model", ["bert", "qwen"])
+def test_one_real_pass_is_never_cut(model, device):
+    truth = capture(CAPTURES / f"kineto/{model}/{device}.json.gz")
+    for hidden in (*HIDDEN, tuple(Role)):
+        assert len(with_steps(unmarked(truth, *hidden)).steps) == 0
+
+
+@needs_captures
+def test_four_and_six_unmarked_iterations():
+    found = [with_steps(capture(CAPTURES / f"reported/unmarked_iterations/{name}.json")) for name in ("base", "new")]
+    assert [sizes(trace) for trace in found] == [[4] * 4, [4] * 6]
+    assert np.concatenate([lengths(trace) for trace in found]) == pytest.approx(1634, abs=6)
