@@ -2,48 +2,80 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
-from compare_backend.accuracy.checks.comparison import Evidence, Status
-from compare_backend.accuracy.diagnosis.judging import Results
+from compare_backend.accuracy.checks.comparison import Evidence, Status, TensorComparison
+from compare_backend.accuracy.checks.precision import coarsest
+from compare_backend.accuracy.dumps.dump import Key
+from compare_backend.accuracy.ignoring import unused_patterns
+from compare_backend.accuracy.notices import (
+    Circumstance,
+    NoTensorsCompared,
+    NothingFinite,
+    OnlyStatistics,
+    SomeTensors,
+    UnusedTensorPattern,
+    UnusedTolerances,
+)
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
 from compare_backend.model.notice import Notice
 
+_OF_STATUS = {
+    Status.ONLY_BASE: Circumstance.ONLY_BASE,
+    Status.ONLY_COMPARISON: Circumstance.ONLY_COMPARISON,
+    Status.NOT_COMPARED: Circumstance.NOT_COMPARED,
+}
 
-def unfit(results: Results) -> Notice | None:
-    return None
+
+def unfit(results: Mapping[Key, TensorComparison]) -> Notice | None:
+    """A tensor that fails still tells something. A few that are all Inf, such as masks or bounds, may be meant."""
+    rows = results.values()
+    void = [row for row in rows if row.nothing_finite and row.status is Status.NOT_COMPARED]
+    nan = [row for row in void if row.has_nan]
+    floats = sum(row.passed and not row.of_integers for row in rows)
+    if not void or any(row.failed for row in rows) or (not nan and len(void) < floats):
+        return None
+    return NothingFinite(len(void), len(rows), (nan or void)[0].name)
 
 
-def caveats(paired: PairedDumps, results: Results, options: AccuracyOptions) -> Iterator[str]:
-    def some(condition: str, names: list[str]) -> list[str]:
-        return [f"{len(names)} of {len(results)} tensors {condition}, such as {name}." for name in names[:1]]
+def caveats(paired: PairedDumps, results: Mapping[Key, TensorComparison], options: AccuracyOptions) -> Iterator[Notice]:
+    for dump in filter(None, (paired.base, paired.comparison, paired.golden)):
+        yield from dump.warnings
+    yield from paired.notices
+    yield from (UnusedTensorPattern("ignore", pattern) for pattern in unused_patterns(paired, options))
+    rows = results.values()
+    if not any(row.judged or row.nothing_finite for row in rows):
+        yield NoTensorsCompared(all_ignored=any(row.status is Status.IGNORED for row in rows))
 
-    dumps = (paired.base, paired.comparison, paired.golden)
-    yield from (warning for dump in dumps if dump for warning in dump.warnings)
-    yield from (f"tensor_name_map: no base tensor starts with {name!r}." for name in paired.rename.unused)
-    rows = list(results.values())
-    judged = [row for row in rows if row.judged]
-    if not judged:
-        yield "No tensors could be compared. If modules were renamed, give --tensor_name_map."
-    for status, condition in (
-        (Status.ONLY_BASE, "are only in the base"),
-        (Status.ONLY_COMPARISON, "are only in the comparison"),
-    ):
-        yield from some(condition, [row.name for row in rows if row.status is status])
-    skipped = [f"{row.name} ({row.reason})" for row in rows if row.status is Status.NOT_COMPARED]
-    yield from some("could not be compared", skipped)
-    yield from some(
-        "were compared on a sample of their values", [r.name for r in rows if r.evidence is Evidence.SAMPLE]
-    )
+    groups = defaultdict(list)
+    base_names = {pair.key: pair.base_key.name for pair in paired.pairs if pair.base_key and not pair.comparison}
+    for key, row in results.items():
+        for circumstance in _circumstances(row, paired.golden is not None, options):
+            groups[circumstance].append((base_names.get(key, row.name), row))
+    for circumstance in (circumstance for circumstance in Circumstance if circumstance in groups):
+        name, row = groups[circumstance][0]
+        cause = row.reason if circumstance is Circumstance.NOT_COMPARED else ""
+        if circumstance is Circumstance.NARROWER:
+            cause = coarsest(*row.dtypes).name
+        match = row.likeliest_match if row.one_sided else ""
+        yield SomeTensors(circumstance, len(groups[circumstance]), len(rows), name, cause, match)
     if any(row.evidence is Evidence.STATISTICS for row in rows):
-        yield "Statistics alone can miss a fault: equal max, min, mean and norm do not prove equal tensors."
-    if options.verify_mode:
-        unverified = [row.name for row in judged if row.evidence in (Evidence.STATISTICS, Evidence.CHECKSUM)]
-        yield from some(f"have no values for verify_mode {options.verify_mode} to check", unverified)
-    if paired.golden:
-        unchecked = [row.name for row in judged if row.three_way is None and row.relative_error is not None]
-        yield from some("had no golden values for the three-way check", unchecked)
+        yield OnlyStatistics()
     if unused := options.unused_settings():
-        mode = f"verify_mode {options.verify_mode}" if options.verify_mode else "the default check; set --verify_mode"
-        yield f"{', '.join(unused)}: not used by {mode}."
+        yield UnusedTolerances(tuple(unused), options.verify_mode)
+
+
+def _circumstances(row: TensorComparison, with_golden: bool, options: AccuracyOptions) -> Iterator[Circumstance]:
+    yield from row.allowances
+    if row.status in _OF_STATUS:
+        yield _OF_STATUS[row.status]
+    if not row.judged:
+        return
+    if row.evidence is Evidence.SAMPLE:
+        yield Circumstance.SAMPLED
+    if options.verify_mode and row.evidence in (Evidence.STATISTICS, Evidence.CHECKSUM):
+        yield Circumstance.UNVERIFIED
+    if with_golden and row.three_way is None and row.relative_error is not None:
+        yield Circumstance.NO_GOLDEN

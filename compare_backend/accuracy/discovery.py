@@ -1,18 +1,29 @@
-"""Finds tensors on disk by name alone. It runs on every comparison, so it opens no file and imports nothing heavy."""
+"""Finds tensors on disk. It runs on every comparison, so it goes by names where it can and imports nothing heavy."""
 
 from __future__ import annotations
 
+import os
 import re
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from compare_backend.accuracy.notices import TensorFilesUnused
+from compare_backend.model.notice import Notice
+
 TENSOR_SUFFIXES = (".safetensors", ".npy", ".npz", ".pt", ".pth")
+CHECKPOINT_SUFFIXES = (".ckpt", ".bin", ".tar")  # torch.save's, but others' too; ".tar" as in "best.pth.tar"
+FOREIGN_SUFFIXES = (".ckpt", ".bin", ".distcp", ".gguf", ".h5", ".msgpack", ".onnx", ".pdparams", ".pkl")
 MSPROBE_INDEX = "dump.json"
+EVERY_STEP = "step*"  # in place of a folder's name: that rank's folder in each step
+LEGACY_TORCH_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19."
+_DEEPEST_FOLDER = 5
 
 
 def holds_tensors(path: Path) -> bool:
     """Whether `path` is a tensor file, a folder of them, a run folder with tensors, or an msprobe dump."""
     if not path.is_dir():
-        return is_tensor_file(path) or (path.name == MSPROBE_INDEX and path.is_file())
+        named_as_one = path.name == MSPROBE_INDEX or path.suffix.lower() in set(FOREIGN_SUFFIXES) - {".bin"}
+        return is_tensor_file(path) or (named_as_one and path.is_file())
     return (
         (path / MSPROBE_INDEX).is_file()
         or any(is_tensor_file(child) for child in path.iterdir())
@@ -21,14 +32,53 @@ def holds_tensors(path: Path) -> bool:
     )
 
 
+def holds_tensors_below(path: Path) -> bool:
+    """Also in subfolders of any name. Not for a folder with traces: checkpoints below it are seldom what is meant."""
+    return holds_tensors(path) or any(map(_is_dump, _files_near(path)))
+
+
+def unused_tensors(path: Path, used: Iterable[Path | None]) -> list[Notice]:
+    """Names the tensor files under `path` that lie outside the dumps that were `used`."""
+    dumps = {part for dump in used if dump for part in (dump, *steps_of(dump).values())}
+    return noting_unused(path, filter(_is_dump, _files_near(path, dumps)))
+
+
+def noting_unused(folder: Path, files: Iterable[Path], unknown_format: bool = False) -> list[Notice]:
+    names = sorted((file.relative_to(folder).as_posix() for file in files), key=natural_order)
+    return [TensorFilesUnused(str(folder), tuple(names), unknown_format)] if names else []
+
+
 def tensor_ranks(path: Path) -> dict[int, Path]:
-    """Each rank's dump, from the first step if there are steps. Empty if the dump is not split by rank."""
-    return numbered_dumps(next(iter(numbered_dumps(path, "step").values()), path), "rank")
+    """Each rank's dump, for `steps_of` if there are several steps. Empty if the dump is not split by rank."""
+    steps = numbered_dumps(path, "step")
+    ranks = {rank: dump for step in steps.values() or [path] for rank, dump in numbered_dumps(step, "rank").items()}
+    return {rank: path / EVERY_STEP / dump.name if len(steps) > 1 else dump for rank, dump in sorted(ranks.items())}
+
+
+def steps_of(dump: Path) -> dict[int, Path]:
+    """Each step's dump. Empty if it is not split by step."""
+    if dump.parent.name != EVERY_STEP:
+        return numbered_dumps(dump, "step")
+    steps = {number: step / dump.name for number, step in numbered_dumps(dump.parent.parent, "step").items()}
+    return {number: folder for number, folder in steps.items() if holds_tensors(folder)}
+
+
+def step_of(dump: Path) -> int | None:
+    """The step that a dump is, or is a rank of."""
+    matches = (re.fullmatch(r"step_?(\d+)", name) for name in dump.absolute().parts[:-4:-1])
+    return next((int(match[1]) for match in matches if match), None)
 
 
 def is_tensor_file(path: Path) -> bool:
+    suffix = path.suffix.lower()
     # A hidden file such as "._x.npy" is metadata that macOS adds to archives.
-    return path.suffix.lower() in TENSOR_SUFFIXES and not path.name.startswith(".") and path.is_file()
+    if suffix not in TENSOR_SUFFIXES + CHECKPOINT_SUFFIXES or path.name.startswith(".") or not path.is_file():
+        return False
+    if suffix in TENSOR_SUFFIXES:
+        return True
+    with path.open("rb") as stream:
+        head = stream.read(512)
+    return (head.startswith(b"PK") and b"/data.pkl" in head) or LEGACY_TORCH_MAGIC in head[:32]
 
 
 def numbered_dumps(folder: Path, prefix: str) -> dict[int, Path]:
@@ -39,3 +89,20 @@ def numbered_dumps(folder: Path, prefix: str) -> dict[int, Path]:
         if (match := re.fullmatch(rf"{prefix}_?(\d*)", child.name)) and child.is_dir() and holds_tensors(child)
     }
     return dict(sorted(found.items()))
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """A sort key under which `layer.2` comes before `layer.10`."""
+    return [(len(part) if index % 2 else 0, part) for index, part in enumerate(re.split(r"([0-9]+)", name))]
+
+
+def _is_dump(file: Path) -> bool:
+    return file.name == MSPROBE_INDEX or (os.access(file, os.R_OK) and is_tensor_file(file))
+
+
+def _files_near(folder: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder) if folder not in skipped else ():
+        here = Path(parent)
+        deeper = len(here.parts) - len(folder.parts) < _DEEPEST_FOLDER and MSPROBE_INDEX not in names
+        folders[:] = [name for name in folders if deeper and not name.startswith(".") and here / name not in skipped]
+        yield from (here / name for name in names)

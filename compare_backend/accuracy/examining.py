@@ -1,27 +1,161 @@
-"""Measures every pair of two dumps."""
+"""Measures every pair of two dumps, allowing for the ways in which people save them. A verify mode allows for none."""
 
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
+from os.path import commonprefix
 
-from compare_backend.accuracy.checks.comparison import examine
+import numpy as np
+
+from compare_backend.accuracy.checks.comparison import Status, TensorComparison, examine, gate_alone
+from compare_backend.accuracy.checks.narrower import in_own_format
 from compare_backend.accuracy.checks.op_types import op_type
-from compare_backend.accuracy.diagnosis.judging import Results
+from compare_backend.accuracy.checks.padding import laid_over, padding_mask, without_padding
+from compare_backend.accuracy.dumps.dump import Dump, Key, Record
+from compare_backend.accuracy.notices import Circumstance
 from compare_backend.accuracy.options import AccuracyOptions
+from compare_backend.accuracy.pairing.likeliest import likeliest_matches
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
+from compare_backend.accuracy.pairing.pairs import Pair
+from compare_backend.accuracy.tensors import as_tensor, without_leading_ones
 from compare_backend.model.progress import Progress
 
+_MASK = re.compile(r"(?:^|[./:])attention_mask$")
+_WEIGHT = re.compile(r"(?:^|[./_])(weight|bias)(?:$|[._])")
+_LARGEST_TRANSPOSED = 1 << 28  # elements; it is held in memory
+_UNRELATED = 0.5  # a cosine
+_REMARKS = {
+    Circumstance.LEADING_AXES: "leading axes of 1 aside",
+    Circumstance.TRANSPOSED: "with one side transposed",
+    Circumstance.NARROWER: "saved in a wider dtype",
+    Circumstance.PADDING: "padding aside",
+}
 
-def examine_all(paired: PairedDumps, options: AccuracyOptions, progress: Progress) -> Results:
-    pairs, classes = paired.pairs, paired.classes
-    sizes = [math.prod(pair.base.shape) if pair.base and pair.comparison else 0 for pair in pairs]
+
+def examine_all(paired: PairedDumps, options: AccuracyOptions, progress: Progress) -> dict[Key, TensorComparison]:
+    examiner, matches = _Examiner(paired, options), likeliest_matches(paired.pairs)
+    sizes = [math.prod(pair.base.shape) if pair.base and pair.comparison else 0 for pair in paired.pairs]
     results, done, total = {}, 0, sum(sizes) or 1
-    for pair, size in zip(pairs, sizes, strict=True):
+    for pair, size in zip(paired.pairs, sizes, strict=True):
         progress("Comparing tensors", done / total)
-        module = pair.key.call.module
-        result = examine(pair.key.name, pair.base, pair.comparison, options, pair.truth)
-        results[pair.key] = replace(result, op_type=op_type(module, classes.get(module, "")))
+        result, module = examiner.examine(pair), pair.key.call.module
+        if result.passed and result.nothing_finite:
+            result = replace(result, status=Status.NOT_COMPARED, reason="nothing is finite on either side")
+        if match := matches.get(pair.key):
+            result = replace(result, likeliest_match=match, reason=f"{result.reason}; likeliest match: {match}")
+        results[pair.key] = replace(result, op_type=op_type(module, paired.classes.get(module, "")))
         done += size
     progress("Comparing tensors", 1.0)
     return results
+
+
+class _Examiner:
+    def __init__(self, paired: PairedDumps, options: AccuracyOptions) -> None:
+        self._paired, self._options = paired, options
+        self._masks = {
+            pair.key: padding_mask(pair.base, pair.comparison)
+            for pair in paired.pairs
+            if _MASK.search(pair.key.name) and (record := pair.base or pair.comparison) and len(record.shape) in (1, 2)
+        }
+        self._latest_mask: Key | None = None
+
+    def examine(self, pair: Pair) -> TensorComparison:
+        """Call it in execution order."""
+        if pair.key in self._masks:
+            self._latest_mask = pair.key
+        base, comparison, truth = pair.base, pair.comparison, pair.truth
+        if self._options.verify_mode or not (base and comparison):
+            return examine(pair.key.name, base, comparison, self._options, truth)
+        allowed = []
+
+        def measured() -> TensorComparison:
+            return examine(pair.key.name, base, comparison, self._options, truth)
+
+        if base.shape != comparison.shape and _same_layout(base, comparison):
+            allowed.append(Circumstance.LEADING_AXES)
+        shape = max(base.shape, comparison.shape, key=len)
+        base, comparison, truth = _shaped(base, shape), _shaped(comparison, shape), truth and _shaped(truth, shape)
+        result = measured()
+
+        if self._may_be_transposed(pair) and not (result.cosine or 0) > _UNRELATED and result.max_difference != 0:
+            if base.sampled or comparison.sampled or math.prod(shape) > _LARGEST_TRANSPOSED:
+                if base.shape != comparison.shape or abs(result.cosine or 0) < _UNRELATED:
+                    reason = "one side seems to be transposed, which a sample cannot show"
+                    return replace(result, status=Status.NOT_COMPARED, reason=reason)
+            elif (turned := _transposed(base)) is not None:
+                attempt = examine(pair.key.name, turned, comparison, self._options)
+                if base.shape != comparison.shape or (attempt.cosine or 0) > _UNRELATED:
+                    base, truth, result = turned, None, attempt
+                    allowed.append(Circumstance.TRANSPOSED)
+
+        if (result.max_difference or result.unmatched_non_finite) and (real := self._real(pair, shape)) is not None:
+            base, comparison = without_padding(base, real), without_padding(comparison, real)
+            truth = without_padding(truth, real) if truth and truth.shape == shape else truth
+            result = measured()
+            only_zeros = not (result.base_norm or result.comparison_norm)
+            result = replace(result, nothing_finite=only_zeros and (result.has_nan or result.has_inf))
+            allowed.append(Circumstance.PADDING)
+
+        if result.max_difference and gate_alone(result, self._options).failed:
+            dtypes = base.dtype, comparison.dtype
+            base = in_own_format(base) if _is_plain(self._paired.base, pair.base_key) else base
+            comparison = in_own_format(comparison) if _is_plain(self._paired.comparison, pair.key) else comparison
+            if dtypes != (base.dtype, comparison.dtype):
+                result = measured()
+                allowed.append(Circumstance.NARROWER)
+        return _noting(result, pair, allowed) if allowed else result
+
+    def _may_be_transposed(self, pair: Pair) -> bool:
+        """Another class may store its matrix the other way round, as GPT-2's Conv1D does."""
+        if not (pair.key.role.of_parameter and pair.base_key and pair.base and pair.comparison):
+            return False
+        kinds = self._paired.base.classes.get(pair.base_key.call.module), self._paired.classes.get(pair.key.call.module)
+        return kinds[0] != kinds[1] and len(pair.base.shape) == 2 and pair.base.shape[::-1] == pair.comparison.shape
+
+    def _real(self, pair: Pair, shape: tuple[int, ...]) -> np.ndarray | None:
+        """In a model the latest mask applies; in a file, the one whose name is nearest."""
+        name = pair.key.name
+        if not self._masks or pair.key.role.of_parameter or _WEIGHT.search(name) or _MASK.search(name):
+            return None
+        if self._paired.tree:
+            key = self._latest_mask
+        else:
+            key = max(self._masks, key=lambda key: len(commonprefix([key.name, name])))  # noqa: RUF071
+        mask = self._masks[key] if key else None
+        return None if mask is None else laid_over(mask, shape)
+
+
+def _is_plain(dump: Dump, key: Key | None) -> bool:
+    """A recorder keeps each dtype, so there a float32 tensor of bfloat16 values was rounded by the model."""
+    return dump.tree is None or key in dump.beside_model
+
+
+def _same_layout(first: Record, second: Record) -> bool:
+    return without_leading_ones(first.shape) == without_leading_ones(second.shape)
+
+
+def _shaped(record: Record, shape: tuple[int, ...]) -> Record:
+    if record.shape == shape or without_leading_ones(record.shape) != without_leading_ones(shape):
+        return record
+    if (load := record.load) is None or record.sampled:
+        return replace(record, shape=shape)
+    return replace(record, shape=shape, load=lambda: replace(load(), shape=shape))
+
+
+def _transposed(record: Record) -> Record | None:
+    if not record.load:
+        return replace(record, shape=record.shape[::-1])
+    tensor = record.load()
+    return None if tensor.problem else Record.of(as_tensor(tensor.values().T))
+
+
+def _noting(result: TensorComparison, pair: Pair, allowed: list[Circumstance]) -> TensorComparison:
+    return replace(
+        result,
+        base_shape=pair.base.shape if pair.base else None,
+        comparison_shape=pair.comparison.shape if pair.comparison else None,
+        allowances=(*result.allowances, *allowed),
+        reason=", ".join([result.reason, *map(_REMARKS.__getitem__, allowed)]),
+    )

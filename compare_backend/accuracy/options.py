@@ -20,7 +20,16 @@ _SETTINGS_OF_MODE = {
 VERIFY_MODES = tuple(_SETTINGS_OF_MODE)
 _TOLERANCES = ("abs_tol", "rel_tol", "rel_eps", "mere_threshold", "mare_multiplier")
 DEFAULT_COSINE_THRESHOLD = 0.95
+_BELOW = ("", "[.:#/]*")
 _BY_DTYPE = ("mere_threshold", "max_relative_error")
+
+
+def checked_names(option: str, names: object, as_given: object = None) -> dict[str, str]:
+    """`as_given` is the text that `names` was parsed from."""
+    if not isinstance(names, Mapping) or not all(isinstance(name, str) for name in (*names, *names.values())):
+        given = str(names if as_given is None else as_given)[:80]
+        raise InputError(f"--{option} must be a dict of names, such as \"{{'old': 'new'}}\", not {given!r}")
+    return dict(names)
 
 
 @dataclass(frozen=True)
@@ -50,9 +59,9 @@ class AccuracyOptions:
             raise InputError(f"stride must be a whole number of at least 1, not {self.stride!r}")
         if not isinstance(self.least_cosine, Real) or not -1 <= self.least_cosine <= 1:
             raise InputError(f"cosine_threshold must be between -1 and 1, not {self.cosine_threshold!r}")
-        names = self.tensor_name_map
-        if not isinstance(names, Mapping) or not all(isinstance(name, str) for name in (*names, *names.values())):
-            raise InputError(f"tensor_name_map must map base names to comparison names, not {names!r}")
+        for old, new in checked_names("tensor_name_map", self.tensor_name_map).items():
+            if new.count("*") > old.count("*"):
+                raise InputError(f"--tensor_name_map: {new!r} has more wildcards than {old!r} can fill")
 
     @property
     def least_cosine(self) -> float:
@@ -62,8 +71,9 @@ class AccuracyOptions:
         return -1.0 if self.verify_mode else DEFAULT_COSINE_THRESHOLD
 
     def ignores(self, name: str) -> bool:
-        """A pattern covers the name that it matches, and whatever lies below that."""
-        return any(fnmatchcase(name, pattern + below) for pattern in self.ignore for below in ("", "[.:#]*"))
+        """A pattern covers the name that it matches, and whatever lies below that; in a folder, in any file."""
+        patterns = (above + pattern + below for pattern in self.ignore for above in ("", "*/") for below in _BELOW)
+        return any(fnmatchcase(name, pattern) for pattern in patterns)
 
     def mode_settings(self) -> tuple[str, ...]:
         """The tolerances that the chosen mode reads."""

@@ -45,7 +45,7 @@ class AccuracyReport:
     compared: int  # pairs that were really judged
     failures: list[TensorFailure]  # in the order in which to report them
     one_sided: int
-    warnings: list[str]
+    warnings: list[Notice]
     base_calls: list[tuple[str, str]] | None = None  # (dotted name, class) in order of first call, if the dump knows
     comparison_calls: list[tuple[str, str]] | None = None
     missing: int = 0  # the base has them, and the comparison does not

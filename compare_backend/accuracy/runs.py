@@ -14,7 +14,8 @@ from compare_backend.accuracy.diagnosis.modules import module_verdicts
 from compare_backend.accuracy.diagnosis.sheets import op_type_sheet, tensor_sheet
 from compare_backend.accuracy.dumps.files import read_only_tensor
 from compare_backend.accuracy.examining import examine_all
-from compare_backend.accuracy.failures import failures_in_order, set_aside_ignored
+from compare_backend.accuracy.failures import failures_in_order
+from compare_backend.accuracy.ignoring import accepted_origins, set_aside_ignored
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps, paired_steps
@@ -40,6 +41,8 @@ def report_on(paired: PairedDumps, options: AccuracyOptions, progress: Progress 
     judged, blame = judge({pair.key: examined[pair.key] for pair in in_model}, tree, options)
     results = {key: judged[key] if key in judged else gate_alone(examined[key], options) for key in examined}
     results = set_aside_ignored(paired, results, blame, options)
+    for module in accepted_origins(paired, blame, options):
+        del blame.origins[module]
     differing = [
         f"The two runs were given different inputs ({key.name}), so their tensors cannot be expected to agree."
         for key in blame.differing_inputs[:1]

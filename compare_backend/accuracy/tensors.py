@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 import ml_dtypes
@@ -30,19 +31,31 @@ class Tensor:
     dtype: str
     shape: tuple[int, ...]
     blocks: Callable[[], Iterator[np.ndarray]]  # flat, in row-major order, BLOCK elements each but the last
-    dtype_assumed: bool = False  # the file did not say
+    assumed_dtype: str = ""  # what its bytes were taken for, if the file did not say
+    problem: str = ""  # why it has no values
 
     @staticmethod
-    def unsupported(dtype: str, shape: tuple[int, ...]) -> Tensor:
-        """Stands for a stored tensor whose dtype is not in `DTYPES`, so that it can be listed. It has no values."""
-        return Tensor(dtype, shape, lambda: iter(()))
+    def unsupported(dtype: str, shape: tuple[int, ...], problem: str = "") -> Tensor:
+        """Stands for a stored tensor that cannot be read, as a rule for its dtype, so that it can be listed."""
+        return Tensor(dtype, shape, lambda: iter(()), problem=problem or f"dtype {dtype} is not supported")
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def cast(self, dtype: str) -> Tensor:
+        def convert(block: np.ndarray) -> np.ndarray:
+            with np.errstate(all="ignore"):
+                return block.astype(DTYPES[dtype])
+
+        return Tensor(dtype, self.shape, lambda: map(convert, self.blocks()))
+
     def values(self) -> np.ndarray:
         return np.concatenate([np.empty(0, DTYPES[self.dtype]), *self.blocks()]).reshape(self.shape)
+
+
+def without_leading_ones(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(dropwhile(lambda length: length == 1, shape))
 
 
 def is_integer(dtype: str) -> bool:
@@ -51,7 +64,9 @@ def is_integer(dtype: str) -> bool:
 
 def dtype_name(dtype: Any) -> str:
     """The common name of a numpy dtype, a torch dtype, a scalar type or a name."""
-    return np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype).removeprefix("torch.")
+    if isinstance(dtype, type | np.dtype):
+        return np.dtype(dtype).name
+    return str(dtype).rpartition(".")[2].lower().rstrip("_")  # MindSpore has "Float32" and "bool_"
 
 
 def as_tensor(value: Any) -> Tensor:

@@ -14,6 +14,8 @@ from compare_backend.accuracy.checks.summaries import estimate, statistics_of
 from compare_backend.accuracy.checks.three_way import ThreeWayResult, check_three_way
 from compare_backend.accuracy.checks.verifier import Verification, verify_tensors
 from compare_backend.accuracy.dumps.dump import Record
+from compare_backend.accuracy.dumps.sampling import shared_elements
+from compare_backend.accuracy.notices import Circumstance
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.tensors import DTYPES, Tensor, is_integer
 
@@ -24,6 +26,7 @@ class Status(str, Enum):
     ONLY_BASE = "only in base"
     ONLY_COMPARISON = "only in comparison"
     NOT_COMPARED = "not compared"
+    IGNORED = "ignored"
 
 
 class Evidence(str, Enum):
@@ -48,6 +51,8 @@ class TensorComparison(Metrics):
     limit: float | None = None  # on relative_error
     verification: Verification | None = None
     three_way: ThreeWayResult | None = None
+    allowances: tuple[Circumstance, ...] = ()
+    likeliest_match: str = ""  # for one that only one side has
 
     @property
     def passed(self) -> bool:
@@ -72,6 +77,10 @@ class TensorComparison(Metrics):
     @property
     def dtypes(self) -> tuple[str, str]:
         return self.base_dtype or "", self.comparison_dtype or ""
+
+    @property
+    def of_integers(self) -> bool:
+        return all(map(is_integer, self.dtypes))
 
     @property
     def severity(self) -> float:
@@ -127,6 +136,8 @@ def examine(
             return replace(result, reason="None wherever it appears")
         status = Status.ONLY_BASE if base else Status.ONLY_COMPARISON
         return replace(result, status=status, reason=f"missing from the {'comparison' if base else 'base'}")
+    if problem := base.problem or comparison.problem:
+        return replace(result, reason=problem)
     if mismatch := layout_mismatch(base, comparison):
         return _failed(result, mismatch)
     if not math.prod(base.shape):
@@ -136,20 +147,17 @@ def examine(
     if not (base.load and comparison.load):
         return _examine_statistics(result, base, comparison)
     first, second = base.load(), comparison.load()
-    if first.shape != second.shape or base.sampled != comparison.sampled:
+    if problem := first.problem or second.problem:
+        by_statistics = base.statistics and comparison.statistics
+        return _examine_statistics(result, base, comparison) if by_statistics else replace(result, reason=problem)
+    if not (shared := shared_elements((base, first), (comparison, second))):
         return replace(result, reason="the two sides stored different parts of it")
-    if unsupported := sorted({first.dtype, second.dtype} - DTYPES.keys()):
-        return replace(result, reason=f"dtype {unsupported[0]} is not supported")
-    result = _examine_values(
-        replace(result, evidence=Evidence.SAMPLE if base.sampled else Evidence.VALUES), first, second, options
-    )
-    if truth and truth.load and truth.dtype in DTYPES:
-        exact = truth.load()
-        if truth.shape != base.shape or exact.shape == first.shape:  # else it was sampled differently
-            three_way = check_three_way(exact, first, second, name)
-            result = replace(result, three_way=three_way)
-            if result.passed and not three_way.passed:
-                return _failed(result, f"three-way: {three_way.reason}")
+    evidence = Evidence.SAMPLE if base.sampled or comparison.sampled else Evidence.VALUES
+    result = _examine_values(replace(result, evidence=evidence), shared[0], shared[1], options)
+    if truth and truth.load and not (exact := truth.load()).problem:
+        stored = (truth, exact), (base, first), (comparison, second)
+        if three := [exact, *shared] if truth.shape != base.shape else shared_elements(*stored):
+            return _with_three_way(result, three, options)
     return result
 
 
@@ -186,9 +194,20 @@ def _examine_values(
         return replace(result, status=status, reason=verification.reason, verification=verification)
     if result.unmatched_non_finite:
         return _failed(result, describe_unmatched(result.unmatched_non_finite, result.first_unmatched))
-    if result.max_difference and all(map(is_integer, result.dtypes)) and options.max_relative_error is None:
+    if result.max_difference and result.of_integers and options.max_relative_error is None:
         return _failed(result, f"integers differ, most at {list(result.worst_index or ())}")
     return replace(result, status=Status.PASS, reason="within the limits" if result.max_difference else "identical")
+
+
+def _with_three_way(result: TensorComparison, tensors: list[Tensor], options: AccuracyOptions) -> TensorComparison:
+    truth, baseline, candidate = tensors
+    three_way = check_three_way(truth, baseline, candidate, result.name)
+    result = replace(result, three_way=three_way)
+    if not result.passed or three_way.passed:
+        return result
+    if options.verify_mode or not three_way.fails_only_near_zero:
+        return _failed(result, f"three-way: {three_way.reason}")
+    return replace(result, reason=f"three-way: {three_way.reason}", allowances=(Circumstance.NEAR_ZERO,))
 
 
 def _examine_statistics(result: TensorComparison, base: Record, comparison: Record) -> TensorComparison:

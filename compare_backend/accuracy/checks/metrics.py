@@ -28,6 +28,7 @@ class Metrics:
     has_inf: bool = False
     unmatched_non_finite: int = 0
     first_unmatched: Index | None = None
+    nothing_finite: bool = False
 
     @property
     def zero_norm(self) -> bool:
@@ -65,6 +66,7 @@ def measure(base: Tensor, comparison: Tensor) -> Metrics:
         has_inf=differences.has_inf,
         unmatched_non_finite=differences.unmatched,
         first_unmatched=differences.first_unmatched,
+        nothing_finite=differences.non_finite == differences.count > 0,
     )
     if differences.unmatched and not differences.measured:
         return counts

@@ -14,7 +14,7 @@ from compare_backend.accuracy.tensors import widen
 
 def statistics_of(record: Record) -> Statistics | None:
     """The stored statistics, or those of the stored values when the other side has nothing else."""
-    if record.statistics or not record.load or record.sampled:
+    if record.statistics or not record.load or record.sampled or record.load().problem:
         return record.statistics
     maximum, minimum, total, length = -math.inf, math.inf, 0.0, 0.0
     with np.errstate(over="ignore", invalid="ignore"):
@@ -50,6 +50,7 @@ def estimate(base: Statistics, comparison: Statistics, size: int, dtypes: tuple[
         relative_error=max(changes, default=0.0),
         base_norm=base_norm,
         comparison_norm=comparison_norm,
+        nothing_finite=not finite,
         has_nan=any(map(math.isnan, values)),
         has_inf=any(map(math.isinf, values)),
         unmatched_non_finite=sum(str(pair[0]) != str(pair[1]) for pair in extremes if pair not in finite),

@@ -25,6 +25,7 @@ class Errors:
     relative_error: float
     balance: float
     non_finite: str
+    typical_size: float  # the reference's mean absolute value
     count: int  # of the pairs that the figures are over
 
 
@@ -41,6 +42,7 @@ class ThreeWayResult:
     error_balance_to_baseline: float | None = None
     baseline: Errors | None = None
     candidate: Errors | None = None
+    fails_only_near_zero: bool = False  # as rounding alone can: dividing by a tiny truth makes MARE and MERE a lottery
 
     def __bool__(self) -> bool:
         return self.passed
@@ -79,19 +81,24 @@ def check_three_way(truth: Tensor, baseline: Tensor, candidate: Tensor, name: st
     ]
     if problems and not (found.count and allowed.count):
         return ThreeWayResult(name, False, "; ".join(problems))
-    ratios = {}
-    for label, metric, limit in _RATIOS:
-        floor = max(getattr(allowed, metric), precision.error_floor)
-        ratio = ratios[metric] = getattr(found, metric) / floor if math.isfinite(floor) else 0.0
-        if not ratio < limit:
-            problems.append(f"{label} ratio {ratio:.3g} is not under {limit}")
+    ratios = _ratios(found, allowed, precision.error_floor)
+    exceeded = [(label, ratios[metric], limit) for label, metric, limit in _RATIOS if not ratios[metric] < limit]
+    problems += [f"{label} ratio {ratio:.3g} is not under {limit}" for label, ratio, limit in exceeded]
     # A bias that the baseline shares is not the candidate's fault, and neither is one that only the baseline has.
     if not min(abs(found.balance), abs(to_baseline)) < precision.balance_limit:
         problems.append(f"error balance {found.balance:+.3g} is not within {precision.balance_limit:.3g}")
+    reason, near_zero = "; ".join(problems) or "as close to the truth as the baseline", False
+    if problems and len(problems) == sum(label in ("MARE", "MERE") for label, *_ in exceeded):
+        found_apart, allowed_apart = (
+            _errors(truth, side, found.typical_size or _EPSILON) for side in (candidate, baseline)
+        )
+        apart = _ratios(found_apart, allowed_apart, precision.error_floor)
+        if near_zero := all(apart[metric] < limit for _, metric, limit in _RATIOS):
+            reason += ", but only through elements whose truth is near zero, as rounding alone can cause"
     return ThreeWayResult(
         name,
         not problems,
-        "; ".join(problems) or "as close to the truth as the baseline",
+        reason,
         mare_ratio=ratios["mare"],
         mere_ratio=ratios["mere"],
         rmse_ratio=ratios["rmse"],
@@ -100,17 +107,24 @@ def check_three_way(truth: Tensor, baseline: Tensor, candidate: Tensor, name: st
         error_balance_to_baseline=to_baseline,
         baseline=allowed,
         candidate=found,
+        fails_only_near_zero=near_zero,
     )
 
 
-def _errors(reference: Tensor, value: Tensor) -> Errors:
+def _ratios(found: Errors, allowed: Errors, least: float) -> dict[str, float]:
+    floors = {metric: max(getattr(allowed, metric), least) for _, metric, _ in _RATIOS}
+    return {metric: getattr(found, metric) / floor if math.isfinite(floor) else 0.0 for metric, floor in floors.items()}
+
+
+def _errors(reference: Tensor, value: Tensor, epsilon: float = _EPSILON) -> Errors:
     differences = Differences(reference, value)
-    largest = total = balance = error_norm = reference_norm = 0.0
+    largest = total = sizes = balance = error_norm = reference_norm = 0.0
     with np.errstate(over="ignore", invalid="ignore"):
         for block in differences.without_masks():
             size = np.abs(block.reference)
-            relative = block.distance / (size + _EPSILON)
+            relative = block.distance / (size + epsilon)
             largest, total = max(largest, float(relative.max())), total + float(relative.sum())
+            sizes += float(size.sum())
             balance += float(((block.value - block.reference) / np.maximum(size, 1.0)).sum())
             error_norm = math.hypot(error_norm, norm(block.distance))
             reference_norm = math.hypot(reference_norm, norm(size))
@@ -121,6 +135,7 @@ def _errors(reference: Tensor, value: Tensor) -> Errors:
         rmse=error_norm / math.sqrt(count),
         relative_error=share(error_norm, reference_norm),
         balance=balance / count,
+        typical_size=sizes / count,
         count=differences.measured,
         non_finite=describe_unmatched(differences.unmatched, differences.first_unmatched)
         if differences.unmatched

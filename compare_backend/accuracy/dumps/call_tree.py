@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
+from compare_backend.accuracy.discovery import natural_order
 from compare_backend.accuracy.dumps.dump import Call, CallNode, lineage
-from compare_backend.accuracy.dumps.files import natural_order
 
 ROOT = Call("")
 

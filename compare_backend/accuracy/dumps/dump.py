@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from compare_backend.accuracy.dumps.step_facts import RecordedStep
 from compare_backend.accuracy.tensors import Tensor
+from compare_backend.model.notice import Notice
 
 ROOT_KEY = "<root>"
 
@@ -74,10 +75,11 @@ class Record:
     load: Callable[[], Tensor] | None = None
     statistics: Statistics | None = None
     sampled: bool = False
+    problem: str = ""  # why its stored values cannot be read
 
     @staticmethod
     def of(tensor: Tensor) -> Record:
-        return Record(tensor.dtype, tensor.shape, lambda: tensor)
+        return Record(tensor.dtype, tensor.shape, lambda: tensor, problem=tensor.problem)
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Dump:
     records: Mapping[Key, Record | None]  # None where the file holds None
     tree: CallNode | None = None  # the forward pass; None for tensors that belong to no model
     classes: dict[str, str] = field(default_factory=dict)  # by dotted name, in order of first call
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Notice] = field(default_factory=list)
     unnamed: bool = False  # one bare tensor, which pairs with any other lone tensor
     beside_model: frozenset[Key] = frozenset()  # from plain files in a recorded run's folder, so not in `tree`
     sharded: frozenset[str] = frozenset()  # the files that came in shards, such as "sub/model"

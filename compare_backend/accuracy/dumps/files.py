@@ -8,47 +8,63 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
-from compare_backend.accuracy.discovery import TENSOR_SUFFIXES, is_tensor_file
+from compare_backend.accuracy.discovery import CHECKPOINT_SUFFIXES, TENSOR_SUFFIXES, natural_order
 from compare_backend.accuracy.dumps.dump import Call, Dump, Key, Record, Role
 from compare_backend.accuracy.dumps.numpy_file import read_npy, read_npz
 from compare_backend.accuracy.dumps.safetensors_file import read_safetensors
+from compare_backend.accuracy.dumps.storage import reading
 from compare_backend.accuracy.dumps.torch_file import read_pt
+from compare_backend.accuracy.notices import DtypeAssumed, ObjectsSkipped
 from compare_backend.accuracy.tensors import Tensor
 from compare_backend.model.errors import InputError
+from compare_backend.model.notice import Notice
 
+_LFS_POINTER = b"version https://git-lfs"
+_MOST_FILES_NOTED = 5
 _SHARD = re.compile(r"-\d+-of-\d+$")
 
 
-def read_file(path: Path) -> Mapping[str, Tensor | None]:
-    """A file's tensors by name. One that has no name of its own is named ""."""
+class Contents(NamedTuple):
+    tensors: Mapping[str, Tensor | None]  # one that has no name of its own is named ""
+    skipped: Mapping[str, str] = {}  # the class of each object that is no tensor
+
+
+def read_file(path: Path) -> Contents:
     suffix = path.suffix.lower()
-    if suffix not in TENSOR_SUFFIXES:
-        raise InputError(f"{path}: not a tensor file; expected one of {', '.join(TENSOR_SUFFIXES)}")
+    with reading(path, "tensor file"), path.open("rb") as stream:
+        if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            raise InputError(f"{path}: a Git LFS pointer in place of the tensors; fetch them with `git lfs pull`")
+    if suffix not in TENSOR_SUFFIXES + CHECKPOINT_SUFFIXES:
+        raise InputError(f"{path}: not a format that is read; save the tensors as {', '.join(TENSOR_SUFFIXES)}")
     if suffix == ".safetensors":
         tensors = read_safetensors(path)[0]
-        return {name: tensors[name] for name in sorted(tensors, key=natural_order)}
-    return {"": read_npy(path)} if suffix == ".npy" else read_npz(path) if suffix == ".npz" else read_pt(path)
+        return Contents({name: tensors[name] for name in sorted(tensors, key=natural_order)})
+    if suffix in (".npy", ".npz"):
+        return Contents({"": read_npy(path)} if suffix == ".npy" else read_npz(path))
+    return Contents(*read_pt(path))
 
 
 def read_only_tensor(path: Path) -> Tensor:
-    tensors = [tensor for tensor in read_file(path).values() if tensor]
+    tensors = [tensor for tensor in read_file(path).tensors.values() if tensor]
     if len(tensors) != 1:
         raise InputError(f"{path}: expected one tensor, found {len(tensors)}")
     return tensors[0]
 
 
-def files_under(folder: Path, skipped: Collection[Path] = ()) -> list[Path]:
-    """Tensor files at any depth, apart from `skipped` files and folders, hidden folders and links to folders."""
+def entries_under(folder: Path) -> list[Path]:
+    """The files at any depth that are not hidden, and links to folders, which are not followed."""
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename}: {error.strerror}") from error
 
-    files = []
+    entries = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".") and Path(parent, name) not in skipped]
-        files += [file for name in names if is_tensor_file(file := Path(parent, name)) and file not in skipped]
-    return sorted(files, key=lambda file: natural_order(file.as_posix()))
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        entries += [Path(parent, name) for name in (*names, *links) if not name.startswith(".")]
+    return sorted(entries, key=lambda entry: natural_order(entry.as_posix()))
 
 
 def read_files(files: list[Path], folder: Path | None = None) -> Dump:
@@ -56,28 +72,33 @@ def read_files(files: list[Path], folder: Path | None = None) -> Dump:
     reopen = lru_cache(maxsize=1)(read_file)  # thousands of archives cannot all stay open
 
     def load(file: Path, name: str) -> Tensor:
-        tensor = reopen(file).get(name)
+        tensor = reopen(file).tensors.get(name)
         if tensor is None:
             raise InputError(f"{file}: changed while it was being compared")
         return tensor
 
     records: dict[Key, Record | None] = {}
-    assumed, sharded = [], set()
+    assumed: list[Notice] = []
+    skipped: list[Notice] = []
+    sharded = set()
     for file in files:
         stem = file.relative_to(folder).with_suffix("").as_posix() if folder else file.stem
         prefix = f"{stem}/" if folder else ""
         if _SHARD.search(stem):
             sharded.add(_SHARD.sub("", stem))
             prefix = _folder_of(stem)
-        for name, tensor in reopen(file).items():
+        if objects := reopen(file).skipped:
+            skipped.append(ObjectsSkipped(str(file), tuple(objects.items())))
+        for name, tensor in reopen(file).tensors.items():
             key = Key(Call(prefix + name if name else stem), Role.OUTPUT)
             if key in records:
                 raise InputError(f"{file}: another file in the folder also holds a tensor named {key.name!r}")
-            records[key] = Record(tensor.dtype, tensor.shape, partial(load, file, name)) if tensor else None
-            if tensor and tensor.dtype_assumed:
-                assumed.append(f"{file} does not say which 8-bit format it holds; {tensor.dtype} was assumed.")
-    unnamed = not folder and list(reopen(files[0])) == [""]
-    return Dump(records, warnings=assumed[:1], unnamed=unnamed, sharded=frozenset(sharded))
+            records[key] = tensor and replace(Record.of(tensor), load=partial(load, file, name))
+            if tensor and tensor.assumed_dtype:
+                assumed.append(DtypeAssumed(str(file), tensor.assumed_dtype))
+    unnamed = not folder and list(reopen(files[0]).tensors) == [""]
+    warnings = assumed[:1] + skipped[:_MOST_FILES_NOTED]
+    return Dump(records, warnings=warnings, unnamed=unnamed, sharded=frozenset(sharded))
 
 
 def named_as_shards(dump: Dump, sharded: Collection[str]) -> Dump:
@@ -99,8 +120,3 @@ def named_as_shards(dump: Dump, sharded: Collection[str]) -> Dump:
 
 def _folder_of(stem: str) -> str:
     return stem[: stem.rfind("/") + 1]
-
-
-def natural_order(name: str) -> list[tuple[int, str]]:
-    """A sort key under which `layer.2` comes before `layer.10`."""
-    return [(len(part) if index % 2 else 0, part) for index, part in enumerate(re.split(r"([0-9]+)", name))]

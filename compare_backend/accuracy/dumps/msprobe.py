@@ -1,4 +1,4 @@
-"""Dumps of msprobe (mindstudio-probe) for PyTorch: the tensor, statistics and md5 tasks, at any level."""
+"""Dumps of msprobe (mindstudio-probe) for PyTorch and MindSpore: the tensor, statistics and md5 tasks, at any level."""
 
 from __future__ import annotations
 
@@ -15,12 +15,14 @@ from compare_backend.accuracy.dumps.call_tree import ROOT, tree_from_names, tree
 from compare_backend.accuracy.dumps.dump import Call, CallNode, Dump, Key, Record, Role, Statistics, in_execution_order
 from compare_backend.accuracy.dumps.files import read_only_tensor
 from compare_backend.accuracy.dumps.storage import reading
+from compare_backend.accuracy.notices import DumpEntriesUnknown, DumpOrderLost, DumpValuesLost
 from compare_backend.accuracy.tensors import Tensor, dtype_name
 from compare_backend.model.errors import InputError
+from compare_backend.model.notice import Notice
 
 _VALUES = "dump_tensor_data"
 _MODULE = re.compile(
-    r"Module\.(?:(?P<name>.*)\.)?(?P<cls>[^.]+)\.(?P<phase>forward|backward|parameters_grad)(?:\.(?P<number>\d+))?"
+    r"(?:Module|Cell)\.(?:(?P<name>.*)\.)?(?P<cls>[^.]+)\.(?P<phase>forward|backward|parameters_grad)(?:\.(?P<number>\d+))?"
 )
 _API = re.compile(r"(?P<name>.+)\.(?P<number>\d+)\.(?P<phase>forward|backward)")
 
@@ -51,13 +53,11 @@ def read_msprobe(index: Path) -> Dump:
         called = (node.call.module for node, _ in tree.walk())
         classes = {name: classes[name] for name in called if name in classes and not shuffled}
         records = in_execution_order(records, tree)
-    warnings = []
-    if shuffled:
-        warnings.append(f"{index}: its entries are no longer in the order of execution, so an origin may be missed.")
+    warnings: list[Notice] = [DumpOrderLost(str(index))] if shuffled else []
     if skipped:
-        warnings.append(f"{index}: {len(skipped)} entries of an unknown kind were left out, such as {skipped[0]}.")
+        warnings.append(DumpEntriesUnknown(str(index), len(skipped), skipped[0]))
     if content.get("task") == "tensor" and (lost := sum(not record.load for record in records.values())):
-        warnings.append(f"{index}: {lost} tensors have no file in {_VALUES}/, so only their statistics are used.")
+        warnings.append(DumpValuesLost(str(index.parent / _VALUES), lost))
     return Dump(records, tree, classes, warnings)
 
 

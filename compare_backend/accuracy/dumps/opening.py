@@ -5,13 +5,24 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from compare_backend.accuracy.discovery import MSPROBE_INDEX, holds_tensors, numbered_dumps
+from compare_backend.accuracy.discovery import (
+    FOREIGN_SUFFIXES,
+    MSPROBE_INDEX,
+    holds_tensors,
+    holds_tensors_below,
+    is_tensor_file,
+    noting_unused,
+    numbered_dumps,
+    unused_tensors,
+)
 from compare_backend.accuracy.dumps.dump import Dump, Role
-from compare_backend.accuracy.dumps.files import files_under, read_files
+from compare_backend.accuracy.dumps.files import entries_under, read_files
 from compare_backend.accuracy.dumps.msprobe import read_msprobe
 from compare_backend.accuracy.dumps.run_folder import ROLE_OF_FILE, read_run
 from compare_backend.accuracy.dumps.storage import reading
+from compare_backend.accuracy.notices import OneDumpChosen
 from compare_backend.model.errors import InputError
+from compare_backend.model.notice import Notice
 
 
 def open_dump(path: Path) -> Dump:
@@ -19,28 +30,52 @@ def open_dump(path: Path) -> Dump:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
         if path.is_dir():
-            dump = _open_folder(path)
-            step = path.absolute().parent
-            if path.name.startswith("rank") and step.name.startswith("step"):  # as `tensor_ranks` gives it
-                steps = list(numbered_dumps(step.parent, "step").values())
-                return _noting_choice(dump, "step", steps) if steps[:1] == [step] else dump
-            return dump
+            return _open_folder(path)
         if path.name == MSPROBE_INDEX:
             return read_msprobe(path)
         return read_run([path]) if path.name in ROLE_OF_FILE else read_files([path])
 
 
+def noting_choice(level: str, parts: list[Path], chosen: Path) -> list[Notice]:
+    others = [part for part in parts if part != chosen]
+    return [OneDumpChosen(level, len(parts), str(chosen), str(others[-1]))] if others else []
+
+
 def _open_folder(folder: Path) -> Dump:
     if (folder / MSPROBE_INDEX).is_file():
-        return read_msprobe(folder / MSPROBE_INDEX)
+        rest = [entry for entry in folder.iterdir() if is_tensor_file(entry)]
+        return _with(read_msprobe(folder / MSPROBE_INDEX), noting_unused(folder, rest))
     if holds_tensors(folder / "tensors"):
-        return _noting_rest(_open_folder(folder / "tensors"), folder, [folder / "tensors"])
+        return _with(
+            _open_folder(folder / "tensors"), unused_tensors(folder, [folder / "tensors", folder / "diagnosis"])
+        )
     for level in ("step", "rank", "proc"):
         if parts := list(numbered_dumps(folder, level).values()):
-            return _noting_rest(_noting_choice(_open_folder(parts[0]), level, parts), folder, parts)
-    files = files_under(folder)
+            return _with(_open_folder(parts[0]), noting_choice(level, parts, parts[0]) + unused_tensors(folder, parts))
+    entries = entries_under(folder)
+    indices = [entry for entry in entries if entry.name == MSPROBE_INDEX or _is_recorded(entry, folder)]
+    if indices and not holds_tensors(folder):
+        inner = folder / indices[0].relative_to(folder).parts[0]
+        if not all(index.is_relative_to(inner) for index in indices):
+            raise InputError(f"{folder}: holds several dumps; give the folder of one, such as {inner}")
+        return _with(_open_folder(inner), unused_tensors(folder, [inner]))
+    files = list(filter(is_tensor_file, entries))
     if not files:
         raise InputError(f"{folder}: holds no tensor file, tensors/ folder or msprobe dump")
+    others = set(entries).difference(files)
+    linked = [entry for entry in others if entry.is_dir() and holds_tensors_below(entry)]
+    foreign = [entry for entry in others if entry.suffix.lower() in FOREIGN_SUFFIXES]
+    unused = noting_unused(folder, linked + [index for index in indices if index not in files]) + noting_unused(
+        folder, foreign, unknown_format=True
+    )
+    return _with(_read_together(files, folder), unused)
+
+
+def _is_recorded(file: Path, folder: Path) -> bool:
+    return file.parent != folder and file.parent.name == "tensors" and ROLE_OF_FILE.get(file.name) is Role.OUTPUT
+
+
+def _read_together(files: list[Path], folder: Path) -> Dump:
     run_files = [folder / name for name in ROLE_OF_FILE if folder / name in files]
     if all(ROLE_OF_FILE[file.name] is Role.INPUT for file in run_files):  # inputs alone are no sign of a recorded run
         return read_files(files, folder)
@@ -57,15 +92,5 @@ def _open_folder(folder: Path) -> Dump:
     )
 
 
-def _noting_rest(dump: Dump, folder: Path, parts: list[Path]) -> Dump:
-    rest = files_under(folder, skipped=parts)
-    notices = [f"Tensor files outside {parts[0]} were not compared, such as {file}." for file in rest[:1]]
-    return replace(dump, warnings=dump.warnings + notices)
-
-
-def _noting_choice(dump: Dump, level: str, parts: list[Path]) -> Dump:
-    notice = (
-        f"{parts[0].parent} holds {len(parts)} {level} folders, and {parts[0].name} was used. "
-        f"To choose another, give its path, such as {parts[-1]}."
-    )
-    return replace(dump, warnings=[notice, *dump.warnings]) if len(parts) > 1 else dump
+def _with(dump: Dump, notices: list[Notice]) -> Dump:
+    return replace(dump, warnings=[*notices, *dump.warnings])

@@ -8,9 +8,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from compare_backend.accuracy.discovery import natural_order
 from compare_backend.accuracy.dumps.call_tree import tree_from_names, tree_from_order
 from compare_backend.accuracy.dumps.dump import ROOT_KEY, Call, Dump, Key, Record, Role, in_execution_order
-from compare_backend.accuracy.dumps.files import natural_order
 from compare_backend.accuracy.dumps.safetensors_file import read_safetensors
 from compare_backend.accuracy.dumps.storage import reading
 

@@ -1,18 +1,18 @@
 """`.safetensors` files.
 
-The library checks the header. It cannot give FP8 to numpy and it maps whole files, so the values are read from here.
+The library cannot give FP8 to numpy, maps whole files, and refuses a file for one dtype that it does not know.
 """
 
 from __future__ import annotations
 
 import json
+import math
 from pathlib import Path
-
-from safetensors import SafetensorError, safe_open
 
 from compare_backend.accuracy.dumps.storage import reading, stored_tensor
 from compare_backend.accuracy.tensors import DTYPES, Tensor
 
+_LONGEST_HEADER = 100_000_000  # the format's own limit
 _DTYPE_NAMES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
@@ -29,18 +29,22 @@ _DTYPE_NAMES = {
 def read_safetensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     """The tensors and the metadata."""
     with reading(path, "safetensors file"), path.open("rb") as stream:
-        try:
-            with safe_open(str(path), framework="numpy"):
-                length = int.from_bytes(stream.read(8), "little")
-        except SafetensorError as error:
-            raise ValueError(error) from error
+        length, size = int.from_bytes(stream.read(8), "little"), path.stat().st_size
+        if not 0 < length <= min(size - 8, _LONGEST_HEADER):
+            raise ValueError("it is cut short, or in some other format")
         header = json.loads(stream.read(length))
         metadata = header.pop("__metadata__", None) or {}
-        tensors = {}
-        for name, entry in header.items():
-            shape, start = tuple(entry["shape"]), 8 + length + entry["data_offsets"][0]
-            if dtype := _DTYPE_NAMES.get(entry["dtype"]):
-                tensors[name] = stored_tensor(path, lambda: path.open("rb"), start, DTYPES[dtype], shape)
+        tensors, end = {}, 0
+        for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+            shape, (start, stop) = tuple(map(int, entry["shape"])), entry["data_offsets"]
+            dtype = DTYPES.get(_DTYPE_NAMES.get(entry["dtype"], ""))
+            if start != end or (dtype is not None and stop - start != math.prod(shape) * dtype.itemsize):
+                raise ValueError(f"the offsets of {name!r} do not fit")
+            if dtype is None:
+                tensors[name] = Tensor.unsupported(str(entry["dtype"]), shape)
             else:
-                tensors[name] = Tensor.unsupported(entry["dtype"], shape)
-        return tensors, metadata
+                tensors[name] = stored_tensor(path, lambda: path.open("rb"), 8 + length + start, dtype, shape)
+            end = stop
+        if 8 + length + end != size:
+            raise ValueError("it is cut short" if 8 + length + end > size else "it goes on after its last tensor")
+        return tensors, dict(metadata)

@@ -20,6 +20,7 @@ from compare_backend.model.errors import InputError
 MAX_DECOMPRESSED_BYTES = 64 << 30  # of one member of an archive
 MAX_REORDERED_BYTES = 8 << 30  # of one tensor that is not stored in row-major order, and so must be held in memory
 _READ = 32 * BLOCK
+_MOST_AXES = 32  # numpy 1's own limit
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -44,6 +45,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def open_archive(path: Path) -> zipfile.ZipFile:
+    if not zipfile.is_zipfile(path):
+        raise ValueError("it is cut short, or no zip archive")
     archive = zipfile.ZipFile(path)
     for member in archive.infolist():
         if member.file_size > MAX_DECOMPRESSED_BYTES:
@@ -76,17 +79,21 @@ def stored_tensor(
                 for done in range(0, size, _READ):
                     yield from array_blocks(take(stream, min(_READ, size - done)))
                 return
-            span = 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+            span = span_of(shape, strides)
             if span * dtype.itemsize > MAX_REORDERED_BYTES:
                 raise ValueError(f"a tensor that is not row-major is limited to {MAX_REORDERED_BYTES >> 30} GiB")
             byte_strides = tuple(stride * dtype.itemsize for stride in strides)
             yield from array_blocks(np.ndarray(shape, dtype, take(stream, span).view(np.uint8), strides=byte_strides))
 
-    if not all(isinstance(number, int) and number >= 0 for number in (start, *shape, *(strides or ()))):
+    numbers = (start, *shape, *(strides or ()))
+    if len(shape) > _MOST_AXES or not all(isinstance(number, int) and 0 <= number < 1 << 63 for number in numbers):
         raise ValueError("a tensor has an impossible shape, stride or offset")
-    if strides is not None and size * dtype.itemsize > MAX_DECOMPRESSED_BYTES:  # a stride of 0 repeats values for free
-        raise ValueError(f"a tensor expands to more than the limit of {MAX_DECOMPRESSED_BYTES >> 30} GiB")
     return Tensor(dtype.name, shape, read)
+
+
+def span_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """How many stored elements lie from a tensor's first to its last."""
+    return 1 + sum(max(0, length - 1) * stride for length, stride in zip(shape, strides, strict=True))
 
 
 def _is_row_major(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:

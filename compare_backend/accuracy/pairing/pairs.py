@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from compare_backend.accuracy.dumps.dump import CallNode, Dump, Key, Record, Role
+from compare_backend.accuracy.dumps.dump import Dump, Key, Record, Role
+from compare_backend.accuracy.pairing.name_map import NameMap
 from compare_backend.model.errors import InputError
 
 
@@ -18,33 +17,6 @@ class Pair:
     base: Record | None
     comparison: Record | None
     truth: Record | None
-
-
-class NameMap:
-    """Rewrites a base name's longest mapped prefix. A prefix ends at a dot, so `a.1` does not touch `a.10`."""
-
-    def __init__(self, names: Mapping[str, str]) -> None:
-        self._names = {old: names[old] for old in sorted(names, key=len, reverse=True)}
-        self.unused = list(names)
-
-    def __call__(self, name: str) -> str:
-        for old, new in self._names.items():
-            # In a folder of files, a name is "<file>/<tensor>", and either part may be meant.
-            if match := re.search(rf"(?:^|(?<=/)){re.escape(old)}(?=$|[.:#/])" if old else "^", name):
-                self.unused = [other for other in self.unused if other != old]
-                rest = name[match.end() :] if old else f".{name}".rstrip(".")
-                return name[: match.start()] + (new + rest if new else rest.removeprefix("."))
-        return name
-
-    def key(self, key: Key) -> Key:
-        if self._names and key.role in (Role.PARAMETER, Role.GRADIENT):
-            module, _, slot = self(f"{key.call.module}.{key.slot}".lstrip(".")).rpartition(".")
-            return Key(key.call._replace(module=module), key.role, slot)
-        return key._replace(call=key.call._replace(module=self(key.call.module)))
-
-    def tree(self, node: CallNode) -> CallNode:
-        call = node.call._replace(module=self(node.call.module))
-        return CallNode(call, [self.tree(child) for child in node.children], node.placed)
 
 
 def pair_up(base: Dump, comparison: Dump, golden: Dump | None, rename: NameMap) -> list[Pair]:

@@ -246,7 +246,7 @@ def test_a_name_map_pairs_renamed_modules(run):
     base, renamed = run(), run(spoil("blocks.1.up", noisy(0.1)), rename)
     report = compare_dumps(base, renamed, AccuracyOptions(tensor_name_map={"blocks": "layers", "hea": "x"}))
     assert [(m.base_name, m.name) for m in report.modules if m.verdict == "origin"] == [("blocks.1.up", "layers.1.up")]
-    assert (report.one_sided, report.warnings) == (0, ["tensor_name_map: no base tensor starts with 'hea'."])
+    assert (report.one_sided, *map(str, report.warnings)) == (0, "--tensor_name_map: 'hea' matches no base tensor")
     with pytest.raises(InputError, match="the same name"):
         compare_dumps(base, renamed, AccuracyOptions(tensor_name_map={"blocks.0": "blocks.1"}))
 

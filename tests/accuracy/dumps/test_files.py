@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from compare_backend.accuracy.discovery import holds_tensors, tensor_ranks
+from compare_backend.accuracy.discovery import holds_tensors, holds_tensors_below, steps_of, tensor_ranks
 from compare_backend.accuracy.dumps import storage
 from compare_backend.accuracy.dumps.files import read_file, read_only_tensor
 from compare_backend.accuracy.options import AccuracyOptions
@@ -66,14 +66,14 @@ def test_no_format_needs_torch(tmp_path):
 
 def test_an_assumed_fp8_format_is_announced(tmp_path):
     path = save(tmp_path / "x.npy", torch.ones(2).to(torch.float8_e4m3fn))
-    assert "float8_e4m3fn was assumed" in compare_dumps(path, path, DEFAULTS).warnings[0]
+    assert "float8_e4m3fn was assumed" in str(compare_dumps(path, path, DEFAULTS).warnings[0])
 
 
 def test_views_and_nested_containers_in_a_pt_file(tmp_path):
     matrix = torch.arange(12.0).reshape(3, 4)
     views = {"t": matrix.T, "part": matrix[1:, ::2], "wide": matrix[2].expand(2, 4), "one": matrix[1, 1]}
     torch.save({"views": views, "list": [torch.nn.Parameter(matrix)], "none": None, "epoch": 3}, tmp_path / "x.pt")
-    tensors = dict(read_file(tmp_path / "x.pt"))
+    tensors = dict(read_file(tmp_path / "x.pt").tensors)
     assert tensors.pop("none") is None
     expected = {**{f"views.{name}": view.tolist() for name, view in views.items()}, "list.0": matrix.tolist()}
     assert {name: tensor.values().tolist() for name, tensor in tensors.items()} == expected
@@ -81,7 +81,10 @@ def test_views_and_nested_containers_in_a_pt_file(tmp_path):
 
 def test_a_state_dict_is_read(tmp_path):
     torch.save(torch.nn.Linear(2, 3).state_dict(), tmp_path / "x.pth")
-    assert {name: t.shape for name, t in read_file(tmp_path / "x.pth").items()} == {"weight": (3, 2), "bias": (3,)}
+    assert {name: t.shape for name, t in read_file(tmp_path / "x.pth").tensors.items()} == {
+        "weight": (3, 2),
+        "bias": (3,),
+    }
 
 
 def test_column_major_and_big_endian_arrays(tmp_path):
@@ -96,15 +99,15 @@ def test_a_file_cannot_run_code(tmp_path):
 
     torch.save(MakesAFolder(), tmp_path / "x.pt")
     np.save(tmp_path / "x.npy", np.array([MakesAFolder()]))
-    for name, cause in (("x.pt", "mkdir; only tensors"), ("x.npy", "pickled Python objects")):
-        with pytest.raises(InputError, match=f"{name}.*{cause}"):
-            read_file(tmp_path / name)
+    assert read_file(tmp_path / "x.pt") == ({}, {"": f"{os.mkdir.__module__}.mkdir"})
+    with pytest.raises(InputError, match=r"x\.npy.*pickled Python objects"):
+        read_file(tmp_path / "x.npy")
     assert not (tmp_path / "ran").exists()
 
 
 def test_sizes_beyond_the_limit_are_refused(tmp_path, monkeypatch):
     torch.save(torch.ones(1).expand(1 << 40), tmp_path / "x.pt")
-    with pytest.raises(InputError, match="limit of 64 GiB"):
+    with pytest.raises(InputError, match="limit of 500,000,000 elements"):
         read_file(tmp_path / "x.pt")
     monkeypatch.setattr(storage, "MAX_DECOMPRESSED_BYTES", 1000)
     with pytest.raises(InputError, match="unpacks to more than the limit"):
@@ -147,9 +150,8 @@ def test_two_lone_files_pair_whatever_their_names(tmp_path):
 
 def test_a_setting_that_the_mode_ignores_is_reported(tmp_path):
     path = save(tmp_path / "x.npy", torch.ones(4))
-    assert compare_dumps(path, path, AccuracyOptions("rel", abs_tol=1)).warnings == [
-        "abs_tol: not used by verify_mode rel."
-    ]
+    (warning,) = compare_dumps(path, path, AccuracyOptions("rel", abs_tol=1)).warnings
+    assert str(warning) == "abs_tol: not used by verify_mode rel"
 
 
 def test_folders_pair_by_name_across_formats_and_shards(tmp_path):
@@ -170,7 +172,7 @@ def test_dumps_with_nothing_in_common_compare_nothing(tmp_path):
     np.savez(tmp_path / "b.npz", b=[1.0], text=["words"])
     report = compare_dumps(tmp_path / "a.npz", tmp_path / "b.npz", DEFAULTS)
     assert (report.compared, results(report)["text"]) == (0, "not compared")
-    assert report.warnings[0].startswith("No tensors could be compared")
+    assert str(report.warnings[0]).startswith("no tensors could be compared")
 
 
 def test_a_golden_dump_adds_the_three_way_check(tmp_path):
@@ -202,16 +204,19 @@ def test_discovery(tmp_path):
         (tmp_path / folder).mkdir(parents=True)
         save(tmp_path / folder / "x.npy", torch.ones(1))
     assert holds_tensors(tmp_path)
-    assert tensor_ranks(tmp_path) == {0: tmp_path / "step2/rank0", 11: tmp_path / "step2/rank11"}
+    steps = {rank: steps_of(dump) for rank, dump in tensor_ranks(tmp_path).items()}
+    assert steps == {
+        0: {2: tmp_path / "step2/rank0", 10: tmp_path / "step10/rank0"},
+        11: {2: tmp_path / "step2/rank11"},
+    }
+    assert tensor_ranks(tmp_path / "step2") == {0: tmp_path / "step2/rank0", 11: tmp_path / "step2/rank11"}
     assert tensor_ranks(run) == {}
-    for path in (tmp_path, tensor_ranks(tmp_path)[0]):
-        assert "2 step folders, and step2 was used" in compare_dumps(path, path, DEFAULTS).warnings[0]
 
 
 @needs_captures
 def test_profiler_folders_hold_no_tensors():
     folders = [path for kind in ("ascend", "kineto") for path in (CAPTURES / kind).rglob("*")]
-    assert folders and not any(map(holds_tensors, folders))
+    assert folders and not any(map(holds_tensors_below, folders))
 
 
 def folder_of(folder, files):
@@ -233,7 +238,7 @@ def test_subfolders_are_compared_unless_hidden_or_linked(tmp_path):
 @pytest.mark.parametrize("chosen", ["tensors", "step0"])
 def test_files_outside_the_chosen_subfolder_are_announced(tmp_path, chosen):
     folder_of(tmp_path, {f"{chosen}/x.npy": 1, "left.npy": 1})
-    assert "left.npy" in compare_dumps(tmp_path, tmp_path, DEFAULTS).warnings[0]
+    assert "left.npy" in str(compare_dumps(tmp_path, tmp_path, DEFAULTS).warnings[0])
 
 
 @pytest.mark.parametrize(("beside", "modules"), [("inputs", set()), ("activations", {"x"})])
@@ -264,7 +269,7 @@ def test_harmless_entries_leave_a_pt_file_readable(tmp_path, protocol):
     tagged.note = "text"
     content = {"loss": np.float32(1), "device": torch.device("cpu"), "max": tagged.max(0), "tagged": tagged}
     torch.save({**content, "version": torch.__version__}, tmp_path / "x.pt", pickle_protocol=protocol)
-    found = {name: tensor.values().tolist() for name, tensor in read_file(tmp_path / "x.pt").items()}
+    found = {name: tensor.values().tolist() for name, tensor in read_file(tmp_path / "x.pt").tensors.items()}
     assert found == {"max.0": 5, "max.1": 1, "tagged": [1, 5]}
 
 

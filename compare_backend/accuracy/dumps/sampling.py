@@ -1,0 +1,61 @@
+"""Which elements of a large tensor a recording keeps, and what two differently kept tensors have in common."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from compare_backend.accuracy.dumps.dump import Record
+from compare_backend.accuracy.tensors import BLOCK, Tensor
+
+_FEWEST_SHARED = 64  # elements, where two samples were taken at different strides
+
+
+def sample_stride(elements: int, limit: int) -> int:
+    """The smallest stride that keeps at most `limit` elements and shares no factor with any dimension.
+
+    A shared factor would return to the same few columns in every row. Changing this rule makes new recordings
+    incomparable with stored ones.
+    """
+    stride = -(-elements // limit)
+    while math.gcd(stride, elements) != 1:
+        stride += 1
+    return stride
+
+
+def stride_of(elements: int, kept: int) -> int | None:
+    """The stride that left `kept` elements, whatever the limit was. None if `sample_stride` cannot have."""
+    stride = sample_stride(elements, kept) if kept else None
+    return stride if stride and -(-elements // stride) == kept else None
+
+
+def shared_elements(*stored: tuple[Record, Tensor]) -> list[Tensor]:
+    """What is stored of tensors of one shape, cut down to the elements that all have. Empty if that is too few."""
+    tensors, size = [tensor for _, tensor in stored], math.prod(stored[0][0].shape)
+    if len({(record.sampled, tensor.shape) for record, tensor in stored}) == 1:
+        return tensors
+    strides = [stride_of(size, t.size) if record.sampled else int(t.size == size) for record, t in stored]
+    common = math.lcm(*(stride or 0 for stride in strides))
+    if common <= 1 or (common not in strides and size < _FEWEST_SHARED * common):
+        return []
+    return [every(common // (stride or 1), tensor) for stride, tensor in zip(strides, tensors, strict=True)]
+
+
+def every(stride: int, tensor: Tensor) -> Tensor:
+    """Every `stride`-th element, flat."""
+
+    def blocks() -> Iterator[np.ndarray]:
+        pieces, held, start = [], 0, 0
+        for block in tensor.blocks():
+            pieces.append(block[-start % stride :: stride].copy())  # a view would keep all that was read alive
+            held, start = held + len(pieces[-1]), start + len(block)
+            if held >= BLOCK:
+                joined = np.concatenate(pieces)
+                yield joined[:BLOCK]
+                pieces, held = [joined[BLOCK:]], held - BLOCK
+        if held:
+            yield np.concatenate(pieces)
+
+    return Tensor(tensor.dtype, (-(-tensor.size // stride),), blocks if stride > 1 else tensor.blocks)

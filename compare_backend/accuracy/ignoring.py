@@ -1,0 +1,62 @@
+"""What `--ignore` takes out of the verdict: the tensors that it names, and the errors that merely follow from them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from compare_backend.accuracy.checks.comparison import Status, TensorComparison
+from compare_backend.accuracy.diagnosis.origins import Blame
+from compare_backend.accuracy.dumps.dump import Key, Role
+from compare_backend.accuracy.notices import Circumstance
+from compare_backend.accuracy.options import AccuracyOptions
+from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
+from compare_backend.accuracy.pairing.pairs import Pair
+
+
+def accepted_origins(paired: PairedDumps, blame: Blame, options: AccuracyOptions) -> set[str]:
+    """An error that shows in a child's input is the parent's, so ignoring the child does not accept it."""
+    named = _named(paired, options)
+    modules = {key.call.module for key in named if key.role is Role.OUTPUT and not key.slot and not key.call.operator}
+    return {
+        module
+        for module, origin in blame.origins.items()
+        if module in modules or (origin.key in named and origin.key.call.module == module)
+    }
+
+
+def set_aside_ignored(
+    paired: PairedDumps, results: dict[Key, TensorComparison], blame: Blame, options: AccuracyOptions
+) -> dict[Key, TensorComparison]:
+    """`results` are in execution order. An error is inherited from an accepted origin until another origin shows."""
+    if not options.ignore:
+        return results
+    named, accepted = _named(paired, options), accepted_origins(paired, blame, options)
+    excused = {origin.key for module, origin in blame.origins.items() if module in accepted}
+    standing = {origin.key for origin in blame.origins.values()} - excused
+    beside_model = paired.base.beside_model | paired.comparison.beside_model
+    kept, after_accepted, after_standing = dict(results), False, False
+    for key, result in results.items():
+        after_accepted, after_standing = after_accepted or key in excused, after_standing or key in standing
+        explained = after_standing if key.role.forward else bool(standing)  # gradients are not listed as they flow
+        if key in excused or (key in named and key not in standing):
+            kept[key] = _ignored(result, Circumstance.IGNORED, "ignored")
+        elif result.failed and after_accepted and not explained and key not in beside_model:
+            kept[key] = _ignored(result, Circumstance.INHERITS_IGNORED, "follows an ignored error")
+    return kept
+
+
+def unused_patterns(paired: PairedDumps, options: AccuracyOptions) -> list[str]:
+    alone = {pattern: replace(options, ignore=(pattern,)) for pattern in options.ignore}
+    return [pattern for pattern in alone if not any(_is_named(pair, alone[pattern]) for pair in paired.pairs)]
+
+
+def _ignored(result: TensorComparison, why: Circumstance, remark: str) -> TensorComparison:
+    return replace(result, status=Status.IGNORED, reason=f"{remark}: {result.reason}", allowances=(why,))
+
+
+def _named(paired: PairedDumps, options: AccuracyOptions) -> set[Key]:
+    return {pair.key for pair in paired.pairs if options.ignore and _is_named(pair, options)}
+
+
+def _is_named(pair: Pair, options: AccuracyOptions) -> bool:
+    return any(options.ignores(key.name) for key in (pair.key, pair.base_key) if key)

@@ -1,0 +1,83 @@
+"""What is known of a module apart from its name: its place, its shapes, and a glimpse of its values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from compare_backend.accuracy.dumps.dump import Call, CallNode, Dump, Key, Record, Role
+from compare_backend.accuracy.dumps.sampling import every, stride_of
+from compare_backend.accuracy.tensors import BLOCK, without_leading_ones
+
+GLIMPSE = 512  # elements
+
+
+@dataclass(eq=False)
+class Portrait:
+    """Of a module's first call."""
+
+    name: str
+    class_name: str
+    given: Record | None
+    made: Record | None
+    place: int  # in the order in which calls end
+    first_inside: int  # the place of its first descendant
+    strides: dict[int, int]  # by a tensor's size, where either dump holds only a sample of such tensors
+    parent: Portrait | None = None
+
+    @property
+    def leaf(self) -> bool:
+        return self.first_inside == self.place
+
+    @cached_property
+    def shapes(self) -> tuple[tuple[int, ...] | None, ...]:
+        return tuple(record and without_leading_ones(record.shape) for record in (self.given, self.made))
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        """Its input and its output, each as a unit vector; zeros where that is not known."""
+        return np.stack([_glimpse(record, self.strides) for record in (self.given, self.made)])
+
+    @cached_property
+    def passes_through(self) -> bool:
+        return bool(self.seen.any()) and np.array_equal(*self.seen)
+
+
+def sampled_strides(*dumps: Dump) -> dict[int, int]:
+    sampled = {math.prod(r.shape): r for dump in dumps for r in dump.records.values() if r and r.sampled}
+    return {size: stride_of(size, record.load().size) or 1 for size, record in sampled.items() if record.load}
+
+
+def portraits(dump: Dump, rename: Callable[[str], str], strides: dict[int, int]) -> list[Portrait]:
+    found: list[Portrait] = []
+
+    def visit(node: CallNode) -> list[Portrait]:
+        first = len(found)
+        children = [portrait for child in node.children for portrait in visit(child)]
+        name = node.call.module
+        given, made = (dump.records.get(Key(node.call, role)) for role in (Role.INPUT, Role.OUTPUT))
+        if node.call != Call(name) or not made:
+            return children
+        found.append(Portrait(rename(name), dump.classes.get(name, ""), given, made, len(found), first, strides))
+        for child in children:
+            child.parent = found[-1]
+        return found[-1:]
+
+    if dump.tree:
+        visit(dump.tree)
+    return found
+
+
+def _glimpse(record: Record | None, strides: dict[int, int]) -> np.ndarray:
+    values = np.zeros(GLIMPSE)
+    if record and record.load:
+        tensor = record.load()
+        stride = 1 if record.sampled else strides.get(tensor.size, 1)
+        block = next(every(stride, tensor).blocks(), values)
+        spread = block[:: max(1, len(block) * 15 // BLOCK)][:GLIMPSE].real.astype(np.float64)
+        values[: len(spread)] = np.where(np.abs(spread) < 1e9, spread, 0.0)  # neither masks nor NaN
+    return (values / (np.linalg.norm(values) or 1.0)).astype(np.float32)
