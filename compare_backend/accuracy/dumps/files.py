@@ -93,7 +93,7 @@ def read_files(files: list[Path], folder: Path | None = None) -> Dump:
             key = Key(Call(prefix + name if name else stem), Role.OUTPUT)
             if key in records:
                 raise InputError(f"{file}: another file in the folder also holds a tensor named {key.name!r}")
-            records[key] = tensor and replace(Record.of(tensor), load=partial(load, file, name))
+            records[key] = replace(Record.of(tensor), load=partial(load, file, name)) if tensor else None
             if tensor and tensor.assumed_dtype:
                 assumed.append(DtypeAssumed(str(file), tensor.assumed_dtype))
     unnamed = not folder and list(reopen(files[0]).tensors) == [""]

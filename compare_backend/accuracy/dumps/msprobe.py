@@ -39,6 +39,8 @@ def read_msprobe(index: Path) -> Dump:
             module, api = _MODULE.fullmatch(name), _API.fullmatch(name)
             if module:
                 call, phase = Call(module["name"] or "", int(module["number"] or 0)), module["phase"]
+                if phase == "parameters_grad":  # each entry is the sum over the backward passes so far: the last counts
+                    call = Call(call.module)
             elif api:
                 call = calls.get(f"{api['name']}.{api['number']}.forward", Call(f"{api['name']}.{api['number']}"))
                 phase = api["phase"]

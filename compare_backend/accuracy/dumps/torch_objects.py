@@ -73,7 +73,7 @@ def load_objects(stream: IO[bytes]) -> tuple[Any, dict[str, Storage]]:
         "torch.Size": tuple,
         "torch._utils._rebuild_tensor": lambda *args: _view(args),
         "torch._utils._rebuild_tensor_v2": lambda *args: _view(args[:4], *args[6:7]),
-        "torch._utils._rebuild_tensor_v3": lambda *args: _view(args[:4], *args[7:8], dtype=args[6].kind),
+        "torch._utils._rebuild_tensor_v3": lambda *args: _view(args[:4], args[7] if args[7:] else None, args[6].kind),
         "torch._utils._rebuild_parameter": lambda tensor, *_: tensor,
         "torch._utils._rebuild_parameter_with_state": lambda tensor, *_: tensor,
         "torch._utils._rebuild_device_tensor_from_cpu_tensor": lambda tensor, *_: tensor,

@@ -52,7 +52,7 @@ def paired_steps(base: Path, comparison: Path, golden: Path | None, options: Acc
         truth = None
         if golden and (number in truths or (not place and not truths.keys() & chosen.keys())):
             truth = _one_step(golden, truths, step_of(first))
-        paired = pair_dumps(open_dump(first), open_dump(second), truth and open_dump(truth), options)
+        paired = pair_dumps(open_dump(first), open_dump(second), open_dump(truth) if truth else None, options)
         if truth and not any(pair.truth for pair in paired.pairs):
             raise InputError(f"{golden}: none of its tensors has the name of one in the base or the comparison")
         if golden and not truth:

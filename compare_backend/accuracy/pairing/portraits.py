@@ -35,7 +35,7 @@ class Portrait:
 
     @cached_property
     def shapes(self) -> tuple[tuple[int, ...] | None, ...]:
-        return tuple(record and without_leading_ones(record.shape) for record in (self.given, self.made))
+        return tuple(without_leading_ones(side.shape) if side else None for side in (self.given, self.made))
 
     @cached_property
     def seen(self) -> np.ndarray:

@@ -40,7 +40,7 @@ def by_structure(base: list[Portrait], comparison: list[Portrait], skipped: Coll
 
 def _stretches(
     modules: list[Portrait], named: set[Portrait], skipped: Collection[str]
-) -> dict[Hashable, list[Portrait]]:
+) -> dict[tuple[str, int], list[Portrait]]:
     """The unpaired modules, by the paired module that holds them and the number that ended before them."""
     stretches, passed = defaultdict(list), 0
     for module in modules:
