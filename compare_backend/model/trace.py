@@ -89,6 +89,7 @@ class HostSpans(Columns):
     activity: np.ndarray = column(np.int8)
     expects_work: np.ndarray = column(np.bool_)  # a launch that the device must have answered
     kernel: np.ndarray = text_column()  # the kernel that a launch asked for, where the launch itself says
+    unlisted: np.ndarray = column(np.bool_)  # one of the few calls that are read of a runtime, so in no list of calls
     renumbered: np.ndarray = column(np.bool_)  # a module frame whose number does not tell which instance it is
 
 

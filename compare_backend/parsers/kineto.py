@@ -28,13 +28,13 @@ from compare_backend.parsers.chrome.events import (
     OPERATOR_CATEGORIES,
     MemoryEvents,
     Spans,
-    id_text,
     process_of,
 )
 from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.host_spans import host_spans, outermost_first
 from compare_backend.parsers.chrome.messages import read_stated
 from compare_backend.parsers.chrome.reader import ChromeTrace, header_value
+from compare_backend.parsers.chrome.values import id_text
 from compare_backend.parsers.collectives import numbered, tensor_size
 from compare_backend.parsers.gpu_kernels import around_launches, described
 from compare_backend.parsers.notices import UnknownCategories

@@ -6,8 +6,8 @@ import numpy as np
 
 from compare_backend.model.columns import Interner, pick
 from compare_backend.model.nesting import nest_some, self_durations
-from compare_backend.model.trace import DeviceWork, Kind, Role, Trace
-from compare_backend.parsers.collectives import collective_kind
+from compare_backend.model.trace import DeviceWork, Kind, Messages, Role, Trace
+from compare_backend.parsers.collectives import collective_kind, numbered, tensor_size
 
 
 def with_operators_as_work(trace: Trace) -> Trace:
@@ -20,6 +20,8 @@ def with_operators_as_work(trace: Trace) -> Trace:
     rows = np.flatnonzero((is_operator & ~hands_over) | (collective > 0))
     # Gloo runs a collective on a thread of its own, which no operator encloses.
     launch = np.where(is_operator[rows], rows, -1)
+    sent = rows[collective[rows] > 0]
+    sizes = [tensor_size(trace.text[host.shapes[row]], trace.text[host.dtypes[row]]) for row in sent.tolist()]
     work = DeviceWork.of(
         len(rows),
         start=host.start[rows],
@@ -30,9 +32,10 @@ def with_operators_as_work(trace: Trace) -> Trace:
         launch=launch,
         shapes=pick(host.shapes, launch, 0),
         collective=collective[rows],
+        message=numbered(collective[rows] > 0),
         **dict.fromkeys(("name", "label", "type"), host.name[rows]),
     )
-    return replace(trace, text=np.array(text.values(), object), work=work)
+    return replace(trace, text=np.array(text.values(), object), work=work, messages=Messages.of(len(sent), size=sizes))
 
 
 def _gloo_collective(name: str) -> str:

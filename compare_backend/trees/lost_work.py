@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_backend.model.columns import count_by, extreme_by, group, pick, sum_by
 from compare_backend.model.notice import Notice
-from compare_backend.model.trace import Kind, Role
+from compare_backend.model.trace import Activity, Kind, Role
 from compare_backend.trees.replay_losses import replay_losses
 from compare_backend.trees.tree import Tree
 
@@ -25,18 +25,13 @@ class LostWork(Notice, frozen=True):
 
 def lost_work(tree: Tree) -> LostWork | None:
     """None if nothing is missing, or only what the end of the recording explains, or too little to matter."""
-    host, work = tree.trace.host, tree.trace.work
-    missing = _unanswered(tree)
+    work, missing = tree.trace.work, _unanswered(tree)
     lost = missing[~_cut_off(tree, missing)]
-    # Work that could not be tied to its launch is not lost. Work from before the first launch has none to be tied to.
-    first = host.start[host.expects_work].min(initial=np.iinfo(np.int64).max)
-    untied = ~work.queued_before & (work.start >= first) & (pick(host.role, work.launch) < Role.RUNTIME)
-    untied &= work.kind != Kind.COPY
-    unanswered = max(len(lost) - int(untied.sum()), 0)
+    unanswered = max(len(lost) - _untied(tree, lost), 0)
     replays = replay_losses(tree)
     time = replays.time + (_likely_times(tree, lost).mean() * unanswered if unanswered else 0)
     share = float(time / max(time + work.duration.sum(), 1)) if len(work) else float(unanswered > 0)
-    launches = int(host.expects_work.sum())
+    launches = len(_launches(tree, missing))
     if share <= _HARMLESS_TIME and unanswered <= _HARMLESS_LAUNCHES * launches:
         return None
     return LostWork(launches, unanswered, replays.launches, replays.kernels, share)
@@ -60,12 +55,28 @@ def _unanswered(tree: Tree) -> np.ndarray:
     return rows[(call[rows] == rows) & ~answered[rows]]
 
 
+def _launches(tree: Tree, missing: np.ndarray) -> np.ndarray:
+    work = tree.trace.work
+    return np.union1d(missing, work.launch[(work.launch >= 0) & (work.kind != Kind.COPY)])
+
+
+def _untied(tree: Tree, lost: np.ndarray) -> int:
+    """Kernels that may well be those of the lost launches, since they could not be tied to any launch."""
+    host, work = tree.trace.host, tree.trace.work
+    untied = work.launch < 0
+    if ((host.role[lost] == Role.RUNTIME) & (host.activity[lost] == Activity.LAUNCH)).any():
+        untied = pick(host.role, work.launch) < Role.RUNTIME
+    in_time = work.start >= host.start[lost].min(initial=np.iinfo(np.int64).max)
+    return int((untied & in_time & ~work.queued_before & (work.kind != Kind.COPY)).sum())
+
+
 def _cut_off(tree: Tree, missing: np.ndarray) -> np.ndarray:
     """Which of these launches the end of their recording explains. Its start explains none: that loses launches."""
     host, work, steps = tree.trace.host, tree.trace.work, tree.trace.steps
     explained = np.zeros(len(missing), bool)
     if not len(missing):
         return explained
+    every_launch = _launches(tree, missing)
     recording = np.zeros(len(host), np.int64)
     if len(steps):
         recording += steps.recording[np.maximum(np.searchsorted(steps.start, host.start, "right") - 1, 0)]
@@ -83,7 +94,7 @@ def _cut_off(tree: Tree, missing: np.ndarray) -> np.ndarray:
         queued_from = last_launch[backlog].min(initial=len(host))
         # Otherwise the records of the last moments were not flushed, which is believed of one step at most.
         starts = steps.start[steps.recording == number]
-        launches = np.flatnonzero(host.expects_work & within)
+        launches = every_launch[within[every_launch]]
         tail = starts[-1] if len(starts) > 1 else host.start[launches[int(len(launches) * (1 - _CUT_END))]]
         unflushed = (missing > last_launch.max()) & (host.start[missing] >= tail)
         explained |= within[missing] & ((missing > queued_from) | unflushed)
@@ -101,7 +112,7 @@ def _likely_times(tree: Tree, lost: np.ndarray) -> np.ndarray:
     times = sum_by(work.launch, work.duration, len(host))[answered]
     rows = np.concatenate([answered, lost])
     operator = tree.innermost_operator[rows]
-    alike, first = group(host.name[rows], pick(host.name, operator), pick(host.shapes, operator))
+    alike, first = group(pick(host.name, operator, host.name[rows]), pick(host.shapes, operator))
     known, asked = alike[: len(answered)], alike[len(answered) :]
     calls = count_by(known, len(first))[asked]
     return np.where(calls > 0, sum_by(known, times, len(first))[asked] / np.maximum(calls, 1), times.max(initial=0))

@@ -21,6 +21,7 @@ from compare_backend.parsers.ascend.device_tasks import optional
 from compare_backend.parsers.ascend.finish import finish
 from compare_backend.parsers.ascend.graphs import graph_launches, with_replays
 from compare_backend.parsers.ascend.side_files import CollectiveRecord, RunInfo, amount, group_roles, read_run_info
+from compare_backend.parsers.ascend.task_queue import unanswered
 from compare_backend.parsers.assembly import Draft
 from compare_backend.parsers.notices import UntimedRows
 from compare_backend.parsers.sqlite_file import Database, open_database
@@ -44,15 +45,18 @@ def parse_database(path: Path) -> Trace:
         strings = StringTable(database)
         framework, device = read_framework(database, strings), read_device(database, strings)
         runtime, telling = read_runtime(database, strings)
-        host = HostSpans.concat([framework.host, runtime.take(telling), read_ranges(database, strings)])
+        host = HostSpans.concat([framework.host, telling, read_ranges(database, strings)])
         work = replace(device.work, launch=pick(framework.launchers, find(framework.launch_ids, device.connections)))
         graphs = graph_launches(host, strings.text.values())
         work = with_replays(work, device.models, device.connections, host, graphs, host.sequence[graphs])
         host.sequence[host.role == Role.RUNTIME] = -1
-        call = np.where(device.connections >= 0, find(runtime.sequence, device.connections), -1)
+        call = np.where(device.connections >= 0, find(runtime.connection, device.connections), -1)
         host, work = framework.queue.add_launches(
             host, work, pick(runtime.start, call), pick(runtime.thread, call), strings.text.id("launch")
         )
+        launches = runtime.take(runtime.launches & (runtime.start > 0))
+        lost = launches.take(unanswered(launches.connection, device.every_connection))
+        host = framework.queue.add_unanswered(host, lost.start, lost.thread, strings.text.id("launch"))
         draft = Draft(strings.text, host, work, device.tasks, _allocations(database, strings), _steps(database))
         draft.messages, draft.warnings = device.messages, device.warnings
         draft.warnings += [UntimedRows(rows, table) for table, rows in (+database.untimed).items()]

@@ -51,6 +51,7 @@ class Device:
     tasks: CollectiveTasks
     messages: Messages
     warnings: list[Notice]
+    every_connection: np.ndarray  # also of the tasks that are not work
 
 
 def read_device(database: Database, strings: StringTable) -> Device:
@@ -71,10 +72,10 @@ def read_device(database: Database, strings: StringTable) -> Device:
     info = find(info_key, key)
     task = np.where(is_piece, Task.CONTROL, task_kinds(task_type, task_type, strings.text.values()))
     # Mixed kernels and collectives have extra rows with kernel-like types, which must not count twice.
+    doubtful = np.flatnonzero((info < 0) & np.isin(task, (Task.KERNEL, Task.UNKNOWN)))
     known = np.concatenate([op_connection, connection[info >= 0]])
-    wraps = (connection >= 0) & np.isin(connection, known)
-    wraps |= find_rows([ids[info >= 0] for ids in (device, stream, task_id)], (device, stream, task_id)) >= 0
-    task[wraps & (task != Task.COPY)] = Task.CONTROL
+    places = ([ids[rows] for ids in (device, stream, task_id)] for rows in (info >= 0, doubtful))
+    task[doubtful[np.isin(connection[doubtful], known[known >= 0]) | (find_rows(*places) >= 0)]] = Task.CONTROL
     task[info >= 0] = Task.KERNEL
     name = pick(strings(name), info, task_type)
     kind = np.where(task == Task.COPY, Kind.COPY, Kind.COMPUTE)
@@ -109,6 +110,7 @@ def read_device(database: Database, strings: StringTable) -> Device:
         tasks,
         messages,
         left_out(UnknownTasks, task_type[unknown], (end - start)[unknown], strings.text.values()),
+        np.union1d(op_connection, connection),
     )
 
 

@@ -9,7 +9,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, count_by, find, group, pick
+from compare_backend.model.columns import Columns, Growing, Interner, column, count_by, find, group, pick
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.trace import HostSpans, Role, map_text
 from compare_backend.parsers.ascend.device_tasks import optional
@@ -53,6 +53,14 @@ class Framework:
     launchers: np.ndarray
 
 
+@dataclass(frozen=True)
+class RuntimeCalls(Columns):
+    start: np.ndarray = column(np.int64)
+    thread: np.ndarray = column(np.int32)
+    connection: np.ndarray = column(np.int64)
+    launches: np.ndarray = column(np.bool_)
+
+
 def read_framework(database: Database, strings: StringTable) -> Framework:
     spans, kinds, keys = _read_calls(database, strings)
     links = optional(database.integers("CONNECTION_IDS", "id", "connectionId"))
@@ -80,20 +88,19 @@ def read_ranges(database: Database, strings: StringTable) -> HostSpans:
     return ranges.take((start > 0) & (end > start))
 
 
-def read_runtime(database: Database, strings: StringTable) -> tuple[HostSpans, np.ndarray]:
-    """Every call of the runtime, with its connection id in `sequence`, and which of them tell something."""
-    start, end, thread, name, connection = database.integers(
+def read_runtime(database: Database, strings: StringTable) -> tuple[RuntimeCalls, HostSpans]:
+    """Every call of the runtime, and as spans those that tell something, with their connection id in `sequence`."""
+    every, spans, names = Growing(RuntimeCalls), [], strings.text.values()
+    for start, end, thread, name, connection in database.chunks(
         "CANN_API", "startNs", "endNs", "globalTid", "name", "connectionId"
-    )
-    name, thread = strings(name), strings.threads(thread)
-    telling = map_text(strings.text.values(), name, is_telling_ascend_call, bool) & (start > 0) & (end >= start)
-    name[telling] = map_text(
-        strings.text.values(), name[telling], lambda api: strings.text.id(f"AscendCL@{api}"), np.int32
-    )
-    calls = HostSpans.of(
-        len(name), start=start, end=end, thread=thread, role=Role.RUNTIME, name=name, sequence=connection
-    )
-    return calls, telling
+    ):
+        name, thread, connection = strings(name), strings.threads(thread), optional(connection)
+        every.add(RuntimeCalls(start, thread, connection, name == strings.text.id("launch")))
+        rows = np.flatnonzero(map_text(names, name, is_telling_ascend_call, bool) & (start > 0) & (end >= start))
+        told = {"start": start[rows], "end": end[rows], "thread": thread[rows], "sequence": connection[rows]}
+        as_in_text = map_text(names, name[rows], lambda api: strings.text.id(f"AscendCL@{api}"), np.int32)
+        spans.append(HostSpans.of(len(rows), role=Role.RUNTIME, name=as_in_text, **told))
+    return every.finished(), HostSpans.concat(spans)
 
 
 def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np.ndarray, np.ndarray]:

@@ -37,7 +37,7 @@ def finish(
     facts |= chip_facts(counters, work.type, work.duration, draft.text.values())
     kept = np.flatnonzero(counted(work))
     draft.work = replace(work, peripheral=work.kind == Kind.COPY).take(kept)
-    draft.host = replace(draft.host, renumbered=_renumbered(draft.host))
+    draft.host = replace(draft.host, renumbered=_renumbered(draft.host), unlisted=draft.host.role == Role.RUNTIME)
     draft.work, draft.messages = with_messages(draft, records)
     draft.tasks = replace(draft.tasks, work=pick(inverse(kept, len(work)), draft.tasks.work))
     draft.allocations = queue.place(draft.allocations, draft.host, draft.text.values())

@@ -9,6 +9,12 @@ from compare_backend.model.nesting import covering, nest
 from compare_backend.model.trace import Allocations, DeviceWork, HostSpans, Kind, Role, map_text
 
 
+def unanswered(launches: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """Which launches' connection ids no task has. If none has one, the tasks are numbered in another way."""
+    answered = np.isin(launches, answers[answers >= 0])
+    return ~answered & (launches >= 0) & answered.any()
+
+
 @dataclass(frozen=True)
 class TaskQueue:
     """Both tables carry the id that pairs them in `sequence`."""
@@ -34,6 +40,12 @@ class TaskQueue:
         launch = work.launch.copy()
         launch[rows] = len(host) + np.arange(len(rows))
         return HostSpans.concat([host, launches]), replace(work, launch=launch)
+
+    def add_unanswered(self, host: HostSpans, times: np.ndarray, threads: np.ndarray, name: int) -> HostSpans:
+        """Launches of the runtime for which the capture has no task."""
+        times, threads = self.requested(times, threads)
+        lost = HostSpans.of(len(times), start=times, end=times, thread=threads, role=Role.LAUNCH, name=name)
+        return HostSpans.concat([host, lost]) if len(lost) else host
 
     def place(self, allocations: Allocations, host: HostSpans, strings: list[str]) -> Allocations:
         """The runtime allocates off the calling thread; the others take their operator's name.

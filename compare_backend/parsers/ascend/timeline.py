@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_backend.model.columns import find, members, pick
+from compare_backend.model.columns import find, find_rows, members, pick
 from compare_backend.model.trace import CollectiveTasks, DeviceWork, HostSpans, Kind, Role, map_text
 from compare_backend.parsers.ascend.device_tasks import (
     Task,
@@ -18,10 +18,10 @@ from compare_backend.parsers.ascend.device_tasks import (
     with_waits,
 )
 from compare_backend.parsers.ascend.graphs import graph_launches, with_replays
-from compare_backend.parsers.ascend.lanes import HARDWARE, framework_threads, split_lanes
-from compare_backend.parsers.ascend.task_queue import TaskQueue
+from compare_backend.parsers.ascend.lanes import HARDWARE, Lanes, framework_threads, split_lanes
+from compare_backend.parsers.ascend.task_queue import TaskQueue, unanswered
 from compare_backend.parsers.assembly import Draft, left_out
-from compare_backend.parsers.chrome.events import RUNTIME_CATEGORY, Spans, process_of
+from compare_backend.parsers.chrome.events import LAUNCH_CATEGORY, RUNTIME_CATEGORY, Spans, process_of
 from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.host_spans import host_spans, outermost_first
 from compare_backend.parsers.chrome.messages import read_stated
@@ -77,12 +77,27 @@ def read_timeline(trace: ChromeTrace, listed: np.ndarray) -> tuple[Draft, TaskQu
     graphs = graph_launches(host, strings)
     work = with_replays(work, device.model, device.correlation, host, graphs, calls.correlation[graphs])
     host, work = queue.add_launches(host, work, times, threads, text.id("launch"))
+    host = queue.add_unanswered(host, *_unanswered_launches(trace, lanes), text.id("launch"))
     signals = trace.among(hardware.name, "C_CORE_SQE") | trace.among(hardware.task_type, "C_CORE_SQE")
     work = with_fused_communication(work, hardware.end[signals])
     draft = Draft(text, host, work, _collective_tasks(trace, lanes.pieces, operations))
     draft.messages = read_stated(device.message[device.message > 0], text)[0]
     draft.warnings = trace.warnings + left_out(UnknownTasks, types, unknown.duration, strings) + lanes.warnings
     return draft, queue
+
+
+def _unanswered_launches(trace: ChromeTrace, lanes: Lanes) -> tuple[np.ndarray, np.ndarray]:
+    """Their times and threads: by the runtime's calls or, since Level0 has none, by flows that lead nowhere."""
+    calls, tasks = trace.among(trace.spans.category, LAUNCH_CATEGORY), (lanes.hardware, lanes.operations, lanes.pieces)
+    connection, track, start = (
+        np.concatenate([getattr(some, name) for some in tasks]) for name in ("correlation", "track", "start")
+    )
+    if calls.any() and (connection >= 0).any():
+        lost = np.flatnonzero(calls)[unanswered(trace.spans.correlation[calls], connection)]
+        return trace.spans.start[lost], framework_threads(trace, trace.spans.track[lost])
+    flows = pair_flows(trace, "async_npu")
+    lost = find_rows((track, start), (flows.target.track, flows.target.time)) < 0
+    return flows.source.time[lost], flows.source.track[lost]
 
 
 def _flow_is_ambiguous(work: DeviceWork) -> np.ndarray:

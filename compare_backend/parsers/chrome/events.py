@@ -2,102 +2,33 @@
 
 from __future__ import annotations
 
-import re
-import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 from operator import attrgetter
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from compare_backend.model.columns import Columns, Interner, column, text_column
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.parsers.call_stacks import Frames
 from compare_backend.parsers.chrome.messages import stated_text
+from compare_backend.parsers.chrome.schema import EVENTS, NO_ARGS, STAMPS, Args, Event
+from compare_backend.parsers.chrome.values import id_text, inputs, integers
 from compare_backend.parsers.host_activities import is_telling_ascend_call
-from compare_backend.parsers.shapes import MAX_INPUTS_BYTES, OVERSIZED_INPUTS
 from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
 
 FRAME_CATEGORY = "python_function"
 RANGE_CATEGORY = "mstx"
 RUNTIME_CATEGORY = "cann"
+LAUNCH_CATEGORY = "cann launch"
 OPERATOR_CATEGORIES = ("cpu_op", "operator", "hpu_op")
 _INSTANT_CATEGORY = "cpu_instant_event"  # PyTorch's Python exporter writes these as spans
-_INPUT_COLUMNS = ("shapes", "dtypes", "strides", "scalars")
 _LABEL_EVENTS = {"process_name", "process_labels", "thread_name", "thread_sort_index"}
 _QUEUE_FLOWS = "async_task_queue"  # they repeat what the queue's events say
 _OVERLAP_EVENTS = {"Computing", "Communication", "Communication(Not Overlapped)", "Free"}
-_RESPELT_SIZE = re.compile(r"'(\d+)'|\b(\d+)\.0\b")  # "2" or 2.0, as another program may save a 2
 _NO_DURATION = -1  # so that it is flagged with the negative ones
-_ABSENT = msgspec.Raw(b'""')
-
-
-class Args(msgspec.Struct, gc=False):
-    """Users may put anything under any key, so no type is insisted on here."""
-
-    correlation: Any = None
-    correlation_id: Any = None
-    external_id: Any = msgspec.field(default=None, name="External id")
-    sequence: Any = msgspec.field(default=None, name="Sequence number")
-    forward_thread: Any = msgspec.field(default=None, name="Fwd thread id")
-    shapes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
-    dtypes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
-    strides: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Strides")
-    scalars: msgspec.Raw = msgspec.field(default=_ABSENT, name="Concrete Inputs")
-    kernel: Any = ""
-    stack: Any = msgspec.field(default="", name="Call stack")
-    collective: Any = msgspec.field(default="", name="Collective name")
-    elements_in: Any = msgspec.field(default=None, name="In msg nelems")
-    elements_out: Any = msgspec.field(default=None, name="Out msg nelems")
-    dtype: Any = ""
-    group: Any = msgspec.field(default="", name="Process Group Name")
-    group_size: Any = msgspec.field(default=None, name="Group size")
-    serial: Any = msgspec.field(default=None, name="Seq")
-    count: Any = None
-    data_type: Any = ""
-    rank_size: Any = None
-    connection_id: Any = None
-    model: Any = msgspec.field(default=None, name="Model Id")
-    collective_model: Any = msgspec.field(default=None, name="model id")
-    event_type: Any = None
-    task_type: Any = msgspec.field(default="", name="Task Type")
-    task_id: Any = msgspec.field(default=None, name="Task Id")
-    size: Any = msgspec.field(default=None, name="Bytes")
-    address: Any = msgspec.field(default=None, name="Addr")
-    device: Any = msgspec.field(default=None, name="Device Id")
-    reserved: Any = msgspec.field(default=None, name="Total Reserved")
-    allocated: Any = msgspec.field(default=None, name="Total Allocated")
-    level: Any = None
-    name: Any = None
-    labels: Any = None
-    sort_index: Any = None
-
-
-_NO_ARGS = Args()
-
-
-class Event(msgspec.Struct, gc=False):
-    ph: str = ""
-    cat: str | None = ""
-    name: str | None = ""
-    pid: int | float | str | None = ""
-    tid: int | float | str | None = ""
-    ts: int | float | str | None = None
-    dur: int | float | str | None = None
-    id: int | float | str | None = None
-    args: Args | None = msgspec.field(default_factory=lambda: _NO_ARGS)
-
-
-class _Stamp(msgspec.Struct, gc=False):
-    ts: msgspec.Raw = _ABSENT
-
-
-_EVENTS = msgspec.json.Decoder(list[Event])
-_STAMPS = msgspec.json.Decoder(list[_Stamp])
 
 
 @dataclass(frozen=True)
@@ -165,25 +96,20 @@ def track_name(pid: Any, tid: Any) -> str:
     return f"{id_text(pid)}\n{id_text(tid)}"
 
 
-def id_text(value: Any) -> str:
-    """The same for 7, "7" and the 7.0 that a trip through pandas leaves."""
-    return str(int(value) if type(value) is float and value.is_integer() else value)
-
-
 def process_of(track: str) -> str:
     return track.partition("\n")[0]
 
 
 def decode_events(array: bytes) -> Batch:
     """Raises msgspec's errors for bad JSON, and ValueError for an event without a usable time."""
-    events = _EVENTS.decode(array)
+    events = EVENTS.decode(array)
     by_kind: dict[tuple[str, str | None], list[Event]] = defaultdict(list)
     for event in events:
         by_kind[event.ph, event.cat].append(event)
     for unused in [kind for kind in by_kind if kind[0] == "C" or kind[1] == _QUEUE_FLOWS]:
         del by_kind[unused]
     if any(map(_lost_decimals, by_kind.values())):
-        for event, stamp in zip(events, _STAMPS.decode(array), strict=True):
+        for event, stamp in zip(events, STAMPS.decode(array), strict=True):
             if type(event.ts) is float:
                 event.ts = str(stamp.ts, "ascii")
 
@@ -215,17 +141,20 @@ def decode_events(array: bytes) -> Batch:
 
 def _uncategorised(events: list[Event], text: Interner[str]) -> list[Spans]:
     """Ascend's. Its own overlap analysis and most of its runtime's calls are half of its spans and never read."""
-    tasks, calls, ranges = [], [], []
+    tasks, calls, launches, ranges = [], [], [], []
     for event in events:
-        args = event.args or _NO_ARGS
+        args = event.args or NO_ARGS
         if args.level is not None:
             if is_telling_ascend_call(event.name or ""):
                 calls.append(event)
+            elif event.name == "Node@launch":
+                launches.append(event)
         elif args.event_type is not None:
             ranges.append(event)
         elif event.name not in _OVERLAP_EVENTS:
             tasks.append(event)
-    return [_spans(tasks, "", text), _spans(calls, RUNTIME_CATEGORY, text), _spans(ranges, RANGE_CATEGORY, text)]
+    sorted_out = {"": tasks, RUNTIME_CATEGORY: calls, LAUNCH_CATEGORY: launches, RANGE_CATEGORY: ranges}
+    return [_spans(alike, category, text) for category, alike in sorted_out.items() if alike]
 
 
 def _lost_decimals(events: list[Event]) -> bool:
@@ -234,29 +163,29 @@ def _lost_decimals(events: list[Event]) -> bool:
 
 
 def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
-    args = [event.args or _NO_ARGS for event in events]
+    args = [event.args or NO_ARGS for event in events]
     details: dict[str, Any] = {}
     if category in (*OPERATOR_CATEGORIES, "user_annotation"):
         details = {
-            "sequence": _integers([arg.sequence for arg in args]),
-            "forward_thread": _integers([arg.forward_thread for arg in args], 0),
-            **_inputs(args, text),
+            "sequence": integers([arg.sequence for arg in args]),
+            "forward_thread": integers([arg.forward_thread for arg in args], 0),
+            **inputs(args, text),
             "stack": text.ids([str(arg.stack or "") for arg in args]),
         }
     elif category in ("enqueue", "dequeue"):
-        details = {"correlation": _integers([arg.correlation_id for arg in args])}
+        details = {"correlation": integers([arg.correlation_id for arg in args])}
     elif not category:
         details = {
             "task_type": text.ids([str(arg.task_type) for arg in args]),
-            "task_id": _integers([arg.task_id for arg in args]),
-            "correlation": _integers([arg.connection_id for arg in args]),
-            "model": _integers([arg.collective_model if arg.model is None else arg.model for arg in args]),
+            "task_id": integers([arg.task_id for arg in args]),
+            "correlation": integers([arg.connection_id for arg in args]),
+            "model": integers([arg.collective_model if arg.model is None else arg.model for arg in args]),
         }
-    elif category == RUNTIME_CATEGORY:
-        details = {"correlation": _integers([arg.connection_id for arg in args])}
+    elif category in (RUNTIME_CATEGORY, LAUNCH_CATEGORY):
+        details = {"correlation": integers([arg.connection_id for arg in args])}
     elif category != FRAME_CATEGORY:
         details = {
-            "correlation": _integers([arg.correlation for arg in args]),
+            "correlation": integers([arg.correlation for arg in args]),
             "kernel": text.ids([str(arg.kernel or "") for arg in args]),
         }
     return Spans.of(
@@ -267,7 +196,7 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
         name=text.ids([event.name or "" for event in events]),
         track=_tracks(events, text),
         message=text.ids([_message(arg) if arg.collective or arg.data_type else "" for arg in args]),
-        external_id=_integers([arg.external_id for arg in args]),
+        external_id=integers([arg.external_id for arg in args]),
         **details,
     )
 
@@ -293,21 +222,21 @@ def _flows(events: list[Event], category: str, opens: bool, text: Interner[str])
         time=nanoseconds([event.ts for event in events]),
         category=text.id(category),
         track=_tracks(events, text),
-        id=_integers([event.id for event in events]),
+        id=integers([event.id for event in events]),
         opens=opens,
     )
 
 
 def _memory(events: list[Event], text: Interner[str]) -> MemoryEvents:
-    args = [event.args or _NO_ARGS for event in events]
+    args = [event.args or NO_ARGS for event in events]
     return MemoryEvents(
         nanoseconds([event.ts for event in events]),
         _tracks(events, text),
-        _integers([arg.size for arg in args], 0),
-        _integers([arg.address for arg in args]),
-        _integers([arg.device for arg in args]),
-        _integers([arg.reserved for arg in args], 0),
-        _integers([arg.allocated for arg in args]),
+        integers([arg.size for arg in args], 0),
+        integers([arg.address for arg in args]),
+        integers([arg.device for arg in args]),
+        integers([arg.reserved for arg in args], 0),
+        integers([arg.allocated for arg in args]),
     )
 
 
@@ -322,40 +251,3 @@ def _tracks(events: list[Event], text: Interner[str]) -> np.ndarray:
     tracks: Interner[tuple[Any, Any]] = Interner()
     ids = tracks.ids(map(attrgetter("pid", "tid"), events))
     return text.ids(track_name(*track) for track in tracks.values())[ids]
-
-
-def _inputs(args: list[Args], text: Interner[str]) -> dict[str, np.ndarray]:
-    """What is recorded of each call's inputs, in lists by Kineto and in text on Ascend, as text."""
-    distinct: Interner[bytes] = Interner()
-    calls = distinct.ids(map(b"\0".join, map(attrgetter(*_INPUT_COLUMNS), args)))
-    ids = text.ids(_spelt(part) for call in distinct.values() for part in call.split(b"\0"))
-    return dict(zip(_INPUT_COLUMNS, ids.reshape(-1, len(_INPUT_COLUMNS))[calls].T, strict=True))
-
-
-@lru_cache(maxsize=4096)  # every piece holds much the same shapes
-def _spelt(encoded: bytes) -> str:
-    if len(encoded) > MAX_INPUTS_BYTES:
-        raise ValueError(OVERSIZED_INPUTS)
-    value = msgspec.json.decode(encoded)
-    return "" if value is None else _RESPELT_SIZE.sub(r"\1\2", str(value).replace("\r\n", "\n"))
-
-
-def _integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
-    missing = values.count(None)
-    if missing == len(values):
-        return np.full(missing, absent)
-    values = [absent if value is None else value for value in values] if missing else values
-    try:
-        return np.fromiter(values, np.int64)
-    except (OverflowError, TypeError, ValueError):
-        return np.fromiter(map(_stand_in, values), np.int64)
-
-
-def _stand_in(value: Any) -> int:
-    """An integer for an id that is too long or not a number; the same in every process, unlike a string's hash."""
-    digits = (value if type(value) is str else id_text(value)).replace(".", "")
-    try:
-        number = int(digits)
-    except ValueError:
-        return zlib.crc32(digits.encode(errors="replace"))
-    return number if abs(number) < 2**63 else hash(number)

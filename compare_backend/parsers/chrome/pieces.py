@@ -60,6 +60,7 @@ class Decoded:
 class Failure:
     position: int | None  # in the piece, if the decoder tells
     cause: str
+    final: bool = False  # the JSON is sound, so neither a repair nor another cut can help
 
 
 class TraceFile:
@@ -181,7 +182,7 @@ def peek(path: Path) -> bytes | None:
 def decode_piece(piece: Piece) -> Decoded | Failure:
     data = piece.read()
     outcome = _decode_strictly(data, 0)
-    if isinstance(outcome, Decoded):
+    if isinstance(outcome, Decoded) or outcome.final:
         return outcome
     repaired = repair(data)
     if not repaired.values:
@@ -198,6 +199,8 @@ def _decode_strictly(data: bytes, repairs: int) -> Decoded | Failure:
     array = b"".join([b"[", memoryview(data)[:size], b"]"])
     try:
         return Decoded(decode_events(array), repairs, None)
+    except InputError as error:
+        return Failure(None, str(error), final=True)
     except msgspec.ValidationError as error:
         return Failure(None, f"an event is not of the trace format ({error})")
     except msgspec.DecodeError as error:

@@ -137,8 +137,8 @@ def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Fu
 
 def _recut(path: Path, piece: Piece, failure: Failure, later: Iterator[tuple[Piece, Any]]) -> tuple[Piece, Decoded]:
     """A piece failed. If the cut after it was a wrong guess, it parses together with what follows."""
-    count = 1
-    while following := [next_piece.read() for next_piece, _ in islice(later, count)]:
+    count, following = 1, []
+    while not failure.final and (following := [next_piece.read() for next_piece, _ in islice(later, count)]):
         joined = b"".join([piece.read(), *following])
         piece = Piece(piece.offset, len(joined), joined)
         outcome = decode_piece(piece)

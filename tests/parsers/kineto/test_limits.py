@@ -1,5 +1,6 @@
 import gzip
 import json
+import tracemalloc
 
 import pytest
 
@@ -54,3 +55,21 @@ def test_text_that_invites_backtracking_is_refused(unit, tmp_path):
     """Retrying from each quote would take many minutes on these."""
     with pytest.raises(InputError, match="byte"):
         read(with_argument(tmp_path, b'"\\q' + unit * 100_000 + b"\x00"))
+
+
+@pytest.mark.parametrize("key", ["Input Dims", "Input Strides", "Input type", "Concrete Inputs"])
+def test_size_of_one_calls_inputs(key, tmp_path):
+    def with_tensors(count):
+        data = json.dumps({"traceEvents": [span("cpu_op", "aten::cat", 1, 1, **{key: "@"}), *one_call()]}).encode()
+        (tmp_path / "trace.json").write_bytes(data.replace(b'"@"', b"[[%b[1]]]" % (b"[64,64]," * count)))
+        return tmp_path / "trace.json"
+
+    assert ledger(read(with_tensors(10_000))).total == 5000
+    path = with_tensors(1_000_000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="arguments of one call are larger than the limit of 1 MB"):
+            read(path)
+        assert tracemalloc.get_traced_memory()[1] < 10 * path.stat().st_size
+    finally:
+        tracemalloc.stop()
