@@ -14,10 +14,9 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Phase
 from compare_backend.parsers import capture_names as naming
 from compare_backend.parsers.folder_notices import CapturesUnused, CyclesJoined, RanksByOrder, UnreadableUnused, Unused
-from compare_backend.parsers.rank_numbers import DAMAGE, ranks_of
+from compare_backend.parsers.rank_numbers import DAMAGE, ranks_of, ranks_recorded
 from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.source import Source
-from compare_backend.parsers.stand_ins import ARCHIVE
 from compare_backend.parsers.timelines import is_damaged, is_host_only
 
 _ONE_JOB_SECONDS = 60
@@ -30,7 +29,7 @@ Cycles = list[Source]
 def captures_by_rank(root: Path, sources: list[Source], has_tensors: bool) -> tuple[dict[int, Source], list[Notice]]:
     """A lone capture is rank 0 whatever it records, since finding that can take a pass over it."""
     folder = _Folder(root)
-    passed_over = (file.relative_to(root).as_posix() for source in sources for file in source.passed_over)
+    passed_over = (naming.name_below(root, file) for source in sources for file in source.passed_over)
     folder.note_unused(passed_over, Unused.GAVE_WAY)
     sources = folder.with_stages(folder.without_merged(folder.without_stand_ins(sources, has_tensors)))
     if len(sources) <= 1:
@@ -53,24 +52,27 @@ class _Folder:
         if listed := tuple(dict.fromkeys(names)):
             self.notices.append(CapturesUnused(str(self.root), listed, reason))
 
+    def _note_unreadable(self, sources: Iterable[Source]) -> None:
+        by_kind = defaultdict(list)
+        for source in sources:
+            by_kind[source.problem.partition(";")[0]].append(source)
+        for first, *alike in by_kind.values():
+            self.notices.append(UnreadableUnused(str(self.root), self.name(first), first.problem, len(alike)))
+
     def without_stand_ins(self, sources: list[Source], has_tensors: bool) -> list[Source]:
         """One stays only in place of a rank that is otherwise absent, which then counts as unreadable."""
         stand_ins = [source for source in sources if not source.files and source.path.is_file()]
         if not stand_ins:
             return sources
         others = [source for source in sources if source.files or not source.path.is_file()]
-        if not others and not (has_tensors and all(ARCHIVE.search(source.path.name) for source in stand_ins)):
+        if not others and not has_tensors:
             raise InputError(f"{stand_ins[0].path}: {stand_ins[0].problem}")
         present = {naming.rank_in_name(source, self.root) for source in others}
-        left_out = defaultdict(list)
-        for source in stand_ins:
-            if others and None not in present and naming.rank_in_name(source, self.root) not in {None, *present}:
-                others.append(source)
-            else:
-                left_out[source.problem.partition(";")[0]].append(source)
-        for first, *alike in left_out.values():
-            self.notices.append(UnreadableUnused(str(self.root), self.name(first), first.problem, len(alike)))
-        return others
+        known = {None, *present}
+        absent = [source for source in stand_ins if naming.rank_in_name(source, self.root) not in known]
+        kept = absent if others and None not in present else []
+        self._note_unreadable(source for source in stand_ins if source not in kept)
+        return others + kept
 
     def without_merged(self, sources: list[Source]) -> list[Source]:
         """`qkv_merged.json` beside one other trace is a run's title, unless that one is named as a rank."""
@@ -88,12 +90,13 @@ class _Folder:
         return [replace(source, phase=phase) for source, phase in zip(sources, phases, strict=True)]
 
     def by_rank(self, sources: list[Source]) -> dict[int, list[Cycles]]:
-        ranks, notices = ranks_of(self.root, sources)
+        records = self._without_front_ends(ranks_recorded(sources))
+        sources, (ranks, notices) = list(records), ranks_of(self.root, records)
         self.notices += notices
         grouped: dict[int | None, list[Source]] = defaultdict(list)
         for source, rank in zip(sources, ranks, strict=True):
             grouped[rank].append(source)
-        unnumbered = self._processes(self._without_front_ends(grouped.pop(None, []), sources))
+        unnumbered = self._processes(grouped.pop(None, []))
         numbered = {rank: self._processes(several) for rank, several in grouped.items() if rank is not None}
         if not numbered and _one_for_each_stage(unnumbered):
             return {0: unnumbered}
@@ -103,10 +106,14 @@ class _Folder:
             return {rank: [cycles] for rank, cycles in enumerate(in_order)}
         strays = [source for cycles in unnumbered for source in cycles]
         repeated = not all(map(_one_for_each_stage, numbered.values()))
-        one_file = len({source.file for source in sources}) == 1
-        if (len(numbered) < 2 or (repeated and all(source.gpu for source in sources))) and not one_file:
-            self._check_is_one_run(sources, bool(numbered) and not repeated and all(map(is_damaged, strays)))
-        self.note_unused(map(self.name, strays), Unused.NO_RANK)
+        if repeated:  # two runs; in a folder of ranks the last one counts, but an export is a whole job
+            is_ambiguous = len(numbered) < 2 or all(source.gpu for source in sources)
+        else:
+            is_ambiguous = not numbered or (len(numbered) < 2 and not all(map(is_damaged, strays)))
+        if is_ambiguous:
+            raise self._refusal(sources)
+        self._note_unreadable(source for source in strays if source.problem)
+        self.note_unused((self.name(source) for source in strays if not source.problem), Unused.NO_RANK)
         return numbered
 
     def latest(self, processes: list[Cycles]) -> list[Cycles]:
@@ -129,13 +136,17 @@ class _Folder:
         parts = tuple(replace(part, phase=source.phase) for source in sources for part in source.parts or [source])
         return replace(sources[0], parts=parts, weight=sum(source.weight for source in sources))
 
-    def _without_front_ends(self, unnumbered: list[Source], sources: list[Source]) -> list[Source]:
-        host_only = {source for source in unnumbered if is_host_only(source)}
-        others = (source for source in sources if source not in host_only and not is_damaged(source))
-        if not host_only or all(map(is_host_only, others)):
-            return unnumbered
-        self.note_unused((self.name(source) for source in unnumbered if source in host_only), Unused.HOST_ONLY)
-        return [source for source in unnumbered if source not in host_only]
+    def _without_front_ends(self, records: dict[Source, int | None]) -> dict[Source, int | None]:
+        """A process without a rank or device work, beside one with device work."""
+        if len({naming.series(self.name(source)) for source in records}) == 1:
+            return records
+        unranked = (source for source, rank in records.items() if rank is None)
+        host_only = [source for source in unranked if not naming.says_rank(self.name(source)) and is_host_only(source)]
+        others = {source: rank for source, rank in records.items() if source not in host_only}
+        if not host_only or all(is_host_only(source) or is_damaged(source) for source in others):
+            return records
+        self.note_unused(map(self.name, host_only), Unused.HOST_ONLY)
+        return others
 
     def _processes(self, sources: list[Source]) -> list[Cycles]:
         """Cycles have one process id, and names that differ only in a time or a counter."""
@@ -155,14 +166,12 @@ class _Folder:
         times = dict(filter(None, (naming.process_and_time(self.name(cycles[0])) for cycles in processes)))
         return len(times) == len(processes) and max(times.values()) - min(times.values()) <= _ONE_JOB_SECONDS
 
-    def _check_is_one_run(self, sources: list[Source], is_one: bool) -> None:
-        if is_one:
-            return
-        if all(source.problem for source in sources):
-            raise InputError(f"{sources[0].path}: {sources[0].problem}")
+    def _refusal(self, sources: list[Source]) -> InputError:
+        if unreadable := next((source for source in sources if source.problem), None):
+            return InputError(f"{unreadable.path}: {unreadable.problem}")
         names = list(dict.fromkeys(map(self.name, sources)))
         listed = ", ".join(names[:_NAMED_CAPTURES]) + ", ..." * (len(names) > _NAMED_CAPTURES)
-        raise InputError(
+        return InputError(
             f"{self.root}: holds {len(names)} captures that are not different ranks ({listed}) or cycles of one "
             "process; name one, or put rank<N> in their names"
         )

@@ -1,5 +1,6 @@
 """What the name of a capture tells: its rank, its process, its age and its serving stage."""
 
+import os
 import re
 from datetime import datetime
 from pathlib import Path
@@ -30,7 +31,15 @@ _MERGED = re.compile(r"(?<![a-z])(merged?|combined)(?![a-z])", re.IGNORECASE)
 def relative_name(source: Source, root: Path) -> str:
     """An export goes by its folder, and a lone trace by its file."""
     path = source.path if source.is_export and source.path != root else source.file
-    return path.relative_to(root).as_posix() if path != root else path.name
+    return name_below(root, path)
+
+
+def name_below(root: Path, path: Path) -> str:
+    return Path(os.path.relpath(path, root)).as_posix() if path != root else path.name
+
+
+def says_rank(name: str) -> bool:
+    return bool(_RANK.search(name))
 
 
 def rank_in_name(source: Source, root: Path) -> int | None:

@@ -5,9 +5,9 @@ Each was read on its own, so no id of one can tie to another. They are laid end 
 
 from __future__ import annotations
 
-from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,6 @@ from compare_backend.model.trace import (
 )
 from compare_backend.parsers.source import Source
 
-_BY_TEXT = ("dims", "dtypes", "scalars")
 _SERIALS_PER_RECORDING = 2**40  # a fixed stride, so that the ranks still agree
 
 
@@ -47,7 +46,9 @@ def joined(traces: list[Trace], sources: Sequence[Source]) -> Trace:
         allocations=Allocations.concat([trace.allocations for trace in placed]),
         steps=Steps.concat([trace.steps for trace in placed]),
         messages=Messages.concat([trace.messages for trace in placed]),
-        **{name: dict(ChainMap(*(getattr(trace, name) for trace in placed))) for name in _BY_TEXT},
+        dims=_merged(trace.dims for trace in placed),
+        dtypes=_merged(trace.dtypes for trace in placed),
+        scalars=_merged(trace.scalars for trace in placed),
     )
 
 
@@ -77,7 +78,9 @@ def _in_text(trace: Trace, text: Interner[str]) -> Trace:
         tasks=trace.tasks.translated(ids),
         allocations=replace(trace.allocations.translated(ids), thread=pick(ids, trace.allocations.thread)),
         messages=trace.messages.translated(ids),
-        **{name: {int(ids[key]): value for key, value in getattr(trace, name).items()} for name in _BY_TEXT},
+        dims=_rekeyed(trace.dims, ids),
+        dtypes=_rekeyed(trace.dtypes, ids),
+        scalars=_rekeyed(trace.scalars, ids),
     )
 
 
@@ -116,6 +119,14 @@ def _after(trace: Trace, earlier: list[Trace]) -> Trace:
         messages=replace(trace.messages, serial=_raised(trace.messages.serial, len(earlier) * _SERIALS_PER_RECORDING)),
         steps=replace(steps, number=steps.number + number, start=steps.start + delay, end=steps.end + delay),
     )
+
+
+def _rekeyed(by_text: Mapping[int, Any], ids: np.ndarray) -> dict[int, Any]:
+    return {int(ids[key]): value for key, value in by_text.items()}
+
+
+def _merged(mappings: Iterable[Mapping[int, Any]]) -> dict[int, Any]:
+    return {key: value for mapping in mappings for key, value in mapping.items()}
 
 
 def _raised(values: np.ndarray, amount: int) -> np.ndarray:

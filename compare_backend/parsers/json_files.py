@@ -5,13 +5,15 @@ from pathlib import Path
 from typing import Any
 
 from compare_backend.model.errors import InputError
+from compare_backend.parsers.stand_ins import stand_in
 
 
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())  # unlike orjson, takes the byte-order marks that Windows editors add
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON ({error})") from error
+        cause = f"the file {what}" if (what := stand_in(path)) else f"not valid JSON ({error})"
+        raise InputError(f"{path}: {cause}") from error
 
 
 def read_module_list(path: Path) -> list[tuple[str | None, str]]:

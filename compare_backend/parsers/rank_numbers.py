@@ -31,9 +31,13 @@ def rank_implied(source: Source, root: Path) -> int | None:
     return source.gpu.number if named is None and source.gpu else named
 
 
-def ranks_of(root: Path, sources: list[Source]) -> tuple[list[int | None], list[Notice]]:
+def ranks_recorded(sources: list[Source]) -> dict[Source, int | None]:
     with ThreadPoolExecutor(usable_cores()) as threads:  # reaching a gzip file's tail takes a while, but no GIL
-        recorded = list(threads.map(rank_recorded, sources))
+        return dict(zip(sources, threads.map(rank_recorded, sources), strict=True))
+
+
+def ranks_of(root: Path, records: dict[Source, int | None]) -> tuple[list[int | None], list[Notice]]:
+    sources, recorded = list(records), list(records.values())
     named = [rank_implied(source, root) for source in sources]
     pairs = {(rank, name) for rank, name in zip(recorded, named, strict=True) if rank is not None}
     if len(pairs) > 1 and len(same := {rank for rank, _ in pairs}) == 1 and None not in named:
@@ -50,7 +54,8 @@ def ranks_of(root: Path, sources: list[Source]) -> tuple[list[int | None], list[
 def _places(root: Path, sources: list[Source]) -> list[tuple[object, ...]]:
     """Each capture's place in its job, if something other than a rank tells all of them."""
     names = [relative_name(source, root) for source in sources]
-    if all(places := [coordinates(name.rpartition("/")[2]) for name in names]):
+    places = [coordinates(name.rpartition("/")[2]) for name in names]
+    if all(places) and (0, 0, 0) in places:  # `tp2` and `tp4` are the sizes of two runs
         return [*places]
     gpus = [source.gpu for source in sources if source.gpu]
     sessions = [gpu.session for gpu in gpus if gpu.session]

@@ -10,7 +10,6 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ _MAGIC = b"SQLite format 3\0"
 _GZIP_MAGIC = b"\x1f\x8b"
 _ROWS_AT_ONCE = 50_000
 _LATEST_NS = 2**62
+_NO_ROW = 2**63 - 1
 _SLOWER_THAN_JSON = 4  # byte for byte
 _TYPICAL_COMPRESSION = 4
 
@@ -35,7 +35,8 @@ class Database:
         self.untimed: Counter[str] = Counter()  # by table, the rows that `timed_chunks` left out
 
     def rows(self, table: str, *columns: str) -> list[tuple[Any, ...]]:
-        return list(self._select(table, columns, "{}", "NULL"))
+        selected = ", ".join(self._spelt(table, columns))
+        return self._connection.execute(f"SELECT {selected} FROM {table}").fetchall() if table in self.tables else []
 
     def columns(self, table: str) -> list[str]:
         return [row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")]
@@ -60,9 +61,20 @@ class Database:
 
     def chunks(self, table: str, *columns: str, where: str = "1") -> Iterator[np.ndarray]:
         """Integer columns, a bounded number of rows at a time. NULL and a column that this version lacks are -1."""
-        cursor = self._select(table, columns, "IFNULL(CAST({} AS INTEGER), -1)", "-1", where)
-        while rows := cursor.fetchmany(_ROWS_AT_ONCE):
-            yield np.fromiter(chain.from_iterable(rows), np.int64).reshape(-1, len(columns)).T
+        if table not in self.tables:
+            return
+        # A column comes as one string, which takes half the time of a Python object for each value.
+        lists = (f"group_concat(IFNULL(CAST({name} AS INTEGER), -1))" for name in self._spelt(table, columns))
+        statement = f"SELECT {', '.join(lists)} FROM {table} WHERE rowid BETWEEN ? AND ? AND ({where})"
+        following = f"SELECT rowid FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1 OFFSET {_ROWS_AT_ONCE}"
+        first, end = -_NO_ROW, 0
+        while end != _NO_ROW:
+            (end,) = self._connection.execute(following, [first]).fetchone() or [_NO_ROW]
+            if end <= first:
+                raise sqlite3.DatabaseError(f"the rows of {table} are out of order")
+            if all(texts := self._connection.execute(statement, [first, end - 1]).fetchone()):
+                yield np.array([np.fromstring(text, np.int64, sep=",") for text in texts])
+            first = end
 
     def timed_chunks(self, table: str, *columns: str) -> Iterator[np.ndarray]:
         """The start, the end and then `columns`, of the rows that have both times."""
@@ -77,17 +89,10 @@ class Database:
     def timed(self, table: str, *columns: str) -> np.ndarray:
         return _joined(self.timed_chunks(table, *columns), len(columns) + 2)
 
-    def _select(
-        self, table: str, columns: tuple[str, ...], present: str, absent: str, where: str = "1"
-    ) -> sqlite3.Cursor:
-        if table not in self.tables:
-            return self._connection.execute("SELECT 0 WHERE 0")
-        # One release spelt its columns in snake_case.
-        spelt = {_folded(name): name for name in self.columns(table)}
-        selected = (
-            present.format(f'"{spelt[_folded(name)]}"') if _folded(name) in spelt else absent for name in columns
-        )
-        return self._connection.execute(f"SELECT {', '.join(selected)} FROM {table} WHERE {where}")
+    def _spelt(self, table: str, columns: tuple[str, ...]) -> list[str]:
+        """One Ascend release spelt its columns in snake_case."""
+        spelt = {_folded(name): f'"{name}"' for name in self.columns(table)}
+        return [spelt.get(_folded(name), "NULL") for name in columns]
 
 
 def _joined(chunks: Iterator[np.ndarray], width: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from compare_backend.parsers.sqlite_file import first_bytes
 
-ARCHIVE = re.compile(r"\.(zip|tar(\.gz|\.bz2|\.xz|\.zst)?|tgz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
+_PACKED = re.compile(r"\.(zip|tar(\.gz|\.bz2|\.xz|\.zst)?|tgz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
 _REPORT = re.compile(r"\.(nsys-rep|qdrep)(\.gz)?$", re.IGNORECASE)
 _COULD_BE_CAPTURE = re.compile(r"(\.json|\.gz|\.db|\.sqlite3?|(kernel_details|op_summary.*)\.csv)$", re.IGNORECASE)
 _POINTER = re.compile(rb"(\xef\xbb\xbf)?version https://git-lfs\.")
@@ -22,12 +22,12 @@ _ARCHIVES = {
 
 def may_stand_in(path: Path) -> bool:
     """By name, for a file among others: a checkpoint is a zip archive too."""
-    return any(pattern.search(path.name) for pattern in (ARCHIVE, _REPORT, _COULD_BE_CAPTURE))
+    return any(pattern.search(path.name) for pattern in (_PACKED, _REPORT, _COULD_BE_CAPTURE))
 
 
 def made_from(path: Path) -> str:
     """How the name of what is unpacked or exported from the file begins."""
-    return _REPORT.sub("", ARCHIVE.sub("", path.name))
+    return _REPORT.sub("", _PACKED.sub("", path.name))
 
 
 def stand_in(path: Path) -> str:

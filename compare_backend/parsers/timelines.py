@@ -25,7 +25,7 @@ _BLOCK_BYTES = 1 << 20
 _HOST_PROCESS = re.compile(
     rb'"cat"\s*:\s*"(?:cpu_op|user_annotation|python_function|cuda_runtime)"[^{}]{0,999}?"pid"\s*:\s*"?(\d+)'
 )
-_DEVICE_WORK = re.compile(rb'"cat"\s*:\s*"(?:[Kk]ernel|gpu_mem|Mem|mtia_ccp|async_npu)|"Task Type"')
+_DEVICE_WORK = b'"kernel"', b'"Kernel"', b'"gpu_mem', b'"mtia_ccp', b'"Task Type"'
 
 
 def is_damaged(source: Source) -> bool:
@@ -37,7 +37,7 @@ def is_host_only(source: Source) -> bool:
     if not source.timelines or source.is_export or is_damaged(source):
         return False
     with suppress(EOFError, OSError, zlib.error):
-        return not any(map(_DEVICE_WORK.search, _blocks(source.file)))
+        return not any(word in block for block in _blocks(source.file) for word in _DEVICE_WORK)
     return False
 
 

@@ -126,7 +126,12 @@ def test_cycles_of_several_ranks_that_record_none(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("names", "pids"), [((f"w.{STAMP}.json", f"w.{STAMP + 1}.json"), (9, 10)), (("bs16.json", "bs32.json"), (9, 9))]
+    ("names", "pids"),
+    [
+        ((f"w.{STAMP}.json", f"w.{STAMP + 1}.json"), (9, 10)),
+        (("bs16.json", "bs32.json"), (9, 9)),
+        (("tp2.json", "tp4.json"), (9, 10)),
+    ],
 )
 def test_two_runs_are_not_taken_for_cycles(names, pids, tmp_path):
     for name, pid in zip(names, pids, strict=True):
@@ -160,11 +165,17 @@ def test_msprofs_iteration_files_are_steps_and_another_models_are_named(with_tim
 
 @pytest.mark.parametrize("ranks", [[None], [0], [None, None], [0, 1]])
 def test_a_front_end_without_device_work_is_left_out(ranks, tmp_path):
-    recording(tmp_path / f"api_5.{STAMP}.json", matmul=0, pid=5)
+    recording(tmp_path / f"worker-7_5.async_llm.{STAMP}.json", matmul=0, pid=5)
     for pid, rank in enumerate(ranks, 10):
         recording(tmp_path / f"gpu_{pid}.{STAMP}.json", pid, rank=rank, pid=pid)
     assert [step_work(trace) for trace in traces(tmp_path).values()] == [[10], [11]][: len(ranks)]
-    assert unused(tmp_path) == {f"api_5.{STAMP}.json": Unused.HOST_ONLY}
+    assert unused(tmp_path) == {f"worker-7_5.async_llm.{STAMP}.json": Unused.HOST_ONLY}
+
+
+def test_a_pointer_in_place_of_a_side_file_says_so(tmp_path):
+    write(tmp_path, text_export(npu(1)) | {"profiler_info_0.json": POINTER})
+    with pytest.raises(InputError, match=r"profiler_info_0\.json.*Git LFS"):
+        traces(tmp_path)
 
 
 def test_a_job_on_cpus_has_no_front_end(tmp_path):
@@ -265,7 +276,8 @@ def test_a_pointer_in_place_of_a_rank_makes_it_unreadable_and_any_other_is_only_
     assert ["tokenizer.json: the file is a Git LFS pointer" in str(notice) for notice in job.warnings] == [True]
 
 
-def test_an_archive_beside_tensors_does_not_stop_their_comparison(tmp_path):
+def test_stand_ins_beside_tensors_do_not_stop_their_comparison(tmp_path):
+    (tmp_path / "tokenizer.json").write_text(POINTER)
     np.save(tmp_path / "out.npy", np.ones(3))
     zipped(tmp_path / "profile.zip", "")
     result = compare(tmp_path, tmp_path)

@@ -184,5 +184,5 @@ def test_a_foreign_database_and_an_export_without_cuda_are_refused(tmp_path):
         database.execute("CREATE TABLE users (id)")
     with pytest.raises(InputError, match=r"users\.sqlite: not an Ascend capture or an Nsight Systems export"):
         read(tmp_path / "users.sqlite")
-    with pytest.raises(InputError, match="holds no CUDA kernels.*--trace=cuda"):
+    with pytest.raises(InputError, match=r"holds no CUDA kernels.*--trace=cuda"):
         read(Nsight().write(tmp_path / "cpu.sqlite"))
