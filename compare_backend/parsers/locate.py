@@ -54,7 +54,7 @@ def _in_folder(folder: Path, depth: int) -> list[Source]:
         for listing in listings
         if (sources := reader.in_folder(listing))
     ]
-    subfolders = [entry for entry in entries if entry.is_dir() and depth]
+    subfolders = [entry for entry in entries if entry.is_dir() and depth and not _is_eager_step(entry)]
     stand_ins = _stand_ins(entries, [source for sources in found for source in sources])
     if found:
         first, *rest = found[0]
@@ -74,6 +74,11 @@ def _in_folder(folder: Path, depth: int) -> list[Source]:
 
 def _visible(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
+def _is_eager_step(folder: Path) -> bool:
+    """What `record()` adds to a compiled run, to lend it modules."""
+    return folder.name == "eager" and any(folder.with_name(mark).exists() for mark in (".recorded", "modules.json"))
 
 
 def _listing(folder: Path, entries: list[Path], known_as: Path) -> Listing:

@@ -5,7 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from compare_backend.accuracy.discovery import holds_tensors, numbered_dumps, tensor_ranks
+from compare_backend.accuracy.discovery import (
+    holds_tensors,
+    holds_tensors_below,
+    numbered_dumps,
+    tensor_ranks,
+    unused_tensors,
+)
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.parsers.arranging import captures_by_rank
@@ -43,31 +49,40 @@ class Job:
 
 def find_job(path: Path, tensors_elsewhere: Path | None, step: int | None = None) -> Job:
     sources = [] if path.is_file() and holds_tensors(path) else find_sources(path)
-    tensors = checked_dump(tensors_elsewhere) if tensors_elsewhere else path if holds_tensors(path) else None
-    traces, warnings = captures_by_rank(path, sources, has_tensors=tensors is not None)
+    # Checkpoints in the subfolders of a folder of traces are seldom what is meant.
+    holds = holds_tensors if any(source.files for source in sources) else holds_tensors_below
+    tensors = checked_dump(tensors_elsewhere) if tensors_elsewhere else path if holds(path) else None
+    traces, warnings = captures_by_rank(path, sources, has_tensors=tensors == path)
     if not traces and not tensors:
         contents = "holds no profiler trace and no tensors" if any(path.iterdir()) else "is empty"
         raise InputError(f"{path}: the folder {contents}")
     if tensors and step is not None and not traces and not numbered_dumps(tensors, "step"):
         raise InputError(f"{path}: there is no step {step}; its tensors are not split by step")
-    tensors = tensors and at_step(tensors, step)
-    dumps = tensor_ranks(tensors) if tensors else {}
+    runs, notices = _runs(path, traces, tensors and at_step(tensors, step), elsewhere=bool(tensors_elsewhere))
+    if not tensors_elsewhere and step is None:
+        notices += unused_tensors(path, (run.tensors for run in runs.values()))
+    return Job(path, runs, warnings + notices)
+
+
+def _runs(
+    path: Path, traces: dict[int, Source], tensors: Path | None, elsewhere: bool
+) -> tuple[dict[int, Run], list[Notice]]:
+    dumps, notices = tensor_ranks(tensors) if tensors else {}, []
     if len(traces) <= 1 and len(dumps) <= 1:
         source = next(iter(traces.values()), None)
         dump = next(iter(dumps.values()), tensors) or (_own_tensors(source, set()) if source else None)
-        return Job(path, {0: Run(path, source, dump)}, warnings)
+        return {0: Run(path, source, dump)}, []
     if len(traces) == 1:
         (source,) = traces.values()
         rank = rank_recorded(source)
         traces = {(rank_implied(source, path) or 0) if rank is None else rank: source}
     if tensors and not dumps:
-        warnings.append(TensorsOfOneRank(str(tensors), min(traces)))
-        dumps = {min(traces): tensors}
-    elif not tensors_elsewhere:
+        dumps, notices = {min(traces): tensors}, [TensorsOfOneRank(str(tensors), min(traces))]
+    elif not elsewhere:
         dumps = _with_their_traces(dumps, traces)
     runs = {rank: Run(dump, None, dump) for rank, dump in dumps.items()}
     runs |= {rank: Run(source.path, source, dumps.get(rank)) for rank, source in traces.items()}
-    return Job(path, runs, warnings)
+    return runs, [*notices]
 
 
 def numbered(job: Job) -> Job:
@@ -87,7 +102,7 @@ def numbered(job: Job) -> Job:
 def checked_dump(path: Path) -> Path:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    if not holds_tensors(path):
+    if not holds_tensors_below(path):
         raise InputError(f"{path}: holds no tensor files (.safetensors, .npy, .npz, .pt) and no msprobe dump")
     return path
 

@@ -283,3 +283,19 @@ def test_stand_ins_beside_tensors_do_not_stop_their_comparison(tmp_path):
     result = compare(tmp_path, tmp_path)
     assert result.verdict == "unchanged"
     assert any("profile.zip: the file is a zip archive" in warning for warning in result.warnings)
+
+
+def test_the_eager_step_of_a_run_folder_is_no_second_capture(tmp_path):
+    for name, duration in (("main", 3), ("eager/main", 9)):
+        write(tmp_path / name, text_export(npu(duration)))
+    (tmp_path / "modules.json").write_text("[]")
+    assert ([by_kind(trace) for trace in traces(tmp_path).values()], unused(tmp_path)) == ([{"compute": 3}], {})
+
+
+def test_tensors_in_subfolders_are_compared_alone_and_only_named_beside_a_trace(tmp_path):
+    (tmp_path / "epoch_3").mkdir()
+    np.save(tmp_path / "epoch_3/out.npy", np.ones(3))
+    assert find_job(tmp_path, None).runs[0].tensors == tmp_path
+    recording(tmp_path / "run.json")
+    job = find_job(tmp_path, None)
+    assert (job.runs[0].tensors, ["epoch_3/out.npy" in str(notice) for notice in job.warnings]) == (None, [True])
