@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_backend.model.columns import Interner, group, members, sum_by
-from compare_backend.model.trace import Role, Steps, Trace
+from compare_backend.model.trace import Activity, Role, Steps, Trace
 from compare_backend.parsers.range_names import iteration_family, iteration_number
 from compare_backend.trees.launches import Launches, not_inside_another
 from compare_backend.trees.modules import bare
@@ -23,7 +23,7 @@ from compare_backend.trees.repetition import (
 )
 from compare_backend.trees.tiling import Calls, Loop, tile
 
-_BACK_TO_BACK = 0.1  # optimizers with under this share of an iteration's launches between them make one update
+_BACK_TO_BACK = 0.1  # calls with under this share of an iteration's launches between them count as one
 _COMMON = 0.98  # of device time; the rest is below the least change that a verdict believes
 _COMMON_IN_RANGES = 0.5
 
@@ -49,7 +49,9 @@ def loop_steps(trace: Trace) -> FoundSteps | None:
         if len(anchors.rows) < 2 or not len(steps := _steps_around(trace, launches, anchors)):
             continue
         if _is_believable(replace(trace, steps=steps), launches, anchors.sign):
-            name = "" if anchors.sign in ("graph", "sequence") else trace.text[trace.host.name[anchors.rows[0]]]
+            name = (
+                "" if anchors.sign in ("loader", "graph", "sequence") else trace.text[trace.host.name[anchors.rows[0]]]
+            )
             return FoundSteps(steps, anchors.sign, bare(name))
     return None
 
@@ -73,7 +75,9 @@ def _candidates(trace: Trace, launches: Launches) -> Iterator[_Anchors]:
         yield _Anchors(
             "optimizer", _once_a_cycle(trace, launches, updates[::-1])[::-1] if len(updates) > 1 else updates
         )
-    elif len(roots := _root_calls(trace, launches)):
+        return
+    yield _Anchors("loader", _loader_calls(trace, launches))
+    if len(roots := _root_calls(trace, launches)):
         yield _Anchors("module", _once_a_cycle(trace, launches, roots))
     else:
         yield _Anchors("graph", _once_a_cycle(trace, launches, _model_graphs(trace)))
@@ -106,6 +110,16 @@ def _iteration_ranges(trace: Trace, launches: Launches) -> np.ndarray:
         if len(loop) > 1 and 2 * held.sum() > len(launches.time):
             return loop if recurs(held) or _numbers(trace, loop) is not None else loop[:0]
     return rows[:0]
+
+
+def _loader_calls(trace: Trace, launches: Launches) -> np.ndarray:
+    """The calls for a batch that work follows, which leaves out prefetching and the one that finds the loader empty."""
+    host = trace.host
+    rows = not_inside_another(host, np.flatnonzero(host.activity == Activity.DATA_LOADING))
+    if len(rows) < 2 or (host.thread[rows] != host.thread[rows[0]]).any():
+        return rows[:0]
+    following = launches.between(host.end[rows], np.append(host.start[rows[1:]], launches.time[-1] + 1))
+    return rows[following > _BACK_TO_BACK * np.percentile(following, 75)]
 
 
 def _root_calls(trace: Trace, launches: Launches) -> np.ndarray:
@@ -145,7 +159,7 @@ def _steps_around(trace: Trace, launches: Launches, anchors: _Anchors) -> Steps:
     if anchors.sign == "sequence" and (work.launch < 0).all():
         calls = Calls(work.start, work.end, work.label)
     else:
-        calls, rows = _calls_of_thread(trace, rows)
+        calls, rows = _calls_of_thread(trace, rows, launches)
     if (np.diff(rows) <= 0).any():
         return Steps.of()
     bounds, kept = tile(Loop(calls, rows, launches.time), anchors.sign == "optimizer", anchors.sign == "range")
@@ -154,7 +168,7 @@ def _steps_around(trace: Trace, launches: Launches, anchors: _Anchors) -> Steps:
     return Steps.of(len(kept), number=number, start=bounds[:-1], end=bounds[1:])
 
 
-def _calls_of_thread(trace: Trace, anchors: np.ndarray) -> tuple[Calls, np.ndarray]:
+def _calls_of_thread(trace: Trace, anchors: np.ndarray, launches: Launches) -> tuple[Calls, np.ndarray]:
     """The outermost calls on the anchors' thread, and which of them holds each anchor."""
     host = trace.host
     rows = np.flatnonzero(host.thread == host.thread[anchors[0]])
@@ -163,6 +177,7 @@ def _calls_of_thread(trace: Trace, anchors: np.ndarray) -> tuple[Calls, np.ndarr
     rows = not_inside_another(host, rows[held < 2])
     names = Interner[str]()
     name = trace.map_text(host.name[rows], lambda name: names.id(iteration_family(name) or name), np.int64)
+    name[(host.activity[rows] == Activity.DATA_LOADING) & (host.end[rows] > launches.time[-1])] = -1  # found it empty
     return Calls(host.start[rows], host.end[rows], name), np.searchsorted(rows, anchors, "right") - 1
 
 

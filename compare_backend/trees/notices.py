@@ -4,7 +4,7 @@ from typing import Literal
 
 from compare_backend.model.notice import Notice
 
-StepSign = Literal["serving", "optimizer", "range", "module", "graph", "sequence"]
+StepSign = Literal["serving", "optimizer", "range", "loader", "module", "graph", "sequence"]
 
 
 class StepsFound(Notice, frozen=True):

@@ -55,13 +55,12 @@ def exact_iterations(trace: Trace, launches: Launches) -> np.ndarray:
     of_work = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(launches.time)))
     kernels = work.label[launches.work]
     _, tokens, counts = np.unique(signatures(of_work, kernels, len(firsts)), return_inverse=True, return_counts=True)
-    repeated = np.flatnonzero(counts[tokens] > 1)
-    if not len(repeated):
-        return repeated
-    begin, end = repeated[0], repeated[-1] + 1
-    period = _period(tokens[begin:end], counts)
+    unique = np.concatenate([[-1], np.flatnonzero(counts[tokens] == 1), [len(tokens)]])
+    longest = np.diff(unique).argmax()
+    begin, end, nothing = unique[longest] + 1, unique[longest + 1], unique[:0]
+    period = _period(tokens[begin:end]) if end > begin else 0
     if not period:
-        return repeated[:0]
+        return nothing
     one = slice(firsts[begin], firsts[begin + period])
     if period * ((end - begin) // period) == len(tokens):
         sure = has_layers(kernels[one]) or _is_iteration(trace, launches.work[one], launches.time[one.stop])
@@ -70,11 +69,11 @@ def exact_iterations(trace: Trace, launches: Launches) -> np.ndarray:
         pauses = np.diff(launches.time[firsts[begin:end]])
         turn = np.median(pauses[: len(pauses) // period * period].reshape(-1, period), axis=0).argmax()
         begin += (turn + 1) % period if (end - begin) % period else 0
-    return launches.work[firsts[begin:end:period]] if sure else repeated[:0]
+    return launches.work[firsts[begin:end:period]] if sure else nothing
 
 
-def _period(tokens: np.ndarray, counts: np.ndarray) -> int:
-    rarest = np.flatnonzero(tokens == tokens[counts[tokens].argmin()])
+def _period(tokens: np.ndarray) -> int:
+    rarest = np.flatnonzero(tokens == tokens[np.bincount(tokens)[tokens].argmin()])
     for period in (rarest[1 : _LONGEST_CYCLE + 1] - rarest[0]).tolist():
         if 2 * period <= len(tokens) and (tokens[period:] == tokens[:-period]).all():
             return period

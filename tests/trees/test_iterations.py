@@ -40,8 +40,8 @@ def update(trace, name="Adam"):
         trace.op("aten::_foreach_add_", 10)
 
 
-def load(trace, duration=500):
-    with trace.annotation(LOADER):
+def load(trace, duration=500, name=LOADER):
+    with trace.annotation(name):
         trace.wait(duration)
 
 
@@ -74,6 +74,7 @@ ITERATIONS = {
     "optimizer": lambda trace, number: (forward(trace), update(trace)),
     "module": lambda trace, number: forward(trace, "Net_0"),
     "range": lambda trace, number: _in_range(trace, f"iteration {number + 17}"),
+    "loader": lambda trace, number: forward(trace, "Net_0"),
     "graph": lambda trace, number: graph(trace, ["embed", *LAYER * 8, "head"]),
     "sequence": lambda trace, number: forward(trace),
 }
@@ -92,12 +93,14 @@ def test_equal_iterations_get_equal_steps_that_include_loading_and_pauses(
     trace = Kineto()
     began = trace.now
     for number in range(count):
-        load(trace, loading)
+        load(trace, loading, LOADER if sign in ("optimizer", "range", "loader") else "read")
         ITERATIONS[sign](trace, number)
         synchronize(trace)
         trace.wait(pause)
+    ended = trace.now
+    load(trace, 1)  # finds the loader empty
     found = with_steps(read(trace.write(tmp_path_factory.mktemp("loop") / "trace.json")))
-    assert lengths(found).tolist() == [(trace.now - began) / count] * count
+    assert lengths(found).tolist() == [(ended - began) / count] * count
     assert sizes(found) == [len(found.work) // count] * count
     assert (found.steps.start[1:] == found.steps.end[:-1]).all()
     assert found.capture.warnings[-1].sign == sign

@@ -7,6 +7,7 @@ _SIGNS = {
     "serving": "the serving engine's annotations",
     "optimizer": "the calls of {}",
     "range": "the ranges named like '{}'",
+    "loader": "the calls of the data loader",
     "module": "the calls of the module {}",
     "graph": "the launches of one graph",
     "sequence": "a sequence of kernels that repeats exactly",
