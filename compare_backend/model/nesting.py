@@ -4,6 +4,8 @@ Real spans do not nest strictly: clocks round, and Python frames cross operators
 earlier one that covers its middle, which forgives an overhang at either end.
 """
 
+from itertools import pairwise
+
 import numpy as np
 
 from compare_backend.model.columns import members, pick
@@ -23,7 +25,9 @@ def nest(start: np.ndarray, end: np.ndarray, thread: np.ndarray) -> np.ndarray:
     start, end, thread = start[order], end[order], thread[order]
     middle = start + (end - start + 1) // 2
     candidate = np.arange(len(order)) - 1
-    candidate[1:][thread[1:] != thread[:-1]] = -1
+    for first, stop in pairwise([0, *(np.flatnonzero(thread[1:] != thread[:-1]) + 1).tolist(), len(order)]):
+        uncovered = np.maximum.accumulate(end[first:stop])[:-1] < middle[first + 1 : stop]
+        candidate[first:stop][np.append(True, uncovered)[: stop - first]] = -1
     # A candidate that ends too early is replaced by its own candidate, which skips everything it has ruled out.
     searching = np.flatnonzero(candidate >= 0)
     for _ in range(2 * MAX_DEPTH):

@@ -171,8 +171,9 @@ def _steps_around(trace: Trace, launches: Launches, anchors: _Anchors) -> Steps:
 def _calls_of_thread(trace: Trace, anchors: np.ndarray, launches: Launches) -> tuple[Calls, np.ndarray]:
     """The outermost calls on the anchors' thread, and which of them holds each anchor."""
     host = trace.host
-    rows = np.flatnonzero(host.thread == host.thread[anchors[0]])
-    rows = np.union1d(rows, anchors)
+    on_thread = host.thread == host.thread[anchors[0]]
+    on_thread[anchors] = True
+    rows = np.flatnonzero(on_thread)
     held = np.searchsorted(host.start[anchors], host.end[rows]) - np.searchsorted(anchors, rows)
     rows = not_inside_another(host, rows[held < 2])
     names = Interner[str]()

@@ -31,7 +31,8 @@ def recurs(counts: np.ndarray, length: int = 1) -> bool:
 def common_share(trace: Trace) -> float:
     """The share of device time in kernels that most steps run. A head after its layers is not among them."""
     work, kinds, step = trace.work, len(trace.text), steps_of_work(trace)
-    ran = np.unique(step[step >= 0] * kinds + work.type[step >= 0]) % kinds
+    ran = np.sort(step[step >= 0] * kinds + work.type[step >= 0])
+    ran = ran[np.diff(ran, prepend=-1) > 0] % kinds
     common = count_by(ran, kinds)[work.type] > len(trace.steps) / 2
     return float(work.duration[common | work.queued_before].sum() / max(work.duration.sum(), 1))
 
