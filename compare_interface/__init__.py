@@ -18,15 +18,18 @@ if TYPE_CHECKING:
         verify_three_way,
     )
     from compare_interface.comparing import Result, compare
-    from compare_interface.recording import record
+    from compare_interface.models import compare_models
+    from compare_interface.recording import Recorder, record
 
 __version__ = "0.1.0"
 __all__ = [
     "Finding",
     "InputError",
+    "Recorder",
     "Result",
     "compare",
     "compare_logits",
+    "compare_models",
     "compare_tensor_dicts",
     "compare_tensors",
     "record",
@@ -40,6 +43,8 @@ _HOMES = {
     "InputError": "compare_backend.model.errors",
     "Result": "compare_interface.comparing",
     "compare": "compare_interface.comparing",
+    "compare_models": "compare_interface.models",
+    "Recorder": "compare_interface.recording",
     "record": "compare_interface.recording",
 }
 

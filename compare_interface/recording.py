@@ -13,57 +13,108 @@ from compare_backend.model.errors import InputError
 if TYPE_CHECKING:
     from torch import nn
 
+    from compare_backend.recording.recorder import Plan
+
+PathLike = str | os.PathLike[str]
+
 
 def record(
     model: "nn.Module",
     step: Callable[[], object],
-    out_dir: str | os.PathLike[str],
+    out_dir: PathLike,
     steps: int = 5,
     warmup: int = 3,
     *,
     max_elements: int | None = 65_536,
+    against: PathLike | None = None,
 ) -> Path:
     """Write a trace, `modules.json` and tensors into `out_dir`, and return the run folder.
 
-    `step()` runs one iteration and is called `1 + warmup + steps` times: once under hooks for the tensors, then
-    without them for the timing. Random generators are seeded meanwhile and restored afterwards. In a distributed
-    job the run folder is `out_dir/rank<N>`. An earlier recording in `out_dir` is replaced.
+    `step()` runs one iteration and is called `1 + warmup + steps` times: once under watch for the tensors, then
+    freely for the timing. `against` and compiled code take further calls. Random generators are seeded meanwhile and
+    restored afterwards. In a distributed job the run folder is `out_dir/rank<N>`. An earlier recording is replaced.
 
     Args:
-        model: The module that `step` runs, bare or wrapped by DDP or torch.compile.
+        model: The module that `step` runs, bare or wrapped by DDP, FSDP or torch.compile.
         step: One iteration of training or inference; takes no arguments.
         out_dir: Where to write; created if missing.
-        steps: How many steps to profile.
+        steps: How many steps to profile; 0 records tensors only.
         warmup: How many steps to run before those.
         max_elements: A larger tensor is stored as a sample of at most this size; None stores every tensor whole.
+        against: A run folder with whole tensors. Each module is then also run on that run's inputs, which shows
+            every fault at once. Its `max_elements` is used.
 
     Raises:
         InputError: An argument is unusable, torch is missing, or a file in the way was not written by `record`.
     """
-    _check_step(step)
-    _check_count("steps", steps, minimum=1)
-    _check_count("warmup", warmup, minimum=0)
-    if max_elements is not None:
-        _check_count("max_elements", max_elements, minimum=1)
-    if not isinstance(out_dir, str | os.PathLike) or out_dir == "":
-        raise InputError(f"out_dir must be a path, not {out_dir!r:.40}")
-    if importlib.util.find_spec("torch") is None:
-        raise InputError('record() needs PyTorch; install the torch extra: pip install ".[torch]"')
+    check_function("step", step, "runs one iteration", ())
+    folder, base = _path("out_dir", out_dir), None if against is None else _path("against", against)
+    plan = checked_plan(steps, warmup, max_elements, base)
 
     from compare_backend.recording.recorder import record_run
 
-    return record_run(model, step, Path(out_dir).expanduser().absolute(), steps, warmup, max_elements)
+    return record_run(model, step, folder, plan)
 
 
-def _check_step(step: Callable[[], object]) -> None:
-    if not callable(step):
-        raise InputError(f"step must be a function that runs one iteration, not {type(step).__name__}")
+class Recorder:
+    """Records the first steps of a loop that you do not own: `with Recorder(model, out_dir): trainer.train()`.
+
+    The arguments are `record()`'s. The loop runs on undisturbed once `1 + warmup + steps` steps have passed, and its
+    random generators are not touched. After entering, `folder` is the run folder.
+    """
+
+    def __init__(
+        self,
+        model: "nn.Module",
+        out_dir: PathLike,
+        steps: int = 5,
+        warmup: int = 3,
+        *,
+        max_elements: int | None = 65_536,
+    ) -> None:
+        self.folder = self._out_dir = _path("out_dir", out_dir)
+        self._model, self._plan = model, checked_plan(steps, warmup, max_elements)
+
+    def __enter__(self) -> "Recorder":
+        from compare_backend.recording.loop_recorder import LoopRecorder
+
+        self._loop = LoopRecorder(self._model, self._out_dir, self._plan)
+        self.folder = self._loop.run.folder
+        self._loop.start()
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        self._loop.stop(error)
+
+
+def checked_plan(steps: int, warmup: int, max_elements: int | None, against: Path | None = None) -> "Plan":
+    _check_count("steps", steps, minimum=0)
+    _check_count("warmup", warmup, minimum=0)
+    if max_elements is not None:
+        _check_count("max_elements", max_elements, minimum=1)
+    if importlib.util.find_spec("torch") is None:
+        raise InputError('recording needs PyTorch; install the torch extra: pip install ".[torch]"')
+
+    from compare_backend.recording.recorder import Plan
+
+    return Plan(int(steps), int(warmup), max_elements and int(max_elements), against)
+
+
+def check_function(name: str, function: Callable[..., object], purpose: str, arguments: tuple[str, ...]) -> None:
+    if not callable(function):
+        raise InputError(f"{name} must be a function that {purpose}, not {type(function).__name__}")
     try:
-        inspect.signature(step, follow_wrapped=False).bind()
+        inspect.signature(function, follow_wrapped=False).bind(*arguments)
     except TypeError as error:
-        raise InputError(f"step must be callable with no arguments: {error}") from None
+        raise InputError(f"{name} must be callable with {', '.join(arguments) or 'no arguments'}: {error}") from None
     except ValueError:  # a built-in has no signature to check
         pass
+
+
+def _path(name: str, value: object) -> Path:
+    if not isinstance(value, str | os.PathLike) or value == "":
+        raise InputError(f"{name} must be a path, not {value!r:.40}")
+    return Path(value).expanduser().absolute()
 
 
 def _check_count(name: str, value: object, minimum: int) -> None:

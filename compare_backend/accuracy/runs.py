@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from compare_backend.accuracy.caveats import caveats, unfit
 from compare_backend.accuracy.checks.comparison import Status, gate_alone
 from compare_backend.accuracy.checks.distributions import distribution_named
 from compare_backend.accuracy.checks.sampler import SamplerResult, check_samples
+from compare_backend.accuracy.diagnosis.case import Case
+from compare_backend.accuracy.diagnosis.comparable import comparable
 from compare_backend.accuracy.diagnosis.judging import judge
 from compare_backend.accuracy.diagnosis.modules import module_verdicts
 from compare_backend.accuracy.diagnosis.sheets import op_type_sheet, tensor_sheet
@@ -33,31 +36,37 @@ def compare_dumps(
 
 
 def report_on(paired: PairedDumps, options: AccuracyOptions, progress: Progress = unwatched) -> AccuracyReport:
-    first, second, pairs, tree = paired.base, paired.comparison, paired.pairs, paired.tree
+    paired = comparable(paired)
+    first, second, tree = paired.base, paired.comparison, paired.tree
     examined = examine_all(paired, options, progress)
-    in_model = [
-        pair for pair in pairs if pair.base_key not in first.beside_model and pair.key not in second.beside_model
-    ]
-    judged, blame = judge({pair.key: examined[pair.key] for pair in in_model}, tree, options)
-    results = {key: judged[key] if key in judged else gate_alone(examined[key], options) for key in examined}
-    results = set_aside_ignored(paired, results, blame, options)
-    for module in accepted_origins(paired, blame, options):
-        del blame.origins[module]
-    differing = [
-        f"The two runs were given different inputs ({key.name}), so their tensors cannot be expected to agree."
-        for key in blame.differing_inputs[:1]
-    ]
+    pairs = {pair.key: pair for pair in paired.pairs}
+    in_model = {
+        key: pair
+        for key, pair in pairs.items()
+        if tree and pair.base_key not in first.beside_model and key not in second.beside_model
+    }
+    case = Case(paired, options, in_model, {key: examined[key] for key in in_model})
+    if tree:
+        judge(case, tree)
+    pairs |= case.pairs
+    paired = replace(paired, pairs=list(pairs.values()))
+    results = {key: case.results[key] if key in case.pairs else gate_alone(examined[key], options) for key in pairs}
+    results = set_aside_ignored(paired, results, case.blame, options)
+    for module in accepted_origins(paired, case.blame, options):
+        del case.blame.origins[module]
+    own_errors = {key: figures.error for key, figures in case.own.items()}
     return AccuracyReport(
-        sheets=[tensor_sheet(pairs, results, blame, roles=tree is not None), op_type_sheet(results)],
-        modules=module_verdicts(in_model, results, blame, paired.classes) if tree else [],
+        sheets=[tensor_sheet(paired.pairs, results, case.blame, own_errors, tree is not None), op_type_sheet(results)],
+        modules=module_verdicts(case, results),
         compared=sum(result.judged for result in results.values()),
-        failures=failures_in_order(paired, results),
+        failures=[] if case.unfit else failures_in_order(paired, results),
         one_sided=sum(result.one_sided for result in results.values()),
-        warnings=list(dict.fromkeys([*caveats(paired, results, options), *differing])),
+        warnings=list(dict.fromkeys([*case.warnings, *caveats(paired, results, options)])),
         missing=sum(result.status is Status.ONLY_BASE for result in results.values()),
         base_calls=list(first.classes.items()) or None,
         comparison_calls=list(second.classes.items()) or None,
-        unfit=unfit(results),
+        unfit=case.unfit or unfit(results),
+        highlights=tuple(case.highlights),
     )
 
 

@@ -16,3 +16,12 @@ def find_accelerators(model: nn.Module) -> list[torch.device]:
         if device.type not in ("cuda", "npu"):
             raise InputError(f"record() supports models on cpu, cuda and npu, but this one is on {device}")
     return accelerators
+
+
+def is_capturing_graph() -> bool:
+    """While a device graph is being captured no work runs, and a copy to the host would end the capture."""
+    backends = (torch.cuda, getattr(torch, "npu", None))
+    return any(
+        backend and backend.is_initialized() and getattr(backend, "is_current_stream_capturing", bool)()
+        for backend in backends
+    )

@@ -1,25 +1,22 @@
 """One safetensors file in the making: host copies of tensors, sampled to a bounded size."""
 
 import json
-import math
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
+from torch import nn
+
+from compare_backend.accuracy.dumps.sampling import sample_stride
 
 FORMAT_VERSION = "1"
 
 
-def sample_stride(elements: int, limit: int) -> int:
-    """The smallest stride that keeps at most `limit` elements and shares no factor with any dimension.
-
-    A shared factor would return to the same few columns in every row. Changing this rule makes new recordings
-    incomparable with stored ones.
-    """
-    stride = -(-elements // limit)
-    while math.gcd(stride, elements) != 1:
-        stride += 1
-    return stride
+def sample(values: torch.Tensor, limit: int | None) -> torch.Tensor:
+    if limit is None or values.numel() <= limit:
+        return values
+    return values.reshape(-1)[:: sample_stride(values.numel(), limit)]
 
 
 class TensorDump:
@@ -27,50 +24,77 @@ class TensorDump:
 
     def __init__(self, max_elements: int | None) -> None:
         self._max_elements = max_elements
-        self._tensors: dict[str, torch.Tensor] = {}
-        self._sampled_shapes: dict[str, list[int]] = {}
+        self.tensors: dict[str, torch.Tensor] = {}
+        self.sampled_shapes: dict[str, list[int]] = {}
 
-    def add(self, key: str, tensor: torch.Tensor) -> None:
+    def add(self, key: str, tensor: torch.Tensor, scale: float = 1.0) -> None:
         """Copy the tensor's present values, so that later in-place operations cannot reach them."""
-        values = _plain_values(tensor)
+        values = plain_values(tensor)
         if values is None:
             return
-        if self._max_elements is not None and values.numel() > self._max_elements:
-            self._sampled_shapes[key] = list(values.shape)
-            values = values.reshape(-1)[:: sample_stride(values.numel(), self._max_elements)]
-        self._tensors[key] = values.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        kept = sample(values, self._max_elements)
+        if kept is not values:
+            self.sampled_shapes[key] = list(values.shape)
+        kept = kept.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        self.tensors[key] = kept if scale == 1 else widened(kept) / scale
 
-    def accumulate(self, key: str, tensor: torch.Tensor) -> None:
+    def accumulate(self, key: str, tensor: torch.Tensor, scale: float = 1.0) -> None:
         """Add the tensor to what the key already holds."""
-        earlier = self._tensors.get(key)
-        self.add(key, tensor)
+        earlier = self.tensors.get(key)
+        self.add(key, tensor, scale)
         if earlier is not None:
-            self._tensors[key] = earlier + self._tensors[key]
+            self.tensors[key] = earlier + self.tensors[key]
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, **more_metadata: str) -> None:
         """Write the file, unless there is nothing to put in it."""
-        if not self._tensors:
+        if not self.tensors:
             return
         metadata = {
             "format_version": FORMAT_VERSION,
-            "order": json.dumps(list(self._tensors)),
-            "sampled": json.dumps(self._sampled_shapes),
+            "order": json.dumps(list(self.tensors)),
+            "sampled": json.dumps(self.sampled_shapes),
         }
         path.parent.mkdir(exist_ok=True)
-        save_file(self._tensors, path, metadata)
+        save_file(self.tensors, path, metadata | more_metadata)
         # safetensors makes the file private whatever the umask, which would keep colleagues from reading the run.
         path.chmod(path.parent.stat().st_mode & 0o666)
 
 
-def _plain_values(tensor: torch.Tensor) -> torch.Tensor | None:
+def widened(values: torch.Tensor) -> torch.Tensor:
+    return values if values.dtype == torch.float64 else values.float()
+
+
+def is_shard(tensor: torch.Tensor) -> bool:
+    """Whether it is this rank's part of a DTensor, or of a parameter that FSDP1 has flattened."""
+    if getattr(tensor, "_fsdp_flattened", False) and isinstance(tensor, nn.Parameter):
+        return True
+    return any(not placement.is_replicate() for placement in getattr(tensor, "placements", ()))
+
+
+def plain_values(tensor: torch.Tensor) -> torch.Tensor | None:
     """A dense, real tensor that safetensors can hold, or None where there are no values to read."""
-    if tensor.is_meta or tensor.is_nested or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    if nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_nested:
         return None
-    values = tensor.detach()
-    if hasattr(values, "to_local"):  # a DTensor: gathering the other ranks' shards would be a collective
-        values = values.to_local()
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return None
+    values = tensor.detach() if type(tensor) in (torch.Tensor, nn.Parameter) else _unwrapped(tensor)
+    if values is None:
+        return None
     if values.is_quantized:
         return values.dequantize()
     if values.layout != torch.strided:
         values = values.to_dense()
     return torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
+
+
+@torch.no_grad()
+def _unwrapped(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The numbers that a tensor subclass stands for."""
+    if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:  # it holds its own data
+        return tensor.as_subclass(torch.Tensor).detach()
+    # A DTensor gives this rank's part: gathering the others would be a collective. torchao's tensors dequantize.
+    for method in ("to_local", "wait", "dequantize", "get_original_weight", "to_dense"):
+        with suppress(AttributeError, NotImplementedError, RuntimeError, TypeError):
+            if type(inner := getattr(tensor, method)()) is not type(tensor):
+                return plain_values(inner)
+    return None

@@ -1,30 +1,85 @@
-"""Suspend torch.compile, so that hooks see every module and never end up inside the graphs that are timed."""
+"""Suspends torch.compile and graphed modules, and notes where they would have run."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from types import FrameType
+from typing import Any
 
 import torch
 import torch._dynamo
 from torch import nn
+from torch._dynamo import eval_frame
+
+from compare_backend.recording.interception import around_all_calls, replaced
+
+_MODULE_CALL = nn.Module._wrapped_call_impl.__code__
 
 
-def is_compiled(module: nn.Module) -> bool:
-    """Whether the module came from `torch.compile(module)` or had `module.compile()` called."""
-    return isinstance(module, torch._dynamo.OptimizedModule) or getattr(module, "_compiled_call_impl", None) is not None
+@dataclass
+class CompiledCode:
+    modules: dict[int, nn.Module] = field(default_factory=dict)  # by `id`: the innermost around each such region
+    outside_modules: bool = False  # a compiled function that no module called, such as the whole step
+
+    def __bool__(self) -> bool:
+        return bool(self.modules) or self.outside_modules
 
 
 @contextmanager
-def run_eagerly() -> Iterator[None]:
-    if hasattr(torch.compiler, "set_stance"):
-        with torch.compiler.set_stance("force_eager"), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global hooks")
-            yield
-        return
-    # Before torch 2.6 there is no switch. Graphs compiled earlier would skip the hooks, and graphs compiled now are
-    # broken up by them, so both are dropped.
-    torch._dynamo.reset()
-    try:
+def run_eagerly(modules: Iterable[nn.Module], found: CompiledCode | None = None) -> Iterator[None]:
+    found = CompiledCode() if found is None else found
+    with ExitStack() as undo:
+        for module in modules:
+            if "make_graphed_callables" in getattr(vars(module).get("forward"), "__qualname__", ""):
+                undo.callback(vars(module).update, forward=vars(module).pop("forward"))
+                found.modules[id(module)] = module
+        if hasattr(torch.compiler, "set_stance"):
+            undo.enter_context(torch.compiler.set_stance("force_eager"))
+            undo.enter_context(_noting_regions(found))
+        else:  # before torch 2.6, graphs that were compiled earlier would still run
+            undo.enter_context(around_all_calls(partial(_noting_compiled_modules, found)))
+            torch._dynamo.reset()
+            undo.callback(torch._dynamo.reset)
+            undo.enter_context(torch._dynamo.config.patch(disable=True))
         yield
-    finally:
-        torch._dynamo.reset()
+
+
+@contextmanager
+def _noting_regions(found: CompiledCode) -> Iterator[None]:
+    """Every compiled function asks the stance as it is entered, which is the one place that shows them all."""
+    ask_stance = eval_frame._callback_from_stance
+
+    def noting(callback: Any) -> Any:
+        if callback:
+            wrapper, *callers = _callers()
+            if not any(frame.f_code is wrapper.f_code for frame in callers):  # else it is part of a larger region
+                module = next((frame.f_locals["self"] for frame in callers if frame.f_code is _MODULE_CALL), None)
+                if module is None:
+                    found.outside_modules = True
+                else:
+                    found.modules[id(module)] = module
+        return ask_stance(callback)
+
+    with replaced(eval_frame, "_callback_from_stance", noting):
+        yield
+
+
+def _noting_compiled_modules(
+    found: CompiledCode, module: nn.Module, proceed: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    compiled_in_place = hasattr(module._compiled_call_impl, "_torchdynamo_orig_callable")
+    if compiled_in_place or isinstance(module, torch._dynamo.OptimizedModule):
+        found.modules[id(module)] = module
+    return proceed(*args, **kwargs)
+
+
+def _callers() -> Iterator[FrameType]:
+    """From the frame that called this function's caller, outwards."""
+    frame = inspect.currentframe()
+    for _ in range(2):
+        frame = frame and frame.f_back
+    while frame:
+        yield frame
+        frame = frame.f_back

@@ -1,111 +1,147 @@
-"""Run one step under hooks, and keep each module's inputs and outputs and each parameter's gradient."""
+"""One step under watch: what each module received and returned, the gradients that went back, and the update."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from itertools import count
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.modules.module import register_module_forward_pre_hook
 
+from compare_backend.accuracy.dumps import step_facts
+from compare_backend.accuracy.dumps.dump import Key, Role
+from compare_backend.accuracy.dumps.run_folder import FILE_OF_ROLE
+from compare_backend.accuracy.dumps.step_facts import STORED_CALLS, StepFacts
+from compare_backend.recording.crossings import GRADIENT_OF, Crossings, Frame
+from compare_backend.recording.devices import find_accelerators
 from compare_backend.recording.dump import TensorDump
-from compare_backend.recording.eager import run_eagerly
-from compare_backend.recording.keys import arguments_by_slot, key_tensors
-from compare_backend.recording.names import dotted
-
-# Bounds the dump of a step that loops, such as text generation.
-MAX_CALLS_PER_MODULE = 32
-
-
-@dataclass(frozen=True)
-class HookedPass:
-    inputs: TensorDump
-    activations: TensorDump
-    gradients: TensorDump
-    called: dict[int, nn.Module] = field(default_factory=dict)
-    """Every module that the step called, the model's or not, by `id` in order of first call."""
-
-    def save_tensors(self, folder: Path) -> None:
-        self.inputs.save(folder / "inputs.safetensors")
-        self.activations.save(folder / "activations.safetensors")
-        self.gradients.save(folder / "gradients.safetensors")
+from compare_backend.recording.eager import CompiledCode, run_eagerly
+from compare_backend.recording.interception import around_all_calls
+from compare_backend.recording.late_calls import SKETCHED_CALLS, LateSketches
+from compare_backend.recording.loss_scale import LossScale
+from compare_backend.recording.outer_calls import OuterCalls, find_logits
+from compare_backend.recording.parameters import STATE_ELEMENTS, ParameterWatch
+from compare_backend.recording.seeding import generator_state
+from compare_backend.recording.taps import has_gradient, is_plain, tapped
+from compare_backend.recording.updates import UpdateWatch
 
 
-def run_hooked_pass(modules: dict[str, nn.Module], step: Callable[[], object], max_elements: int | None) -> HookedPass:
-    seen = HookedPass(TensorDump(max_elements), TensorDump(max_elements), TensorDump(max_elements))
+class HookedPass(Crossings):
+    def __init__(self, modules: Mapping[str, nn.Module], max_elements: int | None) -> None:
+        super().__init__(modules)
+        self._modules, self._hooks = modules, ExitStack()
+        self._dumps = {role: TensorDump(max_elements) for role in FILE_OF_ROLE if role is not Role.UPDATE}
+        self._dumps[Role.PARAMETER] = TensorDump(STATE_ELEMENTS)
+        self._parameters = ParameterWatch(modules, LossScale(), self._hooks)
+        self._updates, self._late = UpdateWatch(), LateSketches()
+        self._shards: set[str] = set()
+        self._accelerators: list[torch.device] = []
+        self._generator_state = 0
+        self._latest_linear: torch.Tensor | None = None
+        self._crossed_back_twice = self._expects_backward = False
+        self.outer = OuterCalls()
+        self.facts = StepFacts(max_elements)
+        self.compiled = CompiledCode()
+        self.called: dict[int, nn.Module] = {}  # the model's or not, by `id` in order of first call
+        self.entry: nn.Module | None = None  # the first that is a part of the model, or wraps it
 
-    @torch._dynamo.disable
-    def note_call(module: nn.Module, _args: object) -> None:
-        seen.called.setdefault(id(module), module)
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with self._hooks, run_eagerly(self._modules.values(), self.compiled), self._parameters.scale.watching():
+            self._hooks.enter_context(around_all_calls(self))
+            yield
 
-    with run_eagerly(), ExitStack() as hooks:
-        hooks.enter_context(register_module_forward_pre_hook(note_call))
-        watched: dict[int, nn.Parameter] = {}
-        for name, module in modules.items():
-            _hook_gradients(name, module, seen.gradients, watched, hooks)
-            if _takes_hooks(module):
-                _hook_calls(name, module, seen, hooks)
-        step()
-    return seen
+    @property
+    def is_complete(self) -> bool:
+        """For a loop that calls the model again: whether that call begins another step."""
+        return not self._expects_backward or self._updates.sign.happened or self._parameters.scale.overflowed
 
+    @property
+    def trained(self) -> bool:
+        return self._expects_backward or self._updates.sign.happened
 
-def _hook_calls(name: str, module: nn.Module, seen: HookedPass, hooks: ExitStack) -> None:
-    call_numbers = count()
-    open_calls: list[int] = []  # a module may call itself
+    def save(self, folder: Path) -> None:
+        """Writes the tensors and lets go of them. `facts` are then ready to be written too."""
+        facts = self.facts
+        facts.overflowed = self._parameters.scale.overflowed
+        for role, dump in self._dumps.items():
+            ambiguous = self._crossed_back_twice and role in GRADIENT_OF.values()
+            if role.forward or not (facts.overflowed or ambiguous):
+                dump.save(folder / FILE_OF_ROLE[role])
+        diagnosis = folder / step_facts.FOLDER
+        if not facts.overflowed:
+            self._updates.save(folder)
+        self._late.save(diagnosis / step_facts.LATE_CALLS)
+        self.outer.logits.save(diagnosis / step_facts.LOGITS)
+        facts.holders = {name: holders for name, holders in self._parameters.holders.items() if len(holders) > 1}
+        facts.sharded_weights, facts.sharded_updates = sorted(self._shards), sorted(self._updates.shards)
+        facts.groups, facts.outer_calls = self._updates.groups, self.outer.calls
+        for dump in (*self._dumps.values(), self.outer.logits):
+            dump.tensors.clear()
 
-    @torch._dynamo.disable
-    def before(_module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if not _is_recomputing():
-            open_calls.append(next(call_numbers))
-            keep(seen.inputs, open_calls[-1], arguments_by_slot(module, args, kwargs))
+    def __call__(
+        self, module: nn.Module, proceed: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        self.called.setdefault(id(module), module)
+        if self.entry is None and any(id(part) in self._names for part in module.modules()):
+            self._begin(module)
+        return super().__call__(module, proceed, args, kwargs)
 
-    @torch._dynamo.disable
-    def after(_module: nn.Module, _args: object, output: object) -> None:
-        if not _is_recomputing():
-            keep(seen.activations, open_calls.pop(), output)
+    def _begin(self, entry: nn.Module) -> None:
+        """Only now: a trainer may move and wrap the model after the recording has started."""
+        self.entry, self._accelerators = entry, find_accelerators(entry)
+        self._generator_state = generator_state(self._accelerators)
+        self._parameters.keep_weights(self._dumps[Role.PARAMETER], self._shards)
+        self._parameters.keep_gradients(self._dumps[Role.GRADIENT])
+        self._parameters.keep_gradients(self._updates.gradients)
+        self._parameters.begin()
+        self._updates.begin(self._modules, self._hooks)
 
-    def keep(dump: TensorDump, call: int, value: object) -> None:
-        if call < MAX_CALLS_PER_MODULE:
-            for key, tensor in key_tensors(name, call, value):
-                dump.add(key, tensor)
+    def starting(self, frame: Frame, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if frame.recomputed:
+            return
+        self._note_draws(frame.caller, frame)
+        if frame.caller is None:
+            self.outer.starting(frame.call.module)
+        if not frame.call.number and frame.module.training:
+            self.facts.training.append(frame.call.module)
 
-    # Outside the user's own hooks at both ends, so that what those change counts as this module's doing.
-    hooks.enter_context(module.register_forward_pre_hook(before, prepend=True, with_kwargs=True))
-    hooks.enter_context(module.register_forward_hook(after))
+    def ended(self, frame: Frame, result: Any) -> None:
+        if frame.recomputed:
+            return
+        self._note_draws(frame, frame)
+        lone = isinstance(result, torch.Tensor) and is_plain(result)
+        if lone and "Linear" in type(frame.module).__name__:
+            self._latest_linear = result
+        if frame.caller is None:
+            latest, self._latest_linear = self._latest_linear, None
+            from_linear = lone and latest is not None and torch._C._is_alias_of(result, latest)
+            self.outer.returned(find_logits(result, from_linear))
 
+    def cross(self, frame: Frame, key: Key, tensor: torch.Tensor, fixed: bool) -> torch.Tensor:
+        owner = frame.owner(key.role)
+        if not frame.recomputed:
+            if owner is None:
+                self.outer.given(key.slot, tensor)
+            self._expects_backward |= frame.caller is None and tensor.requires_grad and key.role is Role.OUTPUT
+            if key.call.number < STORED_CALLS:
+                self._dumps[key.role].add(key.name, tensor)
+            elif owner and (key.call.number < SKETCHED_CALLS or frame.caller is None):
+                self._late.add(key, owner.call.module, len(self.outer.calls) - 1, tensor)
+        if fixed or key.call.number >= STORED_CALLS or not has_gradient(tensor):
+            return tensor
+        shared = key.role is Role.INPUT or frame.shares_memory_with_input(tensor)
+        return tapped(tensor, partial(self._crossing_back, key), shared)
 
-def _hook_gradients(
-    name: str, module: nn.Module, gradients: TensorDump, watched: dict[int, nn.Parameter], hooks: ExitStack
-) -> None:
-    """Sum what autograd sends each parameter: `.grad` may hold older gradients, and the step usually clears it."""
+    def _crossing_back(self, key: Key, gradient: torch.Tensor) -> None:
+        self._parameters.during_backward()
+        dump = self._dumps[GRADIENT_OF[key.role]]
+        self._crossed_back_twice |= key.name in dump.tensors
+        dump.add(key.name, gradient, self._parameters.scale.factor)
 
-    def watch(key: str, parameter: nn.Parameter) -> None:
-        @torch._dynamo.disable
-        def keep(gradient: torch.Tensor | None) -> None:
-            if gradient is not None:
-                gradients.accumulate(key, gradient)
-
-        watched[id(parameter)] = parameter
-        hooks.enter_context(parameter.register_hook(keep))
-
-    @torch._dynamo.disable
-    def watch_new_parameters(*_call: object) -> None:
-        for attribute, parameter in module.named_parameters(recurse=False):
-            if parameter.requires_grad and id(parameter) not in watched and not nn.parameter.is_lazy(parameter):
-                watch(dotted(name, attribute), parameter)
-
-    watch_new_parameters()
-    if _takes_hooks(module):  # lazy and sharded modules only get their real parameters when called
-        hooks.enter_context(module.register_forward_pre_hook(watch_new_parameters))
-
-
-def _takes_hooks(module: nn.Module) -> bool:
-    return not isinstance(module, torch.jit.ScriptModule)
-
-
-def _is_recomputing() -> bool:
-    """A forward call made from inside backward is activation checkpointing at work."""
-    return torch._C._current_graph_task_id() != -1
+    def _note_draws(self, running: Frame | None, at: Frame) -> None:
+        if at.call.number < STORED_CALLS:
+            before, self._generator_state = self._generator_state, generator_state(self._accelerators)
+            if running and before != self._generator_state:
+                self.facts.draws.setdefault(running.call.module, before)

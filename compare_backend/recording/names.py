@@ -18,7 +18,7 @@ def name_modules(model: nn.Module) -> dict[str, nn.Module]:
     seen: set[int] = set()
 
     def visit(name: str, module: nn.Module) -> None:
-        module = _unwrap(module)
+        module = unwrap(module)
         if id(module) in seen:
             return
         seen.add(id(module))
@@ -34,8 +34,8 @@ def dotted(parent: str, child: str) -> str:
     return f"{parent}.{child}" if parent else child
 
 
-def _unwrap(module: nn.Module) -> nn.Module:
+def unwrap(module: nn.Module) -> nn.Module:
     for cls in type(module).__mro__:
         if cls.__name__ in _WRAPPED_ATTRIBUTE and cls.__module__.startswith("torch."):
-            return _unwrap(getattr(module, _WRAPPED_ATTRIBUTE[cls.__name__]))
+            return unwrap(getattr(module, _WRAPPED_ATTRIBUTE[cls.__name__]))
     return module

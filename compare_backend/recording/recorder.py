@@ -1,69 +1,105 @@
-"""Take the hooked pass and the timed pass in order, and assemble the run folder."""
+"""Records a step that can be called: the hooked pass, isolation, the timed pass, then what compiled code needs."""
 
-import json
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
-import torch
-from torch import distributed, nn
+from torch import nn
 
+from compare_backend.accuracy.dumps.dump import Role
+from compare_backend.accuracy.dumps.step_facts import Isolation
 from compare_backend.model.errors import InputError
-from compare_backend.recording.devices import find_accelerators
-from compare_backend.recording.eager import is_compiled
-from compare_backend.recording.hooked_pass import run_hooked_pass
-from compare_backend.recording.module_list import as_traced, list_modules
-from compare_backend.recording.names import name_modules
-from compare_backend.recording.run_folder import remove_other_layouts, staged_run
+from compare_backend.recording.compiled_check import check_compiled
+from compare_backend.recording.eager import run_eagerly
+from compare_backend.recording.hooked_pass import HookedPass
+from compare_backend.recording.isolation import Base, Isolator, open_base
+from compare_backend.recording.model_state import ModelState, without_training
+from compare_backend.recording.run_writer import RunWriter
 from compare_backend.recording.seeding import seeded
 from compare_backend.recording.timed_pass import TimedPass
 
 _USER_FRAME = 4  # the stack level of record()'s caller, for warnings
 
 
-def record_run(
-    model: nn.Module, step: Callable[[], object], out_dir: Path, steps: int, warmup: int, max_elements: int | None
-) -> Path:
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, not {type(model).__name__}")
-    if torch.autograd._profiler_enabled():
-        raise InputError("record() starts its own profiler; call it outside torch.profiler.profile")
-    accelerators = find_accelerators(model)
-    on_npu = any(device.type == "npu" for device in accelerators)
-    if not on_npu and not torch.autograd.kineto_available():
-        raise InputError("this build of PyTorch lacks the Kineto profiler; install one that has it, such as PyPI's")
-    modules = name_modules(model)
-    in_job = distributed.is_available() and distributed.is_initialized()
-    rank = distributed.get_rank() if in_job else 0
-    folder = out_dir / f"rank{rank}" if in_job else out_dir
-
-    with staged_run(folder) as staging, seeded(accelerators):
-        hooked = run_hooked_pass(modules, step, max_elements)
-        hooked.save_tensors(staging / "tensors")
-        called = list(hooked.called.values())
-        del hooked  # frees the copies before timing
-        _check_calls(modules, called, may_replay_graph=bool(accelerators))
-
-        timed = TimedPass(step, steps, warmup, accelerators)
-        if on_npu:
-            timed.write_ascend_trace(staging, rank)
-            traced = as_traced(called)  # torch_npu does not say which object a label stands for
-        else:
-            traced = timed.write_kineto_trace(staging, rank)
-        listed = list_modules(modules, traced, called)
-        (staging / "modules.json").write_text(json.dumps(listed, indent=1), encoding="utf-8")
-    if rank == 0:
-        remove_other_layouts(out_dir, distributed.get_world_size() if in_job else 0)
-    return folder
+@dataclass(frozen=True)
+class Plan:
+    steps: int
+    warmup: int
+    max_elements: int | None
+    against: Path | Base | None = None
+    returns_logits: bool = False  # whatever tensor the step returns is known to be logits
 
 
-def _check_calls(modules: dict[str, nn.Module], called: list[nn.Module], may_replay_graph: bool) -> None:
-    """Speak up where the hooked step's tensors are not what the user will take them for."""
-    if set(map(id, modules.values())).isdisjoint(map(id, called)):
+def record_run(model: nn.Module, step: Callable[[], object], out_dir: Path, plan: Plan) -> Path:
+    run = RunWriter(model, out_dir, profiles=plan.steps > 0)
+    base = _open_base(run, plan.against) if isinstance(plan.against, Path) else plan.against
+    with run.staged(), seeded(run.accelerators):
+        base_trained = base is not None and any(key.role is Role.GRADIENT for key in base.dump.records)
+        at_start = base and ModelState(run.modules, base_trained)
+        hooked = HookedPass(run.modules, base.max_elements if base else plan.max_elements)
+        with hooked.watching():
+            result = step()
+        if plan.returns_logits:
+            hooked.outer.step_returned(result)
+        del result
+        run.save_tensors(hooked)
+        _check_calls(hooked, may_replay_graph=bool(run.accelerators and plan.steps))
+        if base and at_start and hooked.entry:
+            with without_training(run.modules, hooked.trained):
+                hooked.facts.isolation = _isolate(run, step, base, at_start, hooked)
+        del at_start
+
+        if plan.steps:
+            _profile(run, step, run.timed_pass(plan.steps, plan.warmup), hooked)
+        if plan.steps and hooked.compiled:
+            with run_eagerly(run.modules.values()):
+                _profile(run, step, run.timed_pass(1, 1, "eager"), hooked)
+        if hooked.compiled:
+            hooked.facts.compiled = check_compiled(run.modules, hooked, step, run.accelerators)
+        run.save_facts(hooked.facts)
+    return run.folder
+
+
+def _open_base(run: RunWriter, against: Path) -> Base:
+    folder = run.of_rank(against) if run.of_rank(against).is_dir() else against
+    if folder.resolve() == run.folder.resolve():
+        raise InputError(f"{against}: `against` and `out_dir` are the same folder, so the base would be replaced")
+    return open_base(folder)
+
+
+def _isolate(
+    run: RunWriter, step: Callable[[], object], base: Base, at_start: ModelState, hooked: HookedPass
+) -> Isolation:
+    with ExitStack() as files:
+        isolator = Isolator(base, run.staging, run.modules, files)
+        at_start.restore()
+        with seeded(run.accelerators):
+            isolation = isolator.run(step)
+        if run.ranks == 1:  # a backward pass of our own would leave other ranks waiting in a collective
+            at_start.restore()
+            with seeded(run.accelerators):
+                isolation.effects = isolator.effects(bool(hooked.facts.outer_calls[0].top))
+    return isolation
+
+
+def _profile(run: RunWriter, step: Callable[[], object], timed: TimedPass, hooked: HookedPass) -> None:
+    timed.start()
+    try:
+        for _ in range(timed.all_steps):
+            step()
+            timed.end_step()
+    except BaseException:
+        timed.abandon()
+        raise
+    run.save_trace(timed, hooked)
+
+
+def _check_calls(hooked: HookedPass, may_replay_graph: bool) -> None:
+    if not hooked.facts.outer_calls:
         problem = "step() called neither the model nor any of its submodules"
         if not may_replay_graph:
             raise InputError(f"{problem}; pass the model that step() runs")
-        warnings.warn(f"{problem}, so only timing is recorded", stacklevel=_USER_FRAME)
-    elif any(map(is_compiled, called)):
-        message = "tensors are recorded with torch.compile suspended, so they do not show the compiled kernels' errors"
-        warnings.warn(message, stacklevel=_USER_FRAME)
+        advice = "if it replays a graph, also record an eager step and give that run as --module_source"
+        warnings.warn(f"{problem}, so only timing is recorded; {advice}", stacklevel=_USER_FRAME)

@@ -20,6 +20,8 @@ _ENTRY_PATTERNS = (
     "tensors/activations.safetensors",
     "tensors/gradients.safetensors",
     "modules.json",
+    "diagnosis",
+    "eager",
     "rank*.pt.trace.json.gz",
     "rank*_ascend_pt",
 )

@@ -1,6 +1,7 @@
 """Make every recording draw the same random numbers, without disturbing the caller's generators."""
 
 import random
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -27,3 +28,11 @@ def seeded(accelerators: list[torch.device]) -> Iterator[None]:
             with backend.device(device):
                 backend.manual_seed(_SEED)
         yield
+
+
+def generator_state(accelerators: list[torch.device]) -> int:
+    """A checksum of torch's global generators, which changes with every draw."""
+    checksum = zlib.crc32(torch.get_rng_state().numpy())
+    for device in accelerators:
+        checksum = zlib.crc32(getattr(torch, device.type).get_rng_state(device).numpy(), checksum)
+    return checksum

@@ -1,68 +1,100 @@
-"""Profile steps that carry none of our hooks, and write the trace."""
+"""The profiled steps. A profiler that fails costs the trace and nothing else."""
 
 import gzip
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import torch
 
-from compare_backend.model.errors import InputError
 from compare_backend.recording.module_list import TracedModule, read_traced_modules
 
 
-@dataclass(frozen=True)
 class TimedPass:
-    step: Callable[[], object]
-    steps: int
-    warmup: int
-    accelerators: list[torch.device]
+    """Call `start()`, then `end_step()` after each step, then `finish()`, or `abandon()` if a step fails."""
 
-    def write_kineto_trace(self, folder: Path, rank: int) -> list[TracedModule]:
-        """Write `rank<R>.pt.trace.json.gz`, and return the modules in it in order of first call."""
-        profiler = self._profile(torch.profiler, ["CPU", "CUDA"] if self.accelerators else ["CPU"])
-        plain = folder / f"rank{rank}.pt.trace.json"
-        profiler.export_chrome_trace(str(plain))
-        # The profiler's own compression is gzip's slowest, and goes through a temporary file on another disk.
-        with plain.open("rb") as source, gzip.open(f"{plain}.gz", "wb", compresslevel=4) as target:
-            shutil.copyfileobj(source, target)
-        plain.unlink()
-        return read_traced_modules(profiler)
+    def __init__(self, folder: Path, rank: int, steps: int, warmup: int, accelerators: list[torch.device]) -> None:
+        self.folder, self._rank, self._accelerators = folder, rank, accelerators
+        self._steps, self._warmup = steps, warmup
+        self._on_npu = any(device.type == "npu" for device in accelerators)
+        self._profiler: Any = None
+        self.all_steps, self.failure = warmup + steps, ""
 
-    def write_ascend_trace(self, folder: Path, rank: int) -> None:
-        """Write `rank<R>_<pid>_<time>_ascend_pt/`."""
-        from torch_npu import profiler
+    def start(self) -> None:
+        self.synchronize()
+        with self._surviving():
+            self.folder.mkdir(exist_ok=True)
+            self._profiler = self._make_profiler()
+            self._profiler.start()
 
-        self._profile(
-            profiler,
-            ["CPU", "NPU"],
-            on_trace_ready=profiler.tensorboard_trace_handler(str(folder), worker_name=f"rank{rank}"),
-            experimental_config=profiler._ExperimentalConfig(profiler_level=profiler.ProfilerLevel.Level1),
-        )
-        if not any(folder.glob("*_ascend_pt")):  # torch_npu logs its failures instead of raising them
-            raise InputError("torch_npu.profiler wrote no trace; its log above gives the cause")
+    def end_step(self) -> None:
+        self.synchronize()
+        if self._profiler:
+            with self._surviving():
+                self._profiler.step()
 
-    def _profile(self, api: ModuleType, activities: list[str], **options: Any) -> Any:
+    def finish(self) -> list[TracedModule] | None:
+        """Writes the trace, and returns its modules in order of first call if the profiler can tell them."""
+        if self._profiler:
+            with self._surviving():
+                self._profiler.stop()
+                if not self._on_npu:
+                    self._write_kineto_trace()
+                    return read_traced_modules(self._profiler)
+                if not any(self.folder.glob("*_ascend_pt")):  # torch_npu logs its failures instead of raising them
+                    raise RuntimeError("torch_npu.profiler wrote no trace; its log above gives the cause")
+        return None
+
+    def abandon(self) -> None:
+        profiler, self._profiler = self._profiler, None
+        if profiler:
+            with suppress(Exception):
+                profiler.stop()
+        for written in self.folder.glob(f"rank{self._rank}[._]*"):
+            shutil.rmtree(written) if written.is_dir() else written.unlink()
+
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a vendor's profiler may raise anything
+            self.failure = " ".join(str(error).split()) or type(error).__name__
+            self.abandon()
+
+    def _make_profiler(self) -> Any:
+        api, options = torch.profiler, {}
+        activities = ["CPU", "CUDA"] if self._accelerators else ["CPU"]
+        if self._on_npu:
+            from torch_npu import profiler
+
+            api, activities = profiler, ["CPU", "NPU"]
+            options = {
+                "on_trace_ready": profiler.tensorboard_trace_handler(str(self.folder), worker_name=f"rank{self._rank}"),
+                "experimental_config": profiler._ExperimentalConfig(profiler_level=profiler.ProfilerLevel.Level1),
+            }
         # The last warm-up step also warms the profiler; the earlier ones, which may compile, run without it.
-        schedule = api.schedule(wait=max(self.warmup - 1, 0), warmup=min(self.warmup, 1), active=self.steps, repeat=1)
-        self._synchronize()
-        with api.profile(
+        schedule = api.schedule(
+            wait=max(self._warmup - 1, 0), warmup=min(self._warmup, 1), active=self._steps, repeat=1
+        )
+        return api.profile(
             activities=[getattr(api.ProfilerActivity, name) for name in activities],
             schedule=schedule,
             record_shapes=True,
             profile_memory=True,
             with_stack=True,
             **options,
-        ) as profiler:
-            for _ in range(self.warmup + self.steps):
-                self.step()
-                self._synchronize()
-                profiler.step()
-        return profiler
+        )
 
-    def _synchronize(self) -> None:
-        for device in self.accelerators:
+    def _write_kineto_trace(self) -> None:
+        plain = self.folder / f"rank{self._rank}.pt.trace.json"
+        self._profiler.export_chrome_trace(str(plain))
+        # The profiler's own compression is gzip's slowest, and goes through a temporary file on another disk.
+        with plain.open("rb") as source, gzip.open(f"{plain}.gz", "wb", compresslevel=4) as target:
+            shutil.copyfileobj(source, target)
+        plain.unlink()
+
+    def synchronize(self) -> None:
+        for device in self._accelerators:
             getattr(torch, device.type).synchronize(device)

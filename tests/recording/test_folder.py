@@ -11,6 +11,8 @@ from compare_interface.recording import record
 from tests.recording.runs import record_briefly, values, visible_files
 
 INFERENCE_FILES = [
+    "diagnosis/facts.json",
+    "diagnosis/weights.safetensors",
     "modules.json",
     "rank0.pt.trace.json.gz",
     "tensors/activations.safetensors",
@@ -60,7 +62,7 @@ def test_a_failing_step_leaves_no_hooks_and_the_earlier_recording(tmp_path, good
 
     assert snapshot(tmp_path) == before
     assert not (model._forward_hooks or model._forward_pre_hooks or model.weight._backward_hooks)
-    assert not nn.modules.module._global_forward_pre_hooks
+    assert nn.Module.__call__ is nn.Module._wrapped_call_impl
     assert not torch.autograd._profiler_enabled()
 
 
@@ -71,7 +73,7 @@ def test_a_failing_step_leaves_no_hooks_and_the_earlier_recording(tmp_path, good
         ({"step": 0.5}, "step must be a function"),
         ({"step": lambda batch: batch}, "no arguments.*batch"),
         ({"step": lambda: nn.Identity()(1)}, "called neither the model nor"),
-        ({"steps": 0}, "steps must be an integer of at least 1, not 0"),
+        ({"steps": -1}, "steps must be an integer of at least 0, not -1"),
         ({"steps": 2.0}, "steps must be an integer"),
         ({"warmup": -1}, "warmup must be an integer of at least 0"),
         ({"max_elements": 0}, "max_elements must be an integer"),

@@ -30,8 +30,9 @@ def test_default_schedule_profiles_five_steps_without_hooks(tmp_path):
     model, hooked = nn.Linear(1, 1), []
 
     def step():
-        hooked.append(bool(model._forward_hooks or model._forward_pre_hooks or model.weight._backward_hooks))
         model(torch.ones(1))
+        intercepted = nn.Module.__call__ is not nn.Module._wrapped_call_impl
+        hooked.append(bool(intercepted or model._forward_pre_hooks or model.weight._backward_hooks))
 
     names = [event["name"] for event in trace(record(model, step, tmp_path))["traceEvents"]]
 
@@ -97,14 +98,13 @@ def test_compiled_models_keep_their_names_and_are_timed_compiled(tmp_path, part)
         model.module = torch.compile(model.module, backend=backend)
 
     def step():
-        graph_runs.clear()
         model(torch.ones(1)).sum().backward()
 
     step()
-    with pytest.warns(UserWarning, match="torch.compile suspended"):
-        run = record_briefly(model, step, tmp_path)
+    run = record_briefly(model, step, tmp_path)
 
     assert order(run, "activations") == ["module.0", "module.1", "module", "<root>"]
     assert sorted(order(run, "gradients")) == ["module.0.bias", "module.0.weight"]
     assert {name for name, _ in modules(run)} == {None, "", "module", "module.0", "module.1"}
-    assert graph_runs == [3 if part == "whole" else 2]  # one unbroken graph: linear, tanh and the product
+    assert set(graph_runs) == {3 if part == "whole" else 2}  # one unbroken graph: linear, tanh and the product
+    assert widths_by_name(run / "eager") == {("module.0", 2)}

@@ -1,72 +1,93 @@
-"""Gives each measured pair the limit that its history earns, and a result."""
+"""Gives each measured pair the limit that its history earns, and a result; and each error an origin."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
-from statistics import median
 
-from compare_backend.accuracy.checks.comparison import Status, TensorComparison, gate, gate_alone
-from compare_backend.accuracy.checks.precision import ACCUMULATED, EXACT, IN_GRADIENTS, Precision, coarsest
-from compare_backend.accuracy.diagnosis.origins import Blame, trace_origins
+from compare_backend.accuracy.checks.comparison import Status, gate
+from compare_backend.accuracy.checks.precision import ACCUMULATED, EXACT, coarsest
+from compare_backend.accuracy.diagnosis.case import Case
+from compare_backend.accuracy.diagnosis.causes import explain_by_modes, explain_by_weights
+from compare_backend.accuracy.diagnosis.compiled import judge_compiled
+from compare_backend.accuracy.diagnosis.damage import compare_distributions, name_layers_to_keep
+from compare_backend.accuracy.diagnosis.generation import judge_generation
+from compare_backend.accuracy.diagnosis.gradients import BACKWARD, gate_gradients, trace_gradients
+from compare_backend.accuracy.diagnosis.notices import DifferentInputs, RoundingBuiltUp, RoutingFlipped
+from compare_backend.accuracy.diagnosis.origins import trace_origins
+from compare_backend.accuracy.diagnosis.own_errors import judge_own_errors, read_own_errors
+from compare_backend.accuracy.diagnosis.routing import Routings
+from compare_backend.accuracy.diagnosis.updates import judge_updates
 from compare_backend.accuracy.dumps.dump import CallNode, Key, Role
-from compare_backend.accuracy.options import AccuracyOptions
-
-_GRADIENT_TO_FORWARD_ERROR = 10.0
-_MOST_GRADIENT_ROUNDING = 0.3
-_NOISE_IN_EPSILONS, _MOST_NOISE = 16, 0.01  # as shares of the median gradient
-
-Results = dict[Key, TensorComparison]
 
 
-def judge(examined: Results, tree: CallNode | None, options: AccuracyOptions) -> tuple[Results, Blame]:
-    """`examined` is in execution order."""
-    if tree is None:
-        return {key: gate_alone(result, options) for key, result in examined.items()}, Blame()
+def judge(case: Case, tree: CallNode) -> None:
+    # msprobe stores a weight as an argument of each call. A recording stores it once, as a possible cause.
+    recorded = case.paired.base.step or case.paired.comparison.step
+    weights = [key for key in case.examined if key.role is Role.PARAMETER and recorded]
+    routings = Routings(case)
+    _judge_forward(case, tree, routings, set(weights))
+    gate_gradients(case)
+    if case.blame.differing_inputs:
+        case.unfit = DifferentInputs(case.blame.differing_inputs[0].name)
+        case.results = {key: case.results.get(key, examined) for key, examined in case.examined.items()}
+        case.blame.origins.clear()
+        return
+    read_own_errors(case)
+    followed = trace_gradients(case)
+    if case.own:
+        judge_own_errors(case, routings)
+    explain_by_weights(case, weights)
+    if case.both_recorded:
+        explain_by_modes(case)
+    if not case.blame.origins and not case.unfit:
+        _excuse_rounding(case, routings, followed)
+    judge_updates(case)
+    judge_compiled(case)
+    judge_generation(case, routings.modules)
+    if not case.unfit:
+        compare_distributions(case)
+        name_layers_to_keep(case)
 
+
+def _judge_forward(case: Case, tree: CallNode, routings: Routings, apart: set[Key]) -> None:
     # Under mixed precision a float32 tensor carries the rounding of the coarser ones that it was made from.
-    so_far = EXACT
-    strict, lenient = {}, {}
-    for key, result in examined.items():
-        if key.role.forward:
+    so_far, lenient = EXACT, {}
+    for key, result in case.examined.items():
+        if key.role.forward and key not in apart:
             own = coarsest(*result.dtypes) if result.judged else EXACT
             so_far = max(so_far, own) if result.relative_error or len(set(result.dtypes)) > 1 else so_far
             rounding = 0.0 if own is EXACT else max(so_far, own).rounding
-            strict[key] = gate(result, rounding, options)
-            if strict[key].failed and (second_try := gate(result, ACCUMULATED * rounding, options)).passed:
+            case.results[key] = gate(result, rounding, case.options)
+            if case.results[key].failed and (second_try := gate(result, ACCUMULATED * rounding, case.options)).passed:
                 lenient[key] = replace(second_try, reason="rounding that built up gradually")
-    blame = trace_origins(tree, strict, lenient)
-    forward = {**strict, **{key: lenient[key] for key in blame.accumulated}}
-    backward = _judge_gradients({key: examined[key] for key in examined if key not in forward}, forward, options)
-    return {key: forward[key] if key in forward else backward[key] for key in examined}, blame
+    case.blame = trace_origins(tree, case.results, lenient, routings.flipped_tensors())
+    case.results |= {key: lenient[key] for key in case.blame.accumulated}
 
 
-def _judge_gradients(examined: Results, forward: Results, options: AccuracyOptions) -> Results:
-    """The backward pass rounds in every format that the forward pass used, and magnifies its rounding."""
-    used = [{result.dtypes[side] for result in forward.values() if result.judged} for side in (0, 1)]
-    drift = 0.0
-    if not any(result.failed for result in forward.values()):
-        drift = _GRADIENT_TO_FORWARD_ERROR * max((result.severity for result in forward.values()), default=0.0)
-    sizes = [size for key, result in examined.items() if key.role is Role.GRADIENT and (size := _rms(result)[0])]
-    typical = median(sizes) if sizes else 0.0
-
-    judged = {}
-    for key, result in examined.items():
-        precisions = [coarsest(dtype, *others) for dtype, others in zip(result.dtypes, used, strict=True)]
-        limit = min(max(IN_GRADIENTS * max(precisions).rounding, drift), _MOST_GRADIENT_ROUNDING)
-        judged[key] = gate(result, limit, options)
-        by_default = result.passed and result.verification is None and options.max_relative_error is None
-        if judged[key].failed and by_default and key.role is Role.GRADIENT and _is_noise(result, typical, precisions):
-            judged[key] = replace(result, status=Status.PASS, reason="zero on both sides, apart from rounding")
-    return judged
-
-
-def _is_noise(result: TensorComparison, typical: float, precisions: list[Precision]) -> bool:
-    """Some gradients, such as an attention key's bias, are zero in exact arithmetic, so two runs share no digit."""
-    floors = (min(_NOISE_IN_EPSILONS * precision.epsilon, _MOST_NOISE) * typical for precision in precisions)
-    return all(size is not None and size < floor for size, floor in zip(_rms(result), floors, strict=True))
-
-
-def _rms(result: TensorComparison) -> list[float | None]:
-    norms = (result.base_norm, result.comparison_norm)
-    return [None if norm is None else norm / math.sqrt(result.count) for norm in norms]
+def _excuse_rounding(case: Case, routings: Routings, gradients_followed: bool) -> None:
+    """No module is at fault. So whatever was followed back to rounding passes, however large it grew."""
+    if routings.flipped:
+        case.highlights.append(RoutingFlipped(tuple(routings.flipped)))
+        inside = routings.modules
+        for key, row in case.results.items():
+            if case.fails_only_by_size(key):
+                case.excuse(key, "it follows a routing choice that rounding flipped")
+            elif (
+                (row.failed or row.one_sided)
+                and not row.unmatched_non_finite
+                and (key.call.module in inside or row.of_integers)
+            ):
+                case.excuse(key, "rounding flipped a routing choice", Status.NOT_COMPARED)
+        return
+    isolated = {key.role.forward for key in case.own}
+    followed = {True: True in isolated, False: False in isolated or gradients_followed}
+    grown = [
+        key
+        for key in case.results
+        if (key.role.forward or key.role in BACKWARD) and followed[key.role.forward] and case.fails_only_by_size(key)
+    ]
+    for key in grown:
+        case.excuse(key, "rounding that built up gradually")
+    if grown:
+        worst = max(map(case.results.__getitem__, grown), key=lambda row: row.severity)
+        case.warnings.append(RoundingBuiltUp(worst.name, worst.severity, bool(case.own)))

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from compare_backend.accuracy.checks.comparison import Evidence, TensorComparison
 from compare_backend.accuracy.checks.metrics import share
@@ -29,6 +29,9 @@ class Origin:
     key: Key  # the tensor that shows the error
     inherited_error: float  # the most that the module had to hand
     inputs_known: bool
+    reason: str = ""  # a sentence without its full stop, where the figures above do not tell the story
+    cause: str = ""  # likewise, for what is known to differ about the module
+    also: tuple[str, ...] = ()  # its further faults, in later phases
 
 
 @dataclass
@@ -38,18 +41,31 @@ class Blame:
     undecided: set[str] = field(default_factory=set)  # wrong modules, of which the dump does not say what ran before
     differing_inputs: list[Key] = field(default_factory=list)  # what the model itself was given
 
+    def add(self, module: str, origin: Origin) -> None:
+        """A module that already has an origin keeps it, and mentions this one."""
+        earlier = self.origins.setdefault(module, origin)
+        if earlier is not origin:
+            self.origins[module] = replace(earlier, also=(*earlier.also, origin.cause or origin.reason))
 
-def trace_origins(tree: CallNode, results: Mapping[Key, TensorComparison], tolerable: Container[Key]) -> Blame:
-    """`tolerable` are the failed tensors that would pass if their error turned out to have built up gradually."""
-    tracer = _Tracer(results, tolerable)
+
+def trace_origins(
+    tree: CallNode, results: Mapping[Key, TensorComparison], tolerable: Container[Key], flipped: Container[Key]
+) -> Blame:
+    """`tolerable` are the failed tensors that would pass if their error turned out to have built up gradually.
+
+    `flipped` ones are wrong because rounding flipped a routing choice, which spreads as a fault does but is none.
+    """
+    tracer = _Tracer(results, tolerable, flipped)
     tracer.visit(tree, 0.0, [], outermost=True)
     return tracer.blame
 
 
 class _Tracer:
-    def __init__(self, results: Mapping[Key, TensorComparison], tolerable: Container[Key]) -> None:
+    def __init__(
+        self, results: Mapping[Key, TensorComparison], tolerable: Container[Key], flipped: Container[Key]
+    ) -> None:
         self.blame = Blame()
-        self._results, self._tolerable = results, tolerable
+        self._results, self._tolerable, self._flipped = results, tolerable, flipped
         self._keys: dict[tuple[Call, Role], list[Key]] = defaultdict(list)
         for key, result in results.items():
             if result.judged:
@@ -108,14 +124,22 @@ class _Tracer:
         self._seen.add(figures)
         if not result.failed:
             return
+        if key in self._flipped:
+            self._faulted = True
+            return
         if met_before or not self._jumped(result, module, at_hand, growth, inputs_known):
             if not self._faulted and key in self._tolerable:
                 self.blame.accumulated.add(key)
                 return
             if self._faulted or not placed:
                 return
+        if (
+            key.role is Role.INPUT and key.call.module == module == "" and not key.call.operator
+        ):  # the loop's doing, between two calls
+            self.blame.differing_inputs += [] if self._faulted else [key]
+        else:
+            self.blame.origins.setdefault(module, Origin(key, at_hand, inputs_known))
         self._faulted = True
-        self.blame.origins.setdefault(module, Origin(key, at_hand, inputs_known))
 
     def _jumped(self, result: TensorComparison, module: str, at_hand: float, growth: float, inputs_known: bool) -> bool:
         if not _has_a_size(result):

@@ -7,13 +7,20 @@ from typing import Any
 
 from compare_backend.accuracy.checks.comparison import TensorComparison
 from compare_backend.accuracy.checks.tensor_sets import by_op_type
+from compare_backend.accuracy.diagnosis.modules import phase_of
 from compare_backend.accuracy.diagnosis.origins import Blame
 from compare_backend.accuracy.dumps.dump import ROOT_KEY, Key
 from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.model.sheet import Column, Format, Sheet, Side, Tone
 
 
-def tensor_sheet(pairs: Sequence[Pair], judged: Mapping[Key, TensorComparison], blame: Blame, roles: bool) -> Sheet:
+def tensor_sheet(
+    pairs: Sequence[Pair],
+    judged: Mapping[Key, TensorComparison],
+    blame: Blame,
+    own_errors: Mapping[Key, float | None],
+    roles: bool,
+) -> Sheet:
     """A row per tensor, in execution order. Columns that no row fills are left out, apart from the main ones."""
     results = list(judged.values())
     origin_of = {origin.key: module or ROOT_KEY for module, origin in blame.origins.items()}
@@ -57,6 +64,7 @@ def tensor_sheet(pairs: Sequence[Pair], judged: Mapping[Key, TensorComparison], 
         ),
         column("Cosine", Format.PRECISE, lambda r: r.cosine),
         Column("Relative Error", Format.SCIENTIFIC, [result.relative_error for result in results], tones=tones),
+        *filter(_is_filled, [Column("Own Error", Format.SCIENTIFIC, [own_errors.get(key) for key in judged])]),
         column("Limit", Format.SCIENTIFIC, lambda r: r.limit),
         column("Max Difference", Format.SCIENTIFIC, lambda r: r.max_difference),
         column("Mean Difference", Format.SCIENTIFIC, lambda r: r.mean_difference),
@@ -81,8 +89,8 @@ def op_type_sheet(judged: Mapping[Key, TensorComparison]) -> Sheet:
     """Gradients have rows of their own, since their errors are of another size."""
     groups = [
         (kind, direction, statistics)
-        for direction, forward in (("forward", True), ("backward", False))
-        for kind, statistics in by_op_type(judged[key] for key in judged if key.role.forward is forward).items()
+        for direction in ("forward", "backward", "update")
+        for kind, statistics in by_op_type(judged[key] for key in judged if phase_of(key.role) == direction).items()
     ]
 
     def column(header: str, style: Format, figure: str, tones: list[Tone] | None = None) -> Column:

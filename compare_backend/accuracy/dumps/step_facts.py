@@ -13,17 +13,13 @@ from compare_backend.accuracy.tensors import Tensor
 
 FOLDER = "diagnosis"
 FACTS = "facts.json"
-WEIGHTS = "weights.safetensors"
-OUTPUT_GRADIENTS = "output_gradients.safetensors"
-INPUT_GRADIENTS = "input_gradients.safetensors"
-UPDATES = "updates.safetensors"
 UPDATED_WEIGHTS = "updated_weights.safetensors"
 APPLIED_GRADIENTS = "applied_gradients.safetensors"
 LOGITS = "logits.safetensors"
 LATE_CALLS = "late_calls.safetensors"
 STORED_CALLS = 32  # of one module; later calls leave only a sketch
 
-Setting = bool | float | list[float]
+Setting = bool | float | list[float | None] | None  # JSON has no infinity
 Unchecked = Literal["random", "other batch", "no result", "loop not owned"]
 
 
@@ -66,7 +62,7 @@ class OuterCall(Struct, array_like=True):
     """A call from the user's loop, such as the one for a generated token."""
 
     module: str
-    integers: dict[str, int]  # slot -> checksum, for its integer arguments
+    integers: dict[str, tuple[int, int]]  # slot -> checksum and last dimension, for its integer arguments
     top: list[int]  # for each sequence, the last position's likeliest token; empty without logits
 
 
@@ -75,8 +71,8 @@ class StepFacts(Struct):
     training: list[str] = []  # modules in training mode
     draws: dict[str, int] = {}  # module -> checksum of the generators' state before its own code first drew from them
     holders: dict[str, list[str]] = {}  # parameter -> the modules that share it
-    buffers: list[str] = []
-    shards: list[str] = []  # weights and updates of which only this rank's part is stored
+    sharded_weights: list[str] = []  # only this rank's part is stored
+    sharded_updates: list[str] = []
     ranks: int = 1
     overflowed: bool = False  # a GradScaler's gradients were not finite, so none are stored
     groups: list[ParameterGroup] = []

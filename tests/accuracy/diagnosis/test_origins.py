@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
+from compare_backend.accuracy.diagnosis.notices import DifferentInputs
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
 from compare_backend.model.errors import InputError
@@ -149,7 +150,7 @@ def test_a_fault_in_a_parents_own_code(run, place, dtype):
 
 @pytest.mark.parametrize("inputs", [True, False])
 @pytest.mark.parametrize(("name", "call"), [("blocks.1.act", 1), ("shared", 2)])
-def test_trap_14_a_fault_in_a_later_call_is_found_in_execution_order(run, name, call, inputs):
+def test_a_fault_in_a_later_call_is_found_in_execution_order(run, name, call, inputs):
     report = compare_dumps(run(inputs=inputs), run(spoil(name, noisy(0.1), call), inputs=inputs), DEFAULTS)
     assert origins(report) == [name]
     names = report.sheets[0].column("Tensor").values
@@ -176,7 +177,7 @@ def test_a_nan_is_an_origin_even_after_another_fault(run):
 def test_different_inputs_blame_no_module(run):
     report = compare_dumps(run(), run(shift=1), DEFAULTS)
     assert {module.verdict for module in report.modules} == {"inherited"}
-    assert "different inputs" in report.warnings[0]
+    assert (report.unfit, report.failures) == (DifferentInputs("<root>"), [])
 
 
 def test_a_wrong_gradient_fails_and_blames_no_forward_pass(run):

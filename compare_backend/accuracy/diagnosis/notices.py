@@ -1,0 +1,100 @@
+"""What was noticed while finding where an error begins. `report/words/diagnosis.py` words these."""
+
+from typing import Literal
+
+from compare_backend.model.notice import Notice
+
+Side = Literal["base", "comparison"]
+
+
+class DifferentInputs(Notice, frozen=True):
+    tensor: str
+
+
+class DifferentDraws(Notice, frozen=True):
+    """Both runs drew random numbers, but not the same ones."""
+
+    module: str
+
+
+class OrderUnknown(Notice, frozen=True):
+    folder: str
+
+
+class ModesDiffer(Notice, frozen=True):
+    training: Side
+    count: int
+    example: str
+
+
+class HarmlessWeights(Notice, frozen=True):
+    """They differ, yet their modules' outputs agree."""
+
+    count: int
+    example: str
+
+
+class SettingsDiffer(Notice, frozen=True):
+    """Optimizer settings that differ without changing the recorded update."""
+
+    difference: str
+
+
+class UpdateOnOneSide(Notice, frozen=True):
+    side: Side
+
+
+class ShardedDifferently(Notice, frozen=True):
+    count: int
+
+
+class ScalerOverflowed(Notice, frozen=True):
+    side: Side
+
+
+class RoundingBuiltUp(Notice, frozen=True):
+    """Far beyond the usual limit, with no module adding more than rounding."""
+
+    tensor: str
+    error: float
+    isolated: bool
+
+
+class RoutingFlipped(Notice, frozen=True):
+    routers: tuple[str, ...]
+
+
+class IsolatedAgainstAnother(Notice, frozen=True):
+    pass
+
+
+class CompiledUnchecked(Notice, frozen=True):
+    side: Side
+    why: str  # one of `step_facts.Unchecked`
+
+
+class BaseMiscompiled(Notice, frozen=True):
+    module: str
+
+
+class TokenDiffers(Notice, frozen=True):
+    number: int  # from 1, among the generated ones
+    total: int  # the base's
+    likeliest: tuple[int, int] | None  # each side's id, unless the likeliest token is the same
+    by_rounding: bool
+
+
+class TokensAgree(Notice, frozen=True):
+    total: int
+
+
+class LogitsAgreement(Notice, frozen=True):
+    divergence: float  # mean KL(base || comparison), in nats
+    top1: float
+    positions: int
+
+
+class KeepPrecise(Notice, frozen=True):
+    modules: tuple[str, ...]
+    share: float  # of all modules' effect
+    among: int

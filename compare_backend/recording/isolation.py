@@ -1,0 +1,109 @@
+"""Runs each module on the tensors that a recorded base gave it."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+from torch import nn
+
+from compare_backend.accuracy.dumps.dump import Dump, Key, Role
+from compare_backend.accuracy.dumps.opening import open_dump
+from compare_backend.accuracy.dumps.run_folder import FILE_OF_ROLE
+from compare_backend.accuracy.dumps.step_facts import Isolation, fingerprint
+from compare_backend.accuracy.options import AccuracyOptions
+from compare_backend.accuracy.pairing.paired_dumps import pair_dumps
+from compare_backend.model.errors import InputError
+from compare_backend.recording.eager import run_eagerly
+from compare_backend.recording.effect import measure_effects
+from compare_backend.recording.first_call import FirstCall
+from compare_backend.recording.interception import around_all_calls
+from compare_backend.recording.model_state import ModelState
+from compare_backend.recording.replay import Expected, Replay
+
+_AT_BOUNDARIES = (Role.INPUT, Role.OUTPUT, Role.OUTPUT_GRADIENT, Role.INPUT_GRADIENT)
+
+
+@dataclass(frozen=True)
+class LiveBase:
+    """The base model itself, whose gradients weigh an error better than the candidate's, which may have none."""
+
+    modules: Mapping[str, nn.Module]
+    call: FirstCall
+
+
+@dataclass(frozen=True)
+class Base:
+    folder: Path
+    dump: Dump
+    options: AccuracyOptions = field(default_factory=AccuracyOptions)
+    live: LiveBase | None = None
+
+    @property
+    def max_elements(self) -> int | None:
+        """Parameters' gradients may be samples, and the candidate's must then be the same ones."""
+        return self.dump.step.facts.max_elements if self.dump.step else None
+
+
+def open_base(folder: Path) -> Base:
+    if not (folder / FILE_OF_ROLE[Role.OUTPUT]).is_file() or not (folder / FILE_OF_ROLE[Role.INPUT]).is_file():
+        raise InputError(f"{folder}: `against` must be a run folder in which record() stored tensors")
+    dump = open_dump(folder)
+    for key, record in dump.records.items():
+        if record and record.sampled and key.role in _AT_BOUNDARIES:
+            raise InputError(
+                f"{folder}: holds only a sample of {key.name}, and isolation needs whole tensors; "
+                "record the base again with max_elements=None"
+            )
+    return Base(folder, dump)
+
+
+class Isolator:
+    def __init__(self, base: Base, recorded: Path, modules: Mapping[str, nn.Module], files: ExitStack) -> None:
+        """`recorded` is the candidate's own step, by which its tensors are paired with the base's."""
+        self._base, self._modules = base, modules
+        paths = {role: base.folder / FILE_OF_ROLE[role] for role in (*_AT_BOUNDARIES, Role.GRADIENT)}
+        opened = {role: files.enter_context(safe_open(path, "pt")) for role, path in paths.items() if path.is_file()}
+        self._reference: dict[Key, Expected] = {
+            pair.key: Expected(key, partial(opened[key.role].get_tensor, key.name))
+            for pair in pair_dumps(base.dump, open_dump(recorded), None, base.options).pairs
+            if (key := pair.base_key) and pair.comparison and key.role in opened and key not in base.dump.beside_model
+        }
+        self._replay = Replay(modules, self._reference, base.max_elements, keeps_differences=True)
+        self._first = FirstCall(modules)
+
+    def run(self, step: Callable[[], object]) -> Isolation:
+        replay = self._replay
+        with (
+            run_eagerly(self._modules.values()),
+            replay.watching_gradients(self._modules),
+            around_all_calls(self._first),  # inside the replay, so that it keeps the base's inputs
+            around_all_calls(replay),
+        ):
+            step()
+        replay.measure_gradients()
+        return Isolation(fingerprint(self._base.folder / "tensors"), replay.errors)
+
+    def effects(self, returns_logits: bool) -> dict[str, float]:
+        differences, live = self._replay.differences, self._base.live
+        if not differences:
+            return {}
+        call, modules, values = self._first, self._modules, self._reference
+        if live:
+            call, modules, values = live.call, live.modules, {}
+            differences = {self._reference[key].key: difference for key, difference in differences.items()}
+        buffers = ModelState(modules, trains=False)
+        try:
+            with run_eagerly(modules.values()), warnings.catch_warnings():
+                warnings.filterwarnings("error", message=".*autograd kernel was not registered")
+                return measure_effects(call, modules, differences, values, returns_logits)
+        except (RuntimeError, UserWarning, torch.OutOfMemoryError) as error:
+            cause = str(error).partition("\n")[0]
+            warnings.warn(f"Effect is left out, since the model's backward pass failed: {cause}", stacklevel=2)
+            return {}
+        finally:
+            buffers.restore()
