@@ -149,17 +149,27 @@ class _Folder:
         return others
 
     def _processes(self, sources: list[Source]) -> list[Cycles]:
-        """Cycles have one process id, and names that differ only in a time or a counter."""
+        """Cycles have one process id, and names that differ only in a time or a counter.
+
+        A damaged file goes with the cycles that it is named like, so that its damage is reported.
+        """
         if len(sources) == 1:
             return [sources]
+        series = {source: naming.series(self.name(source)) for source in sources}
+        known = {source: self._process(source) for source in sources if not is_damaged(source)}
+        of_series = {series[source]: process for source, process in known.items()}
         processes = defaultdict(list)
         for source in sorted(sources, key=lambda source: naming.age(self.name(source))):
-            name, process = self.name(source), None
-            with suppress(*DAMAGE):
-                process = None if source.problem else READERS[source.reader].process(source)
-            named = naming.process_and_time(name)
-            processes[naming.series(name), process or (named[0] if named else source)].append(source)
+            processes[series[source], known.get(source) or of_series.get(series[source], source)].append(source)
         return list(processes.values())
+
+    def _process(self, source: Source) -> object:
+        """By content, else by name; a capture that tells neither way is a process to itself."""
+        with suppress(*DAMAGE):
+            if process := READERS[source.reader].process(source):
+                return process
+        named = naming.process_and_time(self.name(source))
+        return named[0] if named else source
 
     def _of_one_job(self, processes: list[Cycles]) -> bool:
         """Captures named `<host>_<pid>.<time>`: each by another process, all at about the same time."""

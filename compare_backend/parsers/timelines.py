@@ -8,12 +8,13 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from compare_backend.model.trace import Trace
+from compare_backend.model.trace import Trace, map_text
 from compare_backend.parsers.ascend.layouts import TIMELINE, timeline_export, with_tables
 from compare_backend.parsers.ascend.side_files import read_run_info
 from compare_backend.parsers.ascend.text import parse_text
 from compare_backend.parsers.ascend.timeline import is_ascend
-from compare_backend.parsers.chrome.pieces import peek
+from compare_backend.parsers.chrome.events import OPERATOR_CATEGORIES, process_of
+from compare_backend.parsers.chrome.pieces import Decoded, TraceFile, decode_piece, peek
 from compare_backend.parsers.chrome.reader import ChromeTrace, read_chrome_trace
 from compare_backend.parsers.kineto import parse_kineto, rank_in_header
 from compare_backend.parsers.source import Listing, Reader, Source
@@ -22,9 +23,8 @@ from compare_backend.parsers.workers import Reading
 _NAMED_LIKE_TRACE = re.compile(r"(rank[-_]?\d+|trace)\.json(\.gz)?$")
 _TYPICAL_COMPRESSION = 14
 _BLOCK_BYTES = 1 << 20
-_HOST_PROCESS = re.compile(
-    rb'"cat"\s*:\s*"(?:cpu_op|user_annotation|python_function|cuda_runtime)"[^{}]{0,999}?"pid"\s*:\s*"?(\d+)'
-)
+_PROBE_BYTES = 32 << 10
+_ON_HOST = {*OPERATOR_CATEGORIES, "user_annotation", "cuda_runtime"}
 _DEVICE_WORK = b'"kernel"', b'"Kernel"', b'"gpu_mem', b'"mtia_ccp', b'"Task Type"'
 
 
@@ -74,19 +74,28 @@ def _rank(source: Source) -> int | None:
     return rank
 
 
-def _process(source: Source) -> int | None:
+def _process(source: Source) -> str | None:
     """The process id of the first host event. An export's ids are only lanes."""
-    found = None if source.is_export else next(filter(None, map(_HOST_PROCESS.search, _blocks(source.file))), None)
-    return int(found[1]) if found else None
+    if source.is_export:
+        return None
+    with source.file.open("rb") as raw:
+        file = TraceFile(source.file, raw)
+        file.seek_events()
+        for decoded in map(decode_piece, file.pieces(_PROBE_BYTES)):
+            if isinstance(decoded, Decoded):
+                spans, text = decoded.batch.spans, decoded.batch.text
+                if len(tracks := spans.track[map_text(text, spans.category, _ON_HOST.__contains__, bool)]):
+                    return process_of(text[tracks[0]])
+    return None
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    """Each with the end of the one before, so that a short pattern is whole in one of them."""
+    """Each with the end of the one before, so that a word is whole in one of them."""
     with path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         block = b""
         while more := stream.read(_BLOCK_BYTES):
-            yield (block := block[-2048:] + more)
+            yield (block := block[-16:] + more)
 
 
 def _tail(path: Path) -> bytes:

@@ -118,6 +118,15 @@ def test_each_cycle_keeps_its_own_work_whatever_ids_and_times_repeat(tmp_path_fa
     assert len(set(numbered.sequence)) == len(set(sizes)) == sum(bool(steps) for steps, _ in cycles)
 
 
+def test_a_cycle_saved_with_other_key_order_still_counts_and_an_empty_one_is_reported(tmp_path):
+    _, path = (recording(tmp_path / f"w.{STAMP + cycle}.pt.trace.json", steps=[cycle]) for cycle in range(2))
+    path.write_text(json.dumps(json.loads(path.read_text(), object_hook=lambda pairs: dict(reversed(pairs.items())))))
+    assert step_work(traces(tmp_path)[0]) == [100, 100]
+    path.write_text("")
+    with pytest.raises(InputError, match=f"{path.name}: the file is empty"):
+        traces(tmp_path)
+
+
 def test_cycles_of_several_ranks_that_record_none(tmp_path):
     for pid in (98, 100):
         for cycle in range(2):
