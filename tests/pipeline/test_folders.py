@@ -308,3 +308,14 @@ def test_tensors_in_subfolders_are_compared_alone_and_only_named_beside_a_trace(
     recording(tmp_path / "run.json")
     job = find_job(tmp_path, None)
     assert (job.runs[0].tensors, ["epoch_3/out.npy" in str(notice) for notice in job.warnings]) == (None, [True])
+
+
+def test_the_cycles_that_pytorch_itself_writes_are_all_read(tmp_path):
+    torch = pytest.importorskip("torch")
+    schedule = torch.profiler.schedule(wait=1, warmup=1, active=2, repeat=2)
+    handler = torch.profiler.tensorboard_trace_handler(str(tmp_path), worker_name="trainer", use_gzip=True)
+    with torch.profiler.profile(schedule=schedule, on_trace_ready=handler) as profiler:
+        for _ in range(8):
+            torch.ones(4).sum()
+            profiler.step()
+    assert traces(tmp_path)[0].steps.number.tolist() == [2, 3, 6, 7]
