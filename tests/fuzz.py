@@ -1,85 +1,125 @@
-"""Fuzzes the trace readers through `compare()`. Not part of the suite: `python -m tests.fuzz FOLDER [SECONDS] [SEED]`.
+"""Fuzzes the readers through `compare()`. Not part of the suite: `python -m tests.fuzz FOLDER [SECONDS] [SEED]`.
 
 Anything but a result or a one-line InputError is a fault, and so is a hang or a numpy warning. The first input that
 shows each fault is kept in FOLDER, with its traceback.
 """
 
+import argparse
 import gzip
+import io
 import json
 import random
 import shutil
 import signal
 import sys
+import tempfile
 import time
 import traceback
 import warnings
 from collections import Counter
 from pathlib import Path
 
+import torch
+
 from compare_backend.model.errors import InputError
 from compare_interface import compare
-from tests.parsers.kineto.traces import ascend_events, training_trace
+from sample_traces.make_ascend_synthetic import OUTPUT, as_csv, kernel_rows, text_export, training
+from tests.mutations import mutate_bytes, mutate_cells, mutate_events, mutate_member, mutate_tables
+from tests.parsers.ascend.exports import DATABASE, KERNELS, TRACE, database_tables, without, write_database
+from tests.parsers.ascend.test_facts import MATMUL
+from tests.parsers.kineto.traces import ascend_events, span, training_trace
+from tests.trees.test_lost_work import LAYER, replays
 
 HANG_SECONDS = 30
-NUMBERS = [0, -1, 1, 0.0004, 1000, 1e9, -1e12, 1.7e15, 4.5e15, -4.5e15, 2**31, 2**63 - 1, -(2**63), 2**64, 1e300]
-OTHERS = [None, True, "", "7", "nan", "\n", "\ud800", "x" * 40_000, [], [[1, None], "a"], {}, {"a": 1}]
-NAMES = ["ProfilerStep#1", "nn.Module: ", "nn.Module: Net_0", "Optimizer.step#x", "cudaGraphLaunch", "nccl:", "hcom_"]
-FRAGMENTS = [b'"', b"\\", b"]", b"[", b"}", b"{", b",", b":", b"\n", b"\0", b"\xff", b"inf", b"0x1", b"-", b"e9", b"."]
 OPTIONS = [{}, {}, {"use_input_shape": True, "max_kernel_num": 4}, {"base_step": 1, "comparison_step": 2}]
 
 
-def mutate_bytes(data, rng):
-    for _ in range(rng.randint(1, 3)):
-        at, other = rng.randrange(len(data) + 1), rng.randrange(len(data) + 1)
-        insert = rng.choice([b"", rng.choice(FRAGMENTS), rng.randbytes(1), data[other : other + rng.randrange(200)]])
-        data = data[:at] + insert + data[at + rng.choice([0, 0, 1, 1, 30]) :]
-    return data
+def kineto_document():
+    trace = training_trace()
+    inputs = {"Input type": ["float"], "Input Strides": [[3, 1]], "Concrete Inputs": ["", "[1, 2]", "0.5"]}
+    message = {"Collective name": "allreduce", "In msg nelems": 8, "dtype": "Float", "Group size": 2, "Seq": 1}
+    for event in trace.events:
+        if "Input Dims" in event["args"]:
+            event["args"] |= inputs
+        elif event["name"].startswith("ncclDev"):
+            event["args"] |= message | {"Process Group Name": "0"}
+        elif event["name"] == "[memory]":
+            event["args"]["Total Allocated"] = 1024
+    return trace.header | {"traceEvents": trace.events}
 
 
-def mutate_events(document, rng):
-    document = json.loads(json.dumps(document))
-    events = document["traceEvents"] if isinstance(document, dict) else document
-    for _ in range(rng.choice([1, 2, 4, 12])):
-        if not events:
-            break
-        event, other, move = rng.choice(events), rng.choice(events), rng.randrange(9)
-        alike = [each for each in events if each.get("cat") == event.get("cat")]
-        key = rng.choice([*event, "ts", "dur"])
-        if move == 0:
-            events[:] = [each for each in events if each not in alike]
-        elif move == 1:
-            events[:] = rng.sample(events, rng.randint(1, len(events)))
-        elif move == 2:
-            events.append(dict(event))
-        elif move == 3:
-            event[key] = other.get(key)
-        elif move == 4:
-            event["name"] = rng.choice([*NAMES, other.get("name")])
-        elif move == 5:
-            key, value = rng.choice(["ts", "dur"]), rng.choice(NUMBERS[:10])
-            for each in rng.choice([[event], alike]):
-                each[key] = value
-        elif move == 6:
-            event.pop(key, None)
-        else:
-            fields = event["args"] if event.get("args") and isinstance(event["args"], dict) and move == 7 else event
-            fields[rng.choice([*fields, "name"])] = rng.choice(NUMBERS + OTHERS)
-    return json.dumps(document).encode()
+def ascend_graph_events():
+    events = ascend_events()
+    for task in [event for event in events if event["name"] == "MatMul"]:
+        task["args"] |= {"Model Id": 3, "connection_id": task["args"]["Task Id"]}
+        at, linked = str(float(task["ts"]) - 3), {"level": "acl", "connection_id": task["args"]["Task Id"]}
+        events += [span("", name, at, 1, 4, 9, **linked) for name in ("AscendCL@aclmdlRIExecuteAsync", "Node@launch")]
+        events.append(span("", "range", at, 2, 4, 9, event_type="start/end"))
+    for event in events:
+        if event["name"].startswith("hcom_"):
+            event["args"] |= {"count": 64, "data_type": "FP32", "rank_size": 2}
+    return events
+
+
+def checkpoint():
+    weight = torch.arange(12.0).reshape(3, 4)
+    tensors = {"fc.weight": weight, "fc.t": weight.t()[1:], "half": weight.bfloat16(), "wide": weight[0].expand(2, 4)}
+    torch.save({"model": tensors, "args": argparse.Namespace(rate=0.1), "step": 3}, file := io.BytesIO())
+    return file.getvalue()
+
+
+def database(tables):
+    with tempfile.TemporaryDirectory() as folder:
+        return write_database(Path(folder) / "capture.db", tables).read_bytes()
+
+
+def samples():
+    """Each as its files, and for some of those files a function that returns them damaged."""
+
+    def timeline(document):
+        def damaged(rng):
+            data = mutate_events(document, rng) if rng.random() < 0.7 else mutate_bytes(clean, rng)
+            return mutate_bytes(gzip.compress(data), rng) if rng.random() < 0.03 else data
+
+        clean = json.dumps(document).encode()
+        return {"trace.json": clean}, {"trace.json": damaged}
+
+    def side_file(name):
+        mutate = mutate_cells if name.endswith(".csv") else mutate_bytes
+        return lambda rng: rng.choice([mutate, mutate, mutate_bytes])(export[name], rng)
+
+    run, saved = training(), checkpoint()
+    texts = text_export(run) | {KERNELS: as_csv([row | MATMUL for row in kernel_rows(run)])}
+    export, tables = {name: text.encode() for name, text in texts.items()}, database_tables(run)
+    side_files = {name: side_file(name) for name in export if name.startswith(OUTPUT) and name != TRACE}
+    return [
+        *map(timeline, [kineto_document(), kineto_document(), replays([LAYER * 3] * 3)]),
+        *map(timeline, [ascend_events(), ascend_graph_events()]),
+        (export, side_files),
+        (without(export, TRACE), side_files),
+        ({DATABASE: database(tables)}, {DATABASE: lambda rng: database(mutate_tables(tables, rng))}),
+        ({"a.pt": saved}, {"a.pt": lambda rng: rng.choice([mutate_member] * 4 + [mutate_bytes])(saved, rng)}),
+    ]
+
+
+def written(folder, files):
+    shutil.rmtree(folder, ignore_errors=True)
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder / next(iter(files)) if len(files) == 1 else folder
 
 
 def fuzz(folder, seconds, rng):
-    kineto = training_trace()
-    documents = [kineto.header | {"traceEvents": kineto.events}, ascend_events()]
-    (inputs := folder / "inputs").mkdir(parents=True, exist_ok=True)
-    clean = [inputs / "kineto.json", inputs / "ascend.json"]
-    for path, document in zip(clean, documents, strict=True):
-        path.write_text(json.dumps(document))
-    mutant, outcomes, deadline = inputs / "mutant.json", Counter(), time.monotonic() + seconds
+    inputs = samples()
+    clean = [written(folder / "inputs" / str(number), files) for number, (files, _) in enumerate(inputs)]
+    outcomes, deadline = Counter(), time.monotonic() + seconds
     while time.monotonic() < deadline:
-        document = rng.choice(documents)
-        data = mutate_events(document, rng) if rng.random() < 0.7 else mutate_bytes(json.dumps(document).encode(), rng)
-        mutant.write_bytes(mutate_bytes(gzip.compress(data), rng) if rng.random() < 0.03 else data)
-        sides, options = rng.sample([mutant, rng.choice([mutant, *clean])], 2), rng.choice(OPTIONS)
+        files, damages = inputs[number := rng.randrange(len(inputs))]
+        name = rng.choice(list(damages))
+        mutant = written(folder / "inputs" / "mutant", files | {name: damages[name](rng)})
+        sides = rng.sample([mutant, rng.choice([mutant, clean[number], clean[number], rng.choice(clean)])], 2)
+        options = {} if name.endswith(".pt") else rng.choice(OPTIONS)
         signal.alarm(HANG_SECONDS)
         try:
             compare(*sides, output_path=folder / "out.xlsx", json=folder / "out.json", jobs=1, **options)
@@ -90,7 +130,7 @@ def fuzz(folder, seconds, rng):
             outcome = "refused" if refused else f"{type(error).__name__}-{Path(own.filename).stem}-{own.lineno}"
             outcomes[outcome] += 1
             if not refused and outcomes[outcome] == 1:
-                shutil.copy(mutant, folder / f"{outcome}.json")
+                shutil.copytree(folder / "inputs" / "mutant", folder / outcome, dirs_exist_ok=True)
                 (folder / f"{outcome}.txt").write_text(f"{sides} {options}\n{traceback.format_exc()}")
         signal.alarm(0)
     return outcomes

@@ -82,7 +82,7 @@ class HostSpans(Columns):
     dtypes: np.ndarray = text_column()
     stack: np.ndarray = text_column()
     sequence: np.ndarray = column(np.int64, -1)  # autograd's number, shared by an operator and its backward node
-    forward_thread: np.ndarray = column(np.int64)  # non-zero on backward nodes; PyTorch's own thread number
+    forward_thread: np.ndarray = column(np.int32)  # non-zero on backward nodes; PyTorch's own thread number
     forward: np.ndarray = column(np.int64, -1)  # on a backward node, the forward span that the capture links to it
     strides: np.ndarray = text_column()
     scalars: np.ndarray = text_column()

@@ -85,7 +85,9 @@ def parse_kineto(trace: ChromeTrace, flow_category: str = "") -> Trace:
     capture = Capture(
         str(trace.path), platform, name, rank, world_size, options, peak, peak_allocated_bytes=_peak_allocated(memory)
     )
-    return assemble(draft, capture, calls.external_id)
+    opening_order = calls.external_id
+    del calls, device  # sorting needs their room
+    return assemble(draft, capture, opening_order)
 
 
 def rank_in_header(header: str) -> tuple[int | None, int | None]:

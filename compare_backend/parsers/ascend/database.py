@@ -47,16 +47,18 @@ def parse_database(path: Path) -> Trace:
         runtime, telling = read_runtime(database, strings)
         host = HostSpans.concat([framework.host, telling, read_ranges(database, strings)])
         work = replace(device.work, launch=pick(framework.launchers, find(framework.launch_ids, device.connections)))
+        queue = framework.queue
+        del framework  # its spans are copied, and sorting needs their room
         graphs = graph_launches(host, strings.text.values())
         work = with_replays(work, device.models, device.connections, host, graphs, host.sequence[graphs])
         host.sequence[host.role == Role.RUNTIME] = -1
         call = np.where(device.connections >= 0, find(runtime.connection, device.connections), -1)
-        host, work = framework.queue.add_launches(
+        host, work = queue.add_launches(
             host, work, pick(runtime.start, call), pick(runtime.thread, call), strings.text.id("launch")
         )
         launches = runtime.take(runtime.launches & (runtime.start > 0))
         lost = launches.take(unanswered(launches.connection, device.every_connection))
-        host = framework.queue.add_unanswered(host, lost.start, lost.thread, strings.text.id("launch"))
+        host = queue.add_unanswered(host, lost.start, lost.thread, strings.text.id("launch"))
         draft = Draft(strings.text, host, work, device.tasks, _allocations(database, strings), _steps(database))
         draft.messages, draft.warnings = device.messages, device.warnings
         draft.warnings += [UntimedRows(rows, table) for table, rows in (+database.untimed).items()]
@@ -65,7 +67,7 @@ def parse_database(path: Path) -> Trace:
         )
         return finish(
             draft,
-            framework.queue,
+            queue,
             device.counters,
             _collective_records(path.with_name("analysis.db")),
             _run_info(database, path),

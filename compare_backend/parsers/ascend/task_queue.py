@@ -39,7 +39,7 @@ class TaskQueue:
         launches = HostSpans.of(len(rows), start=times, end=times, thread=threads, role=Role.LAUNCH, name=name)
         launch = work.launch.copy()
         launch[rows] = len(host) + np.arange(len(rows))
-        return HostSpans.concat([host, launches]), replace(work, launch=launch)
+        return HostSpans.concat([host, launches]) if len(rows) else host, replace(work, launch=launch)
 
     def add_unanswered(self, host: HostSpans, times: np.ndarray, threads: np.ndarray, name: int) -> HostSpans:
         """Launches of the runtime for which the capture has no task."""

@@ -15,7 +15,7 @@ from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.parsers.call_stacks import Frames
 from compare_backend.parsers.chrome.messages import stated_text
 from compare_backend.parsers.chrome.schema import EVENTS, NO_ARGS, STAMPS, Args, Event
-from compare_backend.parsers.chrome.values import id_text, inputs, integers
+from compare_backend.parsers.chrome.values import id_text, inputs, integers, texts
 from compare_backend.parsers.host_activities import is_telling_ascend_call
 from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
 
@@ -41,7 +41,7 @@ class Spans(Columns):
     correlation: np.ndarray = column(np.int64, -1)
     external_id: np.ndarray = column(np.int64, -1)
     sequence: np.ndarray = column(np.int64, -1)
-    forward_thread: np.ndarray = column(np.int64)
+    forward_thread: np.ndarray = column(np.int32)
     shapes: np.ndarray = text_column()
     dtypes: np.ndarray = text_column()
     strides: np.ndarray = text_column()
@@ -50,7 +50,7 @@ class Spans(Columns):
     kernel: np.ndarray = text_column()
     message: np.ndarray = text_column()  # see `stated_text`
     task_type: np.ndarray = text_column()
-    task_id: np.ndarray = column(np.int64, -1)
+    task_id: np.ndarray = column(np.int32, -1)
     model: np.ndarray = column(np.int32, -1)  # the Ascend graph of a task; "none" is 2**32 - 1, which wraps to -1
 
     @property
@@ -145,10 +145,10 @@ def _uncategorised(events: list[Event], text: Interner[str]) -> list[Spans]:
     for event in events:
         args = event.args or NO_ARGS
         if args.level is not None:
-            if is_telling_ascend_call(event.name or ""):
-                calls.append(event)
-            elif event.name == "Node@launch":
+            if event.name == "Node@launch":
                 launches.append(event)
+            elif is_telling_ascend_call(event.name or ""):
+                calls.append(event)
         elif args.event_type is not None:
             ranges.append(event)
         elif event.name not in _OVERLAP_EVENTS:
@@ -170,7 +170,7 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
             "sequence": integers([arg.sequence for arg in args]),
             "forward_thread": integers([arg.forward_thread for arg in args], 0),
             **inputs(args, text),
-            "stack": text.ids([str(arg.stack or "") for arg in args]),
+            "stack": texts([arg.stack for arg in args], text),
         }
     elif category in ("enqueue", "dequeue"):
         details = {"correlation": integers([arg.correlation_id for arg in args])}
@@ -186,8 +186,11 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
     elif category != FRAME_CATEGORY:
         details = {
             "correlation": integers([arg.correlation for arg in args]),
-            "kernel": text.ids([str(arg.kernel or "") for arg in args]),
+            "kernel": texts([arg.kernel for arg in args], text),
         }
+    if category not in ("enqueue", "dequeue", RUNTIME_CATEGORY, LAUNCH_CATEGORY, FRAME_CATEGORY):
+        details["message"] = texts([(arg.collective or arg.data_type) and _message(arg) for arg in args], text)
+        details["external_id"] = integers([arg.external_id for arg in args])
     return Spans.of(
         len(events),
         start=nanoseconds([event.ts for event in events]),
@@ -195,8 +198,6 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
         category=text.id(category),
         name=text.ids([event.name or "" for event in events]),
         track=_tracks(events, text),
-        message=text.ids([_message(arg) if arg.collective or arg.data_type else "" for arg in args]),
-        external_id=integers([arg.external_id for arg in args]),
         **details,
     )
 

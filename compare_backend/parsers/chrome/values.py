@@ -40,6 +40,11 @@ def _spelt(encoded: bytes) -> str:
     return "" if value is None else _RESPELT_SIZE.sub(r"\1\2", str(value).replace("\r\n", "\n"))
 
 
+def texts(values: Sequence[Any], text: Interner[str]) -> np.ndarray | int:
+    """For an argument that most events lack."""
+    return text.ids([str(value or "") for value in values]) if any(values) else 0
+
+
 def integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
     missing = values.count(None)
     if missing == len(values):
