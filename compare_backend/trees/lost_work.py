@@ -40,7 +40,7 @@ def lost_work(tree: Tree) -> LostWork | None:
 def unfinished_steps(tree: Tree) -> np.ndarray:
     """The steps whose last launches had not run when the recording stopped, so that they look too short."""
     missing = _unanswered(tree)
-    steps = np.unique(tree.step[missing[_cut_off(tree, missing)]])
+    steps = np.union1d(tree.step[missing[_cut_off(tree, missing)]], replay_losses(tree).stopped_steps).astype(np.int64)
     return steps[steps >= 0]
 
 

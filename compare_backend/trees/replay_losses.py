@@ -2,7 +2,7 @@
 
 A trace does not say which graph a launch replayed, and graphs of different batch sizes resemble each other. But a
 graph runs its kernels back to back, so a lost one leaves a hole. A launch is short of work when it lacks kernels that
-a similar launch has, and has the holes for them; or when no launch is like it and it is full of holes.
+a similar launch has, and has the holes for them; or when no launch is like it and it is full of wide holes.
 """
 
 from __future__ import annotations
@@ -11,15 +11,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.model.columns import count_by, extreme_by, group, members, sum_by
+from compare_backend.model.columns import count_by, extreme_by, group, members, pick, sum_by
 from compare_backend.model.intervals import Intervals
 from compare_backend.trees.tree import Tree
 
 _SIBLINGS = 32  # the commonest sets of kernels, with which the others are compared
-_LEAST_HOLE_NS = 1000  # beyond twice the usual gap
+_HOLE_NS = 1000  # beyond the usual gap
+_WIDE_HOLE_NS = 10_000  # in sound replays up to 40% of the gaps are holes, of 2 to 5 us on average
 _FILLED = 0.5  # of the missing kernels' time, which the holes must have room for
-_RIDDLED = 0.1  # of a launch's gaps and of its time
-_RIDDLED_HOLES = 5
+_RIDDLED_TIME, _RIDDLED_GAPS, _RIDDLED_HOLES = 0.1, 0.03, 5
+_SAME_SPEED = 0.05
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,16 @@ class ReplayLosses:
     launches: int = 0
     kernels: int = 0
     time: int = 0
+    stopped_steps: tuple[int, ...] = ()  # their replay was running when the recording stopped, which is no loss
 
 
 @dataclass(frozen=True)
 class _Holes:
     """Per launch."""
 
-    count: np.ndarray
     time: np.ndarray
+    wide: np.ndarray
+    wide_time: np.ndarray
     around: np.ndarray  # idle time just before and after it, where kernels lost at its ends would have run
 
 
@@ -45,36 +48,50 @@ def replay_losses(tree: Tree) -> ReplayLosses:
         return ReplayLosses()
     launch, first = group(work.launch[rows])
     label, labels = group(work.label[rows])
-    typical = sum_by(label, work.duration[rows], len(labels)) / count_by(label, len(labels))
+    duration, own = work.duration[rows], [some for _, some in members(launch)]
+    typical = sum_by(label, duration, len(labels)) / count_by(label, len(labels))
     sets: dict[bytes, int] = {}
-    of_launch = np.array(
-        [
-            sets.setdefault(count_by(label[own], len(labels)).astype(np.int32).tobytes(), len(sets))
-            for _, own in members(launch)
-        ]
-    )
-    counts = np.array([np.frombuffer(counted, np.int32) for counted in sets])
+    of_launch = np.array([sets.setdefault(count_by(label[some], len(labels)).tobytes(), len(sets)) for some in own])
+    counts = np.array([np.frombuffer(counted, np.intp) for counted in sets])
     size, recurrences = counts.sum(axis=1), count_by(of_launch, len(sets))
     unique = recurrences[of_launch] == 1  # chance does not lose the same kernels twice
     holes, batch = _holes(tree, rows, launch, len(first)), _batches(tree, rows[first])
 
-    busy = sum_by(launch, work.duration[rows], len(first))
-    riddled = unique & (holes.count >= np.maximum(_RIDDLED * size[of_launch], _RIDDLED_HOLES))
-    riddled &= holes.time >= _RIDDLED * (busy + holes.time)
-    kernels, time = holes.count * riddled, holes.time * riddled
+    def is_cut_from(part: np.ndarray, whole: np.ndarray, at: int = 0) -> bool:
+        """Whether `part` is what ran of `whole` from that place on."""
+        there = whole[at:][: len(part)]
+        same = len(part) < len(whole) and np.array_equal(label[part], label[there])
+        return same and bool(np.isclose(duration[part].sum(), duration[there].sum(), _SAME_SPEED))
+
+    step = tree.work_step[rows[first]]
+    recording = pick(tree.trace.steps.recording, step, 0)
+    stopped = [
+        some[-1]
+        for _, some in members(recording)
+        if unique[some[-1]] and any(is_cut_from(own[some[-1]], own[other]) for other in some[-_SIBLINGS:])
+    ]
+    batch[stopped] = -1
+
+    riddled = unique & (holes.wide >= np.maximum(_RIDDLED_GAPS * size[of_launch], _RIDDLED_HOLES))
+    riddled &= holes.wide_time >= _RIDDLED_TIME * (sum_by(launch, duration, len(first)) + holes.time)
+    kernels, time = holes.wide * riddled, holes.time * riddled
     for sibling in np.lexsort((-size, -recurrences))[:_SIBLINGS]:
-        lacking = np.maximum(counts[sibling] - counts, 0)
-        surplus = (size - size[sibling] + lacking.sum(axis=1))[of_launch]
-        missing, theirs = (lacking @ typical)[of_launch], of_launch == sibling
-        room = holes.time
-        if recurrences[sibling] > 1:  # then it is whole, and its holes are the graph's own
-            room = room - np.median(holes.time[theirs])
-            room += holes.around * (unique & (batch >= 0) & np.isin(batch, batch[theirs]))
-        similar = (surplus == 0) | (unique & (recurrences[sibling] == 1) & (2 * surplus <= size[of_launch]))
-        short = similar & (missing > 0) & (room >= _FILLED * missing)
-        kernels = np.maximum(kernels, lacking.sum(axis=1)[of_launch] * short)
-        time = np.maximum(time, np.minimum(missing, room) * short)
-    return ReplayLosses(int((kernels > 0).sum()), int(kernels.sum()), int(time.sum()))
+        lacking, theirs = np.maximum(counts[sibling] - counts, 0), np.flatnonzero(of_launch == sibling)
+        missing, missing_time = lacking.sum(axis=1)[of_launch], (lacking @ typical)[of_launch]
+        surplus = size[of_launch] - size[sibling] + missing
+        if len(theirs) > 1:  # then it is whole, and its holes are the graph's own
+            similar, room = surplus == 0, holes.time - np.median(holes.time[theirs])
+            for one in np.flatnonzero(similar & unique & (batch >= 0) & np.isin(batch, batch[theirs])):
+                part, whole = own[one], own[theirs[0]]
+                room[one] += holes.around[one] * (is_cut_from(part, whole) or is_cut_from(part, whole, -len(part)))
+        else:  # two graphs of one model agree on how often most kernels run; what chance left of one graph does not
+            shared = (counts > 0) & (counts[sibling] > 0)
+            scattered = 2 * (shared & (counts != counts[sibling])).sum(axis=1) > shared.sum(axis=1)
+            similar = (surplus == 0) | (unique & (2 * surplus <= size[of_launch]))
+            room = np.where(scattered[of_launch], holes.time, holes.wide_time)
+        short = similar & (missing_time > 0) & (room >= _FILLED * missing_time)
+        kernels, time = np.maximum(kernels, missing * short), np.maximum(time, np.minimum(missing_time, room) * short)
+    return ReplayLosses(int((kernels > 0).sum()), int(kernels.sum()), int(time.sum()), tuple(step[stopped].tolist()))
 
 
 def _holes(tree: Tree, rows: np.ndarray, launch: np.ndarray, size: int) -> _Holes:
@@ -82,16 +99,15 @@ def _holes(tree: Tree, rows: np.ndarray, launch: np.ndarray, size: int) -> _Hole
     work, host = tree.trace.work, tree.trace.host
     busy = Intervals.union(work.start, work.end)
     before = np.append(0, busy.start[1:] - busy.end[:-1])
+    after = np.append(before[1:], max(host.end.max() - busy.end[-1], 0))
     stretch = np.searchsorted(busy.start, work.start[rows], "right") - 1
     opening, closing = (extreme_by(end, launch, stretch, size, 0) for end in (np.minimum, np.maximum))
-    inside = np.ones(len(rows), bool)
-    inside[group(launch)[1]] = False
-    gaps = np.where(busy.start[stretch] == work.start[rows], before[stretch], 0) * inside
-    usual = np.quantile(gaps[inside], 0.25) if inside.any() else 0
-    is_hole = gaps > 2 * usual + _LEAST_HOLE_NS
-    after = np.append(before[1:], max(host.end.max() - busy.end[-1], 0))
-    around = before[opening] + after[closing]
-    return _Holes(sum_by(launch, is_hole, size), sum_by(launch, (gaps - usual) * is_hole, size), around)
+    inside = stretch > opening[launch]
+    gaps = np.where(inside & (busy.start[stretch] == work.start[rows]), before[stretch], 0)
+    gaps = gaps - (np.quantile(gaps[inside], 0.25) if inside.any() else 0)
+    narrow, wide = gaps > _HOLE_NS, gaps > _WIDE_HOLE_NS
+    time, count, wide_time = (sum_by(launch, values, size) for values in (gaps * narrow, wide, gaps * wide))
+    return _Holes(time, count, wide_time, before[opening] + after[closing])
 
 
 def _batches(tree: Tree, rows: np.ndarray) -> np.ndarray:

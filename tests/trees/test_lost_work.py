@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from compare_backend.trees.lost_work import LostWork, lost_work, unfinished_steps
@@ -32,15 +32,15 @@ def eager(steps=4, lost=(), marked=True, operators=(("aten::mm", 100), ("aten::g
     return [event for event in trace.events if not any(event is kernels[number] for number in lost)]
 
 
-def replays(graphs, lost=lambda step, place: False):
-    """A step for each graph, whose kernels run 1 us apart."""
+def replays(graphs, lost=lambda step, place: False, gaps=(1,)):
+    """A step for each graph, whose kernels run with these gaps in turn."""
     events, now = [], 1000
     for step, graph in enumerate(graphs):
         events.append(span("cuda_runtime", "cudaGraphLaunch", now + 1, 5, correlation=step + 1))
         start, now = now, now + 10
         for place, (name, duration) in enumerate(graph):
             events += [] if lost(step, place) else [kernel(name, now, duration, correlation=step + 1)]
-            now += duration + 1
+            now += duration + gaps[place % len(gaps)]
         events.append(span("user_annotation", f"ProfilerStep#{step}", start, (now := now + 300) - start - 1))
     return events
 
@@ -121,20 +121,35 @@ def test_a_replay_that_lacks_kernels(lost, launches, kernels, lost_in):
     assert (found.partial_replays, found.replayed_kernels) == (launches, kernels)
 
 
+@pytest.mark.parametrize("steps", [2, 5])
+def test_the_end_of_a_recording_explains_the_tail_of_the_last_replay(steps, tmp_path):
+    events = replays([LAYER * 4] * steps, lambda step, place: step == steps - 1 and place >= 12)
+    tree = build_tree(read_events(tmp_path, events))
+    assert (lost_work(tree), unfinished_steps(tree).tolist()) == (None, [steps - 1])
+
+
 @pytest.mark.parametrize("steps", [1, 2, 6])
 def test_every_replay_lacks_a_third(steps, lost_in):
     random = np.random.default_rng(steps)
     assert lost_in(replays([LAYER * 12] * steps, lambda *_: random.random() < 1 / 3)).partial_replays == steps
 
 
+def test_a_graph_of_tiny_kernels_and_uneven_gaps(lost_in):
+    graph, random = [(name, 3) for name, _ in LAYER] * 40, np.random.default_rng(0)
+    assert lost_in(replays([graph], gaps=(0, 1, 5))) is None
+    assert lost_in(replays([graph] * 4, lambda *_: random.random() < 1 / 3)).partial_replays >= 3
+
+
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.lists(st.tuples(st.integers(1, 4), st.booleans(), st.booleans()), min_size=1, max_size=8))
+@example([(1, True, False), (1, True, False), (1, False, False)])
+@example([(1, True, False), (1, False, False)])
 def test_whole_graphs_of_any_batch_sizes_lost_nothing(tmp_path_factory, batches):
     def graph(size, split, renamed):
         layer = [(f"{name}_{size}" if renamed and name == "gemm" else name, time * size) for name, time in LAYER]
         return (layer[:2] + [("split_k", 20)] * split + layer[2:]) * 4
 
-    events = replays([graph(*batch) for batch in batches])
+    events = replays([graph(*batch) for batch in batches], gaps=(0, 1, 5))
     assert lost_work(build_tree(read_events(tmp_path_factory.mktemp("graphs"), events))) is None
 
 
