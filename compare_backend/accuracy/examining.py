@@ -13,6 +13,7 @@ from compare_backend.accuracy.checks.comparison import Status, TensorComparison,
 from compare_backend.accuracy.checks.narrower import in_own_format
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.checks.padding import laid_over, padding_mask, without_padding
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.dumps.dump import Dump, Key, Record
 from compare_backend.accuracy.notices import Circumstance
 from compare_backend.accuracy.options import AccuracyOptions
@@ -60,18 +61,21 @@ class _Examiner:
             if _MASK.search(pair.key.name) and (record := pair.base or pair.comparison) and len(record.shape) in (1, 2)
         }
         self._latest_mask: Key | None = None
+        self._rounded_in = ""  # the comparison's coarsest dtype so far
 
     def examine(self, pair: Pair) -> TensorComparison:
         """Call it in execution order."""
         if pair.key in self._masks:
             self._latest_mask = pair.key
         base, comparison, truth = pair.base, pair.comparison, pair.truth
+        if comparison and not _is_plain(self._paired.comparison, pair.key):
+            self._rounded_in = max(self._rounded_in, comparison.dtype, key=coarsest)
         if self._options.verify_mode or not (base and comparison):
             return examine(pair.key.name, base, comparison, self._options, truth)
         allowed = []
 
         def measured() -> TensorComparison:
-            return examine(pair.key.name, base, comparison, self._options, truth)
+            return examine(pair.key.name, base, comparison, self._options, truth, self._rounded_in)
 
         if base.shape != comparison.shape and _same_layout(base, comparison):
             allowed.append(Circumstance.LEADING_AXES)

@@ -34,13 +34,15 @@ def set_aside_ignored(
     excused = {origin.key for module, origin in blame.origins.items() if module in accepted}
     standing = {origin.key for origin in blame.origins.values()} - excused
     beside_model = paired.base.beside_model | paired.comparison.beside_model
+    # Gradients are not listed as they flow, so there one origin that stands may be behind any of them.
+    backward_accepted = any(key.role is not Role.UPDATE for key in excused) and not standing
     kept, after_accepted, after_standing = dict(results), False, False
     for key, result in results.items():
         after_accepted, after_standing = after_accepted or key in excused, after_standing or key in standing
-        explained = after_standing if key.role.forward else bool(standing)  # gradients are not listed as they flow
+        inherited = after_accepted and not after_standing if key.role.forward else backward_accepted
         if key in excused or (key in named and key not in standing):
             kept[key] = _ignored(result, Circumstance.IGNORED, "ignored")
-        elif result.failed and after_accepted and not explained and key not in beside_model:
+        elif result.failed and inherited and key not in beside_model:
             kept[key] = _ignored(result, Circumstance.INHERITS_IGNORED, "follows an ignored error")
     return kept
 

@@ -18,7 +18,7 @@ class Circumstance(Enum):
     TRANSPOSED = "transposed"
     NARROWER = "narrower"
     PADDING = "padding"
-    NEAR_ZERO = "near zero"
+    THREE_WAY_ROUNDING = "three-way rounding"
     IGNORED = "ignored"
     INHERITS_IGNORED = "inherits ignored"
 

@@ -121,6 +121,7 @@ def examine(
     comparison: Record | None,
     options: AccuracyOptions,
     truth: Record | None = None,
+    rounded_in: str = "",
 ) -> TensorComparison:
     """Measures a pair, and fails it for whatever no limit on its error could excuse. `gate` applies that limit."""
     result = TensorComparison(
@@ -157,7 +158,7 @@ def examine(
     if truth and truth.load and not (exact := truth.load()).problem:
         stored = (truth, exact), (base, first), (comparison, second)
         if three := [exact, *shared] if truth.shape != base.shape else shared_elements(*stored):
-            return _with_three_way(result, three, options)
+            return _with_three_way(result, check_three_way(three[0], three[1], three[2], name, rounded_in), options)
     return result
 
 
@@ -199,15 +200,13 @@ def _examine_values(
     return replace(result, status=Status.PASS, reason="within the limits" if result.max_difference else "identical")
 
 
-def _with_three_way(result: TensorComparison, tensors: list[Tensor], options: AccuracyOptions) -> TensorComparison:
-    truth, baseline, candidate = tensors
-    three_way = check_three_way(truth, baseline, candidate, result.name)
+def _with_three_way(result: TensorComparison, three_way: ThreeWayResult, options: AccuracyOptions) -> TensorComparison:
     result = replace(result, three_way=three_way)
     if not result.passed or three_way.passed:
         return result
-    if options.verify_mode or not three_way.fails_only_near_zero:
+    if options.verify_mode or not three_way.within_rounding:
         return _failed(result, f"three-way: {three_way.reason}")
-    return replace(result, reason=f"three-way: {three_way.reason}", allowances=(Circumstance.NEAR_ZERO,))
+    return replace(result, reason=f"three-way: {three_way.reason}", allowances=(Circumstance.THREE_WAY_ROUNDING,))
 
 
 def _examine_statistics(result: TensorComparison, base: Record, comparison: Record) -> TensorComparison:

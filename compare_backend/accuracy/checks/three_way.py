@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.accuracy.checks.differences import Differences, describe_unmatched, layout_mismatch
 from compare_backend.accuracy.checks.metrics import norm, share
-from compare_backend.accuracy.checks.precision import coarsest
+from compare_backend.accuracy.checks.precision import Precision, coarsest
 from compare_backend.accuracy.tensors import Tensor
 
 _EPSILON = 1e-7
@@ -42,7 +42,7 @@ class ThreeWayResult:
     error_balance_to_baseline: float | None = None
     baseline: Errors | None = None
     candidate: Errors | None = None
-    fails_only_near_zero: bool = False  # as rounding alone can: dividing by a tiny truth makes MARE and MERE a lottery
+    within_rounding: bool = False  # it failed, but only by figures that rounding alone can push over their limits
 
     def __bool__(self) -> bool:
         return self.passed
@@ -63,10 +63,19 @@ class ThreeWayResult:
         return "\n  ".join(lines)
 
 
-_RATIOS = (("MARE", "mare", 10), ("MERE", "mere", 2), ("RMSE", "rmse", 2), ("relative L2 error", "relative_error", 2))
+_MOST_OUTLIER, _MOST_ERROR = 10, 2
+_RATIOS = (
+    ("MARE", "mare", _MOST_OUTLIER),
+    ("MERE", "mere", _MOST_ERROR),
+    ("RMSE", "rmse", _MOST_ERROR),
+    ("relative L2 error", "relative_error", _MOST_ERROR),
+)
 
 
-def check_three_way(truth: Tensor, baseline: Tensor, candidate: Tensor, name: str = "") -> ThreeWayResult:
+def check_three_way(
+    truth: Tensor, baseline: Tensor, candidate: Tensor, name: str = "", rounded_in: str = ""
+) -> ThreeWayResult:
+    """`rounded_in` is the coarsest dtype that the candidate was computed from."""
     for role, tensor in (("candidate", candidate), ("baseline", baseline)):
         if mismatch := layout_mismatch(truth, tensor):
             return ThreeWayResult(name, False, f"truth and {role}: {mismatch}")
@@ -81,20 +90,26 @@ def check_three_way(truth: Tensor, baseline: Tensor, candidate: Tensor, name: st
     ]
     if problems and not (found.count and allowed.count):
         return ThreeWayResult(name, False, "; ".join(problems))
-    ratios = _ratios(found, allowed, precision.error_floor)
-    exceeded = [(label, ratios[metric], limit) for label, metric, limit in _RATIOS if not ratios[metric] < limit]
-    problems += [f"{label} ratio {ratio:.3g} is not under {limit}" for label, ratio, limit in exceeded]
+    ratios = {}
+    for label, metric, limit in _RATIOS:
+        ratio = ratios[metric] = _ratio(getattr(found, metric), getattr(allowed, metric), precision)
+        if not ratio < limit:
+            problems.append(f"{label} ratio {ratio:.3g} is not under {limit}")
     # A bias that the baseline shares is not the candidate's fault, and neither is one that only the baseline has.
-    if not min(abs(found.balance), abs(to_baseline)) < precision.balance_limit:
+    bias = min(abs(found.balance), abs(to_baseline))
+    if not bias < precision.balance_limit:
         problems.append(f"error balance {found.balance:+.3g} is not within {precision.balance_limit:.3g}")
-    reason, near_zero = "; ".join(problems) or "as close to the truth as the baseline", False
-    if problems and len(problems) == sum(label in ("MARE", "MERE") for label, *_ in exceeded):
-        found_apart, allowed_apart = (
-            _errors(truth, side, found.typical_size or _EPSILON) for side in (candidate, baseline)
+    reason, within_rounding = "; ".join(problems) or "as close to the truth as the baseline", False
+    if problems and not (found.non_finite or allowed.non_finite):
+        # Dividing by a truth near zero makes MARE and MERE a lottery, and RMSE's floor takes no account of scale.
+        rounding = coarsest(candidate.dtype, rounded_in)
+        worst, allowed_worst = (_errors(truth, x, found.typical_size or _EPSILON).mare for x in (candidate, baseline))
+        within_rounding = (
+            bias < rounding.balance_limit
+            and _ratio(found.relative_error, allowed.relative_error, rounding) < _MOST_ERROR
+            and _ratio(worst, allowed_worst, rounding) < _MOST_OUTLIER
         )
-        apart = _ratios(found_apart, allowed_apart, precision.error_floor)
-        if near_zero := all(apart[metric] < limit for _, metric, limit in _RATIOS):
-            reason += ", but only through elements whose truth is near zero, as rounding alone can cause"
+        reason += "; rounding alone can explain this" if within_rounding else ""
     return ThreeWayResult(
         name,
         not problems,
@@ -107,13 +122,12 @@ def check_three_way(truth: Tensor, baseline: Tensor, candidate: Tensor, name: st
         error_balance_to_baseline=to_baseline,
         baseline=allowed,
         candidate=found,
-        fails_only_near_zero=near_zero,
+        within_rounding=within_rounding,
     )
 
 
-def _ratios(found: Errors, allowed: Errors, least: float) -> dict[str, float]:
-    floors = {metric: max(getattr(allowed, metric), least) for _, metric, _ in _RATIOS}
-    return {metric: getattr(found, metric) / floor if math.isfinite(floor) else 0.0 for metric, floor in floors.items()}
+def _ratio(found: float, allowed: float, precision: Precision) -> float:
+    return found / max(allowed, precision.error_floor) if math.isfinite(allowed) else 0.0
 
 
 def _errors(reference: Tensor, value: Tensor, epsilon: float = _EPSILON) -> Errors:

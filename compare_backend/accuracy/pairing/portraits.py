@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -32,6 +32,10 @@ class Portrait:
     @property
     def leaf(self) -> bool:
         return self.first_inside == self.place
+
+    def holder_among(self, modules: Container[Portrait]) -> Portrait | None:
+        above = self.parent
+        return above if above is None or above in modules else above.holder_among(modules)
 
     @cached_property
     def shapes(self) -> tuple[tuple[int, ...] | None, ...]:

@@ -16,10 +16,10 @@ from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.pairing.portraits import Portrait
 
 _MOST_CELLS = 16_000_000  # modules of one side times those of the other, between two that have the same name
-_ALIKE = 0.9  # a cosine
+_RELATED, _ALIKE, _EQUAL = 0.25, 0.9, 0.99  # cosines
 _NEIGHBOURS = 8
 _NOISE = 1e-5
-_UNDISTURBED, _OUTSTANDING = 3.0, 10.0  # multiples of the neighbours' distance
+_FITTING, _UNDISTURBED, _OUTSTANDING = 1.5, 3.0, 10.0  # multiples of the neighbours' distance
 
 Matches = dict[Portrait, Portrait]
 
@@ -27,29 +27,29 @@ Matches = dict[Portrait, Portrait]
 def by_structure(base: list[Portrait], comparison: list[Portrait], skipped: Collection[str] = ()) -> dict[str, str]:
     """The comparison's name for each base module that it lacks by name."""
     by_name = {module.name: module for module in comparison}
-    named = {module: by_name[module.name] for module in base if module.name in by_name}
-    ours, theirs = _stretches(base, set(named), skipped), _stretches(comparison, set(named.values()), skipped)
-    found: Matches = {}
-    for stretch, modules in ours.items():
-        if 0 < len(modules) * len(theirs[stretch]) <= _MOST_CELLS:
-            found |= _untangled(_aligned(modules, theirs[stretch]), modules, theirs[stretch])
-    found = _with_consequences(found, named)
-    found = _nested_alike(found, named)
-    return {old.name: new.name for old, new in found.items()}
+    known = {module: by_name[module.name] for module in base if module.name in by_name}
+    unpaired = {module for module in (*base, *comparison) if module.name not in skipped}
+    # Modules that change nothing, such as dropouts, resemble all their neighbours, so they wait until those are paired.
+    for free in ({module for module in unpaired if not module.passes_through}, unpaired):
+        ours, theirs = _stretches(base, known, free), _stretches(comparison, {m: m for m in known.values()}, free)
+        found: Matches = {}
+        for stretch, modules in ours.items():
+            if 0 < len(modules) * len(others := theirs[stretch]) <= _MOST_CELLS:
+                found |= _untangled(_aligned(modules, others), modules, others)
+                found |= _out_of_order(modules, others, found)
+        known |= _nested_alike(_with_consequences(found, known), known)
+    return {old.name: known[old].name for old in base if old in known and old.name not in by_name}
 
 
-def _stretches(
-    modules: list[Portrait], named: set[Portrait], skipped: Collection[str]
-) -> dict[tuple[str, int], list[Portrait]]:
+def _stretches(modules: list[Portrait], known: Matches, free: set[Portrait]) -> dict[Hashable, list[Portrait]]:
     """The unpaired modules, by the paired module that holds them and the number that ended before them."""
-    stretches, passed = defaultdict(list), 0
+    stretches: dict[Hashable, list[Portrait]] = defaultdict(list)
+    passed = 0
     for module in modules:
-        passed += module in named
-        if module not in named and module.name not in skipped:
-            above = module.parent
-            while above and above not in named:
-                above = above.parent
-            stretches[above.name if above else "", passed].append(module)
+        passed += module in known
+        if module in free and module not in known:
+            holder = module.holder_among(known)
+            stretches[holder and known[holder], passed].append(module)
     return stretches
 
 
@@ -78,17 +78,18 @@ def _likeness(ours: list[Portrait], theirs: list[Portrait]) -> np.ndarray:
         codes: dict[Hashable, int] = {}
         return np.equal.outer(*([codes.setdefault(trait(m), len(codes)) for m in side] for side in (ours, theirs)))
 
-    def cosines(which: int) -> np.ndarray:
-        first, second = (np.stack([module.seen[which] for module in side]) for side in (ours, theirs))
-        return (first @ second.T).clip(0, 1)
-
     inputs_known = np.logical_and.outer(*([bool(module.given) for module in side] for side in (ours, theirs)))
-    given, made, same_class = cosines(0), cosines(1), same(lambda module: module.class_name)
+    given, made, same_class = _cosines(ours, theirs, 0), _cosines(ours, theirs, 1), same(lambda m: m.class_name)
     possible = same(lambda module: module.shapes[1]) & (same(lambda module: module.shapes[0]) | ~inputs_known)
     possible &= same(lambda module: module.passes_through) | same_class | ~inputs_known
     possible &= same(lambda module: module.leaf) | (np.where(inputs_known, given, made) > _ALIKE)
     hints = (same_class, same(lambda m: m.name.rpartition(".")[2]), same(lambda m: op_type(m.name, m.class_name)))
     return possible * (sum(hints, np.float32(1)) / 4 + 2 * given**8 + 2 * made**8)
+
+
+def _cosines(ours: list[Portrait], theirs: list[Portrait], which: int) -> np.ndarray:
+    first, second = (np.stack([module.seen[which] for module in side]) for side in (ours, theirs))
+    return (first @ second.T).clip(0, 1)
 
 
 def _untangled(found: Matches, ours: list[Portrait], theirs: list[Portrait]) -> Matches:
@@ -97,7 +98,9 @@ def _untangled(found: Matches, ours: list[Portrait], theirs: list[Portrait]) -> 
     def siblings(modules: list[Portrait]) -> dict[Portrait, list[Portrait]]:
         groups = defaultdict(list)
         for module in modules:
-            groups[module.parent, module.leaf, module.shapes, module.seen[0].tobytes()].append(module)
+            groups[module.parent, module.leaf, module.class_name, module.shapes, module.seen[0].tobytes()].append(
+                module
+            )
         return {module: group for group in groups.values() for module in group}
 
     our_siblings, their_siblings = siblings(ours), siblings(theirs)
@@ -105,7 +108,7 @@ def _untangled(found: Matches, ours: list[Portrait], theirs: list[Portrait]) -> 
     taken = set()
     for first, second in dict.fromkeys((our_siblings[old][0], their_siblings[new][0]) for old, new in found.items()):
         options = product(our_siblings[first], their_siblings[second])
-        alike = [(old, new) for old, new in options if old.seen[1] @ new.seen[1] > _ALIKE and old.seen[0].any()]
+        alike = [(old, new) for old, new in options if old.seen[1] @ new.seen[1] > _RELATED and old.seen[0].any()]
         for old, new in sorted(alike, key=lambda pair: float(np.linalg.norm(pair[0].seen[1] - pair[1].seen[1]))):
             if old not in settled and new not in taken:
                 settled[old] = new
@@ -117,6 +120,17 @@ def _untangled(found: Matches, ours: list[Portrait], theirs: list[Portrait]) -> 
             settled[waiting[0]] = free[0]
             taken.add(free[0])
     return settled
+
+
+def _out_of_order(ours: list[Portrait], theirs: list[Portrait], found: Matches) -> Matches:
+    """Leaves that ran at different moments, as two embeddings may, but made the same of the same."""
+    taken = {*found, *found.values()}
+    ours, theirs = ([m for m in side if m.leaf and not m.passes_through and m not in taken] for side in (ours, theirs))
+    if not (ours and theirs):
+        return {}
+    equal = (_likeness(ours, theirs) > 0) & (_cosines(ours, theirs, 1) > _EQUAL)
+    sole = equal & (equal.sum(axis=0) == 1) & (equal.sum(axis=1, keepdims=True) == 1)
+    return {ours[row]: theirs[column] for row, column in np.argwhere(sole)}
 
 
 def _with_consequences(found: Matches, named: Matches) -> Matches:
@@ -136,6 +150,8 @@ def _with_consequences(found: Matches, named: Matches) -> Matches:
         start, end = np.searchsorted(places, [module.place, module.place + 1])
         before, after = level(leaves[max(0, start - _NEIGHBOURS) : start]), leaves[end : end + _NEIGHBOURS]
         given, made = distances(module)
+        if module.passes_through or every[module].passes_through:  # no evidence of its own, so it must fit in
+            return given <= _FITTING * level(leaves[max(0, start - 1) : start])
         # Two leaves that are given the same belong together, however little a fault in one of them matters.
         gap = given if module.leaf and every[module].leaf and module.given else max(given, made)
         return not after or level(after) > _UNDISTURBED * before or gap < _OUTSTANDING * max(before, level(after))
@@ -151,4 +167,7 @@ def _nested_alike(found: Matches, named: Matches) -> Matches:
     def inside(module: Portrait, places: np.ndarray) -> np.ndarray:
         return (module.first_inside <= places) & (places <= module.place)
 
-    return {old: new for old, new in found.items() if np.array_equal(inside(old, ours), inside(new, theirs))}
+    def alike(old: Portrait, new: Portrait) -> bool:
+        return (old.leaf and new.leaf) or np.array_equal(inside(old, ours), inside(new, theirs))
+
+    return {old: new for old, new in found.items() if alike(old, new)}

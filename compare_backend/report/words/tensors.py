@@ -18,7 +18,7 @@ _CIRCUMSTANCES = {
     Circumstance.TRANSPOSED: "{were} compared with one side transposed",
     Circumstance.NARROWER: "{were} saved in a wider format than the values have, and judged by the narrower",
     Circumstance.PADDING: "{were} compared without the padding, where the saved attention mask is 0",
-    Circumstance.NEAR_ZERO: "missed the three-way MARE or MERE limit only where the truth is near zero, and passed",
+    Circumstance.THREE_WAY_ROUNDING: "missed a three-way limit in a way that rounding alone can explain, and passed",
     Circumstance.IGNORED: "{are} left out of the verdict by --ignore",
     Circumstance.INHERITS_IGNORED: (
         "{are} left out of the verdict for following an error that --ignore accepts, which can hide a smaller fault"

@@ -1,4 +1,4 @@
-"""The sampler check, and its traps 19 and 20."""
+"""The sampler check."""
 
 import math
 
@@ -55,12 +55,12 @@ def with_nans(seed):
         (lambda seed: torch.empty(COUNT).log_normal_(0, 1), ["same seed"]),
     ],
 )
-def test_trap_19_samplers_with_plausible_moments_fail(sample, failures):
+def test_samplers_with_plausible_moments_fail(sample, failures):
     torch.manual_seed(0)
     assert verify_sampler(sample, "lognormal").failures == failures
 
 
-def test_trap_20_too_few_samples_are_said_to_be_too_few():
+def test_too_few_samples_are_said_to_be_too_few():
     result = verify_sampler(torch_sampler("log_normal_", 0.0, 1.0, count=1024))
     assert result.failures == ["size"]
     assert "too few samples" in str(result)

@@ -1,4 +1,4 @@
-"""Metrics of pairs, sets and logits, and traps 3, 5 and 9-13 of tensor comparisons."""
+"""Metrics of pairs, sets and logits."""
 
 import math
 
@@ -35,11 +35,11 @@ def test_blocks_and_scale_do_not_change_the_figures(size, scale, seed):
     assert result.worst_index == (np.abs(other - base).argmax(),)
 
 
-def test_trap_3_comparing_nothing_is_not_a_pass():
+def test_comparing_nothing_is_not_a_pass():
     assert not compare_tensor_dicts({}, {}).passed
 
 
-def test_trap_5_one_sided_names_and_none_are_listed_and_never_pass():
+def test_one_sided_names_and_none_are_listed_and_never_pass():
     one = np.ones(2)
     result = compare_tensor_dicts({"a": one, "b": one, "c": None, "e": None}, {"a": one, "c": one, "d": one, "e": None})
     assert not result.passed
@@ -51,13 +51,13 @@ def test_trap_5_one_sided_names_and_none_are_listed_and_never_pass():
     }
 
 
-def test_trap_9_a_wrong_scale_fails_despite_its_cosine():
+def test_a_wrong_scale_fails_despite_its_cosine():
     result = compare_tensors([1.0, 2.0], [100.0, 200.0])
     assert (result.cosine, result.relative_error) == pytest.approx((1, 99))
     assert not result.passed
 
 
-def test_trap_10_metrics_do_not_run_in_the_tensors_dtype():
+def test_metrics_do_not_run_in_the_tensors_dtype():
     pair = torch.tensor([[1, 0], [1, 2**-4]], dtype=torch.bfloat16)
     assert compare_tensors(*pair).cosine == pytest.approx(16 / math.sqrt(257))
     large = np.full(10_000, 60_000, np.float16)
@@ -68,19 +68,19 @@ def test_trap_10_metrics_do_not_run_in_the_tensors_dtype():
 
 
 @pytest.mark.parametrize("values", [[0.0, 0.0], [1e-11, -2e-11], [-math.inf, 1.0]])
-def test_trap_11_identical_tensors_score_one(values):
+def test_identical_tensors_score_one(values):
     result = compare_tensors(values, values)
     assert (result.passed, result.cosine, result.relative_error) == (True, 1, 0)
     assert (result.zero_norm, result.has_inf) == (values == [0, 0], -math.inf in values)
 
 
-def test_trap_11_one_zero_side_is_undefined_and_fails():
+def test_one_zero_side_is_undefined_and_fails():
     for pair in (([0.0], [1e-20]), ([1e-20], [0.0])):
         result = compare_tensors(*pair, max_relative_error=10)
         assert (result.passed, result.cosine, result.zero_norm) == (False, None, True)
 
 
-def test_trap_12_one_bad_tensor_is_not_hidden_by_its_group():
+def test_one_bad_tensor_is_not_hidden_by_its_group():
     base = {f"layers.{index}.mlp.up_proj": np.array([1.0, 0.0]) for index in range(50)}
     bad = {
         "layers.3.mlp.up_proj": [1.0, 1.0],
@@ -114,7 +114,7 @@ def test_trap_12_one_bad_tensor_is_not_hidden_by_its_group():
         "property_head": "other",
     }.items(),
 )
-def test_trap_13_op_types_go_by_whole_words_and_norms_come_first(name, expected):
+def test_op_types_go_by_whole_words_and_norms_come_first(name, expected):
     assert op_type(name) == expected
 
 

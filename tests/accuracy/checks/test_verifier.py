@@ -1,4 +1,4 @@
-"""The six modes, and traps 1-4 and 6-8 of element-wise verifiers."""
+"""The six modes."""
 
 import json
 import math
@@ -36,7 +36,7 @@ def test_every_reference_vector_gives_the_right_verdict():
 
 
 @pytest.mark.parametrize("pair", [(NAN, 1), (1, NAN), (INF, 1), (1, INF), (-INF, INF), (NAN, INF)])
-def test_trap_1_an_unmatched_nan_or_inf_fails_every_check(pair):
+def test_an_unmatched_nan_or_inf_fails_every_check(pair):
     output, golden = (np.array([[1, 2], [value, value]], np.float32) for value in pair)
     for mode in VERIFY_MODES:
         result = verify(output, golden, mode)
@@ -54,7 +54,7 @@ def test_paired_nans_and_equal_infinities_match(mode):
     assert (result.passed, result.skipped) == (True, 4)
 
 
-def test_trap_2_nothing_is_cast_to_float32():
+def test_nothing_is_cast_to_float32():
     assert not verify(np.array([16777217]), np.array([16777216]), "exact")
     assert not verify(np.array([1 + 2**-30]), np.array([1.0]), "exact")
     assert not verify([2.0**64], [-(2.0**70)], "integer")
@@ -65,21 +65,21 @@ def test_trap_2_nothing_is_cast_to_float32():
     assert verify([True, False], [True, True], "exact").failures == 1
 
 
-def test_trap_3_equal_empty_shapes_pass_and_say_so():
+def test_equal_empty_shapes_pass_and_say_so():
     empty = np.zeros((0, 3))
     for result in (verify(empty, empty), compare_tensors(empty, empty), verify_three_way(empty, empty, empty)):
         assert (result.passed, result.reason) == (True, "empty")
     assert not verify(empty, np.zeros((3, 0)))
 
 
-def test_trap_4_shapes_never_broadcast():
+def test_shapes_never_broadcast():
     one, square = np.ones(1), np.ones((4, 4))
     for result in (verify(one, square), compare_tensors(one, square), verify_three_way(square, square, one)):
         assert not result.passed
         assert "[1]" in result.reason and "[4, 4]" in result.reason
 
 
-def test_trap_6_a_scalar_meets_both_rules_and_a_0d_tensor_is_a_vector():
+def test_a_scalar_meets_both_rules_and_a_0d_tensor_is_a_vector():
     assert not verify(1 + 2**-14, 1.0, "exact")
     assert not verify(2**-15, 2**-14, "mere_mare")
     assert not verify(1.25, 1.0, abs_tol=0.25)
@@ -90,7 +90,7 @@ def test_trap_6_a_scalar_meets_both_rules_and_a_0d_tensor_is_a_vector():
 @pytest.mark.parametrize(
     "bad", [{"stride": 0}, {"stride": 1.5}, {"abs_tol": NAN}, {"rel_tol": -1}, {"mode": "close"}, {"mode": None}]
 )
-def test_trap_7_bad_settings_are_refused(bad):
+def test_bad_settings_are_refused(bad):
     with pytest.raises(InputError, match=next(iter(bad))):
         verify([1.0], [1.0], **bad)
 
@@ -107,7 +107,7 @@ def test_what_is_not_a_tensor_is_refused(value):
         verify(value, [1.0])
 
 
-def test_trap_8_the_modes_quirks_are_kept_and_shown():
+def test_the_modes_quirks_are_kept_and_shown():
     truncated = verify([2.75], [2.0], "integer")
     assert (truncated.passed, truncated.max_difference) == (True, 0.75)
     assert verify([-1e-5], [1e-5])

@@ -20,6 +20,7 @@ from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
 from compare_backend.accuracy.tensors import BLOCK
 from compare_backend.model.errors import InputError
+from tests.accuracy.reports import results
 from tests.captures import CAPTURES, ROOT, SAMPLES, needs_captures
 
 DEFAULTS = AccuracyOptions()
@@ -37,11 +38,6 @@ def save(path, tensor):
         array = tensor.double().numpy().astype(getattr(ml_dtypes, name, name))
         np.save(path, array) if path.suffix == ".npy" else np.savez_compressed(path, x=array)
     return path
-
-
-def results(report):
-    sheet = report.sheets[0]
-    return dict(zip(sheet.column("Tensor").values, sheet.column("Result").values, strict=True))
 
 
 @pytest.mark.parametrize("suffix", FORMATS)

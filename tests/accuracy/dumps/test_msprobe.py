@@ -5,10 +5,12 @@ import zlib
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
 from compare_backend.model.errors import InputError
+from tests.accuracy.reports import origins
 from tests.captures import CAPTURES, needs_captures
 
 DEFAULTS = AccuracyOptions()
@@ -16,10 +18,6 @@ DEFAULTS = AccuracyOptions()
 
 def real(base, comparison):
     return compare_dumps(CAPTURES / "msprobe" / base, CAPTURES / "msprobe" / comparison, DEFAULTS)
-
-
-def origins(report):
-    return [module.name for module in report.modules if module.verdict == "origin"]
 
 
 @needs_captures
@@ -141,3 +139,25 @@ def test_an_index_whose_keys_were_sorted_is_not_taken_for_the_order_of_execution
     report = compare_dumps(base, other, DEFAULTS)
     assert (origins(report), report.base_calls) == (["mlp.act"], None)
     assert "no longer in the order" in str(report.warnings[0])
+
+
+def summary(value, dtype="torch.float32"):
+    return {"dtype": dtype, "shape": [1, 1], **dict.fromkeys(("Max", "Min", "Mean", "Norm"), value)}
+
+
+def test_mindspores_spelling_pairs_with_pytorchs(tmp_path):
+    for prefix, dtype, value in (("Module", "torch.float32", 1.0), ("Cell", "BFloat16", 1.01)):
+        entry = {"input_args": [summary(1.0, dtype)], "output": [summary(value, dtype)]}
+        (tmp_path / prefix).mkdir()
+        (tmp_path / prefix / "dump.json").write_text(json.dumps({"data": {f"{prefix}.fc.Dense.forward.0": entry}}))
+    report = compare_dumps(tmp_path / "Module", tmp_path / "Cell", DEFAULTS)
+    assert (report.compared, report.failures, report.comparison_calls) == (2, [], [("fc", "Dense")])
+
+
+@pytest.mark.parametrize("sums", [{1: 5.0}, {0: 2.0, 1: 5.0}])
+def test_the_last_running_sum_is_a_parameters_gradient(tmp_path, sums):
+    data = {f"Module.fc.Linear.parameters_grad.{n}": {"weight": [summary(value)]} for n, value in sums.items()}
+    (tmp_path / "dump.json").write_text(json.dumps({"data": data}))
+    save_file({"fc.weight": torch.tensor([[5.0]])}, tmp_path / "gradients.safetensors")
+    report = compare_dumps(tmp_path / "gradients.safetensors", tmp_path / "dump.json", DEFAULTS)
+    assert (report.compared, report.failures, report.one_sided) == (1, [], 0)
