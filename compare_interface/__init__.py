@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from compare_backend.findings.finding import Finding
     from compare_backend.model.errors import InputError
     from compare_interface.checks import (
         compare_logits,
@@ -17,9 +16,10 @@ if TYPE_CHECKING:
         verify_sampler,
         verify_three_way,
     )
-    from compare_interface.comparing import Result, compare
+    from compare_interface.comparing import compare
     from compare_interface.models import compare_models
     from compare_interface.recording import Recorder, record
+    from compare_interface.result import Finding, Result
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,9 +39,9 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Finding": "compare_backend.findings.finding",
+    "Finding": "compare_interface.result",
     "InputError": "compare_backend.model.errors",
-    "Result": "compare_interface.comparing",
+    "Result": "compare_interface.result",
     "compare": "compare_interface.comparing",
     "compare_models": "compare_interface.models",
     "Recorder": "compare_interface.recording",

@@ -19,7 +19,7 @@ BASE and CMP are each a PyTorch trace (.json, .json.gz), an Ascend capture (fold
 .db, .csv), a folder made by record(), a folder of ranks, or a tensor file or dump."""
 _EPILOG = """\
 Long flags take _ or -. Exit status: 0 done, 1 a --fail_on condition holds,
-2 bad usage or unusable input."""
+2 bad usage, unusable input, or a gate that cannot be judged."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -69,7 +69,7 @@ def _main_flags(parser: argparse.ArgumentParser) -> None:
     add("-d", "--profiling_path", metavar="CMP", help="the run to judge")
     add("-o", "--output_path", metavar="DIR|FILE.xlsx", help="where the workbook goes (default: this folder)")
     add("--json", metavar="FILE", help="also write a JSON report")
-    add("--fail_on", metavar="slower,accuracy", action="append", help="exit 1 if something is slower, or less accurate")
+    add("--fail_on", metavar="GATES", action="append", help="exit 1 on: slower,accuracy,step:3%%,device:2%%,memory:5%%")
     add("--ignore", nargs="+", action="extend", metavar="PATTERN", help="modules and tensors that nothing judges")
     add("--force", action="store_true", help="lift the limit on how far a gzipped trace may expand")
     add("--debug", action="store_true", help="show tracebacks")
@@ -90,6 +90,10 @@ def _sheet_flags(parser: argparse.ArgumentParser) -> None:
 
 def _timing_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("timing").add_argument
+    add("--base_repeats", nargs="+", action="extend", metavar="RUN", help="further recordings of BASE's code ...")
+    add(
+        "--comparison_repeats", nargs="+", action="extend", metavar="RUN", help="... and of CMP's, to measure the noise"
+    )
     add("--base_step", metavar="N", help="compare only this step of BASE ...")
     add("--comparison_step", metavar="N", help="... with this step of CMP")
     add("--min_change", type=float, metavar="PERCENT", help="floor, of a part's own time (default 5; CPU-only 100)")

@@ -51,12 +51,18 @@ def _compare(given: dict[str, Any]) -> int:
     if stray := given.keys() & {"distribution", *SAMPLER_PARAMETERS}:
         raise InputError(f"--{min(stray)} goes with --check_samples")
     from compare_backend.report.terminal import print_outcome
-    from compare_interface.comparing import compare
+    from compare_backend.report.words.verdict import gate_sentence
+    from compare_interface.comparing import UnfitForGateError, compare
 
-    result = compare(given.pop("base"), given.pop("comparison"), **{"output_path": "."} | given)
+    try:
+        result = compare(given.pop("base"), given.pop("comparison"), **{"output_path": "."} | given)
+    except UnfitForGateError as error:
+        print_outcome(error.result._outcome, error.result._written)
+        raise
     print_outcome(result._outcome, result._written)
-    if result.failed_gates:
-        print(f"msprof-compare: --fail_on {','.join(result.failed_gates)} failed", file=sys.stderr)
+    for gate in result._gates:
+        if gate.failed or gate.within_noise:
+            print(f"msprof-compare: {gate_sentence(gate)}", file=sys.stderr)
     return _GATE_FAILED if result.failed_gates else 0
 
 

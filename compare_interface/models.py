@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from compare_backend.pipeline.options import Options
-from compare_interface.comparing import PathLike, Result, compare
+from compare_interface.comparing import compare_with
 from compare_interface.recording import check_function, checked_plan
+from compare_interface.result import PathLike, Result
 
 if TYPE_CHECKING:
     from torch import nn
@@ -33,12 +35,12 @@ def compare_models(
     The other arguments are `compare()`'s. Both models are left as they were.
     """
     check_function("forward", forward, "runs the model that it is given", ("model",))
-    plan, accuracy = checked_plan(steps, warmup, None), Options.from_keywords(options).accuracy
+    plan, settings = checked_plan(steps, warmup, None), Options.from_keywords(options)
 
     from compare_backend.recording.model_pair import record_pair
 
     with TemporaryDirectory(prefix="msprof-compare-") as scratch:
         runs = record_pair(
-            (base, candidate), forward, (Path(scratch, "base"), Path(scratch, "candidate")), plan, accuracy
+            (base, candidate), forward, (Path(scratch, "base"), Path(scratch, "candidate")), plan, settings.accuracy
         )
-        return compare(*runs, output_path=output_path, json=json, **options)
+        return compare_with(replace(settings, timing_decides=False), runs[0], runs[1], output_path, json)

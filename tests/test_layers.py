@@ -2,7 +2,19 @@ import re
 
 from tests.captures import ROOT
 
-STAGES = ["model", "parsers", "trees", "beans", "accuracy", "findings", "report", "pipeline", "recording"]
+STAGES = [
+    "model",
+    "statistics",
+    "parsers",
+    "trees",
+    "profiles",
+    "beans",
+    "accuracy",
+    "findings",
+    "report",
+    "pipeline",
+    "recording",
+]
 
 
 def imported_by(stage):

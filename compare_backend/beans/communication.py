@@ -2,29 +2,35 @@
 
 import numpy as np
 
-from compare_backend.beans.context import Context
 from compare_backend.beans.figures import US, Joined, averages, diff, order_id, per_side, ratio, reordered
-from compare_backend.model.columns import extreme_by, pick
+from compare_backend.beans.tones import device_tones
+from compare_backend.model.columns import extreme_by, inverse, pick
 from compare_backend.model.sheet import Column, Format, Sheet, Values
-from compare_backend.model.trace import Kind, Trace
+from compare_backend.model.sides import both
+from compare_backend.model.trace import Kind
+from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.profile import Profile, TaskTotals
 
 NAME = "CommunicationCompare"
 
 
-def communication(context: Context) -> Sheet:
-    pair = context.pair
-    kind, task, duration = zip(*(_collectives_then_tasks(tree.trace) for tree in pair), strict=True)
-    kind_ids = pair.shared_ids(kind.__getitem__)
-    joined = Joined.by(kind_ids, pair.shared_ids(task.__getitem__))
-    total, calls = joined.sums(duration), joined.counts()
-    average, longest, shortest = (
-        averages(total, calls),
-        *(joined.extremes(f, duration) for f in (np.maximum, np.minimum)),
+def communication(pair: ProfilePair) -> Sheet:
+    sites = both(lambda side: np.flatnonzero(pair[side].sites.kind == Kind.COMMUNICATION))
+    totals = both(lambda side: TaskTotals.concat([_collectives(pair[side], sites[side]), pair[side].tasks]))
+    kind, task = both(lambda side: totals[side].collective), both(lambda side: totals[side].name)
+    kind_ids = pair.shared_ids(kind)
+    joined = Joined.by(kind_ids, pair.shared_ids(task))
+    total, calls = (
+        joined.sums(both(lambda side: totals[side].total)),
+        joined.sums(both(lambda side: totals[side].calls)),
     )
+    average = averages(total, calls)
+    longest = joined.extremes(np.maximum, both(lambda side: totals[side].longest))
+    shortest = joined.extremes(np.minimum, both(lambda side: totals[side].shortest))
     is_task = joined.either(task) > 0
 
     def cells(side: int) -> list[tuple[str, Format, Values]]:
-        text = pair[side].trace.text
+        text = pair[side].text
         operation = np.where(task[side] > 0, np.array("|", object), text[kind[side]])
         names = pick(operation, joined.first[side], None)
         tasks = pick(np.where(task[side] > 0, text[task[side]], np.array(None)), joined.first[side], None)
@@ -38,7 +44,9 @@ def communication(context: Context) -> Sheet:
             ("Min Duration(us)", Format.DECIMAL, shortest[side] / US),
         ]
 
-    tones = context.tones(total) * ~is_task
+    tones = device_tones(
+        pair, both(lambda side: pick(joined.rows[side], inverse(sites[side], len(pair[side].sites)))), joined.size
+    )
     columns = [
         *per_side(cells),
         Column("Diff Duration(us)", Format.DECIMAL, np.where(is_task, np.nan, diff(total) / US), tones=tones),
@@ -51,11 +59,9 @@ def communication(context: Context) -> Sheet:
     return Sheet(NAME, columns, outline=is_task[order].astype(int), headings=~is_task[order])
 
 
-def _collectives_then_tasks(trace: Trace) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each one's kind of collective, task name (0 for a collective) and duration."""
-    collectives, tasks = trace.work.take(trace.work.kind == Kind.COMMUNICATION), trace.tasks.take(trace.tasks.work >= 0)
-    return (
-        np.append(collectives.collective, trace.work.collective[tasks.work]),
-        np.append(np.zeros(len(collectives), np.int32), tasks.name),
-        np.append(collectives.duration, tasks.end - tasks.start),
+def _collectives(profile: Profile, rows: np.ndarray) -> TaskTotals:
+    sites = profile.sites.take(rows)
+    figures = {"calls": profile.site_kernels[rows], "total": profile.site_device[rows]}
+    return TaskTotals.of(
+        len(rows), collective=sites.collective, longest=sites.longest, shortest=sites.shortest, **figures
     )

@@ -8,31 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_backend.model.columns import count_by, extreme_by, group, pick, sum_by
-from compare_backend.model.sheet import Column, Format, Side, Tone, Values
-from compare_backend.trees.pair import Both, both
+from compare_backend.model.sheet import Column, Format, Side, Values
+from compare_backend.model.sides import Both, both
 
 US, MS = 1e3, 1e6
 SIDE_LABELS = (Side.BASE, Side.COMPARISON)
-
-
-@dataclass(frozen=True)
-class Floors:
-    """A change matters if it exceeds both a share of the thing's own time and a share of the whole."""
-
-    own: float
-    whole: float
-
-    def tones(self, values: Both[np.ndarray], whole: float, steps: Both[int] = (1, 1)) -> np.ndarray:
-        """`values` are summed over `steps` steps; `whole` is per step."""
-        base, comparison = values[0] / steps[0], values[1] / steps[1]
-        matters = np.abs(comparison - base) > np.maximum(self.own * base, self.whole * whole)
-        return np.where(matters, np.where(comparison > base, Tone.WORSE, Tone.BETTER), Tone.NEUTRAL)
-
-
-def host_tones(values: Both[np.ndarray], least: float, steps: Both[int]) -> np.ndarray:
-    """Host-bound time differs widely between identical runs, so it must double or halve, and by `least` a step."""
-    base, comparison = values[0] / steps[0], values[1] / steps[1]
-    return Floors(0, 1).tones((base, comparison), least) * (np.abs(comparison - base) > np.minimum(base, comparison))
 
 
 @dataclass(frozen=True)

@@ -2,59 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from compare_backend.beans.figures import where_different
-from compare_backend.model.columns import extreme_by, pick
+from compare_backend.model.columns import pick
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.nesting import subtree_sums
 from compare_backend.model.sheet import Column, Format
-from compare_backend.model.trace import Role
-from compare_backend.trees.modules import NO_MODULE, Modules, class_of
-from compare_backend.trees.pair import TreePair, both
+from compare_backend.model.sides import Both, both
+from compare_backend.profiles.module_pairs import ModulePairs
+from compare_backend.profiles.profile import Placement
+from compare_backend.trees.modules import NO_MODULE, NO_MODULE_NAME, bare, class_of
 
 BACKWARD_ROOT = "/[ BACKWARD ]"
+_SOURCES = np.array([None, *(placement.name.lower() for placement in list(Placement)[1:])])
 
 
 @dataclass(frozen=True)
 class ModuleEntries:
     """Entry `2 * row` is a module pair's forward pass, and the next its backward pass."""
 
-    pair: TreePair
+    pairs: ModulePairs
 
     def __len__(self) -> int:
-        return 2 * len(self.pair.module_pairs)
+        return 2 * len(self.pairs)
 
-    def of_spans(self, side: int, spans: np.ndarray) -> np.ndarray:
-        tree = self.pair[side]
-        module = pick(tree.module, spans, NO_MODULE)
-        return 2 * self.pair.module_pairs.rows[side][module] + (
-            pick(tree.backward, spans, False) & (module != NO_MODULE)
-        )
+    def of(self, side: int, module: np.ndarray, backward: np.ndarray) -> np.ndarray:
+        return 2 * self.pairs.rows[side][module] + (backward & (module != NO_MODULE))
 
     def with_descendants(self, side: int, own: np.ndarray) -> np.ndarray:
-        rows, parents = self.pair.module_pairs.rows[side], np.array(self.pair[side].modules.parents)
-        totals = np.zeros_like(own).reshape(-1, 2)
-        totals[rows] = subtree_sums(parents, own.reshape(-1, 2)[rows])
+        rows, totals = self.pairs.rows[side], np.zeros_like(own).reshape(-1, 2)
+        totals[rows] = subtree_sums(self.pairs.profiles[side].modules.parent, own.reshape(-1, 2)[rows])
         return totals.ravel()
 
     def reading_order(self) -> np.ndarray:
         """The forward pass, the backward pass, the optimizer, and then what is in no module."""
-        parents = self.pair.module_pairs.parent.tolist()
         section: list[int] = []
-        for row, frame in enumerate(self._either(lambda modules: modules.frames)):
-            is_root = parents[row] < 0
-            section.append((0 if frame.startswith(MODULE_PREFIX) else 2) if is_root else section[parents[row]])
+        in_model = np.maximum(*self.pairs.column("placement")) > Placement.RECORDED
+        for frame, parent, placed in zip(self.pairs.frames[0], self.pairs.parent.tolist(), in_model, strict=True):
+            section.append(section[parent] if parent >= 0 else 0 if placed or frame.startswith(MODULE_PREFIX) else 2)
         sections = np.column_stack([section, np.ones(len(section), np.int64)])
         sections[-1] = 3
         return np.argsort(sections.ravel(), kind="stable")
 
     def leading_columns(self, entries: np.ndarray) -> list[Column]:
-        names = self._names(self._either(lambda modules: modules.paths))
-        classes = np.array([class_of(frame) for frame in self._either(lambda modules: modules.frames)], object)
+        names = self._names[0]
+        classes = np.array([class_of(frame) for frame in self.pairs.frames[0]], object)
         return [
             Column("Module Class", Format.TEXT, classes[entries // 2]),
             Column("Module Level", Format.COUNT, np.array([name.count("/") for name in names])[entries]),
@@ -62,35 +58,41 @@ class ModuleEntries:
         ]
 
     def trailing_columns(self, entries: np.ndarray) -> list[Column]:
-        pairs = self.pair.module_pairs
-        dotted = np.array([pairs.dotted_name(row) or None for row in range(len(pairs))], object)
-        shown = self._either(lambda modules: modules.paths)
-        other = np.where(pairs.modules[1] >= 0, np.array(self.pair[1].modules.paths, object)[pairs.modules[1]], shown)
-        renamed = where_different(self._names(shown), self._names(other))
+        dotted = np.array([self.pairs.dotted_name(row) or None for row in range(len(self.pairs))], object)
         return [
             Column("Dotted Name", Format.TEXT, dotted[entries // 2]),
-            Column("Comparison Module Name", Format.TEXT, renamed[entries]),
+            Column("Comparison Module Name", Format.TEXT, where_different(*self._names)[entries]),
         ]
 
-    def stacks(self, side: int, entries: np.ndarray, calls: np.ndarray) -> np.ndarray:
-        """The frames around each call. A backward node, or call -1, shows those around the module's first call."""
-        tree, pairs = self.pair[side], self.pair.module_pairs
-        host, modules = tree.trace.host, tree.modules
-        frames = tree.calls[host.role[tree.calls] <= Role.OPTIMIZER]
-        first = extreme_by(np.minimum, tree.module[frames], frames, len(modules), -1)
-        module = pairs.modules[side][entries // 2]
-        calls = np.where(pick(host.role, calls, Role.AUTOGRAD) <= Role.OPTIMIZER, calls, pick(first, module))
+    def stacks(self, side: int) -> np.ndarray:
+        """Per entry, the Python frames around its module's first call, or else the modules around it."""
+        profile = self.pairs.profiles[side]
         chains: list[str | None] = [None]
-        for frame, parent in zip(modules.frames[1:], modules.parents[1:], strict=True):
+        for frame, parent in zip(
+            profile.text[profile.modules.frame[1:]], profile.modules.parent[1:].tolist(), strict=True
+        ):
             chains.append(f"{chains[parent]};\n{frame}" if parent >= 0 else frame)
-        stack = pick(host.stack, calls, 0)
-        return np.where(stack > 0, tree.trace.text[stack], pick(np.array(chains, object), module, None))
+        stacks = np.where(profile.modules.stack > 0, profile.text[profile.modules.stack], np.array(chains, object))
+        return np.repeat(pick(stacks, self.pairs.modules[side], None), 2)
 
-    def _either(self, attribute: Callable[[Modules], list[str]]) -> np.ndarray:
-        modules = self.pair.module_pairs.modules
-        values = both(lambda side: np.array(attribute(self.pair[side].modules), object)[modules[side]])
-        return np.where(modules[0] >= 0, *values)
+    @cached_property
+    def _names(self) -> Both[np.ndarray]:
+        """`/ Net_0/ Linear_3`; on the side that lacks a module, the other's."""
 
-    @staticmethod
-    def _names(paths: np.ndarray) -> np.ndarray:
-        return np.column_stack([paths, BACKWARD_ROOT + paths]).ravel()
+        def paths(side: int) -> np.ndarray:
+            profile, found = self.pairs.profiles[side], [NO_MODULE_NAME]
+            for frame, parent in zip(
+                profile.text[profile.modules.frame[1:]], profile.modules.parent[1:].tolist(), strict=True
+            ):
+                found.append(f"{found[parent] if parent >= 0 else ''}/{' ' * (bare(frame) != frame)}{bare(frame)}")
+            return np.array(found, object)[self.pairs.modules[side]]
+
+        own = both(paths)
+        shown = both(lambda side: np.where(self.pairs.modules[side] >= 0, own[side], own[1 - side]))
+        return both(lambda side: np.column_stack([shown[side], BACKWARD_ROOT + shown[side]]).ravel())
+
+
+def source_columns(pairs: ModulePairs, rows: np.ndarray) -> list[Column]:
+    """Marks the modules that a trace did not show as such; nothing if there are none. Row -1 is blank."""
+    placement = np.maximum(*pairs.column("placement"))
+    return [Column("Module Source", Format.TEXT, _SOURCES[pick(placement, rows, 0)])] if placement.any() else []

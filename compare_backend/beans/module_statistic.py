@@ -4,26 +4,50 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.beans.context import Context
-from compare_backend.beans.figures import MS, diff, lines_by_row, order_id, per_side, ratio, reordered, where_different
-from compare_backend.beans.module_rows import ModuleEntries
-from compare_backend.beans.operator_totals import total_operators
-from compare_backend.model.columns import count_by, group, inverse, sum_by
+from compare_backend.beans.figures import (
+    MS,
+    Joined,
+    diff,
+    lines_by_row,
+    order_id,
+    per_side,
+    ratio,
+    reordered,
+    where_different,
+)
+from compare_backend.beans.module_rows import ModuleEntries, source_columns
+from compare_backend.beans.tones import device_tones
+from compare_backend.model.columns import group, inverse, sum_by
 from compare_backend.model.sheet import Column, Format, Sheet
-from compare_backend.model.trace import Trace
-from compare_backend.trees.pair import both
+from compare_backend.model.sides import both
+from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
+from compare_backend.profiles.profile import OperatorCalls, Placement, Profile
 
 NAME = "ModuleCompareStatistic"
 TOTAL = "[ TOTAL ]"
 
 
-def module_statistic(context: Context) -> Sheet:
-    pair, entries = context.pair, ModuleEntries(context.pair)
-    operators = total_operators(context, both(lambda side: pair[side].module_operators), entries.of_spans)
-    own = both(lambda side: sum_by(operators.section, operators.duration[side], len(entries)))
+def module_statistic(pair: ProfilePair) -> Sheet:
+    pairs, entries = pair.module_pairs, ModuleEntries(pair.module_pairs)
+    listed = both(lambda side: _calls_then_sites(pair[side]))
+    sections = both(lambda side: entries.of(side, listed[side].module, listed[side].backward))
+    operators = Joined.by(sections, both(lambda side: pair.operator_keys[side][listed[side].name]))
+    section = operators.either(sections)
+    site_row = both(lambda side: operators.rows[side][len(pair[side].operator_calls) :])
+    duration = both(lambda side: sum_by(site_row[side], pair[side].site_device, operators.size))
+    operator_calls = operators.sums(both(lambda side: listed[side].calls))
+    names = both(
+        lambda side: np.where(
+            listed[side].name > 0, pair[side].text[listed[side].name], np.array(NO_LAUNCH_NAME, object)
+        )
+    )
+    name = operators.either(names)
+
+    own = both(lambda side: sum_by(section, duration[side], len(entries)))
     total = both(lambda side: entries.with_descendants(side, own[side]))
-    calls = both(lambda side: count_by(entries.of_spans(side, pair[side].calls), len(entries)))
-    occupied = both(lambda side: calls[side] + sum_by(operators.section, operators.calls[side], len(entries)))
+    forward, backward = pairs.column("forward_calls"), pairs.column("backward_calls")
+    calls = both(lambda side: np.column_stack([forward[side], backward[side]]).ravel())
+    occupied = both(lambda side: calls[side] + own[side] + sum_by(section, operator_calls[side], len(entries)))
     present = both(lambda side: entries.with_descendants(side, occupied[side]) > 0)
     heads = np.flatnonzero(present[0] | present[1])
 
@@ -31,57 +55,72 @@ def module_statistic(context: Context) -> Sheet:
         parts = np.broadcast_to(of_modules, len(entries))[heads], np.broadcast_to(of_operators, operators.size)
         return np.concatenate(parts)
 
-    entry, is_total = rows(np.arange(len(entries)), operators.section), rows(True, False)
-    self_time = both(lambda side: rows(own[side], operators.duration[side]))
+    entry, is_total = rows(np.arange(len(entries)), section), rows(True, False)
+    self_time = both(lambda side: rows(own[side], duration[side]))
     total_time = both(lambda side: rows(total[side], np.nan))
-    exists = both(lambda side: rows(present[side], operators.calls[side] > 0))
+    exists = both(lambda side: rows(present[side], operators.first[side] >= 0))
     compared = both(lambda side: np.where(is_total, total_time[side], self_time[side]))
-    self_tones = context.tones(self_time)
-    stacks = both(lambda side: entries.stacks(side, np.arange(len(entries)), np.full(len(entries), -1)))
-    kernels = both(lambda side: _kernel_totals(pair[side].trace, operators.work_row[side], operators.size))
+    own_tones = device_tones(pair, both(lambda side: section[site_row[side]]), len(entries))
+    self_tones = rows(own_tones, device_tones(pair, site_row, operators.size))
+    # A parent's total is coloured for its own change alone, and only where that is most of it.
+    total_tones = (
+        self_tones
+        * (2 * diff(self_time) * diff(compared) >= diff(compared) ** 2)
+        * (np.abs(ratio(compared) - 1) > pair.floors.own)
+    )
+    kernels = both(lambda side: _kernel_totals(pair[side], site_row[side], operators.size))
     columns = [
         *entries.leading_columns(entry),
-        Column("Operator Name", Format.TEXT, rows(np.array(TOTAL, object), operators.name)),
+        Column("Operator Name", Format.TEXT, rows(np.array(TOTAL, object), name)),
         *per_side(
             lambda side: [
                 ("Kernel Details", Format.LINES, rows(None, kernels[side])),
                 ("Device Self Time(ms)", Format.MILLISECONDS, self_time[side] / MS),
-                ("Number", Format.COUNT, rows(calls[side], operators.calls[side])),
+                ("Number", Format.COUNT, rows(calls[side], operator_calls[side])),
                 ("Device Total Time(ms)", Format.MILLISECONDS, total_time[side] / MS),
             ]
         ),
         Column("Device Total Time Diff(ms)", Format.MILLISECONDS, diff(total_time) / MS),
         Column("Device Self Time Diff(ms)", Format.MILLISECONDS, diff(self_time) / MS, tones=self_tones),
-        # A parent is not coloured for what its children did.
-        Column(
-            "Diff Total Ratio",
-            Format.PERCENT,
-            ratio(compared),
-            tones=self_tones * (self_tones == context.tones(compared)),
-        ),
-        Column("Base Call Stack", Format.LINES, rows(stacks[0], None)),
-        Column("Comparison Call Stack", Format.LINES, rows(stacks[1], None)),
+        Column("Diff Total Ratio", Format.PERCENT, ratio(compared), tones=total_tones),
+        Column("Base Call Stack", Format.LINES, rows(entries.stacks(0), None)),
+        Column("Comparison Call Stack", Format.LINES, rows(entries.stacks(1), None)),
         *entries.trailing_columns(entry),
         Column(
             "Comparison Operator Name",
             Format.TEXT,
-            rows(None, where_different(operators.name, operators.comparison_name)),
+            rows(None, where_different(name, operators.firsts(names)[1])),
         ),
         Column("Only In", Format.TEXT, np.array([None, "base", "comparison", None])[exists[0] + 2 * exists[1]]),
+        *source_columns(pairs, entry // 2),
     ]
     order = np.argsort(inverse(entries.reading_order())[entry], kind="stable")
-    depth = np.repeat(pair.module_pairs.depth, 2)[entry] + ~is_total
+    depth = np.repeat(pairs.depth, 2)[entry] + ~is_total
     columns = [order_id(len(order)), *reordered(columns, order)]
     return Sheet(NAME, columns, frozen_columns=5, outline=depth[order], headings=is_total[order])
 
 
-def _kernel_totals(trace: Trace, work_row: np.ndarray, size: int) -> np.ndarray:
-    groups, first = group(work_row, trace.work.name)
-    counts, durations = count_by(groups, len(first)), sum_by(groups, trace.work.duration, len(first)) / MS
+def _calls_then_sites(profile: Profile) -> OperatorCalls:
+    """Work without a launch counts its kernels as calls, and so does work that was moved to its module."""
+    sites = profile.sites
+    uncalled = (sites.operator == 0) | (sites.placement >= Placement.BORROWED)
+    of_sites = OperatorCalls.of(
+        len(sites),
+        module=sites.module,
+        backward=sites.backward,
+        name=sites.operator,
+        calls=profile.site_kernels * uncalled,
+    )
+    return OperatorCalls.concat([profile.operator_calls, of_sites])
+
+
+def _kernel_totals(profile: Profile, site_row: np.ndarray, size: int) -> np.ndarray:
+    groups, first = group(site_row, profile.sites.kernel)
+    counts, durations = (sum_by(groups, values, len(first)) for values in (profile.site_kernels, profile.site_device))
     lines = (
-        f"{name}, [number: {count}], [duration_ms: {duration:.3f}]"
+        f"{name}, [number: {count}], [duration_ms: {duration / MS:.3f}]"
         for name, count, duration in zip(
-            trace.text[trace.work.name[first]], counts.tolist(), durations.tolist(), strict=True
+            profile.text[profile.sites.kernel[first]], counts.tolist(), durations.tolist(), strict=True
         )
     )
-    return lines_by_row(work_row[first], lines, size)
+    return lines_by_row(site_row[first], lines, size)

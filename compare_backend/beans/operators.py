@@ -1,63 +1,74 @@
-"""OperatorCompareStatistic and OperatorCompare: the outermost operators, by name and call by call."""
+"""OperatorCompareStatistic and MemoryCompareStatistic: the outermost operators by name. Frees are not subtracted."""
 
 import numpy as np
 
-from compare_backend.beans.call_cells import call_columns, kernel_lines, unlaunched, work_rows
-from compare_backend.beans.context import Context
-from compare_backend.beans.figures import MS, US, diff, order_id, per_side, ratio, reordered, where_different
-from compare_backend.beans.operator_totals import total_operators
-from compare_backend.model.columns import sum_by
+from compare_backend.beans.figures import MS, Joined, diff, order_id, per_side, ratio, reordered, where_different
+from compare_backend.beans.tones import device_tones, total_tones
+from compare_backend.model.columns import find, pick, sum_by
 from compare_backend.model.sheet import Column, Format, Sheet
-from compare_backend.trees.pair import NO_LAUNCH_NAME, both
+from compare_backend.model.sides import Both, both
+from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
 
-STATISTIC, DETAIL = "OperatorCompareStatistic", "OperatorCompare"
+STATISTIC, MEMORY_STATISTIC = "OperatorCompareStatistic", "MemoryCompareStatistic"
+_MB = 2**20
 
 
-def operator_statistic(context: Context) -> Sheet:
-    totals = total_operators(context, context.compared_operators)
-    tones = context.tones(totals.duration) * _recorded_alike(context)
+def operator_statistic(pair: ProfilePair) -> Sheet:
+    tops = both(lambda side: pair[side].top_operators.take(pair[side].top_operators.name > 0))
+    # Work without a launch has a row too, which counts its kernels as calls.
+    unlaunched = both(lambda side: int(pair[side].site_kernels[pair[side].sites.top_operator == 0].sum()))
+    names = both(lambda side: np.append(tops[side].name, np.zeros(int(unlaunched[side] > 0), np.int32)))
+    joined, shown = _by_name(pair, names, NO_LAUNCH_NAME)
+    rows = both(lambda side: pick(joined.rows[side], find(names[side], pair[side].sites.top_operator)))
+    duration = both(lambda side: sum_by(rows[side], pair[side].site_device, joined.size))
+    calls = joined.sums(both(lambda side: np.append(tops[side].calls, unlaunched[side])[: len(names[side])]))
+    tones = device_tones(pair, rows, joined.size) * operators_recorded_alike(pair)
     columns = [
-        Column("Operator Name", Format.NAME, totals.name),
+        Column("Operator Name", Format.NAME, joined.either(shown)),
         *per_side(
             lambda side: [
-                ("{side} Device Duration(ms)", Format.MILLISECONDS, totals.duration[side] / MS),
-                ("{side} Operator Number", Format.COUNT, totals.calls[side]),
+                ("{side} Device Duration(ms)", Format.MILLISECONDS, duration[side] / MS),
+                ("{side} Operator Number", Format.COUNT, calls[side]),
             ]
         ),
-        Column("Diff Duration(ms)", Format.MILLISECONDS, diff(totals.duration) / MS, tones=tones),
-        Column("Diff Ratio", Format.PERCENT, ratio(totals.duration), tones=tones),
-        Column("Comparison Operator Name", Format.TEXT, where_different(totals.name, totals.comparison_name)),
-    ]
-    order = np.argsort(-diff(totals.duration), kind="stable")
-    return Sheet(STATISTIC, [order_id(totals.size, "Top"), *reordered(columns, order)], frozen_columns=2)
-
-
-def operator_detail(context: Context) -> Sheet:
-    pair, aligned = context.pair, context.listed_calls
-    has_unlaunched = both(lambda side: bool(unlaunched(context, side).any()))
-    spans = both(lambda side: np.append(aligned.spans[side], np.full(int(any(has_unlaunched)), -1)))
-    size = len(spans[0])
-    work_row = both(lambda side: work_rows(context, side, aligned.operators[side], spans[side], size - 1))
-    duration = both(lambda side: sum_by(work_row[side], pair[side].trace.work.duration, size))
-    names = both(lambda side: context.names(side, spans[side], None))
-    for side in np.flatnonzero(has_unlaunched):
-        names[side][-1] = NO_LAUNCH_NAME
-    tones = context.call_tones(duration, spans) * _recorded_alike(context)
-    columns = [
-        order_id(size),
-        *per_side(
-            lambda side: [
-                *call_columns(pair[side].trace, spans[side], names[side]),
-                ("Kernel Details", Format.LINES, kernel_lines(pair[side].trace, work_row[side], size)),
-                ("Device Duration(us)", Format.DECIMAL, duration[side] / US),
-            ]
-        ),
-        Column("Diff Duration(us)", Format.DECIMAL, diff(duration) / US, tones=tones),
+        Column("Diff Duration(ms)", Format.MILLISECONDS, diff(duration) / MS, tones=tones),
         Column("Diff Ratio", Format.PERCENT, ratio(duration), tones=tones),
+        Column("Comparison Operator Name", Format.TEXT, where_different(joined.either(shown), joined.firsts(shown)[1])),
     ]
-    return Sheet(DETAIL, columns, context.detail_note, frozen_columns=2)
+    return _largest_first(STATISTIC, columns, diff(duration))
 
 
-def _recorded_alike(context: Context) -> bool:
+def memory_statistic(pair: ProfilePair) -> Sheet:
+    tops = both(lambda side: pair[side].top_operators)
+    joined, shown = _by_name(pair, both(lambda side: tops[side].name), "[ NO OPERATOR ]")
+    size, held = joined.sums(both(lambda side: tops[side].allocated)), joined.sums(both(lambda side: tops[side].held))
+    calls = joined.sums(both(lambda side: np.where(tops[side].name > 0, tops[side].calls, tops[side].allocations)))
+    tones = total_tones(pair, size, pair.memory_floors) * all(map(np.any, size))
+    columns = [
+        Column("Operator Name", Format.NAME, joined.either(shown)),
+        *per_side(
+            lambda side: [
+                ("{side} Allocated Duration(ms)", Format.MILLISECONDS, held[side] / MS),
+                ("{side} Allocated Memory(MB)", Format.DECIMAL, size[side] / _MB),
+                ("{side} Operator Number", Format.COUNT, calls[side]),
+            ]
+        ),
+        Column("Diff Memory(MB)", Format.DECIMAL, diff(size) / _MB, tones=tones),
+        Column("Diff Ratio", Format.PERCENT, ratio(size), tones=tones),
+    ]
+    return _largest_first(MEMORY_STATISTIC, columns, diff(size))
+
+
+def operators_recorded_alike(pair: ProfilePair) -> bool:
     """A run recorded without its operators has not lost or gained any."""
-    return len({bool(tree.is_operator.any()) for tree in context.pair}) == 1
+    return pair[0].has_operators == pair[1].has_operators
+
+
+def _by_name(pair: ProfilePair, names: Both[np.ndarray], unnamed: str) -> tuple[Joined, Both[np.ndarray]]:
+    shown = both(lambda side: np.where(names[side] > 0, pair[side].text[names[side]], np.array(unnamed, object)))
+    return Joined.by(both(lambda side: pair.operator_keys[side][names[side]])), shown
+
+
+def _largest_first(name: str, columns: list[Column], sizes: np.ndarray) -> Sheet:
+    order = np.argsort(-sizes, kind="stable")
+    return Sheet(name, [order_id(len(order), "Top"), *reordered(columns, order)], frozen_columns=2)

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from compare_backend.beans.context import Context
-from compare_backend.beans.figures import MS, diff, host_tones, per_side, ratio
+from compare_backend.beans.calls.context import Context
+from compare_backend.beans.figures import MS, diff, per_side, ratio
 from compare_backend.beans.kernel_classes import Keywords
 from compare_backend.beans.time_split import END_TO_END, FREE, Path, Share, split_time
+from compare_backend.beans.tones import tones_of
 from compare_backend.model.sheet import Column, Format, Sheet
+from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind, Trace
-from compare_backend.trees.pair import Both, TreePair, both
+from compare_backend.statistics.parts import signs_of
+from compare_backend.statistics.totals import Change
+from compare_backend.trees.pair import TreePair
 
 NAME = "OverallMetrics"
-_LEAST_IDLE_SHARE = 0.5  # of a step; idle time moves by a third of one between identical runs
 
 
-def overall(context: Context, keywords: Keywords) -> Sheet:
+def overall(context: Context, keywords: Keywords, step: Change | None, device: Change | None) -> Sheet:
     labels = _group_labels(context.pair)
     splits = both(lambda side: split_time(context.pair[side], keywords, labels[side]))
     rank = {path: place for place, path in enumerate(_merged(*map(list, splits)))}
@@ -30,9 +33,7 @@ def overall(context: Context, keywords: Keywords) -> Sheet:
         numbers = [splits[side].get(path, Share()).kernels or 0 for path in paths]
         return np.array([number if has else "/" for number, has in zip(numbers, counted, strict=True)], object)
 
-    host_bound = np.array([path[0] in (FREE, END_TO_END) for path in paths])
-    idle_tones = host_tones(duration, _LEAST_IDLE_SHARE * whole[0] / context.step_counts[0], context.step_counts)
-    tones = np.where(host_bound, idle_tones, context.tones(duration))
+    tones = _tones(context, paths, duration, step, device) if step and device else None
     columns = [
         Column("Index", Format.TEXT, ["\t" * (len(path) - 1) + path[-1] for path in paths]),
         *per_side(
@@ -47,6 +48,15 @@ def overall(context: Context, keywords: Keywords) -> Sheet:
     ]
     depth = np.array([len(path) - 1 for path in paths])
     return Sheet(NAME, columns, outline=depth, headings=depth == 0)
+
+
+def _tones(context: Context, paths: list[Path], duration: Both[np.ndarray], step: Change, device: Change) -> np.ndarray:
+    """The host's rows are coloured only as the step is."""
+    pair = context.profiles
+    host_bound = np.array([path[0] in (FREE, END_TO_END) for path in paths], bool)
+    per_step = both(lambda side: duration[side] / pair[side].captured_steps)
+    signs = signs_of(per_step, pair.floors, pair.step_time, np.where(host_bound, step.noise, device.scatter))
+    return tones_of(signs * (~host_bound | ((signs * step.diff > 0) & (step.direction != "same"))))
 
 
 def _merged(base: list[Path], comparison: list[Path]) -> list[Path]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from compare_backend.accuracy.outcome import AccuracyReport, ModuleAccuracy
 from compare_backend.findings.finding import Accuracy
-from compare_backend.trees.pair import TreePair
+from compare_backend.profiles.module_pairs import ModulePairs
 
 _WORST_FIRST: tuple[Accuracy, ...] = ("origin", "inherited", "ok", "unknown")
 
@@ -22,12 +22,12 @@ class AccuracyJoin:
         return min(verdicts, key=_WORST_FIRST.index, default="unknown")
 
 
-def join_accuracy(pair: TreePair | None, report: AccuracyReport | None) -> AccuracyJoin:
+def join_accuracy(pairs: ModulePairs | None, report: AccuracyReport | None) -> AccuracyJoin:
     modules = report.modules if report else []
     by_name = {module.base_name: module for module in modules}, {module.name: module for module in modules}
     by_row = {}
-    if pair is not None and modules:
-        for row, names in enumerate(zip(*pair.module_pairs.dotted, strict=True)):
+    if pairs is not None and modules:
+        for row, names in enumerate(zip(*pairs.dotted, strict=True)):
             side = int(names[1] is not None)
             if (name := names[side]) is not None and name in by_name[side]:
                 by_row[row] = by_name[side][name]

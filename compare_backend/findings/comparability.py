@@ -6,123 +6,104 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from compare_backend.findings.changes import STEPS_FOR_NOISE, StepSamples
-from compare_backend.findings.levels import Level, Levels
-from compare_backend.model.columns import pick, sum_by
+from compare_backend.findings import notices
+from compare_backend.findings.levels import Level, Levels, time_shares
+from compare_backend.model.notice import Notice
+from compare_backend.model.shapes import tensor_shapes
+from compare_backend.model.sides import SIDES, both
 from compare_backend.model.trace import Kind
-from compare_backend.trees.ledger import Ledger
-from compare_backend.trees.operator_alignment import comparable_shapes
-from compare_backend.trees.pair import SIDES, Both, TreePair, both
+from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.profile import Placement, Profile
+from compare_backend.statistics.thresholds import MUCH, NOTICEABLE, RECORDINGS_FOR_PROOF, STEPS_FOR_NOISE, UNEVEN_STEPS
 
-SIDE_NAMES = ("base", "comparison")
-_MUCH = 0.1
-_UNEVEN_STEPS = 1.3
-_NOTICEABLE = 0.01
 _UNNAMED_DEVICES = {"GPU": "GPU", "NPU": "Ascend NPU"}
 
 
-def who_lacks(sides: list[str], what: str) -> str:
-    return f"neither run has {what}" if len(sides) > 1 else f"the {sides[0]} has no {what}"
-
-
-def setup_warnings(pair: TreePair, ledgers: Both[Ledger]) -> Iterator[str]:
-    base, comparison = (tree.trace.capture for tree in pair)
-    for name, capture in zip(SIDE_NAMES, (base, comparison), strict=True):
-        yield from (f"{name}: {warning}" for warning in capture.warnings)
-    unnamed = base.platform == comparison.platform and _UNNAMED_DEVICES.get(base.platform) in (
-        base.device,
-        comparison.device,
-    )
-    if base.device != comparison.device and not unnamed:
-        yield f"the runs are on different devices: {base.device} against {comparison.device}"
-    for what, values in {
-        "rank": (base.rank, comparison.rank),
-        "world size": (base.world_size, comparison.world_size),
-    }.items():
-        if None not in values and values[0] != values[1]:
-            yield f"the runs differ in {what}: {values[0]} against {values[1]}"
-    if differing := [
-        f"{option} {value} against {comparison.options[option]}"
-        for option, value in base.options.items()
-        if comparison.options.get(option, value) != value
-    ]:
-        yield f"the profiler options differ ({', '.join(differing)}), which changes host time and what can be compared"
-    steps = both(lambda side: len(pair[side].trace.steps))
-    if steps[0] != steps[1]:
-        fairness = "findings use the median step" if all(steps) else "a capture without steps counts as one step"
-        yield f"the runs have {steps[0]} and {steps[1]} steps: tables sum over each capture, and {fairness}"
+def setup_notices(pair: ProfilePair) -> Iterator[Notice]:
+    base, comparison = (profile.capture for profile in pair)
+    if pair.on_cpu:
+        yield notices.CpuIsDevice()
     for side in SIDES:
-        yield from (f"{SIDE_NAMES[side]}: {warning}" for warning in _hidden_time(ledgers[side]))
-
-
-def _hidden_time(ledger: Ledger) -> Iterator[str]:
-    queued = ledger.queued_before_recording
-    for time, least, cause in (
-        (queued, _NOTICEABLE, "was queued before recording began; it is in the tables, but in no step or finding"),
-        (ledger.by_origin["graph_replay"], _MUCH, "is graph replay, which hides its modules and operators"),
-        (
-            ledger.by_origin["no_launch_recorded"] - queued,
-            _MUCH,
-            "has no launch recorded, so it is in no module or operator",
-        ),
-        (ledger.by_origin["outside_operators"], _MUCH, "was launched outside any operator"),
+        yield from (notices.OfSide(side, warning) for warning in pair[side].capture.warnings)
+    devices = base.device, comparison.device
+    if devices[0] != devices[1] and not (
+        base.platform == comparison.platform and _UNNAMED_DEVICES.get(base.platform) in devices
     ):
-        if time > least * ledger.total:
-            yield f"{time / ledger.total:.0%} of device time ({time / 1e6:,.1f} ms) {cause}"
+        yield notices.Differs("device", devices)
+    for difference in (
+        notices.Differs("rank", (base.rank, comparison.rank)),
+        notices.Differs("world size", (base.world_size, comparison.world_size)),
+    ):
+        if None not in difference.values and len(set(difference.values)) > 1:
+            yield difference
+    options = ((option, value, comparison.options.get(option, value)) for option, value in base.options.items())
+    if differing := tuple(option for option in options if option[1] != option[2]):
+        yield notices.OptionsDiffer(differing)
+    if (steps := both(lambda side: pair[side].recorded_steps))[0] != steps[1]:
+        yield notices.StepCountsDiffer(steps)
+    if (serving := both(lambda side: pair[side].steps.phase.any()))[0] != serving[1]:
+        yield notices.OnlyOneHas(int(serving[1]), "batches")
+    for side in SIDES:
+        yield from (notices.OfSide(side, hidden) for hidden in hidden_time(pair[side]))
 
 
-def pairing_warnings(samples: StepSamples, levels: Levels) -> Iterator[str]:
-    if max(levels.unpaired_modules) > _MUCH:
-        yield _unpaired("modules", levels.unpaired_modules)
+def hidden_time(profile: Profile) -> Iterator[Notice]:
+    ledger, sites = profile.ledger, profile.sites
+    queued, total = ledger.queued_before_recording, max(ledger.total, 1)
+    unplaced_replay = int(profile.site_device[sites.replayed & (sites.placement < Placement.BORROWED)].sum())
+    for hidden, least in (
+        (notices.HiddenTime("queued", queued / total, queued), NOTICEABLE),
+        (notices.HiddenTime("graph_replay", unplaced_replay / total, unplaced_replay), MUCH),
+        (
+            notices.HiddenTime(
+                "no_launch_recorded", (time := ledger.by_origin["no_launch_recorded"] - queued) / total, time
+            ),
+            MUCH,
+        ),
+        (notices.HiddenTime("outside_operators", (time := ledger.by_origin["outside_operators"]) / total, time), MUCH),
+    ):
+        if hidden.share > least:
+            yield hidden
+
+
+def pairing_notices(pair: ProfilePair, levels: Levels) -> Iterator[Notice]:
+    if max(levels.unpaired_modules) > MUCH:
+        yield notices.Unpaired("modules", levels.unpaired_modules)
     if levels.finest == Level.KERNEL:
-        yield "the runs are compared by kernel, since too much of their time cannot be tied to operators"
+        yield notices.ComparedByKernel()
         return
-    pair = samples.pair
-    if lacking := [name for name, tree in zip(SIDE_NAMES, pair, strict=True) if not tree.modules.has_model]:
-        absence = who_lacks(lacking, "modules")
-        yield f"{absence}, so the runs are compared by operator; record with with_stack=True to get them"
-    calls = both(lambda side: pair[side].top_operators.of_work)
-    weights = both(
-        lambda side: (
-            pair[side].trace.work.duration * ((pair[side].trace.work.kind == Kind.COMPUTE) & (calls[side] >= 0))
-        )
-    )
-    keys = both(lambda side: pick(pair.operator_keys[side], calls[side], 0))
-    lone = both(lambda side: ~np.isin(keys[side], keys[1 - side]))
-    shares = both(lambda side: float(weights[side][lone[side]].sum() / max(weights[side].sum(), 1)))
-    modules_explain_it = levels.finest == Level.MODULE and max(levels.unpaired_modules) <= _MUCH
-    if max(shares) > 2 * _MUCH and not modules_explain_it:
-        yield _unpaired("operators", shares)
-    recorded = pair.shared_ids(
-        lambda side: pair[side].trace.host.shapes, lambda text: comparable_shapes(text).partition(";")[0]
-    )
-    shapes = both(lambda side: pick(recorded[side], calls[side], 0))
+    if lacking := tuple(side for side in SIDES if not pair[side].has_model):
+        yield notices.ComparedByOperator(lacking)
+    keys = pair.operators("top_operator")
+    lone = both(lambda side: (keys[side] > 0) & ~np.isin(keys[side], keys[1 - side]))
+    modules_explain_it = levels.finest == Level.MODULE and max(levels.unpaired_modules) <= MUCH
+    if max(shares := time_shares(pair, lone)) > 2 * MUCH and not modules_explain_it:
+        yield notices.Unpaired("operators", shares)
+    keys, first_input = pair.operators("operator"), pair.shape_ids(lambda dims: tensor_shapes(dims)[:1])
+    shapes = both(lambda side: first_input[side][pair[side].sites.shapes])
     shaped = both(lambda side: keys[side] * (1 << 32) + shapes[side])
-    comparable = ~lone[0] & (shapes[0] > 0) & np.isin(keys[0], keys[1][shapes[1] > 0])
-    reshaped = weights[0][comparable & ~np.isin(shaped[0], shaped[1])].sum() / max(weights[0][comparable].sum(), 1)
-    if reshaped > 2 * _MUCH:
-        yield f"input shapes differ for {reshaped:.0%} of the operators' time: is the batch size or length the same?"
-
-
-def _unpaired(what: str, shares: Both[float]) -> str:
-    return (
-        f"many {what} do not pair: {shares[0]:.0%} of the base's compute time and {shares[1]:.0%} of the "
-        f"comparison's is in unpaired {what}"
+    weights = pair.site_time[0] * (
+        (pair[0].sites.kind == Kind.COMPUTE) & (shapes[0] > 0) & np.isin(keys[0], keys[1][shapes[1] > 0])
     )
+    if (
+        reshaped := weights[~np.isin(shaped[0], shaped[1])].sum() / max(weights.sum(), 1)
+    ) > 2 * MUCH and not pair.serves:
+        yield notices.ShapesDiffer(float(reshaped))
 
 
-def noise_note(samples: StepSamples) -> Iterator[str]:
-    if not any(len(tree.trace.steps) for tree in samples.pair):
-        yield "each capture is judged as one step, so both must hold as many iterations; a schedule marks steps"
-    for name, tree, sample in zip(SIDE_NAMES, samples.pair, samples.work_sample, strict=True):
-        work = tree.trace.work
-        low, high = np.quantile(
-            sum_by(sample, work.duration * (work.kind == Kind.COMPUTE), sample.max() + 1), [0.25, 0.75]
-        )
-        if sample.max() >= STEPS_FOR_NOISE and high > _UNEVEN_STEPS * low:
-            yield f"the {name}'s steps differ widely in compute time, which can hide a change; repeat one batch"
-    if (fewest := min(map(len, samples.steps))) < STEPS_FOR_NOISE:
-        yield (
-            f"too few steps ({fewest}) to know the noise, so the floors decide: {samples.floors.own:.1%} of a part's "
-            f"time and {samples.floors.whole:.1%} of the step's; record {STEPS_FOR_NOISE} or more"
-        )
+def noise_notices(pair: ProfilePair) -> Iterator[Notice]:
+    steps = pair.sampling.steps
+    if not any(profile.has_steps for profile in pair):
+        yield notices.NoSteps()
+    for side in SIDES:
+        times = np.sort(pair[side].device_wall[steps[side]])
+        if (
+            len(times) > STEPS_FOR_NOISE
+            and times[-1 - len(times) // 4] > UNEVEN_STEPS * times[len(times) // 4]
+            and not pair.serves
+        ):
+            yield notices.UnevenSteps(side)
+    if (fewest := min(map(len, steps))) < STEPS_FOR_NOISE:
+        yield notices.TooFewSteps(fewest, pair.floors.own, pair.floors.whole)
+    if max(recordings := both(lambda side: pair[side].recordings)) > 1 and min(recordings) < RECORDINGS_FOR_PROOF:
+        yield notices.TooFewRepeats(recordings)

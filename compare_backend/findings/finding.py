@@ -3,55 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
-Subject = Literal["module", "module_class", "operator", "kernel", "communication", "idle"]
+import numpy as np
+
+from compare_backend.accuracy.outcome import StepPhase
+from compare_backend.model.notice import Notice
+from compare_backend.model.sides import Both, both
+from compare_backend.model.trace import Phase
+from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.profile import Placement
+
+Kind = Literal["module", "module_class", "operator", "kernel", "communication", "idle"]
 Timing = Literal["slower", "faster", "same", "added", "removed", "unknown"]
 Accuracy = Literal["origin", "inherited", "ok", "unknown"]
+Subject = str | Notice  # a name from the runs, or something that needs words
 
 WORSE, BETTER = ("slower", "added"), ("faster", "removed")
 
 
 @dataclass(frozen=True)
 class Link:
-    """The first row of a sheet that has this value in this column."""
+    """Where the workbook shows a finding: the first row of this kind with this name, or this row of the tensors."""
 
-    sheet: str
-    column: str
-    value: object
+    table: Literal["modules", "outside_modules", "operators", "kernels", "collectives", "idle", "tensors"]
+    row: str | int = ""
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Times are milliseconds per step, and None where there is no timing."""
+    """Times are nanoseconds in the median step."""
 
-    kind: Subject
-    name: str
+    kind: Kind
+    subject: Subject
     timing: Timing
-    accuracy: Accuracy
-    base_ms: float | None
-    comparison_ms: float | None
-    diff_ms: float | None
-    reason: str
+    reasons: tuple[Notice, ...]
+    times: Both[float] | None = None
+    cost: float | None = None  # what it adds to the mean step
+    accuracy: Accuracy = "unknown"
+    phase: StepPhase | None = None  # of its error
+    inferred: bool = False  # its module was not in the trace
+    serving: Phase = Phase.NONE  # the serving steps that it is about
+    hidden: bool = False  # a collective whose change lies behind compute
     rank: int | None = None  # None in a single run, and in a job if every rank shares it
-    _link: Link | None = field(default=None, repr=False, compare=False)
+    link: Link | None = None
+    base_subject: Subject | None = None  # what it would be called with the sides swapped, if that differs
+    sites: Both[np.ndarray] | None = field(default=None, repr=False, compare=False)
 
-    def as_dict(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+    @property
+    def diff(self) -> float:
+        return self.times[1] - self.times[0] if self.times else 0
+
+    def of_sites(self, pair: ProfilePair, sites: Both[np.ndarray]) -> Finding:
+        walls = both(lambda side: float(pair.site_wall[side][sites[side]].sum()))
+        inferred = any((pair[side].sites.placement[own] >= Placement.BORROWED).any() for side, own in enumerate(sites))
+        return replace(
+            self, sites=sites, cost=walls[1] - walls[0], inferred=inferred and self.kind.startswith("module")
+        )
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    """Error origins first, then by milliseconds."""
-    return sorted(findings, key=lambda finding: (finding.accuracy != "origin", -abs(finding.diff_ms or 0)))
-
-
-def as_clause(sentence: str) -> str:
-    """Reasons are clauses joined by semicolons."""
-    return (sentence[:1].lower() + sentence[1:] if sentence[1:2].islower() else sentence).rstrip(".")
-
-
-def milliseconds(nanoseconds: float) -> str:
-    """Signed, and with enough digits for a microsecond kernel."""
-    value = nanoseconds / 1e6
-    return f"{value:+,.2f} ms" if abs(value) >= 0.1 else f"{value:+.2g} ms"
+    """Error origins first, then by time."""
+    return sorted(findings, key=lambda finding: (finding.accuracy != "origin", -abs(finding.diff)))

@@ -1,100 +1,116 @@
-"""Puts the findings of one pair of runs together."""
+"""Puts the answer for one pair of runs together."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from compare_backend.accuracy.outcome import AccuracyReport
-from compare_backend.beans.figures import Floors
 from compare_backend.findings.accuracy_join import AccuracyJoin, join_accuracy
-from compare_backend.findings.changes import StepSamples
-from compare_backend.findings.comparability import SIDE_NAMES, noise_note, pairing_warnings, setup_warnings
+from compare_backend.findings.bridge import bridge
+from compare_backend.findings.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.finding import Finding, ranked
+from compare_backend.findings.fitness import unfit_cause
 from compare_backend.findings.idle import idle_findings
-from compare_backend.findings.levels import Level, choose_levels
-from compare_backend.findings.module_times import module_times
-from compare_backend.findings.modules import SHEET, ModuleFindings
+from compare_backend.findings.levels import Ignores, Level, Levels, choose_levels
+from compare_backend.findings.module_times import ModuleTimes
+from compare_backend.findings.modules import ModuleFindings
+from compare_backend.findings.notices import NoDeviceWork, NotJoined, TimingUnfit, UnequalWork
 from compare_backend.findings.operators import communication_findings, kernel_findings, operator_findings
-from compare_backend.findings.outcome import Outcome, RunSummary
-from compare_backend.findings.step_times import step_split
-from compare_backend.findings.tensors import failure_findings, missing_tensors, origin_findings
-from compare_backend.findings.timing_vs_accuracy import timing_vs_accuracy
-from compare_backend.model.sheet import Sheet
-from compare_backend.trees.ledger import ledger_of
-from compare_backend.trees.pair import Both, TreePair, both
-from compare_backend.trees.tree import Tree
-
-_NO_MODULES = "it needs modules that pair (record with with_stack=True) or tensors by module"
+from compare_backend.findings.outcome import Checked, Outcome, RunSummary, Timed
+from compare_backend.findings.step import step_changes, step_notices
+from compare_backend.findings.tensors import failure_findings, origin_findings
+from compare_backend.findings.verdict import Ground, TimingVerdict, timing_verdict
+from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.profiles.pair import ProfilePair
 
 
-@dataclass
-class _Timing:
-    judged: bool = False
-    findings: list[Finding] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    modules: ModuleFindings | None = None
+@dataclass(frozen=True)
+class Judgement:
+    """An outcome, and the modules behind it for a sheet that lists them all."""
+
+    outcome: Outcome
+    modules: ModuleFindings | None
+    join: AccuracyJoin
 
 
-def judge(paths: Both[str], pair: TreePair | None, floors: Floors, accuracy: AccuracyReport | None) -> Outcome:
-    """The outcome, with TimingVsAccuracy as its only sheet."""
-    runs = both(lambda side: _summary(paths[side], pair[side]) if pair else RunSummary(paths[side]))
-    join = join_accuracy(pair if pair and pair.has_modules else None, accuracy)
-    timing = _judge_timing(StepSamples(pair, floors), join) if pair else _Timing()
-    if pair and runs[0].ledger and runs[1].ledger:
-        timing.warnings[:0] = setup_warnings(pair, (runs[0].ledger, runs[1].ledger))
-    if accuracy and not timing.modules:
-        join = AccuracyJoin({}, accuracy.modules)
-    if accuracy:
+def judge(
+    paths: Both[str], pair: ProfilePair | None, accuracy: AccuracyReport | None, ignores: Ignores | None
+) -> Judgement:
+    runs = both(lambda side: RunSummary.of(paths[side], pair[side]) if pair else RunSummary(paths[side]))
+    outcome, modules = Outcome(runs, [], list(setup_notices(pair)) if pair else []), None
+    fit_accuracy = None if accuracy is None or accuracy.unfit else accuracy
+    if pair:
+        outcome, modules = _with_timing(outcome, pair, fit_accuracy, ignores)
+    join = modules.accuracy if modules and fit_accuracy else join_accuracy(None, fit_accuracy)
+    findings, warnings = outcome.findings, outcome.warnings
+    if fit_accuracy:
         origins = [module for module in join.unjoined if module.verdict == "origin"]
-        timing.findings += [*origin_findings(origins, accuracy), *failure_findings(accuracy)]
-        timing.warnings += map(str, accuracy.warnings)
-        if timing.judged and accuracy.modules and not join.by_row:
-            timing.warnings.append(f"timing and accuracy are shown apart: {_missing_link(timing)}")
-    idle = {finding.name: str(finding.timing) for finding in timing.findings if finding.kind == "idle"}
-    sheets = []
-    if timing.modules or join.unjoined:
-        sheets.append(timing_vs_accuracy(timing.modules, join, idle))
-    elif pair:
-        sheets.append(Sheet(SHEET, note=_NO_MODULES))
-    outcome = Outcome(runs, ranked(timing.findings), timing.warnings, timing.judged, sheets=sheets)
-    if not accuracy:
-        return outcome
-    missing = missing_tensors(accuracy)
+        findings += [*origin_findings(origins, fit_accuracy), *failure_findings(fit_accuracy)]
+        if outcome.timed and not outcome.timing_unfit and join.unjoined and not join.by_row:
+            warnings.append(NotJoined(modules is not None))
+    if accuracy:
+        warnings += accuracy.warnings
+        checked = Checked(
+            accuracy.compared, len(accuracy.failures), accuracy.missing, accuracy.unfit, accuracy.highlights
+        )
+        outcome = replace(outcome, tensors=checked)
+    findings = ranked(replace(finding, sites=None) for finding in findings)
+    return Judgement(replace(outcome, findings=findings, warnings=warnings), modules, join)
+
+
+def _with_timing(
+    outcome: Outcome, pair: ProfilePair, accuracy: AccuracyReport | None, ignores: Ignores | None
+) -> tuple[Outcome, ModuleFindings | None]:
+    if without_work := tuple(side for side in SIDES if not pair[side].steps.typical.any()):
+        nothing = NoDeviceWork(without_work)
+        return replace(outcome, timing_unfit=nothing, warnings=[TimingUnfit(nothing), *outcome.warnings]), None
+    levels, unfit = choose_levels(pair, ignores), unfit_cause(pair)
+    findings: list[Finding] = []
+    modules, warnings = None, outcome.warnings
+    if unfit is None:
+        findings, modules = _timing_findings(pair, levels, accuracy)
+        warnings += [*pairing_notices(pair, levels), *noise_notices(pair)]
+    elif isinstance(unfit, UnequalWork):
+        findings = list(kernel_findings(pair, levels))
+    measured = step_changes(pair, findings)
+    judged = step_changes(pair, findings, levels) if levels.ignored_modules.any() else measured
+    rows = bridge(pair, levels, findings)
+    if unfit:
+        timed = Timed(measured, judged, rows, TimingVerdict("inconclusive", Ground.NOTHING))
+        findings = [replace(finding, cost=None) for finding in findings]
+        return replace(
+            outcome, findings=findings, timed=timed, timing_unfit=unfit, warnings=[TimingUnfit(unfit), *warnings]
+        ), modules
+    if phases := pair.by_phase():
+        findings = _phase_by_phase(findings, phases, levels, accuracy)
+    timed = Timed(measured, judged, rows, timing_verdict(judged, findings))
     return replace(
-        outcome, tensors_compared=accuracy.compared, tensors_failed=len(accuracy.failures), tensors_missing=missing
-    )
+        outcome, findings=findings, timed=timed, warnings=[*warnings, *step_notices(pair, measured, judged)]
+    ), modules
 
 
-def _summary(path: str, tree: Tree) -> RunSummary:
-    capture = tree.trace.capture
-    shared = ("device", "rank", "world_size", "options", "peak_reserved_bytes", "bandwidths")
-    facts = {name: getattr(capture, name) for name in shared}
-    return RunSummary(
-        path,
-        steps=len(tree.trace.steps) or capture.merged_steps,
-        ledger=ledger_of(tree),
-        split=step_split(tree),
-        **facts,
-    )
-
-
-def _judge_timing(samples: StepSamples, join: AccuracyJoin) -> _Timing:
-    if idle := [name for name, steps in zip(SIDE_NAMES, samples.steps, strict=True) if not len(steps)]:
-        advice = "record both with the device's activity on, or both on the CPU alone"
-        return _Timing(warnings=[f"timing cannot be judged: the {' and the '.join(idle)} ran no device work; {advice}"])
-    levels = choose_levels(samples)
-    modules = ModuleFindings(samples, module_times(samples, levels), join) if levels.finest == Level.MODULE else None
+def _timing_findings(
+    pair: ProfilePair, levels: Levels, accuracy: AccuracyReport | None
+) -> tuple[list[Finding], ModuleFindings | None]:
+    by_module = levels.finest == Level.MODULE
+    join = join_accuracy(pair.module_pairs if by_module else None, accuracy)
+    modules = ModuleFindings(ModuleTimes(pair, levels), join) if by_module else None
     findings = [
         *(modules.findings() if modules else ()),
-        *operator_findings(samples, levels),
-        *kernel_findings(samples, levels),
-        *communication_findings(samples, levels),
-        *idle_findings(samples, modules is not None, join),
+        *operator_findings(pair, levels),
+        *kernel_findings(pair, levels),
+        *communication_findings(pair, levels),
+        *idle_findings(pair, levels, join),
     ]
-    return _Timing(True, findings, [*pairing_warnings(samples, levels), *noise_note(samples)], modules)
+    return findings, modules
 
 
-def _missing_link(timing: _Timing) -> str:
-    if timing.modules:
-        return "no modules.json beside a trace, or msprobe dump, names the trace's modules; record() writes one"
-    return "the traces have no modules that pair; record both with with_stack=True"
+def _phase_by_phase(
+    overall: list[Finding], phases: list[ProfilePair], levels: Levels, accuracy: AccuracyReport | None
+) -> list[Finding]:
+    """A decode step and a prefill have little in common, so each has its own findings."""
+    findings = [finding for finding in overall if finding.accuracy == "origin"]
+    for pair in phases:
+        own = _timing_findings(pair, levels, accuracy)[0] if len(phases) > 1 else overall
+        findings += [replace(finding, serving=pair.phase) for finding in own if finding.accuracy != "origin"]
+    return findings

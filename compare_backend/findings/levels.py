@@ -1,20 +1,22 @@
-"""Decides for each piece of work whether a module, an operator or only its kernel can be blamed for it."""
+"""Decides for each site whether a module, an operator or only its kernel can be blamed for it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
-from compare_backend.findings.changes import StepSamples
-from compare_backend.model.columns import pick
+from compare_backend.model.nesting import nearest
+from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
+from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.profile import Placement
+from compare_backend.statistics.thresholds import MOSTLY, MUCH
 from compare_backend.trees.modules import NO_MODULE
-from compare_backend.trees.pair import Both, both
 
-_UNEVEN = 0.1
-_MOSTLY = 0.5
+Ignores = Callable[[str], bool]
 
 
 class Level(IntEnum):
@@ -23,50 +25,66 @@ class Level(IntEnum):
     KERNEL = 2
     COPIES = 3
     COMMUNICATION = 4
+    IGNORED = 5
 
 
 @dataclass(frozen=True)
 class Levels:
     finest: Level
-    of_work: Both[np.ndarray]
+    of_site: Both[np.ndarray]
     unpaired_modules: Both[float]  # the share of each side's time in modules that the other lacks
+    ignored_modules: np.ndarray  # per module pair
 
 
-def choose_levels(samples: StepSamples) -> Levels:
+def time_shares(pair: ProfilePair, chosen: Both[np.ndarray], kind: Kind = Kind.COMPUTE) -> Both[float]:
+    among = both(lambda side: pair.site_time[side] * (pair[side].sites.kind == kind))
+    return both(lambda side: float(among[side][chosen[side]].sum() / max(among[side].sum(), 1)))
+
+
+def choose_levels(pair: ProfilePair, ignores: Ignores | None) -> Levels:
     """A level is usable only if both runs attribute about as much to it; else time would seem to change level."""
-    pair = samples.pair
-    work = both(lambda side: pair[side].trace.work)
-
-    def shares(chosen: Both[np.ndarray], kind: Kind = Kind.COMPUTE) -> Both[float]:
-        among = both(lambda side: work[side].duration * ((work[side].kind == kind) & (samples.work_sample[side] >= 0)))
-        return both(lambda side: float(among[side][chosen[side]].sum() / max(among[side].sum(), 1)))
-
-    blind = both(lambda side: work[side].replayed | (pick(pair[side].innermost_operator, work[side].launch) < 0))
-    in_module = both(lambda side: pair[side].work_module != NO_MODULE)
-    unpaired = (0.0, 0.0)
-    finest = Level.OPERATOR
+    sites = both(lambda side: pair[side].sites)
+    blind = both(lambda side: sites[side].replayed | (sites[side].leaf == 0))
+    in_module = both(lambda side: sites[side].module != NO_MODULE)
+    if pair.has_modules and pair[0].has_ranges:  # a range that one run lacks only labels work that both may do
+        labelled = nearest(pair.module_pairs.parent, pair.module_pairs.paired) >= 0
+        in_module = both(lambda side: (sites[side].module != NO_MODULE) & labelled[pair.module_rows[side]])
+    unpaired, finest = (0.0, 0.0), Level.OPERATOR
     if pair.has_modules:
-        pairs = pair.module_pairs
-        lone = both(lambda side: pairs.modules[1 - side][pairs.rows[side][pair[side].work_module]] < 0)
-        unpaired = shares(lone)
-        finest = Level.MODULE if min(unpaired) < _MOSTLY else Level.OPERATOR
-    hidden = shares(
-        both(lambda side: blind[side] & ~(in_module[side] & ~work[side].replayed & (finest == Level.MODULE)))
+        unpaired = time_shares(pair, both(lambda side: ~pair.module_pairs.paired[pair.module_rows[side]]))
+        finest = Level.MODULE if min(unpaired) < MOSTLY else Level.OPERATOR
+    # The module that launches a graph says nothing of what is in it.
+    placed = both(
+        lambda side: in_module[side] & (~sites[side].replayed | (sites[side].placement >= Placement.BORROWED))
     )
-    if max(hidden) > _MOSTLY or abs(hidden[0] - hidden[1]) > _UNEVEN:
+    hidden = time_shares(pair, both(lambda side: blind[side] & ~(placed[side] & (finest == Level.MODULE))))
+    if max(hidden) > MOSTLY or abs(hidden[0] - hidden[1]) > MUCH or pair.unequal_work:
         finest = Level.KERNEL
-    loose_copies = max(shares(both(lambda side: work[side].launch < 0), Kind.COPY)) > _UNEVEN
+    loose_copies = max(time_shares(pair, both(lambda side: sites[side].operator == 0), Kind.COPY)) > MUCH
+    ignored = _ignored_modules(pair, ignores)
 
     def levels(side: int) -> np.ndarray:
         return np.select(
             [
-                work[side].kind == Kind.COMMUNICATION,
-                (work[side].kind == Kind.COPY) & loose_copies,
+                ignored[pair.module_rows[side]],
+                sites[side].kind == Kind.COMMUNICATION,
+                (sites[side].kind == Kind.COPY) & loose_copies,
                 in_module[side] & (finest == Level.MODULE),
                 blind[side] | (finest == Level.KERNEL),
             ],
-            [Level.COMMUNICATION, Level.COPIES, Level.MODULE, Level.KERNEL],
+            [Level.IGNORED, Level.COMMUNICATION, Level.COPIES, Level.MODULE, Level.KERNEL],
             Level.OPERATOR,
         )
 
-    return Levels(finest, both(levels), unpaired)
+    return Levels(finest, both(levels), unpaired, ignored)
+
+
+def _ignored_modules(pair: ProfilePair, ignores: Ignores | None) -> np.ndarray:
+    """By either side's name or class, with everything that they call."""
+    pairs = pair.module_pairs
+    if ignores is None:
+        return np.zeros(len(pairs), bool)
+    names = (
+        (pairs.name(row, 0), pairs.name(row), *(own[row] for own in pairs.classes)) for row in range(len(pairs) - 1)
+    )
+    return nearest(pairs.parent, np.array([*(any(map(ignores, own)) for own in names), False])) >= 0

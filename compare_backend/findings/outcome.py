@@ -1,16 +1,30 @@
-"""The whole answer, ready to be shown. Without its sheets it is small enough to keep for every rank of a job."""
+"""The whole answer, ready to be worded. Without its sheets it is small enough to keep for every rank of a job."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import NamedTuple
 
-from compare_backend.findings.finding import BETTER, WORSE, Finding
-from compare_backend.findings.step_times import StepSplit
+import numpy as np
+
+from compare_backend.findings.bridge import BridgeRow
+from compare_backend.findings.finding import WORSE, Finding
+from compare_backend.findings.step import StepChanges
+from compare_backend.findings.verdict import Ground, TimingVerdict, Verdict, overall_verdict
+from compare_backend.model.notice import Notice
 from compare_backend.model.sheet import Sheet
+from compare_backend.model.sides import Both
+from compare_backend.model.trace import Capture
+from compare_backend.profiles.profile import Profile
 from compare_backend.trees.ledger import Ledger
 
-Verdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
+
+class StepSplit(NamedTuple):
+    """Nanoseconds of the step of median length. Copies count as compute."""
+
+    compute: float
+    exposed_communication: float
+    idle: float
 
 
 @dataclass(frozen=True)
@@ -18,54 +32,95 @@ class RunSummary:
     """All but the path are absent for a run that is only tensors."""
 
     path: str
-    device: str | None = None
-    rank: int | None = None
-    world_size: int | None = None
-    steps: int = 0
-    options: dict[str, Any] = field(default_factory=dict)
+    capture: Capture | None = None
     ledger: Ledger | None = None
+    steps: int = 0
+    whole_steps: int = 1  # what a sum over the capture is divided by
+    recordings: int = 1
     split: StepSplit | None = None
-    peak_reserved_bytes: int = 0
-    bandwidths: dict[str, float] = field(default_factory=dict)
+    module_share: float = 0
+    layers: int | None = None
+    peak_memory: int | None = None  # allocated bytes; in a job, of the rank that needs most
+
+    @classmethod
+    def of(cls, path: str, profile: Profile) -> RunSummary:
+        steps, split = profile.steps, None
+        if len(typical := np.flatnonzero(steps.typical & (steps.recording == 0))):
+            middle = typical[np.argsort(steps.duration[typical], kind="stable")[(len(typical) - 1) // 2]]
+            compute, idle = round(profile.device_wall[middle]), int(profile.idle_wall[middle])
+            split = StepSplit(compute, int(steps.duration[middle]) - compute - idle, idle)
+        facts = (
+            profile.recorded_steps,
+            profile.captured_steps,
+            profile.recordings,
+            split,
+            profile.module_share,
+            profile.layers,
+        )
+        return cls(path, profile.capture, profile.ledger, *facts, profile.capture.peak_allocated_bytes)
+
+
+@dataclass(frozen=True)
+class Timed:
+    """The timing half of the answer."""
+
+    measured: StepChanges
+    judged: StepChanges  # the same, without what the user ignores
+    bridge: list[BridgeRow]
+    verdict: TimingVerdict
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The accuracy half."""
+
+    compared: int = 0
+    failed: int = 0
+    missing: int = 0  # the base has them, and the comparison does not
+    unfit: Notice | None = None
+    highlights: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)
 class RankSummary:
     rank: int
     verdict: Verdict
-    role: str
-    splits: tuple[StepSplit | None, StepSplit | None]
+    roles: tuple[Notice, ...]
+    splits: Both[StepSplit | None] = (None, None)
+    judged: StepChanges | None = None
+    is_gap: bool = False  # it was not compared as the others were
 
 
 @dataclass(frozen=True)
 class Outcome:
-    runs: tuple[RunSummary, RunSummary]
+    runs: Both[RunSummary]
     findings: list[Finding]
-    warnings: list[str]
-    timed: bool  # whether there was timing to judge
-    tensors_compared: int = 0
-    tensors_failed: int = 0
-    tensors_missing: int = 0  # the base has them, and the comparison does not
+    warnings: list[Notice]
+    timed: Timed | None = None
+    timing_unfit: Notice | None = None
+    tensors: Checked = Checked()
     sheets: list[Sheet] = field(default_factory=list)  # with those that could not be made
     ranks: list[RankSummary] = field(default_factory=list)
     detailed_rank: int | None = None
 
     @property
-    def sheets_not_made(self) -> dict[str, str]:
-        return {sheet.name: sheet.note for sheet in self.sheets if not sheet.columns}
+    def timing_verdict(self) -> Verdict | None:
+        if self.timed and self.timed.verdict.verdict == "regressed":
+            return "regressed"  # in a job, whatever became of other ranks
+        return "inconclusive" if self.timing_unfit else self.timed.verdict.verdict if self.timed else None
 
     @property
     def slower(self) -> bool:
-        return any(finding.timing in WORSE for finding in self.findings)
+        by_total = self.timed is not None and self.timed.verdict.ground is not Ground.FINDING
+        return (by_total and self.timing_verdict == "regressed") or any(f.timing in WORSE for f in self.findings)
 
     @property
     def inaccurate(self) -> bool:
-        return self.tensors_failed > 0 or any(finding.accuracy == "origin" for finding in self.findings)
+        wrong = self.tensors.failed > 0 or any(finding.accuracy == "origin" for finding in self.findings)
+        return wrong and not self.tensors.unfit
 
     @property
     def verdict(self) -> Verdict:
-        if self.slower or self.inaccurate:
-            return "regressed"
-        if any(finding.timing in BETTER for finding in self.findings):
-            return "improved"
-        return "unchanged" if self.timed or self.tensors_compared else "inconclusive"
+        accuracy: Verdict | None = "unchanged" if self.tensors.compared else None
+        accuracy = "inconclusive" if self.tensors.unfit else "regressed" if self.inaccurate else accuracy
+        return overall_verdict(self.timing_verdict, accuracy)

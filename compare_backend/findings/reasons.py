@@ -1,73 +1,96 @@
-"""Why some work got slower or faster, in plain words, by the operators that account for it."""
+"""Why some work got slower or faster, by the operators that account for it."""
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from compare_backend.beans.figures import Joined
-from compare_backend.findings.changes import StepSamples
-from compare_backend.findings.finding import milliseconds
-from compare_backend.model.columns import count_by, pick
-from compare_backend.trees.operator_alignment import comparable_shapes
-from compare_backend.trees.pair import NO_LAUNCH_NAME, Both, both
+from compare_backend.findings.causes import ByOperators, How, WorkChange
+from compare_backend.model.notice import Notice
+from compare_backend.model.sides import Both, both
+from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
+from compare_backend.statistics.parts import Changes
 
-_BOILERPLATE = re.compile(r"^autograd::engine::evaluate_function: |^void |at::native::|\(anonymous namespace\)::")
 _NAMED_OPERATORS = 4
 _WORTH_NAMING = 0.1  # of the largest contribution
+_OPERATOR_COLUMNS = ("operator", "top_operator", "leaf")
 
 
-def short_name(name: str, limit: int = 60) -> str:
-    name = _BOILERPLATE.sub("", name)
-    if len(name) <= limit:
-        return name
-    # A dotted name is told from its neighbours by its end, and a kernel's signature by its start.
-    return f"...{name[3 - limit :]}" if re.fullmatch(r"[\w.:]+", name) and "." in name else f"{name[: limit - 3]}..."
+@dataclass(frozen=True)
+class NamedWork:
+    """Some sites, grouped by a column that names them."""
+
+    pair: ProfilePair
+    sites: Both[np.ndarray]
+    column: str
+
+    @cached_property
+    def joined(self) -> Joined:
+        keys = (self.pair.operators if self.column in _OPERATOR_COLUMNS else self.pair.names)(self.column)
+        return Joined.by(both(lambda side: keys[side][self.sites[side]]))
+
+    @cached_property
+    def names(self) -> Both[np.ndarray]:
+        """Per item; on the side that lacks it, the other's."""
+        texts = both(lambda side: self.pair[side].text[getattr(self.pair[side].sites, self.column)[self.sites[side]]])
+        own = self.joined.firsts(texts)
+        return both(lambda side: np.where(self.joined.first[side] >= 0, own[side], own[1 - side]))
+
+    @cached_property
+    def changes(self) -> Changes:
+        def items(side: int) -> np.ndarray:
+            of_site = np.full(len(self.pair[side].sites), -1)
+            of_site[self.sites[side]] = self.joined.rows[side]
+            return of_site
+
+        return self.pair.changes(both(items), self.joined.size)
+
+    @property
+    def largest_first(self) -> np.ndarray:
+        order = np.argsort(-np.abs(self.changes.diff), kind="stable")
+        return order[self.changes.diff[order] != 0]
+
+    def sites_of(self, items: np.ndarray | list[int]) -> Both[np.ndarray]:
+        return both(lambda side: self.sites[side][np.isin(self.joined.rows[side], items)])
+
+    def change(self, item: int) -> WorkChange:
+        pair, sites, diff = self.pair, self.sites_of([item]), float(self.changes.diff[item])
+        counts = pair.site_calls if self.column in _OPERATOR_COLUMNS else pair.site_kernels
+        calls = both(lambda side: round(float(counts[side][sites[side]].sum()), 1))
+        return WorkChange(self.names[0][item] or NO_LAUNCH_NAME, self._how(sites, calls, diff), diff, calls)
+
+    def _how(self, sites: Both[np.ndarray], calls: Both[float], diff: float) -> How:
+        pair = self.pair
+        if not len(sites[0]) or not len(sites[1]):
+            return "adds" if len(sites[1]) else "drops"
+        by_count = (calls[1] - calls[0]) * pair.site_time[0][sites[0]].sum() / max(calls[0], 1)
+        if by_count * diff > 0 and abs(by_count) >= abs(diff) / 3 and not pair.unequal_work:
+            return "more_calls" if diff > 0 else "fewer_calls"
+        shapes = both(lambda side: set(pair.shapes[side][pair[side].sites.shapes[sites[side]]].tolist()) - {0})
+        if all(shapes) and shapes[0] != shapes[1]:
+            return "other_shapes"
+        kernels = both(lambda side: set(pair.names(pair.kernel_column)[side][sites[side]].tolist()))
+        if kernels[0] != kernels[1]:
+            return "other_kernel"
+        return "slower" if diff > 0 else "faster"
 
 
-def explain(samples: StepSamples, work: Both[np.ndarray], operators: Both[np.ndarray]) -> str:
-    """`work` are the rows to explain, and `operators` gives the operator call of every piece of work."""
-    pair = samples.pair
-    work = both(lambda side: work[side][samples.work_sample[side][work[side]] >= 0])
-    calls = both(lambda side: operators[side][work[side]])
-    joined = Joined.by(both(lambda side: pick(pair.operator_keys[side], calls[side], 0)))
-    names = joined.either(both(lambda side: pair[side].trace.text[pick(pair[side].trace.host.name, calls[side], 0)]))
-    diffs = samples.changes(joined.rows, joined.size, work).diff
-    causes = defaultdict(list)
-    for item in np.argsort(-np.abs(diffs), kind="stable")[:_NAMED_OPERATORS].tolist():
-        if abs(diffs[item]) > _WORTH_NAMING * np.abs(diffs).max():
-            own = work[0][joined.rows[0] == item], work[1][joined.rows[1] == item]
-            why, detail = cause(samples, own, operators, diffs[item] > 0)
-            name = short_name(names[item] or NO_LAUNCH_NAME)
-            causes[why].append(f"{name} ({', '.join(filter(None, [detail, milliseconds(diffs[item])]))})")
-    return "; ".join(f"{why} {', '.join(listed)}" for why, listed in causes.items())
+def running(pair: ProfilePair, sites: Both[np.ndarray]) -> Both[np.ndarray]:
+    """Those of the sites that have work in the steps that are compared."""
+    return both(lambda side: sites[side][pair.site_kernels[side][sites[side]] > 0])
 
 
-def cause(samples: StepSamples, work: Both[np.ndarray], calls: Both[np.ndarray], slower: bool) -> tuple[str, str]:
-    """For the work of one operator: a phrase that its name completes, and a detail."""
-    if not len(work[0]) or not len(work[1]):
-        return "adds" if len(work[1]) else "drops", ""
-    traces = both(lambda side: samples.pair[side].trace)
-
-    def calls_per_step(side: int) -> float:
-        own = calls[side][work[side]]
-        first = np.unique(np.where(own >= 0, own, -1 - work[side]), return_index=True)[1]
-        return float(np.median(count_by(samples.work_sample[side][work[side][first]], len(samples.steps[side]))))
-
-    def texts(side: int, ids: np.ndarray) -> set[str]:
-        return set(traces[side].text[np.unique(ids)]) - {""}
-
-    counts = both(calls_per_step)
-    times = both(lambda side: traces[side].work.duration[work[side]].sum() / len(samples.steps[side]))
-    by_count = (counts[1] - counts[0]) * times[0] / max(counts[0], 1)
-    if by_count and (by_count > 0) == slower and abs(by_count) >= abs(times[1] - times[0]) / 3:
-        return f"{'more' if slower else 'fewer'} calls of", f"{counts[0]:g} to {counts[1]:g}"
-    shapes = both(lambda side: texts(side, pick(traces[side].host.shapes, calls[side][work[side]], 0)))
-    shapes = both(lambda side: set(map(comparable_shapes, shapes[side])))
-    if all(shapes) and shapes[0] != shapes[1]:
-        return "other shapes for", ""
-    if texts(0, traces[0].work.label[work[0]]) != texts(1, traces[1].work.label[work[1]]):
-        return "another kernel for", ""
-    return f"{'slower' if slower else 'faster'} calls of", ""
+def explain(pair: ProfilePair, sites: Both[np.ndarray]) -> Iterator[Notice]:
+    """By operator; by kernel where a side's work was replayed, and so has none."""
+    sites = running(pair, sites)
+    replayed = any(pair[side].sites.replayed[own].any() for side, own in enumerate(sites))
+    work = NamedWork(pair, sites, pair.kernel_column if replayed else "operator")
+    items, sizes = work.largest_first[:_NAMED_OPERATORS], np.abs(work.changes.diff)
+    if len(items):
+        yield ByOperators(
+            tuple(work.change(item) for item in items.tolist() if sizes[item] > _WORTH_NAMING * sizes.max())
+        )

@@ -122,6 +122,7 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 def group(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct key tuples in order of first appearance: each row's group, and each group's first row."""
+    keys = _packed(keys)
     order = np.lexsort(keys)
     starts = np.zeros(len(order), bool)
     starts[:1] = True
@@ -133,6 +134,23 @@ def group(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     groups = np.empty(len(order), np.int64)
     groups[order] = inverse(by_appearance)[np.cumsum(starts) - 1]
     return groups, first[by_appearance]
+
+
+def _packed(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
+    """As few keys as tell the same rows apart, since sorting takes a pass for each."""
+    words: list[np.ndarray] = []
+    room = 0
+    for key in keys:
+        low, high = int(key.min(initial=0)), int(key.max(initial=0))
+        span = high - low + 1
+        if span > room:
+            words.append(key.astype(np.int64))
+            room = 2**62 // span
+        elif span > 1:
+            words[-1] *= span
+            words[-1] += key
+            room //= span
+    return tuple(words)
 
 
 def find_rows(keys: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.ndarray:

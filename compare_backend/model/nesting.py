@@ -105,3 +105,18 @@ def covering(
             rows = rows[candidate[rows] >= 0]
         found[asked] = np.maximum(found[asked], candidate)
     return found
+
+
+def own_pieces(
+    start: np.ndarray, end: np.ndarray, thread: np.ndarray, parent: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each stretch in which one span is the innermost of its thread: start, end and span, by thread and time."""
+    inner_first = np.flatnonzero(end > start)[::-1]
+    times = np.concatenate([end[inner_first], start[inner_first[::-1]]])
+    owner = np.concatenate([parent[inner_first], inner_first[::-1]])
+    threads = np.concatenate([thread[inner_first], thread[inner_first[::-1]]])
+    order = np.lexsort((times, threads))
+    times, owner, threads = times[order], owner[order], threads[order]
+    stop = np.minimum(times[1:], end[owner[:-1]])
+    kept = np.flatnonzero((owner[:-1] >= 0) & (stop > times[:-1]) & (threads[1:] == threads[:-1]))
+    return times[kept], stop[kept], owner[kept]

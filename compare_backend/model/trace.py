@@ -166,6 +166,10 @@ class Allocations(Columns):
     requested: np.ndarray = column(np.int64)  # when the host asked, which is earlier if a queue lies between
     thread: np.ndarray = column(np.int32, -1)
 
+    @property
+    def held(self) -> np.ndarray:
+        return np.where(self.release == NEVER, 0, self.release - self.time)
+
 
 @dataclass(frozen=True)
 class Steps(Columns):

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from compare_backend.accuracy.discovery import tensor_ranks
 from compare_backend.beans.kernel_classes import Keywords, read_keywords
-from compare_backend.findings.comparability import SIDE_NAMES
+from compare_backend.findings import notices
 from compare_backend.findings.outcome import Outcome
-from compare_backend.findings.ranks import UNREADABLE, combine, name_ranks, worst_rank
+from compare_backend.findings.ranks import combine, merged_notices, worst_rank
+from compare_backend.findings.waiting import MissingFrom, RankRole
 from compare_backend.model.errors import InputError
+from compare_backend.model.notice import Notice
 from compare_backend.model.progress import Progress
+from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.parsers.workers import usable_cores
 from compare_backend.pipeline.executors import Failure, run_ranks
-from compare_backend.pipeline.one_rank import RankTask, compare_rank
+from compare_backend.pipeline.one_rank import RankTask, compare_rank, judge_rank, reduce_rank
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.runs import Job, at_step, checked_dump, find_job, numbered
-from compare_backend.trees.pair import Both, both
+from compare_backend.pipeline.runs import Job, Run, at_step, checked_dump, find_job, numbered
+from compare_backend.report.sheets.ranks import ranks_sheet
+from compare_backend.report.words.figures import name_ranks
 
 Tasks = dict[int, RankTask]
 
@@ -40,6 +43,10 @@ def compare_paths(base: Path, comparison: Path, options: Options, executor: Any,
         job_at(base, options.base_tensors, options.base_step),
         job_at(comparison, options.comparison_tensors, options.comparison_step),
     )
+    warnings = [*jobs[0].warnings, *jobs[1].warnings]
+    given = (base, options.base_repeats), (comparison, options.comparison_repeats)
+    repeats = both(lambda side: [job_at(path, None, None) for path in _distinct(*given[side], warnings)])
+    warnings += [warning for side in repeats for repeat in side for warning in repeat.warnings]
     golden = options.golden_tensors and at_step(checked_dump(reachable(options.golden_tensors)), options.base_step)
     golden_ranks = tensor_ranks(golden) if golden else {}
     several = any(len(job.runs) > 1 for job in jobs)
@@ -50,7 +57,8 @@ def compare_paths(base: Path, comparison: Path, options: Options, executor: Any,
         runs = jobs[0].runs[rank], jobs[1].runs[other]
         if len(golden_ranks) > 1 and rank not in golden_ranks:
             raise InputError(f"{golden}: has no tensors for rank {rank}; it holds {name_ranks(golden_ranks)}")
-        return RankTask(runs, golden_ranks.get(rank, golden), options, keywords)
+        further = both(lambda side: tuple(_repeat_of((rank, other)[side], jobs[side], one) for one in repeats[side]))
+        return RankTask(runs, golden_ranks.get(rank, golden), options, keywords, further)
 
     cores = options.jobs or usable_cores()
     if several and options.rank is None:
@@ -58,10 +66,9 @@ def compare_paths(base: Path, comparison: Path, options: Options, executor: Any,
         outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress)
     else:
         outcome = compare_rank(task(*_chosen_ranks(jobs, options.rank)), cores, progress)
-    warnings = [*dict.fromkeys(map(str, jobs[0].warnings + jobs[1].warnings)), *outcome.warnings]
     if options.use_kernel_type and not options.wants("kernel"):
-        warnings.append("--use_kernel_type has no effect without --enable_kernel_compare")
-    return replace(outcome, warnings=warnings)
+        warnings.append(notices.UnusedFlag("--use_kernel_type", "--enable_kernel_compare"))
+    return replace(outcome, warnings=[*dict.fromkeys(warnings), *outcome.warnings])
 
 
 def _chosen_ranks(jobs: Both[Job], chosen: int | None) -> Both[int]:
@@ -81,55 +88,79 @@ def _shared_ranks(jobs: Both[Job]) -> list[int]:
     raise InputError(f"no rank is in both runs: {holdings}; choose one with --rank")
 
 
+def _distinct(first: Path, repeats: Sequence[Path], warnings: list[Notice]) -> Iterator[Path]:
+    """One recording given twice would pass for proof that the host does not drift."""
+    seen = {first.resolve()}
+    for path in repeats:
+        if path.resolve() in seen:
+            warnings.append(notices.RepeatGivenTwice(str(path)))
+        else:
+            seen.add(path.resolve())
+            yield path
+
+
+def _repeat_of(rank: int, job: Job, repeat: Job) -> Run:
+    runs = repeat.runs if len(job.runs) == len(repeat.runs) == 1 else numbered(repeat).runs
+    run = next(iter(runs.values())) if len(job.runs) == len(runs) == 1 else runs.get(rank)
+    if run is None or run.source is None:
+        raise InputError(
+            f"{repeat.path}: not a repeat of {job.path}: it holds no trace{'' if run else f' of rank {rank}'}"
+        )
+    return run
+
+
 def _compare_ranks(
     jobs: Both[Job], tasks: Tasks, options: Options, executor: Any, cores: int, progress: Progress
 ) -> Outcome:
     outcomes, failures = {}, {}
     progress("Comparing ranks", 0)
-    reduce_rank = partial(compare_rank, with_sheets=False)
     with closing(run_ranks(reduce_rank, tasks, executor, options.scheduler, cores)) as answers:
         for done, (rank, answer) in enumerate(answers, 1):
             if isinstance(answer, Failure):
                 failures[rank] = answer.cause
             else:
-                outcomes[rank] = answer
+                outcomes[rank] = judge_rank(tasks[rank], answer)
             progress("Comparing ranks", done / len(tasks))
     if not outcomes:
         raise InputError(f"no rank could be compared; rank {min(failures)}: {failures[min(failures)]}")
     worst = worst_rank(outcomes)
-    gaps = _gaps(jobs, tasks, outcomes) | dict.fromkeys(failures, UNREADABLE)
-    outcome = combine(outcomes, gaps, failures, compare_rank(tasks[worst], cores, progress), worst)
-    runs = both(lambda side: replace(outcome.runs[side], path=str(jobs[side].path)))
-    return replace(outcome, runs=runs, warnings=[*_coverage_warnings(jobs, outcome), *outcome.warnings])
+    gaps = _gaps(jobs, tasks, outcomes) | dict.fromkeys(failures, RankRole("unreadable"))
+    outcome = combine(outcomes, gaps, compare_rank(tasks[worst], cores, progress), worst)
+    unread = merged_notices({rank: [notices.RankUnreadable(cause)] for rank, cause in failures.items()}, len(tasks))
+    return replace(
+        outcome,
+        runs=both(lambda side: replace(outcome.runs[side], path=str(jobs[side].path))),
+        warnings=[*_coverage(jobs, outcome), *unread, *outcome.warnings],
+        sheets=[ranks_sheet(outcome.ranks), *outcome.sheets],
+    )
 
 
-def _gaps(jobs: Both[Job], tasks: Tasks, outcomes: dict[int, Outcome]) -> dict[int, str]:
+def _gaps(jobs: Both[Job], tasks: Tasks, outcomes: dict[int, Outcome]) -> dict[int, Notice]:
     """Why a rank was not judged as the others were. What both runs chose not to record is no gap."""
-    gaps: dict[int, str] = {}
+    gaps: dict[int, Notice] = {}
     if any(outcome.timed for outcome in outcomes.values()):
         untimed = (rank for rank, outcome in outcomes.items() if not outcome.timed)
-        gaps |= {rank: "timing not compared" for rank in untimed if any(run.source for run in tasks[rank].runs)}
-    if any(outcome.tensors_compared for outcome in outcomes.values()):
-        unchecked = (rank for rank, outcome in outcomes.items() if not outcome.tensors_compared)
-        gaps |= {rank: "accuracy not compared" for rank in unchecked if any(run.tensors for run in tasks[rank].runs)}
-    for name, missing in _missing_ranks(jobs):
-        gaps |= dict.fromkeys(missing, f"missing from the {name}")
+        gaps |= {rank: RankRole("not_timed") for rank in untimed if any(run.source for run in tasks[rank].runs)}
+    if any(outcome.tensors.compared for outcome in outcomes.values()):
+        unchecked = (rank for rank, outcome in outcomes.items() if not outcome.tensors.compared)
+        gaps |= {rank: RankRole("not_checked") for rank in unchecked if any(run.tensors for run in tasks[rank].runs)}
+    for missing in _missing_ranks(jobs):
+        gaps |= dict.fromkeys(missing.ranks, MissingFrom(missing.side))
     return gaps
 
 
-def _missing_ranks(jobs: Both[Job]) -> Iterator[tuple[str, set[int]]]:
-    for name, own, other in zip(SIDE_NAMES, jobs, jobs[::-1], strict=True):
-        if missing := other.runs.keys() - own.runs.keys():
-            yield name, missing
+def _missing_ranks(jobs: Both[Job]) -> Iterator[notices.RanksMissing]:
+    for side in SIDES:
+        if missing := jobs[1 - side].runs.keys() - jobs[side].runs.keys():
+            yield notices.RanksMissing(side, tuple(sorted(missing)))
 
 
-def _coverage_warnings(jobs: Both[Job], outcome: Outcome) -> Iterator[str]:
-    for name, missing in _missing_ranks(jobs):
-        yield f"the {name} is missing {name_ranks(missing)}; a rank that is not compared fails --fail_on"
-    base, comparison = (run.world_size for run in outcome.runs)
-    counts = [len(job.runs) for job in jobs]
+def _coverage(jobs: Both[Job], outcome: Outcome) -> Iterator[Notice]:
+    yield from _missing_ranks(jobs)
+    base, comparison = (run.capture and run.capture.world_size for run in outcome.runs)
+    counts = both(lambda side: len(jobs[side].runs))
     if not (base and comparison):  # where both are recorded, each rank's own comparison reports a difference
         if counts[0] != counts[1]:
-            yield f"the world sizes may differ: the base has {counts[0]} rank(s) and the comparison {counts[1]}"
+            yield notices.RankCountsDiffer(counts)
     elif base == comparison > len(outcome.ranks):
-        yield f"only {len(outcome.ranks):,} of the job's {base:,} ranks were captured; a delay may begin on another"
+        yield notices.SomeRanksCaptured(len(outcome.ranks), base)

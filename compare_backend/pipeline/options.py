@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import ast
+import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from compare_backend.accuracy.options import AccuracyOptions
+from compare_backend.accuracy.options import AccuracyOptions, checked_names
 from compare_backend.model.errors import InputError
 
 SHEET_GROUPS = ("profiling", "operator", "memory", "communication", "api", "kernel")
-GATES = ("slower", "accuracy")
+_GATE = re.compile(r"slower|accuracy|(step|device|memory):(\d{1,9}(\.\d*)?|\.\d+)%?")
+_NO_KEYWORDS = ("accuracy", "timing_decides")
 _LONGEST_MAP = 1_000_000
 _LEAST = {"base_step": 0, "comparison_step": 0, "rank": 0, "jobs": 1, "max_kernel_num": 4}
 
@@ -40,6 +43,8 @@ class Options:
     min_change: float | None = None  # percent; None: by device
     min_step_share: float | None = None
     fail_on: tuple[str, ...] = ()
+    base_repeats: tuple[Path, ...] = ()
+    comparison_repeats: tuple[Path, ...] = ()
     base_tensors: Path | None = None
     comparison_tensors: Path | None = None
     golden_tensors: Path | None = None
@@ -48,19 +53,26 @@ class Options:
     scheduler: str | None = None
     force: bool = False
     debug: bool = False
+    timing_decides: bool = True  # no keyword; otherwise times are shown, but only the tensors are judged
     accuracy: AccuracyOptions = field(default_factory=AccuracyOptions)
 
     @classmethod
     def from_keywords(cls, given: Mapping[str, Any]) -> Options:
         """Takes values as Python gives them or as the command line does. None is the default."""
         for_accuracy = {entry.name for entry in fields(AccuracyOptions)}
-        if unknown := given.keys() - for_accuracy - {entry.name for entry in fields(cls) if entry.name != "accuracy"}:
+        if unknown := given.keys() - for_accuracy - {entry.name for entry in fields(cls)}.difference(_NO_KEYWORDS):
             raise TypeError(f"compare() got an unexpected keyword argument {min(unknown)!r}")
         values = {name: _converted(name, value) for name, value in given.items() if value not in (None, "")}
         accuracy = AccuracyOptions(**{name: values.pop(name) for name in for_accuracy & values.keys()})
         if ("base_step" in values) != ("comparison_step" in values):
             raise InputError("--base_step and --comparison_step go together: give both or neither")
         return cls(accuracy=accuracy, **values)
+
+    @property
+    def inputs(self) -> list[Path]:
+        """What is read besides the runs."""
+        single = (self.base_tensors, self.comparison_tensors, self.golden_tensors, self.kernel_classes)
+        return [*self.base_repeats, *self.comparison_repeats, *filter(None, single)]
 
     def wants(self, group: str) -> bool:
         """Naming no group of sheets is naming all."""
@@ -76,6 +88,8 @@ def _converted(name: str, value: Any) -> Any:
         return int(value)
     if name in ("min_change", "min_step_share") and not (isinstance(value, Real) and 0 <= float(value) < float("inf")):
         raise InputError(f"--{name} must be a percentage of at least 0, not {value!r}")
+    if name.endswith("_repeats"):
+        return tuple(Path(path).expanduser() for path in ([value] if isinstance(value, str | os.PathLike) else value))
     if name == "ignore":
         return (value,) if isinstance(value, str) else tuple(map(str, value))
     if name.endswith("_name_map"):
@@ -91,13 +105,12 @@ def _name_map(name: str, value: Any) -> dict[str, str]:
         names = ast.literal_eval(value[:_LONGEST_MAP].strip()) if isinstance(value, str) else value
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         names = None
-    if not isinstance(names, Mapping) or not all(isinstance(text, str) for text in (*names, *names.values())):
-        raise InputError(f"--{name} must be a dict of names, such as \"{{'old': 'new'}}\", not {str(value)[:80]!r}")
-    return dict(names)
+    return checked_names(name, names, as_given=value)
 
 
 def _gates(value: str | Iterable[str]) -> tuple[str, ...]:
     gates = tuple(gate.strip() for part in ([value] if isinstance(value, str) else value) for gate in part.split(","))
-    if unknown := [gate for gate in gates if gate not in GATES]:
-        raise InputError(f"--fail_on takes {' and '.join(GATES)}, separated by a comma, not {unknown[0]!r}")
+    if unknown := [gate for gate in gates if not _GATE.fullmatch(gate)]:
+        known = "slower and accuracy, and budgets such as step:3%, device:2% and memory:5%"
+        raise InputError(f"--fail_on takes {known}, separated by commas, not {unknown[0]!r}")
     return gates

@@ -1,63 +1,133 @@
-"""Which timing sheets to make, and why one cannot be."""
+"""Which sheets to make, and why one cannot be."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import cast
 
-from compare_backend.beans import (
-    api,
-    communication,
-    kernels,
-    memory,
-    module_detail,
-    module_statistic,
-    operators,
-    overall,
-)
-from compare_backend.beans.context import Context
+import numpy as np
+
+from compare_backend.beans import api, communication, kernels, module_statistic, operators, overall
+from compare_backend.beans.calls import memory as memory_calls
+from compare_backend.beans.calls import modules as module_calls
+from compare_backend.beans.calls import operators as operator_calls
+from compare_backend.beans.calls.context import Context
 from compare_backend.beans.kernel_classes import Keywords
-from compare_backend.findings.comparability import SIDE_NAMES, who_lacks
+from compare_backend.findings.judge import Judgement
 from compare_backend.model.progress import Progress
 from compare_backend.model.sheet import Sheet
+from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
 from compare_backend.pipeline.options import Options
+from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.profile import Profile
+from compare_backend.profiles.reduction import profile_of
+from compare_backend.report.sheets.idle_time import idle_time
+from compare_backend.report.sheets.step_bridge import step_bridge
+from compare_backend.report.sheets.timing_vs_accuracy import timing_vs_accuracy
+from compare_backend.report.words.figures import who_lacks
 from compare_backend.trees.tree import Tree
 
+Plan = list[tuple[bool, str, str, Callable[[], Sheet]]]  # whether it is wanted, its name, its obstacle, its maker
 
-def timing_sheets(context: Context, options: Options, keywords: Keywords, progress: Progress) -> Iterator[Sheet]:
-    def lacking(has: Callable[[Tree], object], what: str, advice: str, needs_both: bool = True) -> str:
-        sides = [name for name, tree in zip(SIDE_NAMES, context.pair, strict=True) if not has(tree)]
-        if len(sides) < (1 if needs_both else 2):
-            return ""
-        return who_lacks(sides, what) + (advice and f"; {advice}")
+
+def sheets_of(
+    judgement: Judgement,
+    pair: ProfilePair | None,
+    trees: Both[Tree] | None,
+    modules: Both[np.ndarray] | None,
+    options: Options,
+    keywords: Keywords,
+    progress: Progress,
+) -> Iterator[Sheet]:
+    outcome = judgement.outcome
+    if outcome.timed:
+        yield step_bridge(outcome.timed)
+    if pair or judgement.join.unjoined:
+        yield timing_vs_accuracy(judgement)
+    if pair is None:
+        return
+    if outcome.timed:
+        yield idle_time(pair, outcome.timed)
+    calls = None
+    if trees and modules:
+        calls = Context(trees, pair, modules, options.use_input_shape, options.max_kernel_num, options.all_details)
+    plan = _plan(judgement, pair, calls, options, keywords)
+    for done, (wanted, name, obstacle, make) in enumerate(plan, 1):
+        if wanted:
+            sheet = Sheet(name, note=obstacle) if obstacle else make()
+            # What cannot be judged is not coloured either.
+            yield (
+                replace(sheet, columns=[replace(c, tones=None) for c in sheet.columns])
+                if outcome.timing_unfit
+                else sheet
+            )
+        progress("Comparing", done / len(plan))
+
+
+def _plan(judgement: Judgement, pair: ProfilePair, calls: Context | None, options: Options, keywords: Keywords) -> Plan:
+    def lacking(has: Callable[[Profile], object], what: str, advice: str, needs_both: bool = True) -> str:
+        sides = [side for side in SIDES if not has(pair[side])]
+        return who_lacks(sides, what) + (advice and f"; {advice}") if len(sides) >= (1 if needs_both else 2) else ""
+
+    def from_trees(make: Callable[[Context], Sheet]) -> Callable[[], Sheet]:
+        return lambda: make(cast(Context, calls))  # `no_trees` keeps it from being called without
+
+    @cache
+    def by_top_operator() -> ProfilePair:
+        if calls is None or options.max_kernel_num is None:
+            return pair
+        split = both(lambda side: profile_of(calls.trees[side], calls.compared_operators[side]))
+        return ProfilePair(split, pair.name_map, pair.chosen_floors)
 
     host_advice = "record with ProfilerActivity.CPU, and keep the timeline or database"
-    no_work = lacking(lambda tree: len(tree.trace.work), "device work", "record with the device's ProfilerActivity")
+    no_trees = "" if calls else "it needs both traces, and a saved profile holds no single calls"
+    no_work = lacking(lambda run: len(run.sites), "device work", "record with the device's ProfilerActivity")
     no_modules = lacking(
-        lambda tree: tree.modules.has_model, "modules", "record with with_stack=True (on Ascend, or with_modules=True)"
+        lambda run: run.has_model, "modules", "record with with_stack=True (on Ascend, or with_modules=True)"
     )
-    no_operators = lacking(lambda tree: len(tree.top_operators.spans), "operators", host_advice, needs_both=False)
-    no_api = lacking(lambda tree: len(api.api_spans(tree.trace)), "host calls", host_advice)
+    no_operators = lacking(lambda run: run.top_operators.calls.any(), "operators", host_advice, needs_both=False)
+    no_api = lacking(lambda run: len(run.host_calls), "host calls", host_advice)
     no_memory = lacking(
-        lambda tree: len(tree.trace.allocations), "memory records", "record with profile_memory=True", needs_both=False
+        lambda run: run.top_operators.allocations.any(),
+        "memory records",
+        "record with profile_memory=True",
+        needs_both=False,
     )
     no_collectives = lacking(
-        lambda tree: (tree.trace.work.kind == Kind.COMMUNICATION).any(), "collectives", "", needs_both=False
+        lambda run: (run.sites.kind == Kind.COMMUNICATION).any(), "collectives", "", needs_both=False
     )
     by_operator, by_memory, details = options.wants("operator"), options.wants("memory"), not options.disable_details
     by_module, by_type = by_operator and not options.disable_module, options.use_kernel_type
-    plan: list[tuple[bool, str, str, Callable[[Context], Sheet]]] = [
-        (options.wants("profiling"), overall.NAME, no_work, lambda context: overall.overall(context, keywords)),
-        (options.wants("communication"), communication.NAME, no_collectives, communication.communication),
-        (by_module, module_statistic.NAME, no_modules, module_statistic.module_statistic),
-        (by_module and details, module_detail.NAME, no_modules, module_detail.module_detail),
-        (by_operator, operators.STATISTIC, no_operators, operators.operator_statistic),
-        (by_operator and details, operators.DETAIL, no_operators, operators.operator_detail),
-        (by_memory, memory.STATISTIC, no_memory, memory.memory_statistic),
-        (by_memory and details, memory.DETAIL, no_memory or no_operators, memory.memory_detail),
-        (options.wants("api"), api.NAME, no_api, api.api),
-        (options.wants("kernel") and not by_type, kernels.BY_SHAPE, no_work, kernels.kernels),
-        (options.wants("kernel") and by_type, kernels.BY_TYPE, no_work, kernels.kernel_types),
+    totals = judgement.outcome.timed and judgement.outcome.timed.measured
+    step, device = (totals.step, totals.device) if totals else (None, None)
+    return [
+        (
+            options.wants("profiling"),
+            overall.NAME,
+            no_work or no_trees,
+            from_trees(lambda c: overall.overall(c, keywords, step, device)),
+        ),
+        (options.wants("communication"), communication.NAME, no_collectives, lambda: communication.communication(pair)),
+        (by_module, module_statistic.NAME, no_modules, lambda: module_statistic.module_statistic(pair)),
+        (by_module and details, module_calls.NAME, no_modules or no_trees, from_trees(module_calls.module_detail)),
+        (by_operator, operators.STATISTIC, no_operators, lambda: operators.operator_statistic(by_top_operator())),
+        (
+            by_operator and details,
+            operator_calls.NAME,
+            no_operators or no_trees,
+            from_trees(operator_calls.operator_detail),
+        ),
+        (by_memory, operators.MEMORY_STATISTIC, no_memory, lambda: operators.memory_statistic(by_top_operator())),
+        (
+            by_memory and details,
+            memory_calls.NAME,
+            no_memory or no_operators or no_trees,
+            from_trees(memory_calls.memory_detail),
+        ),
+        (options.wants("api"), api.NAME, no_api, lambda: api.api(pair)),
+        (options.wants("kernel") and not by_type, kernels.BY_SHAPE, no_work, lambda: kernels.kernels(pair)),
+        (options.wants("kernel") and by_type, kernels.BY_TYPE, no_work, lambda: kernels.kernel_types(pair)),
     ]
-    for done, (wanted, name, obstacle, make) in enumerate(plan, 1):
-        if wanted:
-            yield Sheet(name, note=obstacle) if obstacle else make(context)
-        progress("Comparing", done / len(plan))

@@ -2,52 +2,73 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any
 
 import orjson
 
-from compare_backend.findings.outcome import Outcome, RunSummary
-from compare_backend.findings.step_times import StepSplit
-from compare_backend.report.wording import verdict_sentence
+from compare_backend.beans.figures import MS
+from compare_backend.findings.outcome import Outcome, RunSummary, StepSplit
+from compare_backend.report.words import say
+from compare_backend.report.words.findings import bridge_name, finding_fields
+from compare_backend.report.words.ranks import role_of
+from compare_backend.report.words.runs import sheets_not_made
+from compare_backend.report.words.verdict import remarks, verdict_sentence
+from compare_backend.statistics.totals import Change
 from compare_backend.trees.ledger import EMPTY_LEDGER
 
 SCHEMA_VERSION = 1
 
 
 def json_report(outcome: Outcome) -> bytes:
-    report = {
+    return orjson.dumps(_encodable(report_fields(outcome)), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def report_fields(outcome: Outcome) -> dict[str, Any]:
+    timed, tensors = outcome.timed, outcome.tensors
+    judged = timed is not None and timed.verdict.verdict != "inconclusive"
+    phases = timed.measured.phases if timed else {}
+    return {
         "schema_version": SCHEMA_VERSION,
         "verdict": outcome.verdict,
         "summary": verdict_sentence(outcome),
+        "step": timed and _change(timed.measured.step, judged),
+        "device": timed and _change(timed.measured.device, judged),
+        "bridge": [
+            {"name": bridge_name(row), "part": row.part, "diff_ms": row.diff / MS}
+            for row in (timed.bridge if timed else ())
+        ],
+        "phases": [{"name": phase.name.lower(), **_change(change, judged)} for phase, change in phases.items()],
+        "peak_memory": {"base_bytes": outcome.runs[0].peak_memory, "comparison_bytes": outcome.runs[1].peak_memory},
         "base": _side(outcome.runs[0]),
         "comparison": _side(outcome.runs[1]),
-        "warnings": outcome.warnings,
-        "findings": [finding.as_dict() for finding in outcome.findings],
-        "tensors": {
-            "compared": outcome.tensors_compared,
-            "failed": outcome.tensors_failed,
-            "missing": outcome.tensors_missing,
-        },
-        "sheets_not_made": outcome.sheets_not_made,
+        "warnings": [say(warning) for warning in (*outcome.warnings, *filter(None, [tensors.unfit]))],
+        "remarks": remarks(outcome),
+        "findings": [finding_fields(finding) for finding in outcome.findings],
+        "tensors": {"compared": tensors.compared, "failed": tensors.failed, "missing": tensors.missing},
+        "sheets_not_made": sheets_not_made(outcome),
         "detailed_rank": outcome.detailed_rank,
         "ranks": [
-            {"rank": rank.rank, "verdict": rank.verdict, "role": rank.role}
+            {"rank": rank.rank, "verdict": rank.verdict, "role": role_of(rank)}
             | {"base_step_ms": _split(rank.splits[0]), "comparison_step_ms": _split(rank.splits[1])}
             for rank in outcome.ranks
         ],
     }
-    return orjson.dumps(_encodable(report), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def _change(change: Change | None, judged: bool) -> dict[str, Any]:
+    names = ("base", "comparison", "diff", "noise")
+    figures = {f"{name}_ms": change and getattr(change, name) / MS for name in names}
+    return {**figures, "timing": change.direction if change and judged else "unknown"}
 
 
 def _side(run: RunSummary) -> dict[str, Any]:
-    ledger = run.ledger or EMPTY_LEDGER
+    ledger, capture = run.ledger or EMPTY_LEDGER, run.capture
     return {
         "path": run.path,
-        "device": run.device,
-        "rank": run.rank,
+        "device": capture and capture.device,
+        "rank": capture and capture.rank,
         "steps": run.steps,
-        "profiler_options": run.options,
+        "profiler_options": capture.options if capture else {},
         "device_events": ledger.events,
         "device_time_us": {
             "total": ledger.total / 1000,
@@ -56,11 +77,13 @@ def _side(run: RunSummary) -> dict[str, Any]:
         },
         "queued_before_recording_us": ledger.queued_before_recording / 1000,
         "step_ms": _split(run.split),
+        "module_share": run.module_share,
+        "layers": run.layers,
     }
 
 
 def _split(split: StepSplit | None) -> dict[str, float] | None:
-    return {"total": split.total, **asdict(split)} if split else None
+    return split and {name: time / MS for name, time in {"total": sum(split), **split._asdict()}.items()}
 
 
 def _encodable(value: Any) -> Any:

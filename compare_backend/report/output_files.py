@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
@@ -33,8 +33,16 @@ def workbook_path(output: Path) -> Path:
     return output / _NEW_WORKBOOK
 
 
-def check_target(path: Path, inputs: Iterable[Path]) -> None:
+def check_targets(targets: Iterable[Path | None], inputs: Sequence[Path]) -> None:
     """Refuse early what would fail, or do harm, after a long comparison."""
+    given = list(filter(None, targets))
+    for path in given:
+        if given.count(path) > 1:
+            raise InputError(f"{path}: two reports cannot be the same file")
+        _check_target(path, inputs)
+
+
+def _check_target(path: Path, inputs: Iterable[Path]) -> None:
     with _naming(path):
         target = Path(os.path.realpath(path))
         for given in inputs:

@@ -26,14 +26,12 @@ class Modules:
 
     frames: list[str] = field(default_factory=lambda: [NO_MODULE_NAME])  # `nn.Module: Linear_3`, `range: encoder.attn`
     parents: list[int] = field(default_factory=lambda: [-1])
-    paths: list[str] = field(default_factory=lambda: [NO_MODULE_NAME])  # `/ Net_0/ Linear_3`
     _ids: dict[tuple[int, str], int] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def child(self, parent: int, frame: str) -> int:
-        step = frame.removeprefix("nn.Module:").removeprefix(RANGE_PREFIX.strip())
         if parent >= 0 and is_range(self.frames[parent]):
             if not is_range(frame):  # the optimizer is the same one, whatever range lies around it
                 parent = -1
@@ -45,7 +43,6 @@ class Modules:
         if module == len(self):
             self.frames.append(frame)
             self.parents.append(parent)
-            self.paths.append(f"{self.paths[parent] if parent >= 0 else ''}/{step}")
         return module
 
     @property

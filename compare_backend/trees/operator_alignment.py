@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from compare_backend.model.columns import count_by, group, pick
 from compare_backend.model.nesting import nearest, subtree_sums
-from compare_backend.trees.pair import SIDES, Both, TreePair, both
+from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.trees.pair import TreePair
 from compare_backend.trees.sequences import align, interleave
 from compare_backend.trees.tree import Operators
 
@@ -25,13 +25,9 @@ class OperatorAligner:
 
     def __init__(self, pair: TreePair, by_shape: bool) -> None:
         self._pair = pair
-        names = pair.operator_keys
-        shapes = pair.shared_ids(lambda side: pair[side].trace.host.shapes, comparable_shapes)
-        self._required = _joined(names, shapes) if by_shape else names
-        in_pass = _joined(self._required, both(lambda side: pair[side].backward))
-        if pair.has_modules:
-            in_pass = _joined(in_pass, both(lambda side: pair.module_pairs.rows[side][pair[side].module]))
-        self._levels = [_joined(in_pass, shapes), in_pass, self._required]
+        self._required = _joined(pair.operator_keys, pair.shapes) if by_shape else pair.operator_keys
+        in_pass = _joined(_joined(self._required, both(lambda side: pair[side].backward)), pair.module_rows)
+        self._levels = [_joined(in_pass, pair.shapes), in_pass, self._required]
 
     def rows(self, spans: Both[np.ndarray], scopes: Both[np.ndarray]) -> tuple[Both[np.ndarray], np.ndarray]:
         """The given calls side by side, ordered by scope, and each row's scope."""
@@ -73,8 +69,7 @@ class OperatorAligner:
         # An operator that was split stays as a row only for what it launched or allocated itself.
         keeps_something = np.zeros(len(split), bool)
         for side in SIDES:
-            tree, memory = self._pair[side], self._pair[side].trace.allocations
-            allocating = pick(operators[side].of_span, tree.spans_at(memory.requested, memory.thread, tree.is_operator))
+            allocating = pick(operators[side].of_span, self._pair[side].allocator)
             keeps_something |= np.isin(spans[side], np.concatenate([operators[side].of_work, allocating]))
         return AlignedOperators(both(lambda side: spans[side][~split | keeps_something]), operators)
 
@@ -99,11 +94,6 @@ class OperatorAligner:
             spans = np.insert(spans[0], after + 1, inner[0]), np.insert(spans[1], after + 1, inner[1])
             split = np.insert(split | splitting, after + 1, False)
             fresh = np.insert(np.zeros(len(fresh), bool), after + 1, True)
-
-
-def comparable_shapes(text: str) -> str:
-    """`[[2, 3], [], [3]]` (Kineto) and `2,3;\\n;\\n3` (Ascend) alike: the shapes of the inputs that have one."""
-    return ";".join(shape.replace(" ", "") for shape in re.findall(r"-?\d+(?:, ?-?\d+)*", text))
 
 
 def _joined(first: Both[np.ndarray], second: Both[np.ndarray]) -> Both[np.ndarray]:

@@ -81,6 +81,12 @@ class Tree:
         launcher = pick(self.innermost_operator, self.trace.work.launch)
         return sum_by(launcher, self.trace.work.duration, len(self.parent))
 
+    @cached_property
+    def allocator(self) -> np.ndarray:
+        """Per allocation, the innermost operator that asked for it."""
+        memory = self.trace.allocations
+        return self.spans_at(memory.requested, memory.thread, self.is_operator)
+
     def divided(self, operator: np.ndarray, otherwise: np.ndarray | None = None) -> Operators:
         """Work in no operator goes to `otherwise`, else to the runtime call that launched it."""
         launch = self.trace.work.launch

@@ -7,6 +7,7 @@ import torch
 
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
+from compare_backend.report.words import say
 
 
 def saved(path, content, **options):
@@ -37,7 +38,7 @@ def origins(report):
 
 
 def said(report):
-    return "\n".join(map(str, (*report.highlights, *report.warnings)))
+    return "\n".join(map(say, (*report.highlights, *report.warnings)))
 
 
 def noise(*shape, seed=0):

@@ -76,7 +76,7 @@ def test_recompute():
 @needs_captures
 def test_compiled():
     result = against_base("compiled")
-    assert result.verdict == "improved"
+    assert result.verdict == "unchanged"
     assert sum(finding.diff_ms for finding in result.findings) == pytest.approx(-7.6, abs=0.1)
     assert warns(result, "modules do not pair")
     assert warns(result, "operators do not pair")

@@ -41,10 +41,10 @@ def test_a_finding_sits_on_the_module_and_not_on_its_ancestors(tmp_path):
     assert result.verdict == "regressed"
 
 
-def test_only_faster_is_improved_and_mixed_is_regressed(tmp_path):
+def test_only_faster_is_improved_and_a_mixed_change_goes_by_the_step(tmp_path):
     assert judged(tmp_path, net(), net(attention=500)).verdict == "improved"
     mixed = judged(tmp_path, net(), net(attention=500, mlp=1100))
-    assert mixed.verdict == "regressed"
+    assert mixed.verdict == "improved"
     assert [finding.name for finding in mixed.findings] == ["Attention_0", "MLP_0"]
 
 

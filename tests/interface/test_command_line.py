@@ -19,7 +19,9 @@ def test_the_default_workbook_goes_to_the_current_folder(command, runs):
     (workbook,) = Path().iterdir()
     assert re.fullmatch(r"performance_comparison_result_\d{14}\.xlsx", workbook.name)
     assert (status, errors) == (0, "")
-    assert printed.startswith("Regressed: Linear_0 is 0.50 ms slower.")
+    assert printed.startswith(
+        "Regressed: the step went from 2.01 to 2.51 ms (+0.50 ± 0.04), led by Linear_0 (+0.50 ms)."
+    )
     assert printed.endswith(f"Wrote {workbook.name}\n")
     assert max(map(len, printed.splitlines())) <= 100
     assert "\x1b" not in printed
@@ -47,6 +49,8 @@ def test_the_json_report(command, runs):
             "diff_ms": 0.5,
             "reason": "slower calls of aten::linear (+0.50 ms)",
             "rank": None,
+            "inferred": False,
+            "phase": None,
         }
     ]
     side = report["comparison"]

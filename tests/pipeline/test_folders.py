@@ -17,6 +17,7 @@ from compare_backend.parsers.folder_notices import CapturesUnused, CyclesJoined,
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.pipeline.runs import find_job
+from compare_backend.report.words import say
 from compare_backend.trees.steps import steps_of_work
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import Recording, text_export, write
@@ -282,7 +283,7 @@ def test_a_pointer_in_place_of_a_rank_makes_it_unreadable_and_any_other_is_only_
         (tmp_path / name).write_text(POINTER)
     job = find_job(tmp_path, None)
     assert ["Git LFS" in run.source.problem for run in job.runs.values()] == [False, False, True]
-    assert ["tokenizer.json: the file is a Git LFS pointer" in str(notice) for notice in job.warnings] == [True]
+    assert ["tokenizer.json: the file is a Git LFS pointer" in say(notice) for notice in job.warnings] == [True]
 
 
 def test_stand_ins_beside_tensors_do_not_stop_their_comparison(tmp_path):
@@ -307,7 +308,7 @@ def test_tensors_in_subfolders_are_compared_alone_and_only_named_beside_a_trace(
     assert find_job(tmp_path, None).runs[0].tensors == tmp_path
     recording(tmp_path / "run.json")
     job = find_job(tmp_path, None)
-    assert (job.runs[0].tensors, ["epoch_3/out.npy" in str(notice) for notice in job.warnings]) == (None, [True])
+    assert (job.runs[0].tensors, ["epoch_3/out.npy" in say(notice) for notice in job.warnings]) == (None, [True])
 
 
 def test_the_cycles_that_pytorch_itself_writes_are_all_read(tmp_path):

@@ -54,7 +54,7 @@ def test_a_bystander_with_a_small_regression_is_not_the_cause(against):
         every={"collective": 15}, rank0={"attention": 11, "collective": 14}, rank3={"mlp": 30, "collective": 5}
     )
     assert by_rank(result, "Role") == waiting_for(3) | {0: "slower; waits for rank 3"}
-    links = {finding.rank: finding._link is not None for finding in result.findings}
+    links = {finding.rank: finding.link is not None for finding in result._outcome.findings}
     assert links == {0: False, 3: True}  # the detail sheets are rank 3's
 
 

@@ -86,12 +86,12 @@ def test_module_rows_fold_as_an_outline(gpt):
 def test_summary_links_each_finding_to_its_row_and_has_charts(gpt):
     book = gpt[2]
     assert book["Summary"]["A1"].value.startswith("Regressed: an error begins in blocks.1.mlp")
-    links = [cell for row in book["Summary"].iter_rows() for cell in row if cell.hyperlink]
+    links = [cell for row in book["Summary"].iter_rows() for cell in row[1:] if cell.hyperlink]
     assert [cell.value for cell in links] == ["blocks.1.mlp", "blocks.2.attn", "blocks.3.mlp.act"]
     for cell in links:
         sheet, place = cell.hyperlink.location.split("!")
         assert book[sheet.strip("'")][place].value == cell.value
-    assert (len(book["Summary"]._charts), len(book["TimingVsAccuracy"]._charts)) == (2, 1)
+    assert (len(book["Summary"]._charts), len(book["TimingVsAccuracy"]._charts)) == (1, 1)
 
 
 @pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")

@@ -1,6 +1,6 @@
 import pytest
 
-from compare_backend.beans import context
+from compare_backend.beans.calls import context
 from tests.sheets.building import compared, operators, rows, sheet, sides, training, workbook
 from tests.synthetic import Kineto
 

@@ -58,8 +58,8 @@ def test_more_steps_are_no_change(tmp_path):
     assert coloured(compared(tmp_path, repeated(3), repeated(5))) == set()
 
 
-@pytest.mark.parametrize(("pauses", "tone"), [((0, 1000), WORSE), ((1000, 0), BETTER), ((1000, 1800), NEUTRAL)])
-def test_host_time_must_double_or_halve(tmp_path, pauses, tone):
+@pytest.mark.parametrize(("pauses", "tone"), [((0, 1000), WORSE), ((1000, 0), BETTER), ((1000, 1500), NEUTRAL)])
+def test_host_time_is_coloured_only_beyond_drift(tmp_path, pauses, tone):
     result = compared(tmp_path, *(repeated(3, pause) for pause in pauses))
     assert tones(result, "ApiCompare", "Diff Self Ratio")[0] == tone
     assert tones(result, "OverallMetrics", "Diff Ratio")[-3:] == [tone] * 3  # Free Time, Free and E2E Time

@@ -11,6 +11,7 @@ from compare_backend.model.trace import Role
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.pipeline.runs import find_job
+from compare_backend.report.words import say
 from compare_backend.trees.iterations import with_steps
 from compare_backend.trees.steps import steps_of_work
 from compare_backend.trees.typical_steps import in_steps_like
@@ -114,7 +115,7 @@ def test_the_notice_says_how_steps_were_found_and_what_is_in_none(cut):
     for _ in range(3):
         forward(trace)
         update(trace)
-    assert str(cut(trace).capture.warnings[-1]) == (
+    assert say(cut(trace).capture.warnings[-1]) == (
         "it has no step markers; 3 steps were found from the calls of Optimizer.step#Adam.step, "
         "and the 25% of device time outside them is not judged"
     )

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from compare_backend.report.words import say
 from compare_backend.trees.lost_work import LostWork, lost_work, unfinished_steps
 from compare_backend.trees.tree import build_tree
 from sample_traces.make_ascend_synthetic import CANN, Recording, stamp, trace_events
@@ -53,7 +54,7 @@ def lost_in(tmp_path):
 def test_lost_kernels_are_counted_and_their_time_estimated(lost_in):
     found = lost_in(eager(lost=(0, 4, 6)))
     assert found == LostWork(12, 3, 0, 0, pytest.approx(220 / 520))
-    assert "3 of 12 launches have no kernel" in str(found)
+    assert "3 of 12 launches have no kernel" in say(found)
 
 
 def test_a_trace_that_lost_every_kernel_is_no_cpu_run(lost_in):

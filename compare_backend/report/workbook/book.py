@@ -4,15 +4,15 @@ import io
 
 from xlsxwriter import Workbook
 
-from compare_backend.findings import modules, ranks
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.progress import Progress, unwatched
+from compare_backend.report.sheets import ranks, timing_vs_accuracy
 from compare_backend.report.workbook.cells import Styles
 from compare_backend.report.workbook.charts import add_error_chart, add_ranks_chart
-from compare_backend.report.workbook.summary import Summary
+from compare_backend.report.workbook.summary import write_summary
 from compare_backend.report.workbook.tables import write_table
 
-_CHARTS = {modules.SHEET: add_error_chart, ranks.SHEET: add_ranks_chart}
+_CHARTS = {timing_vs_accuracy.NAME: add_error_chart, ranks.NAME: add_ranks_chart}
 
 
 def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
@@ -27,11 +27,9 @@ def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
     output = io.BytesIO()
     workbook = Workbook(output, {"in_memory": True, "use_zip64": cells > 20_000_000})
     styles = Styles(workbook)
-    Summary(workbook, styles, outcome).write()
+    write_summary(workbook, styles, outcome)
     for sheet in sheets:
-        of_rank = (
-            "" if outcome.detailed_rank is None or sheet.name == ranks.SHEET else f", rank {outcome.detailed_rank}"
-        )
+        of_rank = "" if outcome.detailed_rank is None or sheet.name == ranks.NAME else f", rank {outcome.detailed_rank}"
         worksheet = write_table(workbook, styles, sheet, [run.path + of_rank for run in outcome.runs], wrote)
         if sheet.name in _CHARTS:
             _CHARTS[sheet.name](workbook, worksheet, sheet)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,44 +9,25 @@ from xlsxwriter import Workbook
 from xlsxwriter.chart import Chart
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.findings.timing_vs_accuracy import ERROR_COLUMN
 from compare_backend.model.sheet import Sheet
-from compare_backend.report.palette import AMBER, BLUE, GREEN, GREY, HEADER_FILL, MUTED, RED, RULE
+from compare_backend.report.palette import AMBER, BLUE, GREY, HEADER_FILL, MUTED, RED, RULE
+from compare_backend.report.sheets.timing_vs_accuracy import ERROR_COLUMN
 from compare_backend.report.workbook.tables import FIRST_ROW, HEADER_ROW, ROWS_PER_WORKSHEET
 
-SPLIT_COLOURS = (BLUE, AMBER, GREY)
+_SPLIT_COLOURS = (BLUE, AMBER, GREY)
 _FONT = {"size": 9, "color": MUTED}
-_GRID = {"visible": True, "line": {"color": HEADER_FILL}}
+GRID = {"visible": True, "line": {"color": HEADER_FILL}}
 _BANNER_HEIGHT = 200
 _LABELLED_MODULES = 60
-
-Cells = list[Any]  # worksheet, first row, first column, last row, last column
-
-
-def split_chart(workbook: Workbook, runs: Cells, parts: Sequence[tuple[str, Cells]]) -> Chart:
-    chart = _chart(workbook, "Step time (ms)", type="bar", subtype="stacked")
-    for (name, cells), colour in zip(parts, SPLIT_COLOURS, strict=True):
-        chart.add_series({"name": name, "categories": runs, "values": cells, "fill": {"color": colour}, "gap": 60})
-    chart.set_legend({"position": "bottom", "font": _FONT})
-    chart.set_y_axis(_axis(reverse=True))
-    chart.set_x_axis(_axis(major_gridlines=_GRID, num_format="General", label_position="high", min=0))
-    return chart
-
-
-def changes_chart(workbook: Workbook, names: Cells, diffs: Cells, signs: Sequence[float]) -> Chart:
-    chart = _chart(workbook, "Largest changes (ms per step)", type="bar")
-    points = [{"fill": {"color": RED if sign > 0 else GREEN}} for sign in signs]
-    chart.add_series({"categories": names, "values": diffs, "points": points, "fill": {"color": RED}, "gap": 60})
-    chart.set_y_axis(_axis(reverse=True, label_position="low", interval_unit=1))
-    chart.set_x_axis(_axis(major_gridlines=_GRID, num_format="General", label_position="high"))
-    return chart
 
 
 def add_error_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> None:
     errors = np.asarray(sheet.column(ERROR_COLUMN).values)[:ROWS_PER_WORKSHEET]
     if not np.isfinite(errors).any():
         return
-    chart = _chart(workbook, "Relative error of each module's output, in execution order (red: origin)", type="column")
+    chart = new_chart(
+        workbook, "Relative error of each module's output, in execution order (red: origin)", type="column"
+    )
     colours = {"origin": RED, "inherited": AMBER}
     points = [{"fill": {"color": colours.get(verdict, BLUE)}} for verdict in sheet.column("Accuracy").values]
     rows = int(np.flatnonzero(np.isfinite(errors))[-1]) + 1  # the optimizer comes last, and has no tensors
@@ -55,8 +35,8 @@ def add_error_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> N
     labels = (
         {"num_font": _FONT | {"size": 7, "rotation": -45}} if rows <= _LABELLED_MODULES else {"label_position": "none"}
     )
-    chart.set_x_axis(_axis(major_tick_mark="none", interval_unit=1) | labels)
-    chart.set_y_axis(_axis(major_gridlines=_GRID, num_format="0%" if np.nanmax(errors) >= 0.05 else "0.0E+00", min=0))
+    chart.set_x_axis(axis(major_tick_mark="none", interval_unit=1) | labels)
+    chart.set_y_axis(axis(major_gridlines=GRID, num_format="0%" if np.nanmax(errors) >= 0.05 else "0.0E+00", min=0))
     chart.set_plotarea(
         {"layout": {"x": 0.06, "y": 0.15, "width": 0.93, "height": 0.5 if rows <= _LABELLED_MODULES else 0.78}}
     )
@@ -66,12 +46,12 @@ def add_error_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> N
 def add_ranks_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> None:
     if not np.isfinite(sheet.column("Diff Compute(ms)").values).any():
         return
-    chart = _chart(workbook, "Change in step time by rank (ms)", type="column", subtype="stacked")
-    for part, colour in zip(("Compute", "Exposed Communication", "Idle"), SPLIT_COLOURS, strict=True):
+    chart = new_chart(workbook, "Change in step time by rank (ms)", type="column", subtype="stacked")
+    for part, colour in zip(("Compute", "Exposed Communication", "Idle"), _SPLIT_COLOURS, strict=True):
         chart.add_series(_series(sheet, f"Diff {part}(ms)", colour, len(sheet)) | {"name": part, "gap": 60})
     chart.set_legend({"position": "right", "font": _FONT})
-    chart.set_x_axis(_axis(label_position="low"))
-    chart.set_y_axis(_axis(major_gridlines=_GRID, num_format="General"))
+    chart.set_x_axis(axis(label_position="low"))
+    chart.set_y_axis(axis(major_gridlines=GRID, num_format="General"))
     _above_header(worksheet, chart)
 
 
@@ -94,7 +74,7 @@ def _above_header(worksheet: Worksheet, chart: Chart) -> None:
     worksheet.insert_chart(1, 1, chart, {"x_offset": 2, "y_offset": 22, "object_position": 3})
 
 
-def _chart(workbook: Workbook, title: str, **kind: str) -> Chart:
+def new_chart(workbook: Workbook, title: str, **kind: str) -> Chart:
     chart = workbook.add_chart(kind)
     chart.set_title({"name": title, "name_font": _FONT | {"size": 10, "bold": True}})
     chart.set_chartarea({"border": {"color": RULE}})
@@ -102,5 +82,5 @@ def _chart(workbook: Workbook, title: str, **kind: str) -> Chart:
     return chart
 
 
-def _axis(**settings: Any) -> dict[str, Any]:
+def axis(**settings: Any) -> dict[str, Any]:
     return {"num_font": _FONT, "line": {"color": RULE}, "major_gridlines": {"visible": False}} | settings

@@ -13,6 +13,7 @@ from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
 from compare_backend.model.errors import InputError
 from compare_backend.model.sheet import Tone
+from compare_backend.report.words import say
 from tests.accuracy.recording import write_run
 from tests.captures import CAPTURES, SAMPLES, needs_captures
 
@@ -247,7 +248,7 @@ def test_a_name_map_pairs_renamed_modules(run):
     base, renamed = run(), run(spoil("blocks.1.up", noisy(0.1)), rename)
     report = compare_dumps(base, renamed, AccuracyOptions(tensor_name_map={"blocks": "layers", "hea": "x"}))
     assert [(m.base_name, m.name) for m in report.modules if m.verdict == "origin"] == [("blocks.1.up", "layers.1.up")]
-    assert (report.one_sided, *map(str, report.warnings)) == (0, "--tensor_name_map: 'hea' matches no base tensor")
+    assert (report.one_sided, *map(say, report.warnings)) == (0, "--tensor_name_map: 'hea' matches no base tensor")
     with pytest.raises(InputError, match="the same name"):
         compare_dumps(base, renamed, AccuracyOptions(tensor_name_map={"blocks.0": "blocks.1"}))
 

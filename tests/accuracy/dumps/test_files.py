@@ -20,6 +20,7 @@ from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
 from compare_backend.accuracy.tensors import BLOCK
 from compare_backend.model.errors import InputError
+from compare_backend.report.words import say
 from tests.accuracy.reports import results
 from tests.captures import CAPTURES, ROOT, SAMPLES, needs_captures
 
@@ -62,7 +63,7 @@ def test_no_format_needs_torch(tmp_path):
 
 def test_an_assumed_fp8_format_is_announced(tmp_path):
     path = save(tmp_path / "x.npy", torch.ones(2).to(torch.float8_e4m3fn))
-    assert "float8_e4m3fn was assumed" in str(compare_dumps(path, path, DEFAULTS).warnings[0])
+    assert "float8_e4m3fn was assumed" in say(compare_dumps(path, path, DEFAULTS).warnings[0])
 
 
 def test_views_and_nested_containers_in_a_pt_file(tmp_path):
@@ -147,7 +148,7 @@ def test_two_lone_files_pair_whatever_their_names(tmp_path):
 def test_a_setting_that_the_mode_ignores_is_reported(tmp_path):
     path = save(tmp_path / "x.npy", torch.ones(4))
     (warning,) = compare_dumps(path, path, AccuracyOptions("rel", abs_tol=1)).warnings
-    assert str(warning) == "abs_tol: not used by verify_mode rel"
+    assert say(warning) == "abs_tol: not used by verify_mode rel"
 
 
 def test_folders_pair_by_name_across_formats_and_shards(tmp_path):
@@ -168,7 +169,7 @@ def test_dumps_with_nothing_in_common_compare_nothing(tmp_path):
     np.savez(tmp_path / "b.npz", b=[1.0], text=["words"])
     report = compare_dumps(tmp_path / "a.npz", tmp_path / "b.npz", DEFAULTS)
     assert (report.compared, results(report)["text"]) == (0, "not compared")
-    assert str(report.warnings[0]).startswith("no tensors could be compared")
+    assert say(report.warnings[0]).startswith("no tensors could be compared")
 
 
 def test_a_golden_dump_adds_the_three_way_check(tmp_path):
@@ -234,7 +235,7 @@ def test_subfolders_are_compared_unless_hidden_or_linked(tmp_path):
 @pytest.mark.parametrize("chosen", ["tensors", "step0"])
 def test_files_outside_the_chosen_subfolder_are_announced(tmp_path, chosen):
     folder_of(tmp_path, {f"{chosen}/x.npy": 1, "left.npy": 1})
-    assert "left.npy" in str(compare_dumps(tmp_path, tmp_path, DEFAULTS).warnings[0])
+    assert "left.npy" in say(compare_dumps(tmp_path, tmp_path, DEFAULTS).warnings[0])
 
 
 @pytest.mark.parametrize(("beside", "modules"), [("inputs", set()), ("activations", {"x"})])

@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
 from compare_backend.model.errors import InputError
+from compare_backend.report.words import say
 from tests.accuracy.reports import origins
 from tests.captures import CAPTURES, needs_captures
 
@@ -25,7 +26,7 @@ def real(base, comparison):
 def test_the_wrong_activation_is_the_only_origin(task):
     report = real(f"base_{task}", f"faulty_{task}")
     assert origins(report) == ["blocks.1.mlp.act"]
-    assert any("can miss a fault" in str(warning) for warning in report.warnings) == (task == "statistics")
+    assert any("can miss a fault" in say(warning) for warning in report.warnings) == (task == "statistics")
     assert report.base_calls[:3] == [("embed", "Embedding"), ("blocks.0", "Block"), ("blocks.0.norm1", "LayerNorm")]
     if task == "tensor":
         act = next(module for module in report.modules if module.verdict == "origin")
@@ -97,7 +98,7 @@ def test_statistics_miss_a_permutation_that_a_checksum_catches(tmp_path):
         for task in ("statistics", "md5")
     }
     assert (origins(reports["statistics"]), origins(reports["md5"])) == ([], ["mlp.act"])
-    assert "can miss a fault" in str(reports["statistics"].warnings[0])
+    assert "can miss a fault" in say(reports["statistics"].warnings[0])
 
 
 def test_lost_files_leave_the_statistics_and_a_lost_structure_leaves_the_names(tmp_path):
@@ -105,7 +106,7 @@ def test_lost_files_leave_the_statistics_and_a_lost_structure_leaves_the_names(t
     (other / "dump_tensor_data").rename(other / "elsewhere")
     report = compare_dumps(base, other, DEFAULTS)
     assert origins(report) == ["mlp.act"]
-    assert "8 tensors have no file" in str(report.warnings[0])
+    assert "8 tensors have no file" in say(report.warnings[0])
     for folder in (base, other):
         (folder / "construct.json").unlink()
     assert origins(compare_dumps(base, other, DEFAULTS)) == ["Tensor.mul.0"]
@@ -138,7 +139,7 @@ def test_an_index_whose_keys_were_sorted_is_not_taken_for_the_order_of_execution
         index.write_text(json.dumps(json.loads(index.read_text()), sort_keys=True))
     report = compare_dumps(base, other, DEFAULTS)
     assert (origins(report), report.base_calls) == (["mlp.act"], None)
-    assert "no longer in the order" in str(report.warnings[0])
+    assert "no longer in the order" in say(report.warnings[0])
 
 
 def summary(value, dtype="torch.float32"):

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from compare_backend.parsers.collectives import collective_kind
+from compare_backend.report.words import say
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import CUBE, Recording, text_export, trace_events, training, write
 from tests.parsers.ascend.exports import DATABASE, KERNELS, TRACE, database_tables, without, write_database
@@ -164,7 +165,7 @@ def test_several_devices_in_one_capture_are_all_counted_and_named(export, tmp_pa
     run.op("aten::add", "Add", 30, device=1)
     for path in (export(run), write(tmp_path / "CSV only", without(text_export(run), TRACE))):
         trace = read(path)
-        (warning,) = map(str, trace.capture.warnings)
+        (warning,) = map(say, trace.capture.warnings)
         assert (by_kind(trace), "holds 2 devices" in warning) == ({"compute": 5030}, True)
 
 

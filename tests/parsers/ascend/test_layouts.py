@@ -7,6 +7,7 @@ from contextlib import closing
 
 import pytest
 
+from compare_backend.report.words import say
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import (
     OUTPUT,
@@ -190,7 +191,7 @@ def test_rows_still_in_the_write_ahead_log_are_read(tmp_path):
 
 def test_an_array_without_its_closing_bracket_is_read_with_a_warning(tmp_path):
     trace = read(write(tmp_path, TEXT | {TRACE: TEXT[TRACE][:-1]}))
-    (warning,) = map(str, trace.capture.warnings)
+    (warning,) = map(say, trace.capture.warnings)
     assert "closing bracket" in warning
     assert (by_kind(trace), by_origin(trace)) == (KINDS, {"operator": 13400})
 
@@ -200,7 +201,7 @@ def test_kernels_that_an_interrupted_export_lost_come_from_the_csv(tmp_path):
     last_optimizer = max(row for row, event in enumerate(events) if event["name"].endswith("_ApplyAdamW"))
     trace = read(write(tmp_path, TEXT | {TRACE: json.dumps(events[:last_optimizer])[:-1]}))
     assert (by_kind(trace), by_origin(trace)) == (KINDS, {"operator": 13250, "no_launch_recorded": 150})
-    assert "1 kernel(s) of the CSV are not in the timeline" in str(trace.capture.warnings[-1])
+    assert "1 kernel(s) of the CSV are not in the timeline" in say(trace.capture.warnings[-1])
 
 
 def test_the_shipped_samples_are_the_generators(tmp_path):

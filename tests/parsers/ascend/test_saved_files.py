@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from compare_backend.parsers.ascend import csv_table
 from compare_backend.parsers.json_files import read_module_list
+from compare_backend.report.words import say
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import OUTPUT, as_csv, text_export, training, write
 from tests.parsers.ascend.exports import DATABASE, KERNELS, TRACE, database_tables, without, write_database
@@ -96,7 +97,7 @@ def test_an_emptied_name_column_is_refused(tmp_path):
 
 def test_the_csv_of_another_run_does_not_count_twice(tmp_path):
     trace = read(write(tmp_path, with_cells(TEXT, KERNELS, START, lambda cell: Decimal(cell) + 10**6)))
-    (warning,) = map(str, trace.capture.warnings)
+    (warning,) = map(say, trace.capture.warnings)
     assert by_kind(trace) == KINDS
     assert warning.startswith("40 kernel(s) of the CSV start at other times")
 
@@ -141,7 +142,7 @@ def test_a_task_without_a_start_is_left_out_and_counted(start, tmp_path):
     _, matmul, *others = TABLES["TASK"]
     trace = read(write_database(tmp_path / "a.db", TABLES | {"TASK": [matmul | {"startNs": start}, *others]}))
     assert by_origin(trace) == {"operator": 13400 - 400}
-    assert list(map(str, trace.capture.warnings)) == [
+    assert list(map(say, trace.capture.warnings)) == [
         "1 row(s) of the table TASK lack a start or an end and are left out"
     ]
 

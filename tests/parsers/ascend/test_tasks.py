@@ -6,6 +6,7 @@ import pytest
 
 from compare_backend.model.trace import Activity, Role
 from compare_backend.parsers.notices import UnknownTasks, UnreadLanes
+from compare_backend.report.words import say
 from compare_backend.trees.lost_work import lost_work
 from compare_backend.trees.tree import build_tree
 from sample_traces.make_ascend_synthetic import (
@@ -82,7 +83,7 @@ def test_an_unknown_task_is_counted_but_is_not_work(export, tmp_path):
 def test_the_reported_control_tasks():
     trace = read(CAPTURES / "reported/ascend_control_tasks.json")
     (warning,) = trace.capture.warnings
-    assert (by_kind(trace), "2.000 ms in all, were left out: CMO_TASK (1)" in str(warning)) == ({"compute": 10}, True)
+    assert (by_kind(trace), "2.000 ms in all, were left out: CMO_TASK (1)" in say(warning)) == ({"compute": 10}, True)
 
 
 @both_exports

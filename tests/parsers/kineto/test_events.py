@@ -6,6 +6,7 @@ import pytest
 
 from compare_backend.model.trace import NEVER, Kind, Role
 from compare_backend.parsers.timestamps import nanoseconds
+from compare_backend.report.words import say
 from compare_backend.trees.tree import build_tree
 from compare_interface import compare
 from tests.parsers.kineto.traces import (
@@ -266,7 +267,7 @@ def test_call_stacks(piece_bytes, tmp_path):
 )
 def test_suspect_data_is_flagged(events, warning, total_us, tmp_path):
     trace = read_events(tmp_path, one_call() + events)
-    assert [warning in given for given in map(str, trace.capture.warnings)] == [True]
+    assert [warning in given for given in map(say, trace.capture.warnings)] == [True]
     assert ledger(trace).total == total_us * 1000
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.chrome.repair import mend_values
 from compare_backend.parsers.workers import worker_pool
+from compare_backend.report.words import say
 from tests.parsers.kineto.traces import ascend_events, launchers, ledger, names, one_call, read
 
 # Kineto's own layout. Each @PLACE@ takes a value.
@@ -88,7 +89,7 @@ def test_each_defect_in_each_place(place, tmp_path):
 def test_a_name_keeps_its_raw_text(text, piece_bytes, tmp_path):
     trace = read_bytes(tmp_path, laid_out(NAME=b'"%b"' % text), piece_bytes=piece_bytes)
     assert_intact(trace, text.decode(errors="replace"))
-    assert list(map(str, trace.capture.warnings)) == ["repaired 1 invalid JSON value(s) that the profiler wrote"]
+    assert list(map(say, trace.capture.warnings)) == ["repaired 1 invalid JSON value(s) that the profiler wrote"]
 
 
 @pytest.mark.parametrize("value", [b"", b"default_pg", b'""default_pg""', b"mesh dp"])
@@ -100,7 +101,7 @@ def test_a_broken_process_group_description(value, tmp_path):
 def test_every_repair_is_counted(piece_bytes, tmp_path):
     trace = read_bytes(tmp_path, laid_out(**dict.fromkeys(PLACES, rb'"a\q"')), piece_bytes=piece_bytes)
     assert_intact(trace, r"a\q")
-    assert str(trace.capture.warnings[0]).startswith(f"repaired {len(PLACES)} ")
+    assert say(trace.capture.warnings[0]).startswith(f"repaired {len(PLACES)} ")
 
 
 TEXT = st.text('ab "\\:,{}[]\n模0x', max_size=8) | st.sampled_from(["inf", "0x1f", "Process Group Description", "😀"])
@@ -184,7 +185,7 @@ def test_what_is_not_one_trace(data, cause, tmp_path):
 def test_an_array_that_lacks_only_its_bracket(ending, tmp_path):
     trace = read_bytes(tmp_path, json.dumps(ascend_events()).encode()[:-1] + ending, piece_bytes=500)
     assert ledger(trace).total == 60_000
-    assert "lacks its closing bracket" in str(trace.capture.warnings[0])
+    assert "lacks its closing bracket" in say(trace.capture.warnings[0])
 
 
 def test_an_array_cut_within_an_event(tmp_path):
@@ -210,6 +211,6 @@ def test_workers_mend_and_refuse_alike(tmp_path):
         for encode in (bytes, gzip.compress):
             trace = read_bytes(tmp_path, encode(data), executor=pool, jobs=2, piece_bytes=1)
             assert_intact(trace, r"a\q")
-            assert str(trace.capture.warnings[0]).startswith("repaired 2 ")
+            assert say(trace.capture.warnings[0]).startswith("repaired 2 ")
             with pytest.raises(InputError, match="cut short at byte 700"):
                 read_bytes(tmp_path, encode(data[:700]), executor=pool, jobs=2, piece_bytes=1)

@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 
 from compare_backend.model.errors import InputError
+from compare_backend.report.words import say
 from compare_interface import compare
 from tests.parsers.kineto.traces import launchers, ledger, names, one_call, read
 
@@ -56,7 +57,7 @@ def test_in_the_middle_of_a_trace(name, piece_bytes, encode, tmp_path):
     (path := tmp_path / "trace.json").write_bytes(encode(amid_other_calls(name)))
     trace = read(path, piece_bytes=piece_bytes)
     assert ledger(trace).total == ledger(trace).by_origin["operator"] == 41 * 5000
-    assert [WARNINGS[name] in warning for warning in map(str, trace.capture.warnings)] == [True] * bool(WARNINGS[name])
+    assert [WARNINGS[name] in warning for warning in map(say, trace.capture.warnings)] == [True] * bool(WARNINGS[name])
 
 
 def test_a_kernel_at_time_zero_does_not_stretch_the_window(tmp_path):

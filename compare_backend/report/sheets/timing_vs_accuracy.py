@@ -8,29 +8,34 @@ import numpy as np
 
 from compare_backend.accuracy.outcome import ModuleAccuracy
 from compare_backend.beans.figures import MS, per_side
-from compare_backend.findings.accuracy_join import AccuracyJoin
+from compare_backend.beans.module_rows import source_columns
+from compare_backend.findings.causes import IdlePlace
 from compare_backend.findings.finding import BETTER, WORSE
-from compare_backend.findings.modules import SHEET, ModuleFindings
+from compare_backend.findings.judge import Judgement
 from compare_backend.findings.tensors import ROOT_NAME
 from compare_backend.model.columns import pick
 from compare_backend.model.nesting import subtree_sums
 from compare_backend.model.sheet import Column, Format, Sheet, Tone
 
-ERROR_COLUMN = "Relative Error"
+NAME = "TimingVsAccuracy"
+ERROR_COLUMN, EFFECT_COLUMN = "Relative Error", "Effect"
 _NOTE = "Median step. Forward, Backward and Total are the module's own device time, without submodules or collectives."
 TIMING_TONES = dict.fromkeys(WORSE, Tone.WORSE) | dict.fromkeys(BETTER, Tone.BETTER)
 ACCURACY_TONES = {"origin": Tone.ALARM, "inherited": Tone.CAUTION}
 
 
-def timing_vs_accuracy(modules: ModuleFindings | None, join: AccuracyJoin, idle: dict[str, str]) -> Sheet:
-    """`idle`: module name -> the timing of an idle finding there."""
-    timed = _finishing_order(modules.samples.pair.module_pairs.depth[:-1].tolist()) if modules else []
+def timing_vs_accuracy(judgement: Judgement) -> Sheet:
+    modules, join = judgement.modules, judgement.join
+    if not modules and not join.unjoined:
+        return Sheet(NAME, note="it needs modules that pair (record with with_stack=True) or tensors by module")
+    idle = {f.subject.place: f.timing for f in judgement.outcome.findings if isinstance(f.subject, IdlePlace)}
+    timed = _finishing_order(modules.pairs.depth[:-1].tolist()) if modules else []
     rest = [join.unjoined[row] for row in _finishing_order(_depths_by_name(join.unjoined))]
     checked = [*(join.by_row.get(row) for row in timed), *rest]
     rows = np.array([*timed, *[-1] * len(rest)], np.int64)
-    names = [modules.samples.pair.module_name(row) for row in timed if modules] + [m.name or ROOT_NAME for m in rest]
-    classes = [modules.class_name(row).partition("#")[0] for row in timed if modules] + [
-        module.class_name for module in rest
+    names = [modules.pairs.name(row) for row in timed if modules] + [m.name or ROOT_NAME for m in rest]
+    classes = [modules.pairs.classes[0][row].partition("#")[0] for row in timed if modules] + [
+        m.class_name for m in rest
     ]
     timing = [modules.timing[row] for row in timed if modules] + ["unknown"] * len(rest)
     accuracy = [module.verdict if module else "unknown" for module in checked]
@@ -50,15 +55,16 @@ def timing_vs_accuracy(modules: ModuleFindings | None, join: AccuracyJoin, idle:
         return np.array([getattr(module, name, None) for module in checked], np.float64)
 
     own = modules.times if modules else None
-    parent = modules.samples.pair.module_pairs.parent if modules else rows
+    passes = (own.in_pass(backward=False), own.in_pass(backward=True)) if own else None
+    parent = modules.pairs.parent if modules else rows
     columns = [
         Column("Module", Format.TEXT, names),
         Column("Class", Format.TEXT, classes),
         Column("Answer", Format.TEXT, [text or None for text, _ in answers], tones=[tone for _, tone in answers]),
         *per_side(
             lambda side: [
-                ("Forward(ms)", Format.MILLISECONDS, times(own.forward.medians[side] if own else None)),
-                ("Backward(ms)", Format.MILLISECONDS, times(own.backward.medians[side] if own else None)),
+                ("Forward(ms)", Format.MILLISECONDS, times(passes[0].medians[side] if passes else None)),
+                ("Backward(ms)", Format.MILLISECONDS, times(passes[1].medians[side] if passes else None)),
                 ("Total(ms)", Format.MILLISECONDS, times(own.own.medians[side] if own else None)),
             ]
         ),
@@ -74,8 +80,11 @@ def timing_vs_accuracy(modules: ModuleFindings | None, join: AccuracyJoin, idle:
         Column(
             "Diff With Submodules(ms)", Format.MILLISECONDS, times(subtree_sums(parent, own.own.diff) if own else None)
         ),
+        Column("Own Error", Format.SCIENTIFIC, figure("own_error")),
+        Column(EFFECT_COLUMN, Format.SCIENTIFIC, figure("effect")),
+        *(source_columns(modules.pairs, rows) if modules else ()),
     ]
-    return Sheet(SHEET, columns, _NOTE)
+    return Sheet(NAME, columns, _NOTE)
 
 
 def answer(timing: str, accuracy: str) -> tuple[str, Tone]:

@@ -2,15 +2,17 @@
 
 import numpy as np
 
-from compare_backend.beans.call_cells import kernel_lines, unlaunched, work_rows
-from compare_backend.beans.context import LEFT_OUT, Context
+from compare_backend.beans.calls.cells import kernel_lines, unlaunched, work_rows
+from compare_backend.beans.calls.context import LEFT_OUT, Context
 from compare_backend.beans.figures import US, diff, order_id, per_side, ratio, reordered
-from compare_backend.beans.module_rows import ModuleEntries
+from compare_backend.beans.module_rows import ModuleEntries, source_columns
 from compare_backend.model.columns import find_rows, group, inverse, occurrence, pick, sum_by
 from compare_backend.model.nesting import subtree_sums
 from compare_backend.model.sheet import Column, Format, Sheet
+from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Role
-from compare_backend.trees.pair import NO_LAUNCH_NAME, Both, both
+from compare_backend.profiles.pair import NO_LAUNCH_NAME
+from compare_backend.trees.modules import NO_MODULE
 from compare_backend.trees.sequences import interleave
 from compare_backend.trees.tree import Tree
 
@@ -18,9 +20,9 @@ NAME = "ModuleCompare"
 
 
 def module_detail(context: Context) -> Sheet:
-    pair, entries = context.pair, ModuleEntries(context.pair)
+    pair, entries = context.pair, ModuleEntries(context.profiles.module_pairs)
     steps = both(lambda side: context.detail_scope(side, pair[side].step))
-    calls = _paired_calls(context, entries, steps)
+    calls = _paired_calls(context, steps)
     outside = len(calls[0])  # one more call stands for everything in no module
     call_row = both(lambda side: pick(inverse(calls[side], len(steps[side])), pair[side].call, outside))
     operators, owner = _paired_operators(context, call_row, steps, outside)
@@ -33,13 +35,18 @@ def module_detail(context: Context) -> Sheet:
     duration = both(lambda side: sum_by(work_row[side], pair[side].trace.work.duration, size))
     own = both(lambda side: sum_by(owner, duration[side], heads))
     total = both(lambda side: subtree_sums(_enclosing_calls(pair[side], calls[side], call_row[side]), own[side]))
-    entry = np.where(calls[0] >= 0, entries.of_spans(0, calls[0]), entries.of_spans(1, calls[1]))
+    entry = np.where(calls[0] >= 0, _entries(context, 0, calls[0]), _entries(context, 1, calls[1]))
     scope = np.append(np.arange(heads), owner)
     is_total = np.arange(len(scope)) < heads
     self_time = both(lambda side: np.append(own[side], duration[side]))
     total_time = both(lambda side: np.append(total[side], np.full(size, np.nan)))
     compared = both(lambda side: np.append(total[side], duration[side]))
-    tones = context.call_tones(self_time, both(lambda side: np.append(calls[side], operators[side])))
+    tones = context.call_tones(
+        self_time,
+        both(lambda side: np.append(calls[side], operators[side])),
+        both(lambda side: entries.of(side, context.profiles[side].sites.module, context.profiles[side].sites.backward)),
+        lambda _: entry[scope],
+    )
     called = both(lambda side: (calls[side] >= 0) | (np.arange(heads) == outside))
 
     def names(side: int) -> np.ndarray:
@@ -50,7 +57,9 @@ def module_detail(context: Context) -> Sheet:
     def stacks(side: int) -> np.ndarray:
         trace = pair[side].trace
         stack = pick(trace.host.stack, operators[side], 0) * (diff(duration) > 0)
-        cells = np.append(entries.stacks(side, entry, calls[side]), trace.text[stack])
+        # A backward node shows the frames around its module's first call.
+        own = pick(trace.host.stack * (trace.host.role <= Role.OPTIMIZER), calls[side], 0)
+        cells = np.append(np.where(own > 0, trace.text[own], entries.stacks(side)[entry]), trace.text[stack])
         cells[np.append(~called[side], stack == 0)] = None
         return cells
 
@@ -71,13 +80,20 @@ def module_detail(context: Context) -> Sheet:
         Column("Base Call Stack", Format.LINES, stacks(0)),
         Column("Comparison Call Stack", Format.LINES, stacks(1)),
         *entries.trailing_columns(entry[scope]),
+        *source_columns(entries.pairs, entry[scope] // 2),
     ]
     order = np.argsort(scope, kind="stable")
     columns = [order_id(len(order)), *reordered(columns, order)]
     return Sheet(NAME, columns, context.detail_note, 4, (~is_total[order]).astype(int), is_total[order])
 
 
-def _paired_calls(context: Context, entries: ModuleEntries, steps: Both[np.ndarray]) -> Both[np.ndarray]:
+def _entries(context: Context, side: int, spans: np.ndarray) -> np.ndarray:
+    tree = context.pair[side]
+    module = context.modules[side][pick(tree.module, spans, NO_MODULE)]
+    return ModuleEntries(context.profiles.module_pairs).of(side, module, pick(tree.backward, spans, False))
+
+
+def _paired_calls(context: Context, steps: Both[np.ndarray]) -> Both[np.ndarray]:
     """A module's n-th call in a step meets its partner's n-th; backward nodes must also be of one kind."""
     pair = context.pair
     calls = both(lambda side: pair[side].calls[steps[side][pair[side].calls] != LEFT_OUT])
@@ -85,7 +101,7 @@ def _paired_calls(context: Context, entries: ModuleEntries, steps: Both[np.ndarr
     def keys(side: int) -> list[np.ndarray]:
         spans = calls[side]
         kind = pair.operator_keys[side][spans] * (pair[side].trace.host.role[spans] >= Role.AUTOGRAD)
-        alike = [steps[side][spans], entries.of_spans(side, spans), kind]
+        alike = [steps[side][spans], _entries(context, side, spans), kind]
         return [*alike, occurrence(group(*alike)[0])]
 
     rows = interleave(find_rows(keys(1), keys(0)), len(calls[1]))

@@ -1,18 +1,23 @@
-"""What every timing sheet is made from."""
+"""What every sheet of single calls is made from."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from compare_backend.beans.figures import Floors
+from compare_backend.beans.figures import Joined
+from compare_backend.beans.tones import heavy_changes, tones_of
 from compare_backend.model.columns import pick
+from compare_backend.model.sides import Both, both
+from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
+from compare_backend.statistics.parts import signs_of
 from compare_backend.trees.operator_alignment import AlignedOperators, OperatorAligner
-from compare_backend.trees.pair import NO_LAUNCH_NAME, Both, TreePair, both
-from compare_backend.trees.tree import Operators
-from compare_backend.trees.typical_steps import median_step, typical_steps
+from compare_backend.trees.pair import TreePair
+from compare_backend.trees.tree import Operators, Tree
+from compare_backend.trees.typical_steps import median_step
 
 MAX_DETAILED_CALLS = 10_000
 LEFT_OUT = -2
@@ -20,30 +25,46 @@ LEFT_OUT = -2
 
 @dataclass(frozen=True)
 class Context:
-    pair: TreePair
-    floors: Floors
+    trees: Both[Tree]
+    profiles: ProfilePair
+    modules: Both[np.ndarray]  # for each module of a tree, that of its profile
     use_input_shape: bool = False
     max_kernel_num: int | None = None
     all_details: bool = False
 
     @cached_property
-    def step_counts(self) -> Both[int]:
-        return both(lambda side: max(len(typical_steps(self.pair[side])), 1))
+    def pair(self) -> TreePair:
+        profiles, trees = self.profiles, self.trees
+        rows = both(lambda side: profiles.module_pairs.rows[side][self.modules[side]] * profiles.has_modules)
+        return TreePair(
+            trees,
+            both(lambda side: profiles.operator_keys[side][trees[side].trace.host.name]),
+            both(lambda side: profiles.shapes[side][trees[side].trace.host.shapes]),
+            both(lambda side: rows[side][trees[side].module]),
+        )
 
-    @cached_property
-    def step_device_time(self) -> float:
-        return float(self.pair[0].trace.work.duration.sum()) / self.step_counts[0]
+    def call_tones(
+        self,
+        durations: Both[np.ndarray],
+        spans: Both[np.ndarray],
+        site_kinds: Both[np.ndarray],
+        kinds_of: Callable[[int], np.ndarray],
+    ) -> np.ndarray:
+        """A call must change by more than all calls of its kind vary from step to step.
 
-    def tones(self, sums: Both[np.ndarray]) -> np.ndarray:
-        """For device times summed over the capture."""
-        return self.floors.tones(sums, self.step_device_time, self.step_counts)
-
-    def call_tones(self, durations: Both[np.ndarray], spans: Both[np.ndarray]) -> np.ndarray:
-        """For single calls. A step that only one run has is no change. A row of no call sums the listed steps."""
+        A step that only one run has is no change. A row of no call sums the listed steps.
+        """
+        profiles = self.profiles
+        kinds = np.where(spans[0] >= 0, kinds_of(0), kinds_of(1))
+        joined = Joined.by((site_kinds[0], np.append(site_kinds[1], kinds)))
+        size = len(site_kinds[1])
+        item, changes = heavy_changes(profiles, (joined.rows[0], joined.rows[1][:size]), joined.size)
+        noise = pick(changes.noise, item[joined.rows[1][size:]], 0) if changes else 0
         steps = np.maximum(*both(lambda side: pick(self.detail_scope(side, self.pair[side].step), spans[side])))
         shared = steps < min(max(len(tree.trace.steps), 1) for tree in self.pair)
-        pooled = (np.maximum(*spans) < 0) & (self.detailed_step is None)
-        return np.where(pooled, self.tones(durations), self.floors.tones(durations, self.step_device_time) * shared)
+        summed = (np.maximum(*spans) < 0) & (self.detailed_step is None)
+        per_step = both(lambda side: durations[side] / np.where(summed, profiles[side].captured_steps, 1))
+        return tones_of(signs_of(per_step, profiles.floors, profiles.step_time, noise)) * shared
 
     @cached_property
     def aligner(self) -> OperatorAligner:
@@ -86,9 +107,7 @@ class Context:
 
     @cached_property
     def compared_operators(self) -> Both[Operators]:
-        """The calls that the operator and memory statistics sum."""
-        if self.max_kernel_num is None:
-            return both(lambda side: self.pair[side].top_operators)
+        """The calls of every step, split as far as `max_kernel_num` asks."""
         every = self.aligner.top_level(both(lambda side: self._scope(self.pair[side].step)), self.max_kernel_num)
         calls = both(lambda side: np.sort(every.spans[side][every.spans[side] >= 0]))
         return both(lambda side: Operators(calls[side], every.operators[side].of_span, every.operators[side].of_work))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compare_backend.beans.context import LEFT_OUT, Context
+from compare_backend.beans.calls.context import LEFT_OUT, Context
 from compare_backend.beans.figures import US, lines_by_row
 from compare_backend.model.columns import inverse, pick
 from compare_backend.model.sheet import Format, Values

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_backend.model.columns import Interner, group
-from compare_backend.trees.modules import NO_MODULE, bare, class_of
+from compare_backend.model.shapes import Dims, tensor_shapes
+from compare_backend.profiles.profile import Profile
+from compare_backend.trees.modules import NO_MODULE, bare, class_of, is_range
 from compare_backend.trees.sequences import align
-from compare_backend.trees.tree import Tree
 
 _LARGEST_SCORE_TABLE = 4_000_000
 _CLASS, _SHAPES, _STRUCTURE, _NAME, _CHILDREN = range(5)
@@ -25,15 +26,13 @@ _WEIGHTS = (16, 4, 2, 1)
 class _Side:
     classes: list[str]
     children: dict[int, list[int]]
-    traits: (
-        np.ndarray
-    )  # per module, an id for each of class, shapes, structure, dotted name and children; negative if unknown
+    traits: np.ndarray  # per module, ids of its class, shapes, structure, name and children; negative if unknown
 
 
-def align_modules(trees: Sequence[Tree], dotted: Sequence[list[str | None]], name_map: Mapping[str, str]) -> np.ndarray:
+def align_modules(profiles: Sequence[Profile], name_map: Mapping[str, str]) -> np.ndarray:
     """For each module of the base, its partner or -1."""
     ids: Interner[object] = Interner()
-    base, comparison = (_describe(trees[side], dotted[side], name_map, ids, -1 - side) for side in (0, 1))
+    base, comparison = (_describe(profiles[side], name_map, ids, -1 - side) for side in (0, 1))
     partner = np.full(len(base.classes), -1)
     partner[NO_MODULE] = NO_MODULE
     waiting = [(base.children[-1], comparison.children[-1])]
@@ -46,20 +45,21 @@ def align_modules(trees: Sequence[Tree], dotted: Sequence[list[str | None]], nam
     return partner
 
 
-def _describe(tree: Tree, dotted: list[str | None], name_map: Mapping[str, str], ids: Interner, unknown: int) -> _Side:
-    modules, trace = tree.modules, tree.trace
-    classes = [name_map.get(class_of(frame), bare(class_of(frame))) for frame in modules.frames]
+def _describe(profile: Profile, name_map: Mapping[str, str], ids: Interner, unknown: int) -> _Side:
+    modules, calls = profile.modules, profile.operator_calls
+    # The number in a range's name is the user's, and does not shift.
+    classes = [frame if is_range(frame) else class_of(frame) for frame in profile.text[modules.frame]]
+    classes = [name_map.get(name, bare(name)) for name in classes]
     classes = [bare(name_map.get(name, name)) for name in classes]
     children: dict[int, list[int]] = defaultdict(list)
-    for module in range(1, len(modules)):
-        children[modules.parents[module]].append(module)
+    for module, parent in enumerate(modules.parent.tolist()[1:], 1):
+        children[parent].append(module)
 
-    operators = tree.module_operators.spans[~tree.backward[tree.module_operators.spans]]
-    operators = operators[group(tree.module[operators], trace.host.shapes[operators])[1]]
-    shapes: dict[int, set[tuple[str, ...]]] = defaultdict(set)
-    dimensions = trace.map_text(trace.host.shapes[operators], lambda text: tuple(re.findall(r"\d+", text)), object)
-    for module, sizes in zip(tree.module[operators].tolist(), dimensions, strict=True):
-        shapes[module].add(sizes)
+    shapes: dict[int, set[Dims]] = defaultdict(set)
+    for module, recorded in zip(
+        calls.module[~calls.backward].tolist(), calls.shapes[~calls.backward].tolist(), strict=True
+    ):
+        shapes[module].add(tensor_shapes(profile.dims.get(recorded, ())))
 
     traits = np.full((len(modules), 5), unknown)
     for module in reversed(range(len(modules))):
@@ -69,8 +69,8 @@ def _describe(tree: Tree, dotted: list[str | None], name_map: Mapping[str, str],
         traits[module, _STRUCTURE] = ids.id((classes[module], *below[:, _STRUCTURE].tolist()))
         if len(below) > 1:
             traits[module, _CHILDREN] = ids.id(("children", *below[:, _CLASS].tolist()))
-        if dotted[module] is not None:
-            traits[module, _NAME] = ids.id(("name", dotted[module]))
+        if modules.named[module]:
+            traits[module, _NAME] = ids.id(("name", profile.text[modules.dotted[module]]))
     return _Side(classes, children, traits)
 
 

@@ -1,0 +1,1 @@
+"""The sheets that list single calls, which only the trees still have."""

@@ -1,0 +1,55 @@
+"""MemoryCompare: what each operator call allocated."""
+
+import numpy as np
+
+from compare_backend.beans.calls.cells import call_columns
+from compare_backend.beans.calls.context import Context
+from compare_backend.beans.figures import US, diff, lines_by_row, order_id, per_side, ratio
+from compare_backend.beans.tones import tones_of
+from compare_backend.model.columns import inverse, pick, sum_by
+from compare_backend.model.sheet import Column, Format, Sheet
+from compare_backend.model.sides import both
+from compare_backend.model.trace import NEVER
+from compare_backend.statistics.parts import signs_of
+from compare_backend.trees.tree import Tree
+
+NAME = "MemoryCompare"
+_KB = 2**10
+
+
+def memory_detail(context: Context) -> Sheet:
+    pair, aligned = context.pair, context.listed_calls
+    spans, rows = aligned.spans, len(aligned.spans[0])
+    call = both(lambda side: pick(aligned.operators[side].of_span, pair[side].allocator))
+    row = both(lambda side: pick(inverse(spans[side], len(pair[side].parent)), call[side]))
+    size = both(lambda side: sum_by(row[side], pair[side].trace.allocations.size, rows))
+    whole = min(profile.top_operators.allocated.sum() / profile.captured_steps for profile in context.profiles)
+    tones = tones_of(signs_of(size, context.profiles.memory_floors, whole)) * (np.minimum(*spans) >= 0) * bool(whole)
+    columns = [
+        order_id(rows),
+        *per_side(
+            lambda side: [
+                *call_columns(pair[side].trace, spans[side], context.names(side, spans[side], None)),
+                ("Allocated Details", Format.LINES, _allocation_lines(pair[side], row[side], rows)),
+                ("Size(KB)", Format.DECIMAL, size[side] / _KB),
+            ]
+        ),
+        Column("Diff Size(KB)", Format.DECIMAL, diff(size) / _KB, tones=tones),
+        Column("Diff Ratio", Format.PERCENT, ratio(size), tones=tones),
+    ]
+    return Sheet(NAME, columns, context.detail_note, frozen_columns=2)
+
+
+def _allocation_lines(tree: Tree, row: np.ndarray, rows: int) -> np.ndarray:
+    memory = tree.trace.allocations.take(row >= 0)
+    names = tree.trace.text[np.where(memory.name > 0, memory.name, tree.trace.host.name[tree.allocator[row >= 0]])]
+    fields = memory.time, memory.release, memory.held / US, memory.size / _KB
+    lines = (
+        f"{name}, ({_stamp(time)}, {_stamp(release)}), [duration: {held}], [size: {size}]"
+        for name, time, release, held, size in zip(names, *(field.tolist() for field in fields), strict=True)
+    )
+    return lines_by_row(row[row >= 0], lines, rows)
+
+
+def _stamp(nanoseconds: int) -> str:
+    return "None" if nanoseconds == NEVER else f"{nanoseconds // 1000}.{nanoseconds % 1000:03}"

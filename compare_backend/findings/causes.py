@@ -1,0 +1,110 @@
+"""The subjects and reasons of findings, as values. Times are nanoseconds a step."""
+
+from typing import Literal
+
+from compare_backend.model.notice import Notice
+from compare_backend.profiles.profile import IdleCause
+
+How = Literal["adds", "drops", "more_calls", "fewer_calls", "other_shapes", "other_kernel", "slower", "faster"]
+
+
+class Swap(Notice, frozen=True):
+    """Operators or kernels that took the place of others."""
+
+    noun: str
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+    either_way: bool = False  # without saying which side has which
+
+
+class AllCopies(Notice, frozen=True):
+    pass
+
+
+class IdlePlace(Notice, frozen=True):
+    cause: IdleCause
+    place: str = ""  # a module or a user's range
+    before: str = ""  # where there is no place, the work that the device waited for
+
+
+class WorkChange(Notice, frozen=True):
+    """What happened to one operator or kernel."""
+
+    name: str
+    how: How
+    diff: float
+    calls: tuple[float, float] = (0, 0)
+
+
+class ByOperators(Notice, frozen=True):
+    changes: tuple[WorkChange, ...]
+
+
+class Itself(Notice, frozen=True):
+    """The finding's subject is the work that changed."""
+
+    change: WorkChange
+
+
+class Replacements(Notice, frozen=True):
+    noun: str
+    added: tuple[WorkChange, ...]
+    dropped: tuple[WorkChange, ...]
+
+
+class Instances(Notice, frozen=True):
+    names: tuple[str, ...]
+    of: int
+
+
+class OneSided(Notice, frozen=True):
+    side: int
+
+
+class NewClass(Notice, frozen=True):
+    name: str
+
+
+class Absorbs(Notice, frozen=True):
+    """Submodules that only one run calls count as their parent's own."""
+
+    count: int
+    gone: tuple[str, ...]
+    new: tuple[str, ...]
+
+
+class Recomputed(Notice, frozen=True):
+    side: int
+
+
+class Routed(Notice, frozen=True):
+    pass
+
+
+class WrongTensor(Notice, frozen=True):
+    reason: str  # as in AccuracyCompare
+    name: str = ""
+
+
+class IncludesWaiting(Notice, frozen=True):
+    pass
+
+
+class CopiesWithoutOperators(Notice, frozen=True):
+    pass
+
+
+class Stall(Notice, frozen=True):
+    side: int
+    steps: int
+    of: int
+    cause: IdleCause
+    asker: str
+    before: str
+    after: str
+    on_cpu: bool
+
+
+class UnevenAcrossRanks(Notice, frozen=True):
+    most_on: int
+    least: float

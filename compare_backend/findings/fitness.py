@@ -1,0 +1,65 @@
+"""Whether two runs' timing can be judged at all."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from compare_backend.findings.levels import time_shares
+from compare_backend.findings.notices import NoBatchInCommon, OfSide, UnequalWork, UnrelatedModels
+from compare_backend.model.notice import Notice
+from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.profiles.pair import ProfilePair
+from compare_backend.statistics.thresholds import MANY, RELATED
+from compare_backend.trees.modules import NO_MODULE
+
+
+def unfit_cause(pair: ProfilePair) -> Notice | None:
+    for side in SIDES:
+        if lost := pair[side].lost_work:
+            return OfSide(side, lost)
+    if pair.serves and not pair.batches_meet:
+        return NoBatchInCommon()
+    if (shared := kinship(pair)) is not None and shared < RELATED:
+        return UnrelatedModels(shared)
+    if pair.unequal_work:
+        return UnequalWork(both(lambda side: round(pair.site_kernels[side].sum())))
+    return None
+
+
+def kinship(pair: ProfilePair) -> float | None:
+    """The strongest sign that both runs are of one model, from 0 to 1; None if their captures could show none.
+
+    A port keeps its modules and shapes, another batch size keeps the number of calls, a graph keeps its kernels, and
+    another depth keeps their names.
+    """
+    kernels, sites = pair.names(pair.kernel_column), both(lambda side: pair[side].sites)
+    if len(np.union1d(*kernels)) <= MANY:
+        return None
+    signs = []
+    if pair.has_modules and not pair[0].has_ranges:
+        pairs = pair.module_pairs
+        alike = pairs.paired & (np.array(pairs.classes[0]) == np.array(pairs.classes[1]))
+        signs.append(_share(pair, lambda side: (sites[side].module != NO_MODULE) & alike[pair.module_rows[side]]))
+    shapes = both(lambda side: pair.shapes[side][sites[side].leaf_shapes])
+    if all(map(np.any, shapes)):
+        signs.append(_share(pair, lambda side: (shapes[side] > 0) & np.isin(shapes[side], shapes[1 - side])))
+    if min(time_shares(pair, both(lambda side: (sites[side].leaf > 0) & ~sites[side].replayed))) > RELATED:
+        signs += _same_calls(pair, pair.operators("leaf"))
+    devices = {profile.capture.device for profile in pair}
+    return max([*signs, *_same_calls(pair, kernels)]) if signs or len(devices) == 1 else None
+
+
+def _share(pair: ProfilePair, agrees: Callable[[int], np.ndarray]) -> float:
+    """Of the side that agrees more, since a regression can dwarf all that the runs have in common."""
+    return max(time_shares(pair, both(agrees)))
+
+
+def _same_calls(pair: ProfilePair, keys: Both[np.ndarray]) -> tuple[float, float]:
+    """How much time is in what both run equally often, and how much of what either runs the other runs too."""
+    size = max(int(own.max(initial=0)) for own in keys) + 1
+    calls = both(lambda side: np.bincount(keys[side], pair.site_kernels[side], size))
+    equal = np.isclose(*calls) & (np.minimum(*calls) > 0)
+    overlap = (np.minimum(*calls) > 0).sum() / max((np.maximum(*calls) > 0).sum(), 1)
+    return _share(pair, lambda side: equal[keys[side]]), float(overlap) ** 2  # any two models share many operators

@@ -1,0 +1,271 @@
+"""The tables of a profile. Times are nanoseconds, and text is an id in `Profile.text`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from compare_backend.model.columns import Columns, column, pick, sum_by, text_column
+from compare_backend.model.notice import Notice
+from compare_backend.model.shapes import Dims
+from compare_backend.model.trace import Capture, Kind, map_text
+from compare_backend.trees.ledger import Ledger
+from compare_backend.trees.modules import NO_MODULE
+
+
+class Placement(IntEnum):
+    """How work got its module, or a module its place."""
+
+    RECORDED = 0
+    RANGE = 1  # the user's range stands for a module
+    BORROWED = 2  # from its partner in another run
+    INFERRED = 3  # from what repeats
+
+
+class IdleCause(IntEnum):
+    DATA_LOADING = 0
+    COMPILATION = 1
+    SYNCHRONISATION = 2
+    COPY = 3
+    ALLOCATOR = 4
+    LAUNCHING = 5  # the host is in operators, and too slow to keep the queue filled
+    PYTHON = 6  # the host is between operators
+    QUEUED = 7  # the next kernel had been launched
+    UNRECORDED = 8  # the capture does not show the host
+
+
+@dataclass(frozen=True)
+class ModuleTree(Columns):
+    """One row per place in the model, parents first. Row 0 is `[ NO MODULE ]`."""
+
+    frame: np.ndarray = text_column()  # `nn.Module: Linear_3`
+    parent: np.ndarray = column(np.int64, -1)
+    dotted: np.ndarray = text_column()  # `blocks.0.mlp.fc2`
+    named: np.ndarray = column(np.bool_)  # whether `dotted` is known; the root's is empty
+    stack: np.ndarray = text_column()  # the Python frames around its first call
+    forward_calls: np.ndarray = column(np.int64)
+    backward_calls: np.ndarray = column(np.int64)
+    recomputed: np.ndarray = column(np.bool_)
+    routed: np.ndarray = column(np.bool_)  # called by routing, as an expert is
+    instances: np.ndarray = column(np.int64, 1)  # how many routed siblings it stands for
+    placement: np.ndarray = column(np.int8)
+
+
+@dataclass(frozen=True)
+class Sites(Columns):
+    """The distinct circumstances in which device work ran."""
+
+    module: np.ndarray = column(np.int32)
+    placement: np.ndarray = column(np.int8)
+    backward: np.ndarray = column(np.bool_)
+    operator: np.ndarray = text_column()  # the module's outermost; else the call that launched it; else empty
+    shapes: np.ndarray = text_column()
+    dtypes: np.ndarray = text_column()
+    top_operator: np.ndarray = text_column()  # the outermost of all
+    leaf: np.ndarray = text_column()  # the innermost operator; empty if there is none
+    leaf_shapes: np.ndarray = text_column()
+    kernel: np.ndarray = text_column()
+    label: np.ndarray = text_column()  # what to match the kernel by in another run
+    type: np.ndarray = text_column()
+    core: np.ndarray = text_column()
+    unit: np.ndarray = column(np.int8)
+    kernel_shapes: np.ndarray = text_column()  # its own; or its operator's, where kernels have no record of their own
+    kind: np.ndarray = column(np.int8)
+    collective: np.ndarray = text_column()
+    replayed: np.ndarray = column(np.bool_)
+    longest: np.ndarray = column(np.int64)  # of its kernels in the whole capture
+    shortest: np.ndarray = column(np.int64)
+
+
+@dataclass(frozen=True)
+class Costs(Columns):
+    """What each site cost in each step. Work has a row per kernel where its order is needed to find its module."""
+
+    step: np.ndarray = column(np.int32, -1)  # -1: outside every step
+    site: np.ndarray = column(np.int32)
+    position: np.ndarray = column(np.int32, -1)  # of a single kernel, in its step's order of launches
+    kernels: np.ndarray = column(np.int32)
+    calls: np.ndarray = column(np.int32)  # of the site's operator, counted at their first kernel
+    device: np.ndarray = column(np.int64)  # as recorded
+    busy: np.ndarray = column(np.int64)  # less the time for which a kernel's predecessor on its stream still ran
+    wall: np.ndarray = column(np.float64)
+
+
+@dataclass(frozen=True)
+class Idle(Columns):
+    """The time in which the device ran nothing, by what the host did meanwhile."""
+
+    step: np.ndarray = column(np.int32)
+    cause: np.ndarray = column(np.int8)
+    module: np.ndarray = column(np.int32)
+    label: np.ndarray = text_column()  # the user's innermost range
+    asker: np.ndarray = text_column()  # of a synchronisation or a copy, the operator that asked for it
+    wall: np.ndarray = column(np.int64)
+
+
+@dataclass(frozen=True)
+class Gaps(Idle):
+    """Single gaps that are long enough to be stalls, each with the cause and place of most of it."""
+
+    before: np.ndarray = text_column()  # the operator, or else the kernel, that ran last
+    after: np.ndarray = text_column()
+
+
+@dataclass(frozen=True)
+class StepTimes(Columns):
+    """A capture without steps has one, numbered -1."""
+
+    number: np.ndarray = column(np.int64, -1)
+    recording: np.ndarray = column(np.int32)  # 0, or which repeat it is from
+    duration: np.ndarray = column(np.int64)
+    typical: np.ndarray = column(np.bool_)  # neither empty nor a stub at an end of the recording
+    launches: np.ndarray = column(np.int64)
+    synchronisations: np.ndarray = column(np.int64)
+    phase: np.ndarray = column(np.int8)
+    requests: np.ndarray = column(np.int64, -1)
+    tokens: np.ndarray = column(np.int64, -1)
+    context: np.ndarray = column(np.int64, -1)
+
+
+@dataclass(frozen=True)
+class OperatorCalls(Columns):
+    """The outermost operators of each module over the whole capture, with those that launch nothing."""
+
+    module: np.ndarray = column(np.int32)
+    backward: np.ndarray = column(np.bool_)
+    name: np.ndarray = text_column()
+    shapes: np.ndarray = text_column()
+    calls: np.ndarray = column(np.int64)
+
+
+@dataclass(frozen=True)
+class TopOperators(Columns):
+    """The outermost operators of all over the whole capture. The unnamed row has what none of them allocated."""
+
+    name: np.ndarray = text_column()
+    calls: np.ndarray = column(np.int64)
+    allocations: np.ndarray = column(np.int64)
+    allocated: np.ndarray = column(np.int64)  # bytes
+    held: np.ndarray = column(np.int64)
+
+
+@dataclass(frozen=True)
+class HostCalls(Columns):
+    """Every operator, range and runtime call over the whole capture, by name and by caller."""
+
+    name: np.ndarray = text_column()
+    caller: np.ndarray = text_column()
+    calls: np.ndarray = column(np.int64)
+    total: np.ndarray = column(np.int64)
+    own: np.ndarray = column(np.int64)
+
+
+@dataclass(frozen=True)
+class TaskTotals(Columns):
+    """The pieces of each kind of collective over the whole capture."""
+
+    collective: np.ndarray = text_column()
+    name: np.ndarray = text_column()
+    calls: np.ndarray = column(np.int64)
+    total: np.ndarray = column(np.int64)
+    longest: np.ndarray = column(np.int64)
+    shortest: np.ndarray = column(np.int64)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """With repeats, the steps and their rows are those of all recordings, and the rest is the first one's."""
+
+    capture: Capture
+    ledger: Ledger
+    text: np.ndarray  # of str
+    dims: Mapping[int, Dims]
+    modules: ModuleTree
+    sites: Sites
+    costs: Costs
+    idle: Idle
+    gaps: Gaps
+    steps: StepTimes
+    operator_calls: OperatorCalls
+    top_operators: TopOperators
+    host_calls: HostCalls
+    tasks: TaskTotals
+    has_model: bool  # more modules than the optimizer, which is recorded even without Python frames
+    has_operators: bool
+    lost_work: Notice | None = None
+    layers: int | None = None  # how many were inferred
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self.steps.number[0] >= 0)
+
+    @property
+    def has_ranges(self) -> bool:
+        return bool((self.modules.placement == Placement.RANGE).any())
+
+    @property
+    def recordings(self) -> int:
+        return int(self.steps.recording[-1]) + 1
+
+    @property
+    def recorded_steps(self) -> int:
+        """As the capture has them."""
+        return int(((self.steps.number >= 0) & (self.steps.recording == 0)).sum()) or self.capture.merged_steps
+
+    @property
+    def captured_steps(self) -> int:
+        return max(int(self.steps.typical[self.steps.recording == 0].sum()), 1)
+
+    @cached_property
+    def captured(self) -> Costs:
+        """The rows that the ledger counts: the first recording's."""
+        return (
+            self.costs.take(pick(self.steps.recording, self.costs.step, 0) == 0) if self.recordings > 1 else self.costs
+        )
+
+    @cached_property
+    def site_device(self) -> np.ndarray:
+        return sum_by(self.captured.site, self.captured.device, len(self.sites))
+
+    @cached_property
+    def site_kernels(self) -> np.ndarray:
+        return sum_by(self.captured.site, self.captured.kernels, len(self.sites))
+
+    @cached_property
+    def device_wall(self) -> np.ndarray:
+        """Per step, the time in which compute work or a copy runs."""
+        return self.by_step(self.costs.wall, self.sites.kind != Kind.COMMUNICATION)
+
+    @cached_property
+    def idle_wall(self) -> np.ndarray:
+        return sum_by(self.idle.step, self.idle.wall, len(self.steps))
+
+    @cached_property
+    def call_names(self) -> np.ndarray:
+        """The text of everything that the host called."""
+        named = (
+            self.host_calls.name,
+            self.top_operators.name,
+            self.operator_calls.name,
+            self.sites.operator,
+            self.sites.leaf,
+            self.sites.top_operator,
+        )
+        return np.flatnonzero(np.bincount(np.concatenate(named))[1:]) + 1
+
+    @property
+    def module_share(self) -> float:
+        """Of device time."""
+        return float(self.site_device[self.sites.module != NO_MODULE].sum() / max(self.site_device.sum(), 1))
+
+    def by_step(self, values: np.ndarray, sites: np.ndarray) -> np.ndarray:
+        """The sum of a column of `costs` over the chosen sites."""
+        return np.bincount(self.costs.step + 1, values * sites[self.costs.site], len(self.steps) + 1)[1:]
+
+    def map_text(self, ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
+        return map_text(self.text, ids, function, dtype)

@@ -1,0 +1,43 @@
+"""Further recordings of the same code become further steps of a profile."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from compare_backend.model.columns import Columns, Interner, group, pick
+from compare_backend.profiles.profile import Profile
+from compare_backend.profiles.routing import with_modules
+
+
+def with_repeat(profile: Profile, repeat: Profile) -> Profile:
+    """The rows and the text of `profile` keep their numbers."""
+    text = Interner(*profile.text)
+    ids = text.ids(repeat.text)
+    modules = repeat.modules.translated(ids)
+    places = Interner(*zip(profile.modules.parent.tolist(), profile.modules.frame.tolist(), strict=True))
+    rows: list[int] = []
+    for parent, frame in zip(modules.parent.tolist(), modules.frame.tolist(), strict=True):
+        rows.append(places.id((rows[parent] if parent >= 0 else -1, frame)))
+    row = np.array(rows)
+    new = group(row)[1]
+    added = replace(modules, parent=pick(row, modules.parent)).take(new[row[new] >= len(profile.modules)])
+
+    repeat = with_modules(repeat, row)
+    first_step, costs = len(profile.steps), repeat.costs.take(repeat.costs.step >= 0)
+    more: dict[str, Columns] = {
+        "sites": repeat.sites,
+        "costs": replace(costs, step=costs.step + first_step, site=costs.site + len(profile.sites)),
+        "idle": replace(repeat.idle, step=repeat.idle.step + first_step),
+        "gaps": replace(repeat.gaps, step=repeat.gaps.step + first_step),
+        "steps": replace(repeat.steps, recording=repeat.steps.recording + profile.recordings),
+    }
+    return replace(
+        profile,
+        text=np.array(text.values(), object),
+        dims={**{int(ids[shapes]): dims for shapes, dims in repeat.dims.items()}, **profile.dims},
+        modules=added.concat([profile.modules, added]),
+        lost_work=profile.lost_work or repeat.lost_work,
+        **{name: table.concat([getattr(profile, name), table.translated(ids)]) for name, table in more.items()},  # type: ignore[arg-type]
+    )

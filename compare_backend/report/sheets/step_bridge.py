@@ -1,0 +1,39 @@
+"""StepBridge: from the base's mean step to the comparison's."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from compare_backend.beans.figures import MS, per_side
+from compare_backend.findings.bridge import BridgeRow
+from compare_backend.findings.outcome import Timed
+from compare_backend.model.sheet import Column, Format, Sheet, Tone
+from compare_backend.report.words.findings import bridge_name
+
+NAME = "StepBridge"
+_NOTE = "The mean step. Every instant is in exactly one row, so Step(ms) ends at the comparison's step."
+
+
+def bridge_tone(row: BridgeRow, timed: Timed) -> Tone:
+    """A row is coloured if a finding stands behind it, or if it carries much of a change that is believed."""
+    total = timed.measured.step
+    if row.part == "compute" and total.direction == "same":
+        total = timed.measured.device
+    carries = total.direction != "same" and abs(row.diff) > total.noise and row.diff * total.diff > 0
+    if timed.verdict.verdict == "inconclusive" or not (row.believed or carries):
+        return Tone.NEUTRAL
+    return Tone.WORSE if row.diff > 0 else Tone.BETTER
+
+
+def step_bridge(timed: Timed) -> Sheet:
+    rows = timed.bridge
+    times = np.array([row.times for row in rows]).reshape(-1, 2) / MS
+    diffs = times[:, 1] - times[:, 0]
+    columns = [
+        Column("Name", Format.NAME, [bridge_name(row) for row in rows]),
+        Column("Part", Format.TEXT, [row.part for row in rows]),
+        *per_side(lambda side: [("Duration(ms)", Format.MILLISECONDS, times[:, side])]),
+        Column("Diff(ms)", Format.MILLISECONDS, diffs, tones=[bridge_tone(row, timed) for row in rows]),
+        Column("Step(ms)", Format.MILLISECONDS, timed.measured.step.base / MS + np.cumsum(diffs)),
+    ]
+    return Sheet(NAME, columns, _NOTE)

@@ -1,0 +1,61 @@
+"""Numbers and names as they appear in a sentence. Times come in nanoseconds."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+SIDE_NAMES = ("base", "comparison")
+_BOILERPLATE = re.compile(r"^autograd::engine::evaluate_function: |^void |at::native::|\(anonymous namespace\)::")
+_NAMED_RANKS = 8
+
+
+def amount(nanoseconds: float, sign: str = "") -> str:
+    """Milliseconds without the unit, with enough digits for a microsecond kernel."""
+    value = nanoseconds / 1e6
+    if abs(value) >= 0.1 or abs(value) < 1e-5:
+        return f"{value + 0 if abs(value) >= 0.1 else 0:{sign},.2f}"
+    return f"{value:{sign}.5f}".rstrip("0") if abs(value) < 1e-4 else f"{value:{sign}.2g}"
+
+
+def milliseconds(nanoseconds: float) -> str:
+    return f"{amount(nanoseconds)} ms"
+
+
+def signed(nanoseconds: float) -> str:
+    return f"{amount(nanoseconds, '+')} ms"
+
+
+def memory(size: float) -> str:
+    unit, name = next((unit for unit in ((2**30, "GiB"), (2**20, "MiB")) if abs(size) >= unit[0]), (2**10, "KiB"))
+    return f"{size / unit:,.2f} {name}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Sequence[str], most: int = 3, total: int | None = None) -> str:
+    more = (len(names) if total is None else total) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    numbers = [str(rank) for rank in sorted(ranks)]
+    return f"rank{'s' * (len(numbers) > 1)} {listed(numbers, _NAMED_RANKS)}"
+
+
+def who_lacks(sides: Sequence[int], what: str) -> str:
+    return f"neither run has {what}" if len(sides) > 1 else f"the {SIDE_NAMES[sides[0]]} has no {what}"
+
+
+def short_name(name: str, limit: int = 60) -> str:
+    name = _BOILERPLATE.sub("", name)
+    if len(name) <= limit:
+        return name
+    # A dotted name is told from its neighbours by its end, and a kernel's signature by its start.
+    return f"...{name[3 - limit :]}" if re.fullmatch(r"[\w.:]+", name) and "." in name else f"{name[: limit - 3]}..."
+
+
+def as_clause(sentence: str) -> str:
+    return (sentence[:1].lower() + sentence[1:] if sentence[1:2].islower() else sentence).rstrip(".")

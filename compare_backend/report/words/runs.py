@@ -1,0 +1,56 @@
+"""Words for the runs, and for what was and was not looked at."""
+
+from __future__ import annotations
+
+from compare_backend.findings.outcome import Outcome, RunSummary
+from compare_backend.report.words.figures import counted
+
+RUN_LABELS = ("Base", "Comparison")
+LEDGER_LABELS = {
+    "compute": "Compute",
+    "communication": "Communication",
+    "copy": "Copy",
+    "operator": "In operators",
+    "graph_replay": "Graph replay",
+    "outside_operators": "Outside operators",
+    "no_launch_recorded": "No launch recorded",
+}
+
+
+def scope_sentence(outcome: Outcome) -> str:
+    compared = outcome.tensors.compared
+    parts = [
+        "Times are per step" if outcome.timed else "Timing was not compared",
+        f"{counted(compared, 'tensor')} compared" if compared else "accuracy was not compared",
+    ]
+    if outcome.detailed_rank is not None:
+        why = ", which regressed most" if outcome.verdict == "regressed" else ""
+        parts.append(f"{len(outcome.ranks):,} ranks, and the details are those of rank {outcome.detailed_rank}{why}")
+    return "; ".join(parts) + "."
+
+
+def device_of(run: RunSummary) -> str:
+    if run.capture is None:
+        return "tensors only"
+    return run.capture.device + ("" if run.capture.rank is None else f", rank {run.capture.rank}")
+
+
+def steps_of(run: RunSummary) -> str:
+    repeats = counted(run.recordings - 1, "repeat") if run.recordings > 1 else ""
+    return ", ".join(filter(None, [counted(run.steps, "step") if run.steps else "", repeats]))
+
+
+def options_of(run: RunSummary) -> str:
+    options = run.capture.options if run.capture else {}
+    return ", ".join(name if value is True else str(value) for name, value in options.items() if value)
+
+
+def sheets_not_made(outcome: Outcome) -> dict[str, str]:
+    return {sheet.name: sheet.note for sheet in outcome.sheets if not sheet.columns}
+
+
+def notes(outcome: Outcome) -> list[str]:
+    by_reason: dict[str, list[str]] = {}
+    for name, reason in sheets_not_made(outcome).items():
+        by_reason.setdefault(reason, []).append(name)
+    return [f"no {' or '.join(names)} sheet: {reason}" for reason, names in by_reason.items()]

@@ -1,0 +1,74 @@
+"""Every threshold that judges a change, with the measurement behind it. `gpt` is the H200 job of the samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# Noise within a recording
+STEPS_FOR_NOISE = 3  # the fewest that have a median and a spread
+SPREADS = 3 * 1.4826  # three standard deviations, from the median absolute deviation
+ODD_STEP = 0.25  # of the median step; the steps of `gpt`'s reruns lie up to 23% from theirs
+
+# Noise between recordings
+DEVICE_REPEATS_TO = 0.02  # device time repeats to about 1%
+HOST_DRIFTS_TO = 1.6  # times; `gpt` took 22 to 30 ms a step, and other unchanged runs have differed by 1.6 times
+CPU_DRIFTS_TO = 2.0  # times; the least at which none of 60 pairs of unchanged distilgpt2 runs on two cores differs
+RECORDINGS_FOR_PROOF = 3  # a side; the ranges of two and two would fail to meet by chance once in three
+
+# Causes of idle time that a trace shows. The gaps of `gpt`'s reruns stay under a tenth of a step.
+STALL_TIMES_LONGER = 3
+STALL_SHARE_OF_STEP = 0.25
+STALL_SHARE_OF_CPU_STEP = 0.02  # with no queue to run ahead of, a CPU's gaps are short and steady
+STALL_RECURS = 3  # times, unless it is in every step
+FAR_MORE_CALLS = 2  # times; recomputing `gpt` adds 22% to its launches, and replaying it as a graph drops 99%
+FEWEST_MORE_CALLS = 4  # a step; one synchronisation more is judged by the gap that it leaves
+
+# Groups of modules
+MANY = 3  # instances
+CLEARLY_MOVED = 0.15  # among many small modules, some always move by the floor
+STANDS_OUT = 3  # times the usual change of its class
+REPLACES = 0.04  # the least ratio between the times of old work and the new work that stands in for it
+
+# Ranks
+RANKS_ALIKE = 0.75  # the least ratio of two changes that are the same, such as a rank's own work and its waiting
+OTHERS_EXPLAIN_WAITING = 0.5  # the same for other ranks' work, which is measured on other clocks
+
+# Whether two runs can be compared, and on which level
+RELATED = 0.35  # 27 pairs of captures of one model score 0.37 or more, and 331 of two models 0.33 or less
+MOSTLY = 0.5
+MUCH = 0.1
+NOTICEABLE = 0.01
+UNEVEN_STEPS = 1.3  # times, between the quartiles
+SAME_CONTEXT = 1.2  # times; attention is up to 22% of a decode step, so this leaves an error of about 2%
+
+
+@dataclass(frozen=True)
+class Floors:
+    """A part's change matters if it exceeds both a share of the part's own time and a share of the step's."""
+
+    own: float
+    whole: float
+
+
+DEVICE_FLOORS = Floors(own=0.05, whole=0.005)  # `gpt`'s modules repeat to 1.4%
+CPU_FLOORS = Floors(own=CPU_DRIFTS_TO - 1, whole=0.03)
+CPU_FLOORS_FOR_OTHER_WORK = Floors(own=0.25, whole=0.005)  # a CPU's speed drifts, but the number of calls does not
+HOST_FLOORS = Floors(own=1.0, whole=0.2)  # one call's host time; a synchronize moves by a tenth between equal runs
+
+
+@dataclass(frozen=True)
+class FloorChoice:
+    """The floors that the user set, as shares. They hold for any work."""
+
+    own: float | None = None
+    whole: float | None = None
+
+    @property
+    def of_totals(self) -> float:
+        """A floor can be raised for the whole step too, but not lowered under what two recordings agree to."""
+        return max(DEVICE_REPEATS_TO, self.own or 0, self.whole or 0)
+
+    def instead_of(self, default: Floors) -> Floors:
+        return Floors(
+            default.own if self.own is None else self.own, default.whole if self.whole is None else self.whole
+        )

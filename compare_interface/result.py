@@ -1,0 +1,111 @@
+"""What `compare()` returns."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from compare_backend.accuracy.outcome import StepPhase
+from compare_backend.findings.finding import Accuracy, Kind, Timing
+from compare_backend.findings.gates import judge_gates
+from compare_backend.findings.outcome import Outcome
+from compare_backend.model.text import printable
+from compare_backend.report.json_report import json_report, report_fields
+from compare_backend.report.output_files import check_targets, workbook_path, write_files
+from compare_backend.report.progress_bars import progress_bars
+from compare_backend.report.words.verdict import verdict_sentence
+from compare_backend.report.workbook.book import workbook_bytes
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that changed. Times are milliseconds per step, and None where there is no timing."""
+
+    kind: Kind
+    name: str
+    timing: Timing
+    accuracy: Accuracy
+    base_ms: float | None
+    comparison_ms: float | None
+    diff_ms: float | None
+    reason: str
+    rank: int | None = None  # None in a single run, and in a job if every rank shares it
+    inferred: bool = False  # its module was not in the trace
+    phase: StepPhase | None = None  # where its error begins
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+class _Fields(dict[str, Any]):
+    """An object of the JSON report, whose keys are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+
+class Result:
+    """What `compare()` found."""
+
+    def __init__(self, outcome: Outcome, inputs: Sequence[Path], gates: Sequence[str]) -> None:
+        self._outcome, self._inputs = outcome, [path.absolute() for path in inputs]
+        self._written: list[Path] = []
+        self._gates = judge_gates(outcome, gates)
+        report = report_fields(outcome)
+        #: "regressed", "improved", "unchanged" or "inconclusive"
+        self.verdict: str = outcome.verdict
+        #: error origins first, then by milliseconds
+        self.findings = [Finding(**fields) for fields in report["findings"]]
+        self.warnings: list[str] = report["warnings"]
+        #: sheet name -> why it could not be made, and which profiler option would give it
+        self.sheets_not_made: dict[str, str] = report["sheets_not_made"]
+        #: those of `fail_on` that hold
+        self.failed_gates = [gate.given for gate in self._gates if gate.failed]
+        #: the rest are as in the JSON report
+        self.step, self.device = (report[name] and _Fields(report[name]) for name in ("step", "device"))
+        self.bridge, self.phases = (list(map(_Fields, report[name])) for name in ("bridge", "phases"))
+        self.peak_memory, self.base, self.comparison = (
+            _Fields(report[name]) for name in ("peak_memory", "base", "comparison")
+        )
+
+    @cached_property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """A DataFrame for each sheet after Summary. A column that both sides have starts with Base or Comparison."""
+        return {sheet.name: sheet.to_frame() for sheet in self._outcome.sheets if sheet.columns}
+
+    def to_excel(self, path: PathLike) -> Path:
+        """Write the workbook to a `.xlsx` file, or into a folder under the default name. Returns the file."""
+        self._write(workbook_path(Path(path).expanduser()), None)
+        return self._written[-1]
+
+    def to_json(self, path: PathLike) -> Path:
+        """Write the JSON report. Returns the file."""
+        target = Path(path).expanduser()
+        self._write(None, target)
+        return target
+
+    def _write(self, workbook: Path | None, report: Path | None) -> None:
+        check_targets([workbook, report], self._inputs)
+        with progress_bars() as progress:
+            contents = {workbook: workbook_bytes(self._outcome, progress)} if workbook else {}
+        contents |= {report: json_report(self._outcome)} if report else {}
+        self._written += write_files(contents)
+
+    def __repr__(self) -> str:
+        return f"<Result {printable(verdict_sentence(self._outcome))}>"
+
+    def _repr_html_(self) -> str:
+        from compare_backend.report.notebook import notebook_html
+
+        return notebook_html(self._outcome)
