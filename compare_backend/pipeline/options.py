@@ -45,6 +45,9 @@ class Options:
     fail_on: tuple[str, ...] = ()
     base_repeats: tuple[Path, ...] = ()
     comparison_repeats: tuple[Path, ...] = ()
+    module_source: Path | None = None
+    peak_tflops: float | None = None
+    peak_gbps: float | None = None
     base_tensors: Path | None = None
     comparison_tensors: Path | None = None
     golden_tensors: Path | None = None
@@ -71,7 +74,13 @@ class Options:
     @property
     def inputs(self) -> list[Path]:
         """What is read besides the runs."""
-        single = (self.base_tensors, self.comparison_tensors, self.golden_tensors, self.kernel_classes)
+        single = (
+            self.base_tensors,
+            self.comparison_tensors,
+            self.golden_tensors,
+            self.kernel_classes,
+            self.module_source,
+        )
         return [*self.base_repeats, *self.comparison_repeats, *filter(None, single)]
 
     def wants(self, group: str) -> bool:
@@ -88,13 +97,15 @@ def _converted(name: str, value: Any) -> Any:
         return int(value)
     if name in ("min_change", "min_step_share") and not (isinstance(value, Real) and 0 <= float(value) < float("inf")):
         raise InputError(f"--{name} must be a percentage of at least 0, not {value!r}")
+    if name.startswith("peak_") and not (isinstance(value, Real) and 0 < float(value) < float("inf")):
+        raise InputError(f"--{name} must be a number above 0, not {value!r}")
     if name.endswith("_repeats"):
         return tuple(Path(path).expanduser() for path in ([value] if isinstance(value, str | os.PathLike) else value))
     if name == "ignore":
         return (value,) if isinstance(value, str) else tuple(map(str, value))
     if name.endswith("_name_map"):
         return _name_map(name, value)
-    if name.endswith("_tensors") or name == "kernel_classes":
+    if name.endswith("_tensors") or name in ("kernel_classes", "module_source"):
         return Path(value).expanduser()
     return _gates(value) if name == "fail_on" else value
 

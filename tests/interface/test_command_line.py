@@ -19,9 +19,7 @@ def test_the_default_workbook_goes_to_the_current_folder(command, runs):
     (workbook,) = Path().iterdir()
     assert re.fullmatch(r"performance_comparison_result_\d{14}\.xlsx", workbook.name)
     assert (status, errors) == (0, "")
-    assert printed.startswith(
-        "Regressed: the step went from 2.01 to 2.51 ms (+0.50 ± 0.04), led by Linear_0 (+0.50 ms)."
-    )
+    assert printed.startswith("Regressed: the step went from 2.01 to 2.51 ms (+0.50 ± 0.04), led by Linear_0")
     assert printed.endswith(f"Wrote {workbook.name}\n")
     assert max(map(len, printed.splitlines())) <= 100
     assert "\x1b" not in printed

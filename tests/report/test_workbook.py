@@ -16,7 +16,7 @@ from compare_interface import compare
 from tests.captures import SAMPLES
 from tests.synthetic import Kineto
 
-EMPTY = Outcome((RunSummary("a"), RunSummary("b")), [], [], timed=False)
+EMPTY = Outcome((RunSummary("a"), RunSummary("b")), [], [])
 
 
 @pytest.fixture(scope="module")
