@@ -14,7 +14,7 @@ from compare_backend.recording.dump import TensorDump
 from compare_backend.recording.eager import run_eagerly
 from compare_backend.recording.first_call import FirstCall
 from compare_backend.recording.hooked_pass import HookedPass
-from compare_backend.recording.interception import around_all_calls, around_calls_of
+from compare_backend.recording.interception import around_calls_of
 from compare_backend.recording.keys import tensors_in
 from compare_backend.recording.loss_scale import LossScale
 from compare_backend.recording.model_state import without_training
@@ -77,13 +77,13 @@ def check_compiled(
                 kept.add(slot, tensor)
             return kept.tensors, generator_state(accelerators)
 
-    eager, first, gradients = _EagerRun(inner), FirstCall(modules), TensorDump(_GRADIENT_ELEMENTS)
+    eager, first, gradients = _EagerRun(inner), FirstCall(), TensorDump(_GRADIENT_ELEMENTS)
     hooks = ExitStack()
     parameters = ParameterWatch(modules, eager.scale, hooks)
     parameters.keep_gradients(gradients)
     parameters.begin(while_called=False)
     watchers: list[AbstractContextManager] = [hooks, eager.scale.watching(), around_calls_of(inner.values(), eager)]
-    expected, eager_state = run([*watchers, run_eagerly(modules.values()), around_all_calls(first)])
+    expected, eager_state = run([*watchers, run_eagerly(modules.values()), around_calls_of(modules.values(), first)])
     for name, gradient in gradients.tensors.items():
         module, _, attribute = name.rpartition(".")
         eager.keep(Key(Call(module), Role.GRADIENT, attribute), gradient)
@@ -103,8 +103,8 @@ def check_compiled(
                 key = Key(Call(""), Role.OUTPUT, slot)
                 errors.insert(0, own_error(key, "", key.name, expected[slot], produced[slot])[0])
         # The inputs could not be put in place, so a third run must show that the step always takes the same ones.
-        again = FirstCall(modules)
-        run([run_eagerly(modules.values()), around_all_calls(again)])
+        again = FirstCall()
+        run([run_eagerly(modules.values()), around_calls_of(modules.values(), again)])
         if list(map(checksum, first.tensors)) != list(map(checksum, again.tensors)):
             return CompiledCheck(unchecked="other batch")
     return CompiledCheck(errors) if errors else CompiledCheck(unchecked="no result" if whole else "other batch")

@@ -1,7 +1,7 @@
 """Suspends torch.compile and graphed modules, and notes where they would have run."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ import torch._dynamo
 from torch import nn
 from torch._dynamo import eval_frame
 
-from compare_backend.recording.interception import around_all_calls, replaced
+from compare_backend.recording.interception import before_any_call, replaced
 
 _MODULE_CALL = nn.Module._wrapped_call_impl.__code__
 
@@ -39,7 +39,7 @@ def run_eagerly(modules: Iterable[nn.Module], found: CompiledCode | None = None)
             undo.enter_context(torch.compiler.set_stance("force_eager"))
             undo.enter_context(_noting_regions(found))
         else:  # before torch 2.6, graphs that were compiled earlier would still run
-            undo.enter_context(around_all_calls(partial(_noting_compiled_modules, found)))
+            undo.enter_context(before_any_call(partial(_note_if_wrapper, found)))
             torch._dynamo.reset()
             undo.callback(torch._dynamo.reset)
             undo.enter_context(torch._dynamo.config.patch(disable=True))
@@ -66,13 +66,9 @@ def _noting_regions(found: CompiledCode) -> Iterator[None]:
         yield
 
 
-def _noting_compiled_modules(
-    found: CompiledCode, module: nn.Module, proceed: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    compiled_in_place = hasattr(module._compiled_call_impl, "_torchdynamo_orig_callable")
-    if compiled_in_place or isinstance(module, torch._dynamo.OptimizedModule):
+def _note_if_wrapper(found: CompiledCode, module: nn.Module) -> None:
+    if isinstance(module, torch._dynamo.OptimizedModule):
         found.modules[id(module)] = module
-    return proceed(*args, **kwargs)
 
 
 def _callers() -> Iterator[FrameType]:

@@ -14,7 +14,7 @@ from torch import nn
 from compare_backend.accuracy.dumps.dump import Key
 from compare_backend.recording.crossings import Crossings, Frame
 from compare_backend.recording.first_call import FirstCall
-from compare_backend.recording.interception import around_all_calls
+from compare_backend.recording.interception import around_calls_of
 from compare_backend.recording.keys import tensors_in
 from compare_backend.recording.outer_calls import find_logits
 from compare_backend.recording.replay import Difference, Expected, in_dtype
@@ -56,7 +56,7 @@ def measure_effects(
 ) -> dict[str, float]:
     """By the differences' owners. `values` are put in place first, to move a candidate to where the base was."""
     probe = _Probe(modules, differences, values)
-    with torch.inference_mode(False), torch.enable_grad(), around_all_calls(probe):
+    with torch.inference_mode(False), torch.enable_grad(), around_calls_of(modules.values(), probe):
         result = call.again()
         logits = find_logits(result, returns_logits)
         floats = [tensor for tensor in tensors_in(result).values() if tensor.requires_grad]

@@ -1,7 +1,7 @@
 """Keeps the step's first call of the model, so that it can be made again."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -15,8 +15,7 @@ from compare_backend.recording.taps import is_plain
 class FirstCall:
     """A handler for `interception`."""
 
-    def __init__(self, modules: Mapping[str, nn.Module]) -> None:
-        self._ours = set(map(id, modules.values()))
+    def __init__(self) -> None:
         self._arguments: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
         self._autocast: dict[str, torch.dtype] = {}
         self.module: nn.Module | None = None
@@ -24,7 +23,7 @@ class FirstCall:
     def __call__(
         self, module: nn.Module, proceed: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        if self.module is None and id(module) in self._ours:
+        if self.module is None:
             self.module, self._arguments = module, _copied((args, kwargs))
             kinds = {"cpu", *(tensor.device.type for tensor in self.tensors)} - {"meta"}
             self._autocast = {kind: torch.get_autocast_dtype(kind) for kind in kinds if torch.is_autocast_enabled(kind)}

@@ -1,6 +1,6 @@
 """One step under watch: what each module received and returned, the gradients that went back, and the update."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from compare_backend.recording.crossings import GRADIENT_OF, Crossings, Frame
 from compare_backend.recording.devices import find_accelerators
 from compare_backend.recording.dump import TensorDump
 from compare_backend.recording.eager import CompiledCode, run_eagerly
-from compare_backend.recording.interception import around_all_calls
+from compare_backend.recording.interception import Handler, around_calls_of, before_any_call
 from compare_backend.recording.late_calls import SKETCHED_CALLS, LateSketches
 from compare_backend.recording.loss_scale import LossScale
 from compare_backend.recording.outer_calls import OuterCalls, find_logits
@@ -38,6 +38,7 @@ class HookedPass(Crossings):
         self._shards: set[str] = set()
         self._accelerators: list[torch.device] = []
         self._generator_state = 0
+        self._at_entry: Handler | None = None
         self._latest_linear: torch.Tensor | None = None
         self._crossed_back_twice = self._expects_backward = False
         self.outer = OuterCalls()
@@ -47,9 +48,12 @@ class HookedPass(Crossings):
         self.entry: nn.Module | None = None  # the first that is a part of the model, or wraps it
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        with self._hooks, run_eagerly(self._modules.values(), self.compiled), self._parameters.scale.watching():
-            self._hooks.enter_context(around_all_calls(self))
+    def watching(self, at_entry: Handler | None = None) -> Iterator[None]:
+        """`at_entry` is put around the later calls of `entry`."""
+        self._at_entry = at_entry
+        with run_eagerly(self._modules.values(), self.compiled), self._parameters.scale.watching(), self._hooks:
+            self._hooks.enter_context(before_any_call(self._note))
+            self._hooks.enter_context(around_calls_of(self._modules.values(), self))
             yield
 
     @property
@@ -80,13 +84,10 @@ class HookedPass(Crossings):
         for dump in (*self._dumps.values(), self.outer.logits):
             dump.tensors.clear()
 
-    def __call__(
-        self, module: nn.Module, proceed: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def _note(self, module: nn.Module) -> None:
         self.called.setdefault(id(module), module)
         if self.entry is None and any(id(part) in self._names for part in module.modules()):
             self._begin(module)
-        return super().__call__(module, proceed, args, kwargs)
 
     def _begin(self, entry: nn.Module) -> None:
         """Only now: a trainer may move and wrap the model after the recording has started."""
@@ -97,10 +98,13 @@ class HookedPass(Crossings):
         self._parameters.keep_gradients(self._updates.gradients)
         self._parameters.begin()
         self._updates.begin(self._modules, self._hooks)
+        if self._at_entry:
+            self._hooks.enter_context(around_calls_of([entry], self._at_entry))
 
     def starting(self, frame: Frame, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if frame.recomputed:
             return
+        self._note(frame.module)
         self._note_draws(frame.caller, frame)
         if frame.caller is None:
             self.outer.starting(frame.call.module)

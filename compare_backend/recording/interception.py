@@ -1,5 +1,6 @@
 """Puts a function around module calls. Unlike a hook, it is outside the user's own hooks and outside compiled code."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -8,36 +9,49 @@ from typing import Any
 import torch
 import torch._dynamo
 from torch import nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 Handler = Callable[[nn.Module, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 """Takes the module, a function that goes on with the call, and its arguments; returns the call's result."""
 
-
-@contextmanager
-def around_all_calls(handler: Handler) -> Iterator[None]:
-    """For eager code only: the compiler would trace the handler."""
-    call = nn.Module.__call__
-
-    def intercepted(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        return handler(module, partial(call, module), args, kwargs)
-
-    with replaced(nn.Module, "__call__", intercepted):
-        yield
+_SLOT = "_compiled_call_impl"
 
 
 @contextmanager
 def around_calls_of(modules: Iterable[nn.Module], handler: Handler) -> Iterator[None]:
-    """Uses the slot of `Module.compile()`, which also lies outside the frame that the profiler labels."""
+    """Uses the slot of `Module.compile()`, which lies outside the frame that the profiler labels too.
+
+    A later handler goes outside an earlier one. The compiler would trace those of the modules inside a region.
+    """
 
     def intercepted(module: nn.Module, proceed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return handler(module, proceed, args, kwargs)
 
+    def remove(attributes: dict[str, Any], ours: object, earlier: object) -> None:
+        if attributes.get(_SLOT) is ours:  # else the module has been compiled since
+            attributes.update({_SLOT: earlier}) if earlier else attributes.pop(_SLOT)
+
+    def replicate(module: nn.Module, original: Any = nn.Module._replicate_for_data_parallel) -> nn.Module:
+        replica = original(module)
+        vars(replica).pop(_SLOT, None)  # it would run the module on the first device
+        return replica
+
     with ExitStack() as undo:
+        undo.enter_context(replaced(nn.Module, "_replicate_for_data_parallel", replicate))
         for module in modules:
-            attributes, slot = vars(module), "_compiled_call_impl"  # a compiled wrapper forwards `setattr`
-            compiled = attributes.get(slot)
-            undo.callback(attributes.update, {slot: compiled}) if compiled else undo.callback(attributes.pop, slot)
-            attributes[slot] = partial(intercepted, module, compiled or module._call_impl)
+            attributes = vars(module)  # a compiled wrapper forwards `setattr`
+            earlier = attributes.get(_SLOT)
+            attributes[_SLOT] = partial(intercepted, module, earlier or module._call_impl)
+            undo.callback(remove, attributes, attributes[_SLOT], earlier)
+        yield
+
+
+@contextmanager
+def before_any_call(note: Callable[[nn.Module], None]) -> Iterator[None]:
+    """Also sees modules that nobody has told us of, such as a wrapper or a loss."""
+    hook = torch._dynamo.disable(lambda module, _args: note(module))
+    with register_module_forward_pre_hook(hook), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global hooks")
         yield
 
 

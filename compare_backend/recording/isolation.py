@@ -21,7 +21,7 @@ from compare_backend.model.errors import InputError
 from compare_backend.recording.eager import run_eagerly
 from compare_backend.recording.effect import measure_effects
 from compare_backend.recording.first_call import FirstCall
-from compare_backend.recording.interception import around_all_calls
+from compare_backend.recording.interception import around_calls_of
 from compare_backend.recording.model_state import ModelState
 from compare_backend.recording.replay import Expected, Replay
 
@@ -74,15 +74,17 @@ class Isolator:
             if (key := pair.base_key) and pair.comparison and key.role in opened and key not in base.dump.beside_model
         }
         self._replay = Replay(modules, self._reference, base.max_elements, keeps_differences=True)
-        self._first = FirstCall(modules)
+        self._first = FirstCall()
 
     def run(self, step: Callable[[], object]) -> Isolation:
         replay = self._replay
         with (
             run_eagerly(self._modules.values()),
             replay.watching_gradients(self._modules),
-            around_all_calls(self._first),  # inside the replay, so that it keeps the base's inputs
-            around_all_calls(replay),
+            around_calls_of(
+                self._modules.values(), self._first
+            ),  # inside the replay, so that it keeps the base's inputs
+            around_calls_of(self._modules.values(), replay),
         ):
             step()
         replay.measure_gradients()

@@ -11,7 +11,7 @@ from torch import nn
 from compare_backend.accuracy.dumps.step_facts import CompiledCheck
 from compare_backend.model.errors import InputError
 from compare_backend.recording.hooked_pass import HookedPass
-from compare_backend.recording.interception import around_all_calls, around_calls_of, is_recomputing
+from compare_backend.recording.interception import around_calls_of, is_recomputing
 from compare_backend.recording.recorder import Plan
 from compare_backend.recording.run_writer import RunWriter
 from compare_backend.recording.timed_pass import TimedPass
@@ -33,8 +33,7 @@ class LoopRecorder:
     def start(self) -> None:
         with ExitStack() as undo:
             undo.enter_context(self._staging).enter_context(self.run.staged())
-            undo.enter_context(self._hooks).enter_context(self._hooked.watching())
-            self._hooks.enter_context(around_all_calls(self._before_first_step_ends))
+            undo.enter_context(self._hooks).enter_context(self._hooked.watching(self._before_first_step_ends))
             undo.pop_all()
 
     def stop(self, error: BaseException | None) -> None:
@@ -71,7 +70,7 @@ class LoopRecorder:
         self, module: nn.Module, proceed: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         hooked = self._hooked
-        if module is not hooked.entry or hooked.open or is_recomputing() or not hooked.is_complete:
+        if hooked.open or is_recomputing() or not hooked.is_complete:
             return proceed(*args, **kwargs)
         self._end_first_step()
         if self._plan.steps:
@@ -82,7 +81,7 @@ class LoopRecorder:
             self._expects_update = True
         else:
             self._finish()
-        return nn.Module.__call__(module, *args, **kwargs)
+        return nn.Module._wrapped_call_impl(module, *args, **kwargs)
 
     def _end_first_step(self) -> None:
         self._hooks.close()

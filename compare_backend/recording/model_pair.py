@@ -14,7 +14,7 @@ from compare_backend.model.errors import InputError
 from compare_backend.recording.devices import find_accelerators
 from compare_backend.recording.eager import run_eagerly
 from compare_backend.recording.first_call import FirstCall
-from compare_backend.recording.interception import around_all_calls
+from compare_backend.recording.interception import around_calls_of
 from compare_backend.recording.isolation import LiveBase, open_base
 from compare_backend.recording.keys import tensors_in
 from compare_backend.recording.model_state import without_training
@@ -38,9 +38,9 @@ def record_pair(
             raise InputError(f"{side} must be a torch.nn.Module, not {type(model).__name__}")
     base, candidate = models
     modules = name_modules(base)
-    first = FirstCall(modules)
+    first = FirstCall()
     with without_training(modules, False), seeded(find_accelerators(base)), run_eagerly(modules.values()):
-        with around_all_calls(first):
+        with around_calls_of(modules.values(), first):
             result = forward(base)
         if first.module is None:
             raise InputError("forward(model) did not call the model that it was given")

@@ -56,7 +56,8 @@ class ParameterWatch:
         for name, module in self._modules.items():
             self._look(name, module)
             if while_called and not isinstance(module, torch.jit.ScriptModule):
-                self._hooks.enter_context(module.register_forward_pre_hook(partial(self._look, name)))
+                hook = module.register_forward_pre_hook(lambda called, _args, name=name: self._look(name, called))
+                self._hooks.enter_context(hook)
 
     def during_backward(self) -> None:
         """Megatron's layers add a gradient to `main_grad` themselves, and send autograd nothing or a dummy."""
@@ -64,7 +65,7 @@ class ParameterWatch:
             self._awaiting_backward_end = True
             torch.autograd.Variable._execution_engine.queue_callback(self._read_main_gradients)
 
-    def _look(self, module_name: str, module: nn.Module, *_arguments: object) -> None:
+    def _look(self, module_name: str, module: nn.Module) -> None:
         if is_capturing_graph():
             return
         for attribute, tensor in self._own_tensors(module):

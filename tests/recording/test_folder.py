@@ -62,7 +62,7 @@ def test_a_failing_step_leaves_no_hooks_and_the_earlier_recording(tmp_path, good
 
     assert snapshot(tmp_path) == before
     assert not (model._forward_hooks or model._forward_pre_hooks or model.weight._backward_hooks)
-    assert nn.Module.__call__ is nn.Module._wrapped_call_impl
+    assert not (model._compiled_call_impl or nn.modules.module._global_forward_pre_hooks)
     assert not torch.autograd._profiler_enabled()
 
 

@@ -31,8 +31,7 @@ def test_default_schedule_profiles_five_steps_without_hooks(tmp_path):
 
     def step():
         model(torch.ones(1))
-        intercepted = nn.Module.__call__ is not nn.Module._wrapped_call_impl
-        hooked.append(bool(intercepted or model._forward_pre_hooks or model.weight._backward_hooks))
+        hooked.append(bool(model._compiled_call_impl or model._forward_pre_hooks or model.weight._backward_hooks))
 
     names = [event["name"] for event in trace(record(model, step, tmp_path))["traceEvents"]]
 
