@@ -22,7 +22,8 @@ _ARCHIVES = {
 
 def may_stand_in(path: Path) -> bool:
     """By name, for a file among others: a checkpoint is a zip archive too."""
-    return any(pattern.search(path.name) for pattern in (_PACKED, _REPORT, _COULD_BE_CAPTURE))
+    is_checkpoint = path.name.endswith((".pth.tar", ".pt.tar", ".ckpt.tar"))
+    return not is_checkpoint and any(pattern.search(path.name) for pattern in (_PACKED, _REPORT, _COULD_BE_CAPTURE))
 
 
 def made_from(path: Path) -> str:

@@ -320,3 +320,9 @@ def test_the_cycles_that_pytorch_itself_writes_are_all_read(tmp_path):
             torch.ones(4).sum()
             profiler.step()
     assert traces(tmp_path)[0].steps.number.tolist() == [2, 3, 6, 7]
+
+
+def test_a_checkpoint_named_like_an_archive_is_no_stand_in(tmp_path):
+    with zipfile.ZipFile(tmp_path / "best.pth.tar", "w") as checkpoint:
+        checkpoint.writestr("best/data.pkl", "")
+    assert find_job(tmp_path, None).warnings == []
