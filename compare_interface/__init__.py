@@ -16,7 +16,7 @@ if TYPE_CHECKING:
         verify_sampler,
         verify_three_way,
     )
-    from compare_interface.comparing import compare
+    from compare_interface.comparing import analyze, compare
     from compare_interface.models import compare_models
     from compare_interface.recording import Recorder, record
     from compare_interface.result import Finding, Result
@@ -27,6 +27,7 @@ __all__ = [
     "InputError",
     "Recorder",
     "Result",
+    "analyze",
     "compare",
     "compare_logits",
     "compare_models",
@@ -42,6 +43,7 @@ _HOMES = {
     "Finding": "compare_interface.result",
     "InputError": "compare_backend.model.errors",
     "Result": "compare_interface.result",
+    "analyze": "compare_interface.comparing",
     "compare": "compare_interface.comparing",
     "compare_models": "compare_interface.models",
     "Recorder": "compare_interface.recording",

@@ -13,10 +13,12 @@ from compare_interface import __version__
 
 SAMPLER_PARAMETERS = ("mean", "std", "low", "high")
 _DESCRIPTION = """\
-What got slower or less accurate between two runs of a model, where, and why.
+What got slower or less accurate between two runs of a model, where, and why; or where
+one run's time goes.
 
-BASE and CMP are each a PyTorch trace (.json, .json.gz), an Ascend capture (folder, .json,
-.db, .csv), a folder made by record(), a folder of ranks, or a tensor file or dump."""
+A run is a PyTorch trace (.json, .json.gz), an Ascend capture (folder, .json, .db, .csv), an
+Nsight Systems export (.sqlite), a folder made by record(), a folder of ranks, a saved
+.profile, or a tensor file or dump."""
 _EPILOG = """\
 Long flags take _ or -. Exit status: 0 done, 1 a --fail_on condition holds,
 2 bad usage, unusable input, or a gate that cannot be judged."""
@@ -49,7 +51,8 @@ def _with_underscores(word: str) -> str:
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="msprof-compare",
-        usage="%(prog)s BASE CMP [options]\n       %(prog)s -bp BASE -d CMP [options]",
+        usage="%(prog)s BASE CMP [options]\n       %(prog)s -bp BASE -d CMP [options]\n"
+        "       %(prog)s RUN [--save FILE.profile]",
         description=_DESCRIPTION,
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -68,7 +71,9 @@ def _main_flags(parser: argparse.ArgumentParser) -> None:
     add("--benchmark_path", dest="benchmark_profiling_path", help=argparse.SUPPRESS)
     add("-d", "--profiling_path", metavar="CMP", help="the run to judge")
     add("-o", "--output_path", metavar="DIR|FILE.xlsx", help="where the workbook goes (default: this folder)")
-    add("--json", metavar="FILE", help="also write a JSON report")
+    add("--json", metavar="FILE", help="also write a JSON report; - is standard output")
+    add("--markdown", metavar="FILE", help="also write a comment for a pull request; - is standard output")
+    add("--save", metavar="FILE.profile", help="with one run: store its profile, as a small baseline")
     add("--fail_on", metavar="GATES", action="append", help="exit 1 on: slower,accuracy,step:3%%,device:2%%,memory:5%%")
     add("--ignore", nargs="+", action="extend", metavar="PATTERN", help="modules and tensors that nothing judges")
     add("--force", action="store_true", help="lift the limit on how far a gzipped trace may expand")

@@ -7,12 +7,15 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.model.text import printable
 from compare_interface.arguments import SAMPLER_PARAMETERS, parse_arguments
 from compare_interface.streams import guard_standard_streams
+
+if TYPE_CHECKING:
+    from compare_interface.result import Result
 
 _GATE_FAILED, _UNUSABLE, _INTERRUPTED = 1, 2, 130
 
@@ -46,23 +49,28 @@ def main(words: Sequence[str]) -> int:
 
 
 def _compare(given: dict[str, Any]) -> int:
-    if "comparison" not in given or "base" not in given:
-        raise InputError("give two runs: msprof-compare BASE CMP (see --help)")
+    if "base" not in given:
+        raise InputError("give two runs to compare, or one to look at: msprof-compare BASE [CMP] (see --help)")
     if stray := given.keys() & {"distribution", *SAMPLER_PARAMETERS}:
         raise InputError(f"--{min(stray)} goes with --check_samples")
     from compare_backend.report.terminal import print_outcome
     from compare_backend.report.words.verdict import gate_sentence
-    from compare_interface.comparing import UnfitForGateError, compare
+    from compare_interface.comparing import UnfitForGateError, analyze, compare
 
+    def show(result: Result) -> None:
+        if "-" not in (given.get("json"), given.get("markdown")):
+            print_outcome(result._outcome, result._written)
+
+    runs, options = [given.pop(side) for side in ("base", "comparison") if side in given], {"output_path": "."} | given
     try:
-        result = compare(given.pop("base"), given.pop("comparison"), **{"output_path": "."} | given)
+        result = compare(runs[0], runs[1], **options) if len(runs) > 1 else analyze(runs[0], **options)
     except UnfitForGateError as error:
-        print_outcome(error.result._outcome, error.result._written)
+        show(error.result)
         raise
-    print_outcome(result._outcome, result._written)
+    show(result)
     for gate in result._gates:
         if gate.failed or gate.within_noise:
-            print(f"msprof-compare: {gate_sentence(gate)}", file=sys.stderr)
+            print(f"msprof-compare: {printable(gate_sentence(gate))}", file=sys.stderr)
     return _GATE_FAILED if result.failed_gates else 0
 
 

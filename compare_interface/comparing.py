@@ -1,17 +1,19 @@
-"""`compare()`."""
+"""`compare()` and `analyze()`."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.pipeline.job import compare_paths
 from compare_backend.pipeline.options import Options
-from compare_backend.report.output_files import check_targets, workbook_path
+from compare_backend.pipeline.profile_file import profile_bytes
+from compare_backend.report.output_files import STANDARD_OUTPUT, check_targets
 from compare_backend.report.progress_bars import progress_bars
 from compare_backend.report.words import say
-from compare_interface.result import PathLike, Result
+from compare_interface.result import PathLike, Result, Targets
 
 _LACKS = {"accuracy": "no tensors in common", "memory": "no peak memory on both sides; record with profile_memory=True"}
 
@@ -28,41 +30,63 @@ def compare(
     *,
     output_path: PathLike | None = None,
     json: PathLike | None = None,
+    markdown: PathLike | None = None,
     executor: Any = None,
     **options: Any,
 ) -> Result:
     """Compare two runs: trace files, profiler folders, run folders, folders of ranks, or tensor files and dumps.
 
     `options` are the long flags of `msprof-compare --help`, such as `disable_details=True` or `base_step=3`.
-    Nothing is written unless `output_path` (a folder or a `.xlsx` file) or `json` is given. `executor`, a
-    `concurrent.futures` executor or a Dask client, compares a job's ranks. Unusable input raises `InputError`.
+    Nothing is written unless `output_path` (a folder or a `.xlsx` file), `json` or `markdown` is given.
+    `executor`, a `concurrent.futures` executor or a Dask client, compares a job's ranks.
+    Unusable input raises `InputError`.
     """
-    return compare_with(Options.from_keywords(options), base_dir, cmp_dir, output_path, json, executor)
+    if options.get("save"):
+        raise InputError("--save stores one run: give only that run")
+    return answered(
+        [base_dir, cmp_dir], Options.from_keywords(options), Targets.of(output_path, json, markdown), executor
+    )
 
 
-def compare_with(
-    settings: Options,
-    base_dir: PathLike,
-    cmp_dir: PathLike,
-    output_path: PathLike | None,
-    json: PathLike | None,
+def analyze(
+    run: PathLike,
+    *,
+    save: PathLike | None = None,
+    output_path: PathLike | None = None,
+    json: PathLike | None = None,
+    markdown: PathLike | None = None,
     executor: Any = None,
+    **options: Any,
 ) -> Result:
-    if "" in (base_dir, cmp_dir):
+    """Say where one run's time goes: by module, operator, efficiency, cause of idle time and memory.
+
+    The run is the result's base, and its verdict is "inconclusive". `save` stores its profile in a file that is a run
+    like any other. The other arguments are `compare()`'s, with `base_repeats` and `base_step` for this run.
+    """
+    given = {name for name, value in options.items() if value}
+    if stray := {name for name in given if name.startswith(("comparison_", "fail_on")) or name.endswith("_tensors")}:
+        raise InputError(f"--{min(stray)} takes two runs: msprof-compare BASE CMP")
+    settings = Options.from_keywords(options | {"save": save, "comparison_step": options.get("base_step")})
+    if settings.save == STANDARD_OUTPUT:
+        raise InputError("--save needs a file, such as baseline.profile")
+    return answered([run], settings, Targets.of(output_path, json, markdown, settings.save), executor)
+
+
+def answered(runs: Sequence[PathLike], settings: Options, targets: Targets, executor: Any = None) -> Result:
+    if "" in runs:
         raise InputError("a run's path is empty")
-    base, comparison = Path(base_dir).expanduser(), Path(cmp_dir).expanduser()
-    inputs = [base, comparison, *settings.inputs]
-    output, report = (None if path is None else Path(path).expanduser() for path in (output_path, json))
-    check_targets([output and workbook_path(output), report], inputs)
+    given = [Path(run).expanduser() for run in runs]
+    inputs = [*given, *settings.inputs]
+    check_targets(targets, inputs)
     with as_input_error(), progress_bars() as progress:
-        outcome = compare_paths(base, comparison, settings, executor, progress)
-    result, paths = Result(outcome, inputs, settings.fail_on), f"{base} and {comparison}"
+        answer = compare_paths(given, settings, executor, progress)
+    result, paths = Result(answer.outcome, inputs, settings.fail_on), " and ".join(map(str, given))
     # A gate without data to judge is an error, not a pass.
     for gate in result._gates:
         if not gate.has_data:
             lack = _LACKS.get(gate.kind, "no timing that can be compared")
             raise InputError(f"--fail_on {gate.given} has nothing to judge: {paths} have {lack}")
-    result._write(output and workbook_path(output), report)
+    result._write(targets, lambda: profile_bytes(answer.recorded))
     for gate in result._gates:
         if gate.unfit:
             error = UnfitForGateError(f"--fail_on {gate.given} cannot judge {paths}: {say(gate.unfit)}")

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from compare_backend.pipeline.options import Options
-from compare_interface.comparing import compare_with
+from compare_interface.comparing import answered
 from compare_interface.recording import check_function, checked_plan
-from compare_interface.result import PathLike, Result
+from compare_interface.result import PathLike, Result, Targets
 
 if TYPE_CHECKING:
     from torch import nn
@@ -26,6 +26,7 @@ def compare_models(
     warmup: int = 1,
     output_path: PathLike | None = None,
     json: PathLike | None = None,
+    markdown: PathLike | None = None,
     **options: Any,
 ) -> Result:
     """Run each module of `candidate` on what `base` gives it: every fault at once, and each layer's effect.
@@ -43,4 +44,4 @@ def compare_models(
         runs = record_pair(
             (base, candidate), forward, (Path(scratch, "base"), Path(scratch, "candidate")), plan, settings.accuracy
         )
-        return compare_with(replace(settings, timing_decides=False), runs[0], runs[1], output_path, json)
+        return answered(runs, replace(settings, timing_decides=False), Targets.of(output_path, json, markdown))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from compare_backend.accuracy.outcome import StepPhase
 from compare_backend.findings.finding import Accuracy, Kind, Timing
@@ -15,7 +15,8 @@ from compare_backend.findings.gates import judge_gates
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.text import printable
 from compare_backend.report.json_report import json_report, report_fields
-from compare_backend.report.output_files import check_targets, workbook_path, write_files
+from compare_backend.report.markdown import markdown_report
+from compare_backend.report.output_files import STANDARD_OUTPUT, check_targets, workbook_path, write_files
 from compare_backend.report.progress_bars import progress_bars
 from compare_backend.report.words.verdict import verdict_sentence
 from compare_backend.report.workbook.book import workbook_bytes
@@ -44,6 +45,28 @@ class Finding:
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
+
+
+class Targets(NamedTuple):
+    """Where each output goes, if anywhere."""
+
+    workbook: Path | None
+    json: Path | None
+    markdown: Path | None
+    profile: Path | None
+
+    @classmethod
+    def of(
+        cls,
+        workbook: PathLike | None = None,
+        json: PathLike | None = None,
+        markdown: PathLike | None = None,
+        profile: PathLike | None = None,
+    ) -> Targets:
+        folder, *files = (
+            None if path is None else Path(path).expanduser() for path in (workbook, json, markdown, profile)
+        )
+        return cls(folder and workbook_path(folder), *files)
 
 
 class _Fields(dict[str, Any]):
@@ -76,7 +99,7 @@ class Result:
         self.step, self.device = (report[name] and _Fields(report[name]) for name in ("step", "device"))
         self.bridge, self.phases = (list(map(_Fields, report[name])) for name in ("bridge", "phases"))
         self.peak_memory, self.base, self.comparison = (
-            _Fields(report[name]) for name in ("peak_memory", "base", "comparison")
+            report[name] and _Fields(report[name]) for name in ("peak_memory", "base", "comparison")
         )
 
     @cached_property
@@ -86,21 +109,27 @@ class Result:
 
     def to_excel(self, path: PathLike) -> Path:
         """Write the workbook to a `.xlsx` file, or into a folder under the default name. Returns the file."""
-        self._write(workbook_path(Path(path).expanduser()), None)
+        self._write(Targets.of(workbook=path))
         return self._written[-1]
 
     def to_json(self, path: PathLike) -> Path:
         """Write the JSON report. Returns the file."""
-        target = Path(path).expanduser()
-        self._write(None, target)
-        return target
+        self._write(Targets.of(json=path))
+        return Path(path).expanduser()
 
-    def _write(self, workbook: Path | None, report: Path | None) -> None:
-        check_targets([workbook, report], self._inputs)
+    def _write(self, targets: Targets, profile: Callable[[], bytes] = bytes) -> None:
+        check_targets(targets, self._inputs)
         with progress_bars() as progress:
-            contents = {workbook: workbook_bytes(self._outcome, progress)} if workbook else {}
-        contents |= {report: json_report(self._outcome)} if report else {}
+            makers = (
+                lambda: workbook_bytes(self._outcome, progress),
+                lambda: json_report(self._outcome),
+                lambda: markdown_report(self._outcome, self._gates),
+                profile,
+            )
+            contents = {path: make() for path, make in zip(targets, makers, strict=True) if path}
+        printed = contents.pop(STANDARD_OUTPUT, b"")
         self._written += write_files(contents)
+        print(printed.decode(), end="")
 
     def __repr__(self) -> str:
         return f"<Result {printable(verdict_sentence(self._outcome))}>"

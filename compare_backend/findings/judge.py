@@ -61,7 +61,8 @@ def judge(
 def _with_timing(
     outcome: Outcome, pair: ProfilePair, accuracy: AccuracyReport | None, ignores: Ignores | None
 ) -> tuple[Outcome, ModuleFindings | None]:
-    if without_work := tuple(side for side in SIDES if not pair[side].steps.typical.any()):
+    on_device = both(lambda side: pair.on_cpu or pair[side].capture.platform != "CPU")
+    if without_work := tuple(side for side in SIDES if not (pair[side].steps.typical.any() and on_device[side])):
         nothing = NoDeviceWork(without_work)
         return replace(outcome, timing_unfit=nothing, warnings=[TimingUnfit(nothing), *outcome.warnings]), None
     levels, unfit = choose_levels(pair, ignores), unfit_cause(pair)

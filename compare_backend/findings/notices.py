@@ -17,6 +17,12 @@ class OfRanks(Notice, frozen=True):
     notice: Notice
 
 
+class SavedRemark(Notice, frozen=True):
+    """From a saved profile."""
+
+    text: str
+
+
 class TimingUnfit(Notice, frozen=True):
     cause: Notice
 

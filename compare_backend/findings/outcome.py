@@ -9,6 +9,7 @@ import numpy as np
 
 from compare_backend.findings.bridge import BridgeRow
 from compare_backend.findings.finding import WORSE, Finding
+from compare_backend.findings.shares import Shares
 from compare_backend.findings.step import StepChanges
 from compare_backend.findings.verdict import Ground, TimingVerdict, Verdict, overall_verdict
 from compare_backend.model.notice import Notice
@@ -102,6 +103,7 @@ class Outcome:
     sheets: list[Sheet] = field(default_factory=list)  # with those that could not be made
     ranks: list[RankSummary] = field(default_factory=list)
     detailed_rank: int | None = None
+    shares: Shares | None = None  # only for a run that is looked at alone, which then stands on both sides
 
     @property
     def timing_verdict(self) -> Verdict | None:
@@ -121,6 +123,8 @@ class Outcome:
 
     @property
     def verdict(self) -> Verdict:
+        if self.shares:
+            return "inconclusive"
         accuracy: Verdict | None = "unchanged" if self.tensors.compared else None
         accuracy = "inconclusive" if self.tensors.unfit else "regressed" if self.inaccurate else accuracy
         return overall_verdict(self.timing_verdict, accuracy)

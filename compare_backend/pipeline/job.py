@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from compare_backend.accuracy.discovery import tensor_ranks
 from compare_backend.beans.kernel_classes import Keywords, read_keywords
 from compare_backend.findings import notices
+from compare_backend.findings.one_run import busiest_rank
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.ranks import combine, merged_notices, worst_rank
 from compare_backend.findings.waiting import MissingFrom, RankRole
@@ -22,53 +23,62 @@ from compare_backend.parsers.workers import usable_cores
 from compare_backend.pipeline.executors import Failure, run_ranks
 from compare_backend.pipeline.one_rank import RankTask, compare_rank, judge_rank, reduce_rank
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.runs import Job, Run, at_step, checked_dump, find_job, numbered
+from compare_backend.pipeline.profile_file import Recorded
+from compare_backend.pipeline.runs import Job, at_step, checked_dump
+from compare_backend.pipeline.sides import find_side
+from compare_backend.report.sheets.one_run import sheets_of_one_run
 from compare_backend.report.sheets.ranks import ranks_sheet
 from compare_backend.report.words.figures import name_ranks
 
 Tasks = dict[int, RankTask]
 
 
-def compare_paths(base: Path, comparison: Path, options: Options, executor: Any, progress: Progress) -> Outcome:
+@dataclass(frozen=True)
+class Answer:
+    outcome: Outcome
+    recorded: dict[int, Recorded]  # of a run that is looked at alone, by rank, for saving
+
+
+def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progress: Progress) -> Answer:
+    """`paths` are the base and the comparison, or one run."""
     keywords = read_keywords(options.kernel_classes) if options.kernel_classes else Keywords()
     remote = bool(options.scheduler) or executor is not None
 
     def reachable(path: Path) -> Path:
         return path.absolute() if remote else path  # a worker elsewhere has another working folder
 
-    def job_at(path: Path, tensors: Path | None, step: int | None) -> Job:
-        return find_job(reachable(path), tensors and reachable(tensors), step)
-
-    jobs = (
-        job_at(base, options.base_tensors, options.base_step),
-        job_at(comparison, options.comparison_tensors, options.comparison_step),
-    )
-    warnings = [*jobs[0].warnings, *jobs[1].warnings]
-    given = (base, options.base_repeats), (comparison, options.comparison_repeats)
-    repeats = both(lambda side: [job_at(path, None, None) for path in _distinct(*given[side], warnings)])
-    warnings += [warning for side in repeats for repeat in side for warning in repeat.warnings]
+    sides = [find_side(path, side, options, reachable) for side, path in enumerate(paths)]
+    if len(sides) == 1 and not any(run.has_timing for run in sides[0].job.runs.values()):
+        raise InputError(f"{paths[0]}: holds only tensors, which take a second run to compare them with")
     golden = options.golden_tensors and at_step(checked_dump(reachable(options.golden_tensors)), options.base_step)
     golden_ranks = tensor_ranks(golden) if golden else {}
-    several = any(len(job.runs) > 1 for job in jobs)
-    if several or options.rank is not None or len(golden_ranks) > 1:
-        jobs = numbered(jobs[0]), numbered(jobs[1])
+    several = any(len(side.job.runs) > 1 for side in sides)
+    if several or options.rank is not None or len(golden_ranks) > 1 or len(sides) == 1:
+        sides = [side.numbered() for side in sides]
+    jobs = sides[0].job, sides[-1].job
 
-    def task(rank: int, other: int) -> RankTask:
-        runs = jobs[0].runs[rank], jobs[1].runs[other]
-        if len(golden_ranks) > 1 and rank not in golden_ranks:
-            raise InputError(f"{golden}: has no tensors for rank {rank}; it holds {name_ranks(golden_ranks)}")
-        further = both(lambda side: tuple(_repeat_of((rank, other)[side], jobs[side], one) for one in repeats[side]))
-        return RankTask(runs, golden_ranks.get(rank, golden), options, keywords, further)
+    def task(*ranks: int) -> RankTask:
+        if len(golden_ranks) > 1 and ranks[0] not in golden_ranks:
+            raise InputError(f"{golden}: has no tensors for rank {ranks[0]}; it holds {name_ranks(golden_ranks)}")
+        files = tuple(side.files(rank) for side, rank in zip(sides, ranks, strict=False))
+        return RankTask(files, golden_ranks.get(ranks[0], golden), options, keywords)
 
     cores = options.jobs or usable_cores()
+    recorded: dict[int, Recorded] = {}
     if several and options.rank is None:
-        tasks = {rank: task(rank, rank) for rank in _shared_ranks(jobs)}
-        outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress)
+        tasks = {
+            rank: task(rank, rank) for rank in _shared_ranks(jobs) if len(sides) > 1 or jobs[0].runs[rank].has_timing
+        }
+        outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress, recorded if options.save else None)
     else:
-        outcome = compare_rank(task(*_chosen_ranks(jobs, options.rank)), cores, progress)
+        ranks = _chosen_ranks(jobs, options.rank)
+        outcome, reduced = compare_rank(task(*ranks), cores, progress)
+        recorded |= {ranks[0]: reduced.recorded[0]} if reduced.recorded and options.save else {}
+    warnings = [warning for side in sides for warning in side.warnings]
     if options.use_kernel_type and not options.wants("kernel"):
         warnings.append(notices.UnusedFlag("--use_kernel_type", "--enable_kernel_compare"))
-    return replace(outcome, warnings=[*dict.fromkeys(warnings), *outcome.warnings])
+    sheets = sheets_of_one_run(outcome.sheets) if outcome.shares else outcome.sheets
+    return Answer(replace(outcome, warnings=[*dict.fromkeys(warnings), *outcome.warnings], sheets=sheets), recorded)
 
 
 def _chosen_ranks(jobs: Both[Job], chosen: int | None) -> Both[int]:
@@ -88,30 +98,16 @@ def _shared_ranks(jobs: Both[Job]) -> list[int]:
     raise InputError(f"no rank is in both runs: {holdings}; choose one with --rank")
 
 
-def _distinct(first: Path, repeats: Sequence[Path], warnings: list[Notice]) -> Iterator[Path]:
-    """One recording given twice would pass for proof that the host does not drift."""
-    seen = {first.resolve()}
-    for path in repeats:
-        if path.resolve() in seen:
-            warnings.append(notices.RepeatGivenTwice(str(path)))
-        else:
-            seen.add(path.resolve())
-            yield path
-
-
-def _repeat_of(rank: int, job: Job, repeat: Job) -> Run:
-    runs = repeat.runs if len(job.runs) == len(repeat.runs) == 1 else numbered(repeat).runs
-    run = next(iter(runs.values())) if len(job.runs) == len(runs) == 1 else runs.get(rank)
-    if run is None or run.source is None:
-        raise InputError(
-            f"{repeat.path}: not a repeat of {job.path}: it holds no trace{'' if run else f' of rank {rank}'}"
-        )
-    return run
-
-
 def _compare_ranks(
-    jobs: Both[Job], tasks: Tasks, options: Options, executor: Any, cores: int, progress: Progress
+    jobs: Both[Job],
+    tasks: Tasks,
+    options: Options,
+    executor: Any,
+    cores: int,
+    progress: Progress,
+    kept: dict[int, Recorded] | None,
 ) -> Outcome:
+    """`kept` collects the base's recordings, of every rank or not at all."""
     outcomes, failures = {}, {}
     progress("Comparing ranks", 0)
     with closing(run_ranks(reduce_rank, tasks, executor, options.scheduler, cores)) as answers:
@@ -120,12 +116,15 @@ def _compare_ranks(
                 failures[rank] = answer.cause
             else:
                 outcomes[rank] = judge_rank(tasks[rank], answer)
+                if kept is not None and answer.recorded:
+                    kept[rank] = answer.recorded[0]
             progress("Comparing ranks", done / len(tasks))
-    if not outcomes:
-        raise InputError(f"no rank could be compared; rank {min(failures)}: {failures[min(failures)]}")
-    worst = worst_rank(outcomes)
+    if not outcomes or (failures and kept is not None):
+        lack = "the job cannot be saved" if outcomes else "no rank could be compared"
+        raise InputError(f"{lack}; rank {min(failures)}: {failures[min(failures)]}")
+    worst = busiest_rank(outcomes) if any(outcome.shares for outcome in outcomes.values()) else worst_rank(outcomes)
     gaps = _gaps(jobs, tasks, outcomes) | dict.fromkeys(failures, RankRole("unreadable"))
-    outcome = combine(outcomes, gaps, compare_rank(tasks[worst], cores, progress), worst)
+    outcome = combine(outcomes, gaps, compare_rank(tasks[worst], cores, progress)[0], worst)
     unread = merged_notices({rank: [notices.RankUnreadable(cause)] for rank, cause in failures.items()}, len(tasks))
     return replace(
         outcome,
@@ -140,7 +139,7 @@ def _gaps(jobs: Both[Job], tasks: Tasks, outcomes: dict[int, Outcome]) -> dict[i
     gaps: dict[int, Notice] = {}
     if any(outcome.timed for outcome in outcomes.values()):
         untimed = (rank for rank, outcome in outcomes.items() if not outcome.timed)
-        gaps |= {rank: RankRole("not_timed") for rank in untimed if any(run.source for run in tasks[rank].runs)}
+        gaps |= {rank: RankRole("not_timed") for rank in untimed if any(run.has_timing for run in tasks[rank].runs)}
     if any(outcome.tensors.compared for outcome in outcomes.values()):
         unchecked = (rank for rank, outcome in outcomes.items() if not outcome.tensors.compared)
         gaps |= {rank: RankRole("not_checked") for rank in unchecked if any(run.tensors for run in tasks[rank].runs)}

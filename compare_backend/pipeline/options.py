@@ -46,6 +46,7 @@ class Options:
     base_repeats: tuple[Path, ...] = ()
     comparison_repeats: tuple[Path, ...] = ()
     module_source: Path | None = None
+    save: Path | None = None  # for one run
     peak_tflops: float | None = None
     peak_gbps: float | None = None
     base_tensors: Path | None = None
@@ -105,7 +106,7 @@ def _converted(name: str, value: Any) -> Any:
         return (value,) if isinstance(value, str) else tuple(map(str, value))
     if name.endswith("_name_map"):
         return _name_map(name, value)
-    if name.endswith("_tensors") or name in ("kernel_classes", "module_source"):
+    if name.endswith("_tensors") or name in ("kernel_classes", "module_source", "save"):
         return Path(value).expanduser()
     return _gates(value) if name == "fail_on" else value
 

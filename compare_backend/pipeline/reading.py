@@ -9,10 +9,13 @@ from dataclasses import dataclass, replace
 from compare_backend.model.errors import InputError
 from compare_backend.model.progress import Progress
 from compare_backend.model.trace import Trace
+from compare_backend.parsers.json_files import read_module_list
 from compare_backend.parsers.read import decode, interpret, read_trace
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.workers import Reading, worker_pool
 from compare_backend.pipeline.options import Options
+from compare_backend.pipeline.profile_file import Recorded, load_rank
+from compare_backend.pipeline.runs import Run
 from compare_backend.profiles.naming import ModuleList, with_names
 from compare_backend.profiles.profile import Profile
 from compare_backend.profiles.reduction import profile_of
@@ -27,40 +30,91 @@ _WORTH_A_PROCESS_BYTES = 48 << 20  # decoding this much takes about as long as s
 
 
 @dataclass(frozen=True)
-class Recording:
-    profile: Profile
-    tree: Tree | None = None
+class SideFiles:
+    """What one side has of one rank."""
+
+    run: Run
+    repeats: tuple[Run, ...] = ()
+    donor: Run | None = None
+    step: int | None = None
 
 
-def read_traces(sources: Sequence[Source], options: Options, jobs: int, progress: Progress) -> list[Trace]:
-    jobs = min(jobs, max(sum(source.weight for source in sources) // _WORTH_A_PROCESS_BYTES, 1))
-    # The pool closes first, which ends the threads that feed it.
-    with ThreadPoolExecutor(len(sources)) as feeders, worker_pool(jobs) as pool:
-        reading = Reading(pool, jobs, progress, options.force, options.gpu_flow_cat)
-        if jobs == 1:
-            return [read_trace(source, reading) for source in sources]
-        decoded = list(feeders.map(lambda source: decode(source, reading), sources))
-    return [interpret(source, decoded.pop(0), reading) for source in sources]
+@dataclass(frozen=True)
+class Reader:
+    options: Options
+    jobs: int
+    progress: Progress
+
+    def sides(
+        self, sides: Sequence[SideFiles], dumped: Sequence[ModuleList | None]
+    ) -> list[tuple[Recorded, Tree | None]]:
+        """One side or both, each with the tree of its first recording unless that was saved as a profile."""
+        saved = {place: _saved(side.run, side.step) for place, side in enumerate(sides) if not side.run.source}
+        sources = {place: side.run.source for place, side in enumerate(sides) if side.run.source}
+        traces = dict(zip(sources, self._traces(list(sources.values())), strict=True))
+        # Where no run has a device, the CPU stands in.
+        on_cpu = all(map(_is_cpu_only, traces.values())) and all(
+            one.profiles[0].capture.platform == "CPU" for one in saved.values()
+        )
+        traces = {place: _in_steps(trace, on_cpu) for place, trace in traces.items()}
+        read = []
+        for place, side in enumerate(sides):
+            other, tree = traces.get(1 - place), None
+            if place in traces:
+                profile, tree = _reduced(traces[place], other, side.step, _module_list(side.run) or dumped[place])
+            first = saved.get(place) or Recorded([profile])
+            repeats = [one for run in side.repeats for one in self._recorded(run, on_cpu, other, side.step).profiles]
+            for repeat in repeats:
+                _check_repeat(repeat, first.profiles[0])
+            donor = self._recorded(side.donor, on_cpu, None, None).profiles[0] if side.donor else first.donor
+            read.append((Recorded([*first.profiles, *repeats], donor), tree))
+        return read
+
+    def _recorded(self, run: Run, on_cpu: bool, other: Trace | None, step: int | None) -> Recorded:
+        if run.source is None:
+            return _saved(run, step)
+        return Recorded([_reduced(_in_steps(self._traces([run.source])[0], on_cpu), other, step, _module_list(run))[0]])
+
+    def _traces(self, sources: Sequence[Source]) -> list[Trace]:
+        jobs = min(self.jobs, max(sum(source.weight for source in sources) // _WORTH_A_PROCESS_BYTES, 1))
+        # The pool closes first, which ends the threads that feed it.
+        with ThreadPoolExecutor(2) as feeders, worker_pool(jobs) as pool:
+            reading = Reading(pool, jobs, self.progress, self.options.force, self.options.gpu_flow_cat)
+            if jobs == 1:
+                return [read_trace(source, reading) for source in sources]
+            decoded = list(feeders.map(lambda source: decode(source, reading), sources))
+        return [interpret(source, decoded.pop(0), reading) for source in sources]
 
 
-def is_cpu_only(trace: Trace) -> bool:
+def _saved(run: Run, step: int | None) -> Recorded:
+    assert run.saved_rank is not None
+    if step is not None:
+        raise InputError(f"{run.path}: a step cannot be cut out of a saved profile; save it with --base_step instead")
+    return load_rank(run.path, run.saved_rank)
+
+
+def _is_cpu_only(trace: Trace) -> bool:
     return trace.capture.platform == "CPU" and not len(trace.work)
 
 
-def in_steps(trace: Trace, on_cpu: bool) -> Trace:
-    return with_steps(with_operators_as_work(trace) if on_cpu and is_cpu_only(trace) else trace)
+def _in_steps(trace: Trace, on_cpu: bool) -> Trace:
+    return with_steps(with_operators_as_work(trace) if on_cpu and _is_cpu_only(trace) else trace)
 
 
-def recording_of(trace: Trace, other: Trace | None, step: int | None, names: ModuleList | None) -> Recording:
+def _module_list(run: Run) -> ModuleList | None:
+    return ModuleList(read_module_list(path), str(path)) if (path := run.module_list) else None
+
+
+def _reduced(trace: Trace, other: Trace | None, step: int | None, names: ModuleList | None) -> tuple[Profile, Tree]:
     """`other` is the trace that it will be compared with, whose steps its own should be like."""
     trace = in_steps_like(trace, other) if other and step is None else trace
     whole = build_tree(trace)
     tree = whole if step is None else build_tree(select_step(trace, step))
     profile = replace(profile_of(tree), lost_work=None if trace.capture.platform == "CPU" else lost_work(whole))
-    return Recording(with_names(profile, names) if names else profile, tree)
+    return with_names(profile, names) if names else profile, tree
 
 
-def check_repeat(repeat: Profile, first: Profile) -> None:
+def _check_repeat(repeat: Profile, first: Profile) -> None:
     """Anything else would pass for noise, or for a change."""
     for what, values in {
         "device": (repeat.capture.device, first.capture.device),

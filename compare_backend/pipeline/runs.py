@@ -20,6 +20,7 @@ from compare_backend.parsers.folder_notices import TensorsOfOneRank
 from compare_backend.parsers.locate import find_sources
 from compare_backend.parsers.rank_numbers import rank_implied, rank_recorded
 from compare_backend.parsers.source import Source
+from compare_backend.pipeline.profile_file import is_saved_profile, saved_ranks
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Run:
     path: Path
     source: Source | None = None
     tensors: Path | None = None
+    saved_rank: int | None = None  # if `path` is a saved profile, which of its ranks this is
+
+    @property
+    def has_timing(self) -> bool:
+        return self.source is not None or self.saved_rank is not None
 
     @property
     def module_list(self) -> Path | None:
@@ -48,6 +54,8 @@ class Job:
 
 
 def find_job(path: Path, tensors_elsewhere: Path | None, step: int | None = None) -> Job:
+    if is_saved_profile(path):
+        return _saved_job(path, tensors_elsewhere and at_step(checked_dump(tensors_elsewhere), step))
     sources = [] if path.is_file() and holds_tensors(path) else find_sources(path)
     # Checkpoints in the subfolders of a folder of traces are seldom what is meant.
     holds = holds_tensors if any(source.files for source in sources) else holds_tensors_below
@@ -62,6 +70,12 @@ def find_job(path: Path, tensors_elsewhere: Path | None, step: int | None = None
     if not tensors_elsewhere and step is None:
         notices += unused_tensors(path, (run.tensors for run in runs.values()))
     return Job(path, runs, warnings + notices)
+
+
+def _saved_job(path: Path, tensors: Path | None) -> Job:
+    ranks, dumps = saved_ranks(path), tensor_ranks(tensors) if tensors else {}
+    alone = next(iter(dumps.values()), tensors) if len(ranks) == 1 and len(dumps) <= 1 else None
+    return Job(path, {rank: Run(path, None, dumps.get(rank, alone), rank) for rank in ranks})
 
 
 def _runs(
@@ -87,7 +101,7 @@ def _runs(
 
 def numbered(job: Job) -> Job:
     """With a single run under its rank. Finding that can take a pass over the trace, so two single runs never ask."""
-    if len(job.runs) > 1:
+    if len(job.runs) > 1 or any(run.saved_rank is not None for run in job.runs.values()):
         return job
     (run,) = job.runs.values()
     source = run.source or Source(run.tensors or run.path)

@@ -27,7 +27,7 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
     timed, tensors = outcome.timed, outcome.tensors
     judged = timed is not None and timed.verdict.verdict != "inconclusive"
     phases = timed.measured.phases if timed else {}
-    return {
+    fields = {
         "schema_version": SCHEMA_VERSION,
         "verdict": outcome.verdict,
         "summary": verdict_sentence(outcome),
@@ -52,6 +52,20 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
             | {"base_step_ms": _split(rank.splits[0]), "comparison_step_ms": _split(rank.splits[1])}
             for rank in outcome.ranks
         ],
+    }
+    return _without_comparison(fields) if outcome.shares else fields
+
+
+def _without_comparison(fields: dict[str, Any]) -> dict[str, Any]:
+    """A run that is looked at alone is the base."""
+    for change in filter(None, [fields["step"], fields["device"], *fields["phases"]]):
+        change.update(comparison_ms=None, diff_ms=None, noise_ms=None, timing="unknown")
+    for rank in fields["ranks"]:
+        rank.update(comparison_step_ms=None, verdict="inconclusive")
+    return fields | {
+        "comparison": None,
+        "bridge": [],
+        "peak_memory": fields["peak_memory"] | {"comparison_bytes": None},
     }
 
 

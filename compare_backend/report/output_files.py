@@ -12,6 +12,7 @@ from pathlib import Path
 
 from compare_backend.model.errors import InputError
 
+STANDARD_OUTPUT = Path("-")
 _NEW_WORKBOOK = "performance_comparison_result_{time}.xlsx"
 _FLAG_FOR = {
     ".md": "for Markdown use --markdown FILE",
@@ -39,7 +40,8 @@ def check_targets(targets: Iterable[Path | None], inputs: Sequence[Path]) -> Non
     for path in given:
         if given.count(path) > 1:
             raise InputError(f"{path}: two reports cannot be the same file")
-        _check_target(path, inputs)
+        if path != STANDARD_OUTPUT:
+            _check_target(path, inputs)
 
 
 def _check_target(path: Path, inputs: Iterable[Path]) -> None:

@@ -20,8 +20,9 @@ from compare_backend.report.headline import largest_bridge_rows, totals
 from compare_backend.report.words import say
 from compare_backend.report.words.figures import name_ranks, short_name
 from compare_backend.report.words.findings import finding_name, reason_of
+from compare_backend.report.words.one_run import Breakdown, breakdowns
 from compare_backend.report.words.ranks import role_of
-from compare_backend.report.words.runs import LEDGER_LABELS, RUN_LABELS, device_of, notes, scope_sentence, steps_of
+from compare_backend.report.words.runs import LEDGER_LABELS, device_of, notes, run_labels, scope_sentence, steps_of
 from compare_backend.report.words.verdict import remarks, verdict_sentence
 
 _WIDTH = 100
@@ -39,9 +40,16 @@ _TONE_STYLES: dict[int, str] = {Tone.WORSE: "red", Tone.BETTER: "green"}
 def print_outcome(outcome: Outcome, written: Iterable[Path]) -> None:
     console = Console(highlight=False)
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
-    blocks: list[Text | Table] = [_text(verdict_sentence(outcome), _VERDICT_STYLES[outcome.verdict])]
-    per_step = not outcome.timing_unfit and not (outcome.timed and outcome.timed.measured.phases)
-    blocks += [*map(_text, remarks(outcome)), _figures(outcome), _findings(outcome), _ranks(outcome)]
+    blocks: list[Text | Table] = [
+        _text(verdict_sentence(outcome), "bold" if outcome.shares else _VERDICT_STYLES[outcome.verdict])
+    ]
+    per_step = not (outcome.shares or outcome.timing_unfit or (outcome.timed and outcome.timed.measured.phases))
+    blocks += map(_text, remarks(outcome))
+    blocks += (
+        map(_breakdown, breakdowns(outcome))
+        if outcome.shares
+        else [_figures(outcome), _findings(outcome), _ranks(outcome)]
+    )
     blocks += [
         _distribution(outcome, sheet)
         for sheet in outcome.sheets
@@ -88,9 +96,16 @@ def _figures(outcome: Outcome) -> Table:
     return table
 
 
+def _breakdown(breakdown: Breakdown) -> Table:
+    table = _table(breakdown.title.ljust(60), *(f"{header:>11}" for header in breakdown.headers), numbers_from=1)
+    for name, size, share, count in breakdown.rows:
+        table.add_row(_text(name), f"{size:,.3f}", f"{share:.1%}" if share else "", f"{count:,.0f}" if count else "")
+    return table
+
+
 def _runs(outcome: Outcome) -> Table:
     table = _table("", "")
-    for label, run in zip(RUN_LABELS, outcome.runs, strict=True):
+    for label, run in zip(run_labels(outcome), outcome.runs, strict=False):
         table.add_row(_text(label, "bold"), _text(run.path))
         table.add_row("", _text(", ".join(filter(None, [device_of(run), steps_of(run)])), "dim"))
     table.add_row("", _text(scope_sentence(outcome), "dim"))

@@ -22,6 +22,11 @@ def _of_side(of: notices.OfSide) -> str:
 
 
 @say.register
+def _saved_remark(remark: notices.SavedRemark) -> str:
+    return remark.text
+
+
+@say.register
 def _timing_unfit(unfit: notices.TimingUnfit) -> str:
     return f"timing cannot be judged: {say(unfit.cause)}"
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from compare_backend.findings.outcome import Outcome, RunSummary
 from compare_backend.report.words.figures import counted
 
-RUN_LABELS = ("Base", "Comparison")
 LEDGER_LABELS = {
     "compute": "Compute",
     "communication": "Communication",
@@ -18,6 +17,11 @@ LEDGER_LABELS = {
 
 
 def scope_sentence(outcome: Outcome) -> str:
+    if outcome.shares:
+        ranks = (
+            f"; {len(outcome.ranks):,} ranks, and the details are those of rank {outcome.detailed_rank}, the busiest"
+        )
+        return f"Times are per step{ranks * bool(outcome.ranks)}."
     compared = outcome.tensors.compared
     parts = [
         "Times are per step" if outcome.timed else "Timing was not compared",
@@ -27,6 +31,10 @@ def scope_sentence(outcome: Outcome) -> str:
         why = ", which regressed most" if outcome.verdict == "regressed" else ""
         parts.append(f"{len(outcome.ranks):,} ranks, and the details are those of rank {outcome.detailed_rank}{why}")
     return "; ".join(parts) + "."
+
+
+def run_labels(outcome: Outcome) -> tuple[str, ...]:
+    return ("Run",) if outcome.shares else ("Base", "Comparison")
 
 
 def device_of(run: RunSummary) -> str:

@@ -21,6 +21,7 @@ from compare_backend.report.words.figures import (
     signed,
 )
 from compare_backend.report.words.findings import finding_name, name_of
+from compare_backend.report.words.one_run import one_run_sentence
 from compare_backend.report.words.saying import say
 from compare_backend.statistics.thresholds import DEVICE_FLOORS, RECORDINGS_FOR_PROOF
 from compare_backend.statistics.totals import Change
@@ -32,6 +33,8 @@ RECORD_AGAIN = (
 
 
 def verdict_sentence(outcome: Outcome) -> str:
+    if outcome.shares:
+        return one_run_sentence(outcome)
     wrong, sound = list(_wrong(outcome)), list(_sound(outcome))
     clauses = [*wrong, *_timing(outcome), *_memory(outcome), *sound]
     if unjudged := [rank.rank for rank in outcome.ranks if rank.is_gap]:
@@ -48,6 +51,8 @@ def remarks(outcome: Outcome) -> list[str]:
 
 
 def gate_sentence(gate: Gate) -> str:
+    if gate.unfit:
+        return f"--fail_on {gate.given} cannot be judged: {as_clause(say(gate.unfit))}"
     state = f"--fail_on {gate.given} {'failed' if gate.failed else 'passed'}"
     if gate.growth is None:
         return state

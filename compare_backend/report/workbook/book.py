@@ -7,6 +7,7 @@ from xlsxwriter import Workbook
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.report.sheets import ranks, timing_vs_accuracy
+from compare_backend.report.words.runs import run_labels
 from compare_backend.report.workbook.cells import Styles
 from compare_backend.report.workbook.charts import add_error_chart, add_ranks_chart
 from compare_backend.report.workbook.summary import write_summary
@@ -30,8 +31,10 @@ def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
     write_summary(workbook, styles, outcome)
     for sheet in sheets:
         of_rank = "" if outcome.detailed_rank is None or sheet.name == ranks.NAME else f", rank {outcome.detailed_rank}"
-        worksheet = write_table(workbook, styles, sheet, [run.path + of_rank for run in outcome.runs], wrote)
-        if sheet.name in _CHARTS:
+        worksheet = write_table(
+            workbook, styles, sheet, [run.path + of_rank for run in outcome.runs[: len(run_labels(outcome))]], wrote
+        )
+        if sheet.name in _CHARTS and not outcome.shares:
             _CHARTS[sheet.name](workbook, worksheet, sheet)
     workbook.close()
     progress("Writing the workbook", 1)

@@ -9,12 +9,17 @@ from typing import Any
 from xlsxwriter.chart import Chart
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.model.sheet import Format, Side, Tone
-from compare_backend.report.palette import BLUE, RULE, SIDE_FILLS
+from compare_backend.model.sheet import Format, Tone
+from compare_backend.report.palette import BLUE, RULE
 from compare_backend.report.workbook.cells import HEADER, Styles, fitted, write_across
 
 LINE_HEIGHT = 16.5
+_BLOCKS_PER_WIDTH = 0.6
 Cell = tuple[Any, ...]  # a value, how many columns it spans, and optionally a tone
+
+
+class Percent(float):
+    """A share, from 0 to 1."""
 
 
 class Page:
@@ -45,11 +50,14 @@ class Page:
     def line(self, *cells: Cell, **look: Any) -> None:
         place, lines = 0, 1
         for value, span, *tone in cells:
-            if isinstance(value, Side):
-                style = self._cell_style(Format.NAME, bg_color=SIDE_FILLS[value], indent=1)
-                write_across(self.sheet, self.row, (place, place), value.value, style)
-            elif isinstance(value, int | float):
-                kind = Format.COUNT if isinstance(value, int) else Format.MILLISECONDS
+            if isinstance(value, int | float):
+                kind = (
+                    Format.COUNT
+                    if isinstance(value, int)
+                    else Format.PERCENT
+                    if isinstance(value, Percent)
+                    else Format.MILLISECONDS
+                )
                 align = {"align": "right"} if place else {"align": "left", "indent": 1}
                 self.sheet.write_number(
                     self.row, place, value, self._cell_style(kind, *tone, **look | align | {"indent": int(not place)})
@@ -66,6 +74,13 @@ class Page:
         style = self._cell_style(Format.TEXT, font_color=BLUE, underline=1, bold=True, indent=1)
         self.sheet.write_url(self.row - 1, place, target, style, " ")
         write_across(self.sheet, self.row - 1, (place, place), text, style)
+
+    def bar(self, place: int, span: int, share: float, colour: str) -> None:
+        """Draws a share into a cell of the last line."""
+        length = round(share * sum(self._widths[place : place + span]) * _BLOCKS_PER_WIDTH)
+        self.sheet.write_string(
+            self.row - 1, place, "█" * length, self._cell_style(Format.TEXT, font_color=colour, indent=1)
+        )
 
     def paragraph(self, text: str, size: int = 10, padding: int = 2, tone: int = Tone.NEUTRAL, **look: Any) -> None:
         style = self._styles(Format.TEXT, tone, text_wrap=True, font_size=size, valign="vcenter", indent=1, **look)

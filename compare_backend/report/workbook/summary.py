@@ -9,15 +9,24 @@ from xlsxwriter import Workbook
 from compare_backend.beans.figures import MS
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.outcome import Outcome
-from compare_backend.model.sheet import Side, Tone
+from compare_backend.model.sheet import Tone
 from compare_backend.report.headline import largest_bridge_rows, totals
 from compare_backend.report.palette import MUTED, VERDICT_COLOURS
 from compare_backend.report.sheets.timing_vs_accuracy import ACCURACY_TONES, TIMING_TONES
 from compare_backend.report.words import say
 from compare_backend.report.words.figures import short_name
 from compare_backend.report.words.findings import finding_fields
-from compare_backend.report.words.runs import LEDGER_LABELS, device_of, notes, options_of, scope_sentence, steps_of
+from compare_backend.report.words.runs import (
+    LEDGER_LABELS,
+    device_of,
+    notes,
+    options_of,
+    run_labels,
+    scope_sentence,
+    steps_of,
+)
 from compare_backend.report.words.verdict import remarks, verdict_sentence
+from compare_backend.report.workbook.breakdowns import write_breakdowns
 from compare_backend.report.workbook.cells import Styles
 from compare_backend.report.workbook.links import QUESTIONS, Targets
 from compare_backend.report.workbook.page import Page
@@ -33,12 +42,15 @@ _CHART_LINES = 10
 
 def write_summary(workbook: Workbook, styles: Styles, outcome: Outcome) -> None:
     page, targets = Page(workbook.add_worksheet(NAME), styles, _WIDTHS), Targets(outcome.sheets)
-    fill, ink = VERDICT_COLOURS[outcome.verdict]
+    fill, ink = VERDICT_COLOURS["unchanged" if outcome.shares else outcome.verdict]
     page.paragraph(verdict_sentence(outcome), 13, padding=14, bold=True, bg_color=fill, font_color=ink)
     for remark in remarks(outcome):
         page.paragraph(remark, 11, padding=4)
     page.paragraph(scope_sentence(outcome), font_color=MUTED)
-    _step(workbook, page, outcome)
+    if outcome.shares:
+        write_breakdowns(page, outcome)
+    else:
+        _step(workbook, page, outcome)
     _findings(page, outcome, targets, "Finding", outcome.findings[:_TOP_FINDINGS], 1)
     page.gap()
     for warning in outcome.warnings:
@@ -96,7 +108,7 @@ def _findings(
 
 def _runs(page: Page, outcome: Outcome) -> None:
     page.header([("Run", 1), ("Path", 3), ("Device", 3), ("Steps", 2), ("Profiler options", 2)])
-    for side, run in zip(Side, outcome.runs, strict=True):
+    for side, run in zip(run_labels(outcome), outcome.runs, strict=False):
         page.line((side, 1), (run.path, 3), (device_of(run), 3), (steps_of(run), 2), (options_of(run), 2))
 
 
@@ -105,7 +117,7 @@ def _ledger(page: Page, outcome: Outcome) -> None:
         return
     labels = list(LEDGER_LABELS.values())
     page.header([("Ledger: all device time of the capture (ms)", 2)], ["Total", *labels[:3], "", *labels[3:]])
-    for side, ledger in zip(Side, ledgers, strict=True):
+    for side, ledger in zip(run_labels(outcome), ledgers, strict=False):
         kinds, origins = ([(time / MS, 1) for time in part.values()] for part in (ledger.by_kind, ledger.by_origin))
         page.line(
             (side, 1), (f"{ledger.events:,} kernels and copies", 1), (ledger.total / MS, 1), *kinds, (None, 1), *origins

@@ -53,13 +53,15 @@ def write_table(
 
 
 def _write_head(worksheet: Worksheet, styles: Styles, sheet: Sheet, paths: Sequence[str], note: str) -> None:
-    for side, path in zip(Side, paths, strict=True):
+    for side, path in zip(Side, paths, strict=False):
         places = [place for place, column in enumerate(sheet.columns) if column.side is side]
         if not any(column.side for column in sheet.columns):
-            half = len(sheet.columns) // 2
+            half = len(sheet.columns) // len(paths)
             places = list(range(half) if side is Side.BASE else range(half, len(sheet.columns)))
         banner = styles(bold=True, bg_color=SIDE_FILLS[side], valign="vcenter", shrink=True)
-        write_across(worksheet, 0, (places[0], places[-1]), f"{side.value} Profiling: {path}", banner)
+        write_across(
+            worksheet, 0, (places[0], places[-1]), f"{side.value} Profiling: {path}" if len(paths) > 1 else path, banner
+        )
     if note:
         write_text(worksheet, 1, 0, note, styles(italic=True, font_color=MUTED))
     for place, column in enumerate(sheet.columns):

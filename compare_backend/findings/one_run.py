@@ -1,0 +1,31 @@
+"""A run that is looked at alone goes through the comparison against itself. This keeps what that says of one run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from compare_backend.findings import notices
+from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.shares import shares_of
+from compare_backend.profiles.pair import ProfilePair
+
+_OF_TWO_RUNS = (
+    *(notices.ComparedByKernel, notices.ComparedByOperator, notices.NoSteps, notices.UnevenSteps),
+    *(notices.TooFewSteps, notices.TooFewRepeats, notices.TimingUnfit, notices.CpuIsDevice),
+)
+
+
+def of_one_run(outcome: Outcome, pair: ProfilePair) -> Outcome:
+    warnings = [pair[0].lost_work] if pair[0].lost_work else []
+    for warning in outcome.warnings:
+        if isinstance(warning, notices.OfSide):
+            warnings += [warning.notice] * (warning.side == 0)
+        elif not isinstance(warning, _OF_TWO_RUNS):
+            warnings.append(warning)
+    return replace(outcome, findings=[], warnings=warnings, timing_unfit=None, shares=shares_of(pair))
+
+
+def busiest_rank(outcomes: dict[int, Outcome]) -> int:
+    """The one that waits least for the others."""
+    splits = {rank: outcome.runs[0].split for rank, outcome in sorted(outcomes.items())}
+    return max(splits, key=lambda rank: split.compute + split.idle if (split := splits[rank]) else 0)

@@ -1,0 +1,55 @@
+"""Where one run's step goes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.model.columns import Interner
+from compare_backend.model.trace import Kind
+from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
+from compare_backend.statistics.thresholds import MOSTLY
+from compare_backend.trees.modules import NO_MODULE
+
+
+@dataclass(frozen=True)
+class Share:
+    name: str
+    amount: float  # nanoseconds of the mean step, or bytes allocated in it
+    count: float  # of instances, or of calls a step
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Each list has the largest first."""
+
+    modules: list[Share]  # by class, without submodules
+    work: list[Share]  # by operator, or by kernel
+    by_kernel: bool
+    memory: list[Share]
+
+
+def shares_of(pair: ProfilePair) -> Shares:
+    """`pair` has the run on both sides."""
+    profile, sites = pair[0], pair[0].sites
+    wall = pair.site_wall[0] * (sites.kind != Kind.COMMUNICATION)
+    by_module = np.bincount(pair.module_rows[0], wall * (sites.module != NO_MODULE), len(pair.module_pairs))
+    classes = np.array([name.partition("#")[0] for name in pair.module_pairs.classes[0]], object)
+    by_kernel = wall[sites.replayed | (sites.leaf == 0)].sum() > MOSTLY * wall.sum()
+    names = profile.text[sites.type if by_kernel else np.where(sites.leaf > 0, sites.leaf, sites.operator)]
+    tops, steps = profile.top_operators, profile.captured_steps
+    return Shares(
+        _largest_first(classes, by_module, by_module > 0) if profile.has_model else [],
+        _largest_first(np.where(names == "", NO_LAUNCH_NAME, names), wall, pair.site_kernels[0] * (wall > 0)),
+        bool(by_kernel),
+        _largest_first(profile.text[tops.name], tops.allocated * (tops.name > 0) / steps, tops.allocations / steps),
+    )
+
+
+def _largest_first(names: np.ndarray, amounts: np.ndarray, counts: np.ndarray) -> list[Share]:
+    distinct = Interner[str]()
+    rows = distinct.ids(names)
+    sums = (np.bincount(rows, values, len(distinct)).tolist() for values in (amounts, counts))
+    shares = (Share(*fields) for fields in zip(distinct.values(), *sums, strict=True))
+    return sorted((share for share in shares if share.amount > 0), key=lambda share: -share.amount)

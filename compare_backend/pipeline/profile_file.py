@@ -1,0 +1,127 @@
+"""A saved profile: a zip of JSON documents, which are an index and then one for each recording."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from compare_backend.model.errors import InputError
+from compare_backend.pipeline.profile_document import document_of, profile_in
+from compare_backend.profiles.profile import Profile
+
+FORMAT_VERSION = 1
+_INDEX = "msprof-compare-profile.json"
+_NAME_OFFSET = 30  # of the first member's name in a zip
+_LARGEST_DOCUMENT = 2 << 30
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """One rank of one side."""
+
+    profiles: list[Profile]  # the run, then its repeats
+    donor: Profile | None = None  # lends its modules
+
+
+class _Version(msgspec.Struct):
+    format_version: int
+
+
+class _Rank(msgspec.Struct):
+    recordings: list[str]
+    donor: str | None
+
+
+class _Index(_Version):
+    ranks: dict[int, _Rank]
+
+
+def is_saved_profile(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".profile" or file.read(_NAME_OFFSET + len(_INDEX))[_NAME_OFFSET:] == _INDEX.encode()
+
+
+def profile_bytes(ranks: Mapping[int, Recorded]) -> bytes:
+    documents: dict[str, Profile] = {}
+    index = _Index(FORMAT_VERSION, {})
+    for rank, recorded in sorted(ranks.items()):
+        own = {f"rank{rank}/recording{number}.json": profile for number, profile in enumerate(recorded.profiles)}
+        donor = {f"rank{rank}/donor.json": recorded.donor} if recorded.donor else {}
+        index.ranks[rank] = _Rank(list(own), next(iter(donor), None))
+        documents |= own | donor
+    output = io.BytesIO()
+    with zipfile.ZipFile(output, "w") as archive:
+
+        def add(name: str, content: bytes) -> None:
+            member = zipfile.ZipInfo(name)  # which has a fixed date
+            member.create_system = 3
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED)
+
+        add(_INDEX, msgspec.json.encode(index))
+        for name, profile in documents.items():
+            add(name, document_of(profile))
+    return output.getvalue()
+
+
+def saved_ranks(path: Path) -> list[int]:
+    with _opened(path) as (_, index):
+        return sorted(index.ranks)
+
+
+def load_rank(path: Path, rank: int) -> Recorded:
+    with _opened(path) as (archive, index):
+
+        def load(name: str) -> Profile:
+            profile = profile_in(_read(archive, name))
+            return replace(profile, capture=replace(profile.capture, path=str(path)))
+
+        entry = index.ranks[rank]
+        return Recorded(list(map(load, entry.recordings)), load(entry.donor) if entry.donor else None)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, _Index]]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            text = _read(archive, _INDEX)
+            if (version := msgspec.json.decode(text, type=_Version).format_version) > FORMAT_VERSION:
+                known = f"this release reads up to {FORMAT_VERSION}; upgrade msprof-compare"
+                raise InputError(f"{path}: the profile is of the newer format {version}, and {known}")
+            index = msgspec.json.decode(text, type=_Index)
+            if not index.ranks or not all(rank.recordings for rank in index.ranks.values()):
+                raise ValueError("it lists no recording")
+            yield archive, index
+    except InputError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        ValueError,
+        OverflowError,
+        RuntimeError,
+        OSError,
+        msgspec.DecodeError,
+    ) as error:
+        with path.open("rb") as file:
+            pointer = file.read(64).startswith(b"version https://git-lfs")
+        cause = (
+            "a Git LFS pointer; fetch it with git lfs pull" if pointer else f"damaged, or no saved profile ({error})"
+        )
+        raise InputError(f"{path}: the file is {cause}") from error
+
+
+def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    if archive.getinfo(name).file_size > _LARGEST_DOCUMENT:
+        raise ValueError(f"{name} would expand past {_LARGEST_DOCUMENT >> 30} GiB")
+    return archive.read(name)

@@ -1,0 +1,71 @@
+"""Everything that was given for one side: the run or job, its repeats, and who lends it modules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from compare_backend.findings.notices import RepeatGivenTwice
+from compare_backend.model.errors import InputError
+from compare_backend.model.notice import Notice
+from compare_backend.pipeline.options import Options
+from compare_backend.pipeline.reading import SideFiles
+from compare_backend.pipeline.runs import Job, Run, find_job, numbered
+
+
+@dataclass(frozen=True)
+class Side:
+    job: Job
+    repeats: list[Job]
+    donor: Job | None
+    step: int | None
+    warnings: list[Notice]
+
+    def numbered(self) -> Side:
+        return replace(self, job=numbered(self.job))
+
+    def files(self, rank: int) -> SideFiles:
+        run = self.job.runs[rank]
+        repeats = tuple(self._of_rank(rank, repeat, "not a repeat of") for repeat in self.repeats)
+        if self.donor:  # one rank can lend to all, since they run one model
+            lender = self.donor.runs.get(rank) or next(iter(self.donor.runs.values()))
+            if not lender.has_timing:
+                raise InputError(f"{self.donor.path}: cannot lend modules: it holds no trace")
+            return SideFiles(run, repeats, lender, self.step)
+        eager = run.module_list and run.module_list.with_name("eager")
+        recorded = next(iter(find_job(eager, None).runs.values())) if eager and eager.is_dir() else None
+        return SideFiles(run, repeats, recorded, self.step)
+
+    def _of_rank(self, rank: int, other: Job, refusal: str) -> Run:
+        single = len(self.job.runs) == len(other.runs) == 1
+        run = next(iter(other.runs.values())) if single else numbered(other).runs.get(rank)
+        if run is None or not run.has_timing:
+            raise InputError(
+                f"{other.path}: {refusal} {self.job.path}: it holds no trace{'' if run else f' of rank {rank}'}"
+            )
+        return run
+
+
+def find_side(path: Path, side: int, options: Options, reachable: Callable[[Path], Path]) -> Side:
+    tensors, step, repeats = (
+        (options.base_tensors, options.base_step, options.base_repeats),
+        (options.comparison_tensors, options.comparison_step, options.comparison_repeats),
+    )[side]
+    job = find_job(reachable(path), tensors and reachable(tensors), step)
+    distinct, twice = _distinct(path, repeats)
+    further = [find_job(reachable(repeat), None) for repeat in distinct]
+    donor = options.module_source and find_job(reachable(options.module_source), None)
+    return Side(
+        job, further, donor, step, [*job.warnings, *twice, *(notice for one in further for notice in one.warnings)]
+    )
+
+
+def _distinct(first: Path, repeats: Sequence[Path]) -> tuple[list[Path], list[Notice]]:
+    """One recording given twice would pass for proof that the host does not drift."""
+    seen = {first.resolve(): first}
+    twice: list[Notice] = []
+    for path in repeats:
+        if seen.setdefault(path.resolve(), path) is not path or path is first:
+            twice.append(RepeatGivenTwice(str(path)))
+    return list(seen.values())[1:], twice

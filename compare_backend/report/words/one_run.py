@@ -1,0 +1,72 @@
+"""What every output says of a run that is looked at alone: a sentence, and a few short tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from compare_backend.beans.figures import MS
+from compare_backend.findings.bridge import PARTS
+from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.shares import Share
+from compare_backend.report.words.figures import amount, memory, milliseconds, short_name
+from compare_backend.report.words.findings import bridge_name, name_of
+
+_LISTED = 6
+_NOTICEABLE = 0.005  # of the step
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    title: str
+    headers: tuple[str, ...]
+    rows: list[tuple[str, float, float | None, float | None]]  # a name, an amount, its share, a count
+
+
+def one_run_sentence(outcome: Outcome) -> str:
+    timed, shares, run = outcome.timed, outcome.shares, outcome.runs[0]
+    if timed is None or shares is None:
+        return "One run: it has no device work to account for."
+    step = max(timed.measured.step.base, 1)
+    parts = {part: sum(row.times[0] for row in timed.bridge if row.part == part) for part in PARTS}
+    words = {"compute": "computes", "communication": "only communicates", "idle": "is idle"}
+    split = [f"{words[part]} for {time / step:.0%}" for part, time in parts.items() if time > _NOTICEABLE * step]
+    clauses = [
+        f"{'a step' if run.steps else 'the capture'} takes {milliseconds(step)}, of which the device {' and '.join(split)}"
+    ]
+    if largest := next(iter(shares.modules if run.module_share > 1 / 2 else shares.work), None):
+        clauses.append(f"the largest part is {short_name(largest.name)} ({milliseconds(largest.amount)})")
+    idle = max((row for row in timed.bridge if row.part == "idle"), key=lambda row: row.times[0], default=None)
+    if idle and parts["idle"] > 10 * _NOTICEABLE * step:
+        clauses.append(f"the largest cause of idle time is {name_of(idle.subject)} ({milliseconds(idle.times[0])})")
+    if computes := sorted(rank.splits[0].compute for rank in outcome.ranks if rank.splits[0]):
+        clauses.append(f"the ranks compute for {amount(computes[0])} to {milliseconds(computes[-1])}")
+    if run.peak_memory:
+        clauses.append(f"peak memory is {memory(run.peak_memory)}")
+    return f"One run: {'; '.join(clauses)}."
+
+
+def breakdowns(outcome: Outcome) -> Iterator[Breakdown]:
+    timed, shares = outcome.timed, outcome.shares
+    if timed is None or shares is None:
+        return
+    step = max(timed.measured.step.base, 1)
+
+    def table(title: str, counted: str, listed: Sequence[Share]) -> Breakdown:
+        rows = [
+            (short_name(one.name), one.amount / MS, one.amount / step, one.count or None) for one in listed[:_LISTED]
+        ]
+        return Breakdown(title, ("ms", "Share of step", counted), [*rows])
+
+    parts = (Share(bridge_name(row), row.times[0], 0) for row in timed.bridge if row.times[0] > _NOTICEABLE * step)
+    yield table("Where the step goes", "", sorted(parts, key=lambda share: -share.amount))
+    if phases := [Share(phase.name.lower(), one.base, 0) for phase, one in timed.measured.phases.items() if one]:
+        yield Breakdown(
+            "A step of each phase", ("ms", "", ""), [(one.name, one.amount / MS, None, None) for one in phases]
+        )
+    if shares.modules:
+        yield table("Module classes, without submodules", "Instances", shares.modules)
+    yield table("Kernels" if shares.by_kernel else "Operators", "Kernels", shares.work)
+    if whole := sum(share.amount for share in shares.memory):
+        rows = [(short_name(one.name), one.amount / 2**20, one.amount / whole, one.count) for one in shares.memory[:3]]
+        yield Breakdown("Memory allocated in a step", ("MiB", "Share", "Allocations"), [*rows])
