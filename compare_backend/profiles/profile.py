@@ -106,6 +106,7 @@ class Idle(Columns):
     label: np.ndarray = text_column()  # the user's innermost range
     asker: np.ndarray = text_column()  # of a synchronisation or a copy, the operator that asked for it
     wall: np.ndarray = column(np.int64)
+    host: np.ndarray = column(np.int64)  # what the host spent in the calls of this cause, be the device idle or not
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,23 @@ class TaskTotals(Columns):
 
 
 @dataclass(frozen=True)
+class Collectives(Columns):
+    """Every collective, in order of launch. -1 is unknown; the recorded facts are as in a trace's `Messages`."""
+
+    step: np.ndarray = column(np.int32, -1)
+    collective: np.ndarray = text_column()
+    group: np.ndarray = text_column()
+    serial: np.ndarray = column(np.int64, -1)
+    end: np.ndarray = column(np.int64, -1)
+    duration: np.ndarray = column(np.int64)
+    size: np.ndarray = column(np.int64, -1)
+    wait: np.ndarray = column(np.int64, -1)  # these two are the vendor's, or else come from matching the ranks
+    transfer: np.ndarray = column(np.int64, -1)
+    link_bytes: np.ndarray = column(np.int64, -1)
+    link_time: np.ndarray = column(np.int64, -1)
+
+
+@dataclass(frozen=True)
 class Profile:
     """With repeats, the steps and their rows are those of all recordings, and the rest is the first one's."""
 
@@ -195,6 +213,7 @@ class Profile:
     top_operators: TopOperators
     host_calls: HostCalls
     tasks: TaskTotals
+    collectives: Collectives
     has_model: bool  # more modules than the optimizer, which is recorded even without Python frames
     has_operators: bool
     lost_work: Notice | None = None

@@ -8,6 +8,7 @@ from compare_backend.model.columns import Interner, count_by, extreme_by, group,
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Activity, Role
 from compare_backend.profiles import totals
+from compare_backend.profiles.collectives import collectives_of
 from compare_backend.profiles.idle import idle_time
 from compare_backend.profiles.profile import Costs, ModuleTree, Placement, Profile, Sites, StepTimes
 from compare_backend.profiles.routing import routed_modules
@@ -44,6 +45,7 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
         totals.top_operators(tree, top),
         totals.host_calls(trace),
         totals.task_totals(trace),
+        collectives_of(tree),
         tree.modules.has_model,
         bool(tree.is_operator.any()),
     )
