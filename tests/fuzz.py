@@ -4,9 +4,7 @@ Anything but a result or a one-line InputError is a fault, and so is a hang or a
 shows each fault is kept in FOLDER, with its traceback.
 """
 
-import argparse
 import gzip
-import io
 import json
 import random
 import shutil
@@ -19,15 +17,15 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
-import torch
-
 from compare_backend.model.errors import InputError
 from compare_interface import compare
 from sample_traces.make_ascend_synthetic import OUTPUT, as_csv, kernel_rows, text_export, training
-from tests.mutations import mutate_bytes, mutate_cells, mutate_events, mutate_member, mutate_tables
+from tests.accuracy.fuzz import mutant_of, originals
+from tests.mutations import mutate_bytes, mutate_cells, mutate_events, mutate_tables
 from tests.parsers.ascend.exports import DATABASE, KERNELS, TRACE, database_tables, without, write_database
 from tests.parsers.ascend.test_facts import MATMUL
 from tests.parsers.kineto.traces import ascend_events, span, training_trace
+from tests.parsers.nsight import exports as nsight
 from tests.trees.test_lost_work import LAYER, replays
 
 HANG_SECONDS = 30
@@ -61,19 +59,30 @@ def ascend_graph_events():
     return events
 
 
-def checkpoint():
-    weight = torch.arange(12.0).reshape(3, 4)
-    tensors = {"fc.weight": weight, "fc.t": weight.t()[1:], "half": weight.bfloat16(), "wide": weight[0].expand(2, 4)}
-    torch.save({"model": tensors, "args": argparse.Namespace(rate=0.1), "step": 3}, file := io.BytesIO())
-    return file.getvalue()
-
-
-def database(tables):
+def database(tables, write=write_database):
     with tempfile.TemporaryDirectory() as folder:
-        return write_database(Path(folder) / "capture.db", tables).read_bytes()
+        return write(Path(folder) / "capture.db", tables).read_bytes()
 
 
-def samples():
+def nsight_sample():
+    export = nsight.Nsight().add(nsight.training())
+
+    def saved(tables):
+        export.tables = tables
+        return database(tables, lambda path, _: export.write(path))
+
+    clean = export.tables
+    return {"run.sqlite": saved(clean)}, {"run.sqlite": lambda rng: saved(mutate_tables(clean, rng))}
+
+
+def tensor_samples(folder):
+    def sample(path):
+        return {path.name: path.read_bytes()}, {path.name: lambda rng: mutant_of(path, rng)}
+
+    return list(map(sample, originals(folder)))
+
+
+def trace_samples():
     """Each as its files, and for some of those files a function that returns them damaged."""
 
     def timeline(document):
@@ -88,7 +97,7 @@ def samples():
         mutate = mutate_cells if name.endswith(".csv") else mutate_bytes
         return lambda rng: rng.choice([mutate, mutate, mutate_bytes])(export[name], rng)
 
-    run, saved = training(), checkpoint()
+    run = training()
     texts = text_export(run) | {KERNELS: as_csv([row | MATMUL for row in kernel_rows(run)])}
     export, tables = {name: text.encode() for name, text in texts.items()}, database_tables(run)
     side_files = {name: side_file(name) for name in export if name.startswith(OUTPUT) and name != TRACE}
@@ -98,7 +107,7 @@ def samples():
         (export, side_files),
         (without(export, TRACE), side_files),
         ({DATABASE: database(tables)}, {DATABASE: lambda rng: database(mutate_tables(tables, rng))}),
-        ({"a.pt": saved}, {"a.pt": lambda rng: rng.choice([mutate_member] * 4 + [mutate_bytes])(saved, rng)}),
+        nsight_sample(),
     ]
 
 
@@ -111,7 +120,8 @@ def written(folder, files):
 
 
 def fuzz(folder, seconds, rng):
-    inputs = samples()
+    traces = trace_samples()
+    inputs = traces + tensor_samples(folder / "inputs" / "tensors")
     clean = [written(folder / "inputs" / str(number), files) for number, (files, _) in enumerate(inputs)]
     outcomes, deadline = Counter(), time.monotonic() + seconds
     while time.monotonic() < deadline:
@@ -119,7 +129,7 @@ def fuzz(folder, seconds, rng):
         name = rng.choice(list(damages))
         mutant = written(folder / "inputs" / "mutant", files | {name: damages[name](rng)})
         sides = rng.sample([mutant, rng.choice([mutant, clean[number], clean[number], rng.choice(clean)])], 2)
-        options = {} if name.endswith(".pt") else rng.choice(OPTIONS)
+        options = rng.choice(OPTIONS) if number < len(traces) else {}
         signal.alarm(HANG_SECONDS)
         try:
             compare(*sides, output_path=folder / "out.xlsx", json=folder / "out.json", jobs=1, **options)

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import zipfile
 
 NUMBERS = [0, -1, 1, 0.0004, 1000, 1e9, -1e12, 1.7e15, 4.5e15, -4.5e15, 2**31, 2**63 - 1, -(2**63), 2**64, 1e300]
 OTHERS = [None, True, "", "7", "nan", "\n", "\ud800", "x" * 40_000, [], [[1, None], "a"], {}, {"a": 1}]
@@ -76,17 +75,3 @@ def mutate_cells(data, rng):
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue().encode()
-
-
-def mutate_member(data, rng):
-    """Damages a member of a zip file and keeps its checksum right, so that the damage reaches what reads it."""
-    with zipfile.ZipFile(io.BytesIO(data)) as source, zipfile.ZipFile(result := io.BytesIO(), "w") as target:
-        chosen = rng.choice([name for name in source.namelist() for _ in range(30 if name.endswith(".pkl") else 1)])
-        for name in source.namelist():
-            content = bytearray(source.read(name))
-            if name == chosen and content and rng.random() < 0.7:
-                content[rng.randrange(len(content))] = rng.choice([0, 1, 2, 5, 127, 255, rng.randrange(256)])
-            elif name == chosen:
-                content = mutate_bytes(bytes(content), rng)
-            target.writestr(name, bytes(content))
-    return result.getvalue()

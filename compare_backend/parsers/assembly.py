@@ -65,16 +65,19 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     warnings = draft.warnings + _impossible_durations(draft.host.end - draft.host.start, draft.work.duration)
     host = replace(draft.host, end=_possible_end(draft.host))
     work = replace(draft.work, end=_possible_end(draft.work), duration=_possible(draft.work.duration))
+    draft.host, draft.work = HostSpans.of(), DeviceWork.of()  # so that sorting frees the unsorted tables
 
     # Ties go by text, never by place in the file.
     ties = [alphabetical[ids] for ids in (host.shapes, host.thread, host.name)]
     order = np.lexsort((*ties, *([] if opening_order is None else [opening_order]), host.role, -host.end, host.start))
     new_span = inverse(order)
+    del ties
     host = replace(host, forward=pick(new_span, host.forward)).take(order)
     if not draft.annotations_are_marked:
         host = replace(host, role=infer_annotations(host, strings))
     host = with_activities(host, strings)
     work = replace(work, launch=pick(new_span, work.launch))
+    del new_span
     order = np.lexsort((work.launch, alphabetical[work.name], alphabetical[work.stream], work.end, work.start))
     work = work.take(order)
     tasks = replace(tasks, work=pick(inverse(order), tasks.work), end=_possible_end(tasks))
@@ -84,6 +87,8 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     work = replace(work, mistimed=_mistimed(host, work))
     warnings += _suspect_work(work, strings)
     steps = draft.steps if len(draft.steps) else _steps(host, work, strings)
+    if capture.platform == "CPU" and host.expects_work.any():  # it lost every kernel
+        capture = replace(capture, platform="GPU", device="GPU", peak_reserved_bytes=0, peak_allocated_bytes=None)
     capture = replace(capture, warnings=tuple(warnings))
 
     def parsed(parse: Callable[[str], Value], *columns: np.ndarray) -> dict[int, Value]:

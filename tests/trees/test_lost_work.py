@@ -1,5 +1,6 @@
 """A trace that lost kernels is told from a sound one, whose ends are ragged and whose graphs differ."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from compare_backend.report.words import say
 from compare_backend.trees.lost_work import LostWork, lost_work, unfinished_steps
 from compare_backend.trees.tree import build_tree
+from compare_interface import compare
 from sample_traces.make_ascend_synthetic import CANN, Recording, stamp, trace_events
 from tests.captures import CAPTURES, needs_captures
 from tests.parsers.ascend.exports import database_tables, write_database
@@ -57,8 +59,10 @@ def test_lost_kernels_are_counted_and_their_time_estimated(lost_in):
     assert "3 of 12 launches have no kernel" in say(found)
 
 
-def test_a_trace_that_lost_every_kernel_is_no_cpu_run(lost_in):
+def test_a_trace_that_lost_every_kernel_is_no_cpu_run(lost_in, tmp_path):
     assert lost_in(eager(lost=range(12))) == LostWork(12, 12, 0, 0, 1.0)
+    (sound := tmp_path / "sound.json").write_text(json.dumps({"traceEvents": eager()}))
+    assert compare(sound, tmp_path / "trace.json").verdict == "inconclusive"
 
 
 def test_the_end_of_a_recording_explains_the_last_step_only(tmp_path, lost_in):

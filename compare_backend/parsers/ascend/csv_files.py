@@ -11,19 +11,27 @@ import numpy as np
 from compare_backend.model.columns import Interner, group
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Allocations, DeviceWork, Kind, map_text
-from compare_backend.parsers.ascend.csv_table import Converter, Field, identifiers, numbers, read_csv, timestamps
-from compare_backend.parsers.ascend.device_tasks import fused_parts, is_collective, optional
+from compare_backend.parsers.ascend.csv_table import (
+    Converter,
+    Field,
+    extras,
+    identifiers,
+    numbers,
+    read_csv,
+    timestamps,
+)
+from compare_backend.parsers.ascend.device_tasks import fused_parts, is_collective
 from compare_backend.parsers.chrome.events import track_name
 from compare_backend.parsers.timestamps import nanoseconds
 
-_COUNTERS = {  # the headers of each, and the factor to nanoseconds for a time
-    "mac": (("mac_time(us)", "aic_mac_time(us)"), 1000),
-    "load": (("aic_mte2_time(us)",), 1000),
-    "vector": (("aiv_time(us)",), 1000),
-    "core_time": (("aicore_time(us)",), 1000),
-    "cycles": (("total_cycles", "aic_total_cycles"), 1),
-    "blocks": (("Block Dim", "Block Num"), 1),
-    "utilisation": (("cube_utilization(%)",), 1),
+_COUNTERS = {  # each with the factor that makes nanoseconds of a time
+    "mac": (Field(("mac_time(us)", "aic_mac_time(us)"), numbers), 1000),
+    "load": (Field(("aic_mte2_time(us)",), numbers), 1000),
+    "vector": (Field(("aiv_time(us)",), numbers), 1000),
+    "core_time": (Field(("aicore_time(us)",), extras), 1000),
+    "cycles": (Field(("total_cycles", "aic_total_cycles"), extras), 1),
+    "blocks": (Field(("Block Dim", "Block Num"), extras), 1),
+    "utilisation": (Field(("cube_utilization(%)",), extras), 1),
 }
 
 
@@ -60,8 +68,8 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
             "reduced_float32": Field(
                 ("HF32 Eligible",), lambda cells: np.array([cell == "YES" for cell in cells], bool)
             ),
-            "model": Field(("Model ID",), identifiers),
-            **{name: Field(headers, numbers) for name, (headers, _) in _COUNTERS.items()},
+            "model": Field(("Model ID",), extras),
+            **{name: field for name, (field, _) in _COUNTERS.items()},
         },
     )
     size = len(found["name"])
@@ -71,7 +79,7 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
         raise InputError(f"{path}: the Name column is empty")
     found["stream"] = _streams(found.pop("device", np.zeros(size, int)), found.get("stream", np.full(size, -1)), text)
     counters = {name: found.pop(name, np.full(size, np.nan)) * factor for name, (_, factor) in _COUNTERS.items()}
-    replayed = optional(found.pop("model", np.full(size, -1))) >= 0
+    model = found.pop("model", np.full(size, -1))  # none is 2**32 - 1, which a spreadsheet may round
     collective = np.isin(found.get("core", 0), text.ids(["HCCL", "COMMUNICATION"]))
     collective = collective | map_text(text.values(), found["name"], is_collective, bool)
     work = DeviceWork.of(
@@ -79,7 +87,7 @@ def _kernels(path: Path, text: Interner[str]) -> KernelRows:
         end=found["start"] + found["duration"],
         kind=np.where(collective, Kind.COMMUNICATION, Kind.COMPUTE),
         task_type=found.get("core", 0),
-        replayed=replayed,
+        replayed=(model >= 0) & (model < 2**31),
         fused_compute=fused_parts(counters, size),
         **found,
     )

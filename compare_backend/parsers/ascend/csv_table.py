@@ -61,6 +61,14 @@ def numbers(cells: Sequence[str]) -> np.ndarray:
     return np.where(np.abs(values) < _LARGEST_NUMBER, values, np.nan)
 
 
+def extras(cells: Sequence[str]) -> np.ndarray:
+    """Numbers that no time depends on. Where a spreadsheet has dressed them up, they are done without."""
+    try:
+        return numbers(cells)
+    except ValueError:
+        return np.full(len(cells), np.nan)
+
+
 def identifiers(cells: Sequence[str]) -> np.ndarray:
     return np.nan_to_num(numbers(cells), nan=-1).astype(np.int64)
 

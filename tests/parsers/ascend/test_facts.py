@@ -84,3 +84,13 @@ def test_waiting_and_transit_add_up_to_the_vendors_totals(run):
     totals = [kind["Total Op Info"]["Communication Time Info"] for kind in step.values() if kind]
     for times, key in ((told.wait, "Wait Time(ms)"), (told.transit, "Transit Time(ms)")):
         assert times[times > 0].sum() / 1e6 == pytest.approx(sum(total[key] for total in totals), abs=1e-4)
+
+
+@pytest.mark.parametrize(("model", "replayed"), [("4.29497E+09", False), ("4,294,967,295", False), ("7", True)])
+def test_columns_that_no_time_depends_on_may_be_dressed_up(model, replayed, tmp_path):
+    run = Recording()
+    run.op("aten::mm", "MatMulV2", 100, CUBE)
+    rows = [row | MATMUL | {"aic_total_cycles": "1,200,000", "Model ID": model} for row in kernel_rows(run)]
+    trace = read(write(tmp_path, {KERNELS: as_csv(rows)}))
+    assert (trace.work.duration.tolist(), trace.work.replayed.tolist()) == ([100_000], [replayed])
+    assert trace.capture.matrix_cores is None
