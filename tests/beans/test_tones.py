@@ -5,8 +5,8 @@ import pytest
 
 from compare_backend.model.sheet import Tone
 from compare_interface import compare
+from tests.beans.building import compared, operators, tones, training
 from tests.captures import CAPTURES, needs_captures
-from tests.sheets.building import compared, operators, tones, training
 from tests.synthetic import Kineto
 
 WORSE, BETTER, NEUTRAL = Tone.WORSE, Tone.BETTER, Tone.NEUTRAL

@@ -1,7 +1,7 @@
 import pytest
 
 from compare_backend.trees.equivalents import family
-from tests.sheets.building import compared, operators, rows, sides
+from tests.beans.building import compared, operators, rows, sides
 from tests.synthetic import Kineto
 
 ENGINE = "autograd::engine::evaluate_function: "

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.sheets.building import compared, rows, sides, training
+from tests.beans.building import compared, rows, sides, training
 from tests.synthetic import Kineto
 
 TIMES = ("Device Self Time(ms)", "Number", "Device Total Time(ms)")

@@ -1,5 +1,5 @@
 from compare_backend.model.sheet import Tone
-from tests.sheets.building import allocate, compared, operators, rows, sides, tones
+from tests.beans.building import allocate, compared, operators, rows, sides, tones
 from tests.synthetic import Kineto
 
 MB = 2**20

@@ -3,8 +3,8 @@
 import pytest
 
 from compare_interface import compare
+from tests.beans.building import NCCL_ALLREDUCE, AscendKernels, compared, operators, rows, sides
 from tests.captures import CAPTURES, needs_captures
-from tests.sheets.building import NCCL_ALLREDUCE, AscendKernels, compared, operators, rows, sides
 from tests.synthetic import Kineto
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from compare_interface import InputError, compare
+from tests.beans.building import AscendKernels, compared, rows, workbook
 from tests.captures import CAPTURES, needs_captures
-from tests.sheets.building import AscendKernels, compared, rows, workbook
 from tests.synthetic import Kineto
 
 FORWARD, BACKWARD, VECTOR = "Flash Attention (Forward)", "Flash Attention (Backward)", "Vector (No Trans)"

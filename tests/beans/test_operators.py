@@ -1,7 +1,7 @@
 import pytest
 
 from compare_backend.beans.calls import context
-from tests.sheets.building import compared, operators, rows, sheet, sides, training, workbook
+from tests.beans.building import compared, operators, rows, sheet, sides, training, workbook
 from tests.synthetic import Kineto
 
 INF = float("inf")

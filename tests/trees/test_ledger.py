@@ -5,8 +5,8 @@ import json
 import pytest
 
 from compare_interface import compare
+from tests.beans.building import AscendKernels, compared, operators, training
 from tests.captures import CAPTURES, SAMPLES, needs_captures
-from tests.sheets.building import AscendKernels, compared, operators, training
 from tests.synthetic import Kineto
 
 

@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from compare_interface.cli import main
-from tests.sheets.building import compared, operators, sheet, training, workbook
+from tests.beans.building import compared, operators, sheet, training, workbook
 from tests.synthetic import Kineto
 
 
