@@ -44,7 +44,8 @@ class _Probe(Crossings):
         dial = torch.zeros(shape, device=tensor.device, requires_grad=True)
         if not frame.recomputed:
             self.dials.append((owner, dial))
-        return tensor + (dial * difference.to(tensor.device).reshape(tensor.shape)).to(tensor.dtype)
+        difference = difference.to(tensor.device, copy=difference.is_inference())
+        return tensor + (dial * difference.reshape(tensor.shape)).to(tensor.dtype)
 
 
 def measure_effects(

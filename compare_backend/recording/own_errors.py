@@ -41,7 +41,9 @@ def own_error(
     if not figures.error:
         return figures, None
     figures.gain = float(difference.reshape(-1).dot(expected.reshape(-1))) / norm**2
-    if key.role.forward and difference.dim() > 1:
+    if not key.role.forward:
+        figures.spread = float(difference.abs().sum() / expected.abs().sum())
+    elif difference.dim() > 1:
         by_row = torch.linalg.vector_norm(difference, dim=-1) / torch.linalg.vector_norm(expected, dim=-1)
         by_row = by_row.nan_to_num(0.0)
         figures.rows = _few(by_row > _SHARE_OF_WORST_ROW * by_row.max())

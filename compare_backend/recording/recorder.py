@@ -46,7 +46,7 @@ def record_run(model: nn.Module, step: Callable[[], object], out_dir: Path, plan
         del result
         run.save_tensors(hooked)
         _check_calls(hooked, may_replay_graph=bool(run.accelerators and plan.steps))
-        if base and at_start and hooked.entry:
+        if base and at_start and hooked.facts.outer_calls:
             with without_training(run.modules, hooked.trained):
                 hooked.facts.isolation = _isolate(run, step, base, at_start, hooked)
         del at_start

@@ -21,6 +21,11 @@ class Precision:
     error_floor: float  # three-way: the least error that a baseline is taken to have
     balance_limit: float  # three-way
 
+    @property
+    def smallest_step(self) -> float:
+        """Below 6e-5, where many gradients lie, float16 has fixed steps. The wider ranges never get there."""
+        return 2**-24 if self.name == "float16" else 0.0
+
 
 EXACT = Precision(0.0, "integer", 0.0, 2**-13, 2**-14, 2**-14)
 _FLOAT64 = Precision(2**-52, "float64", 1e-9, 2**-13, 2**-14, 2**-14)

@@ -14,7 +14,7 @@ from compare_backend.accuracy.diagnosis.own_errors import size_of
 from compare_backend.accuracy.dumps.dump import Key, Role, lineage
 
 _SIDES: tuple[Side, Side] = ("base", "comparison")
-_FLOAT16_STEP = 2.0**-24
+_FINEST = 1e-4
 _LEAST_CARRIED = 0.25  # of a weight's error, that its module's output must show for the weight to be blamed
 
 
@@ -85,15 +85,11 @@ def _outputs(case: Case) -> dict[str, list[Key]]:
 
 
 def _gated_weight(case: Case, result: TensorComparison) -> TensorComparison:
-    """A weight has been rounded once at most. Under FSDP's mixed precision that is to the format of the pass."""
+    """A weight has been rounded once at most."""
     precision = coarsest(*result.dtypes)
-    if "float16" in result.dtypes and (result.max_difference or 0.0) <= _FLOAT16_STEP and case.by_default:
+    if (result.max_difference or 0.0) <= precision.smallest_step and case.by_default:
         return result
-    return gate(
-        result,
-        min(precision.rounding, precision.epsilon) if precision.epsilon > 1e-4 else precision.rounding,
-        case.options,
-    )
+    return gate(result, min(precision.rounding, max(precision.epsilon, _FINEST)), case.options)
 
 
 def _is_carried(case: Case, key: Key, module: str, outputs: list[Key]) -> bool:

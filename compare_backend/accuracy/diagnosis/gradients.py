@@ -8,6 +8,7 @@ from dataclasses import replace
 from statistics import median
 
 from compare_backend.accuracy.checks.comparison import Evidence, Status, TensorComparison, gate, percent
+from compare_backend.accuracy.checks.metrics import share
 from compare_backend.accuracy.checks.precision import IN_GRADIENTS, Precision, coarsest
 from compare_backend.accuracy.diagnosis.case import Case, Results
 from compare_backend.accuracy.diagnosis.origins import Origin
@@ -112,7 +113,8 @@ class _Tracer:
             error = min(error, result.relative_l1_error or error)
             if error <= (result.limit or 0.0):
                 return
-        if error > self._growth * max(at_hand, drift):
+        underflow = share(self._case.precision.smallest_step, _rms(result)[0] or math.inf)
+        if error > self._growth * max(at_hand, drift, underflow):
             wrong = f"is off by {percent(result.severity)}" if _has_size(result) else f"is wrong ({result.reason})"
             given = f"off by {percent(max(at_hand, drift))}" if at_hand or drift else "identical"
             reason = f"{describe_gradient(key, module)} {wrong}, while what came before it is {given}"

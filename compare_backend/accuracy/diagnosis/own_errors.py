@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
 from statistics import median
 
 from compare_backend.accuracy.checks.comparison import percent
-from compare_backend.accuracy.checks.precision import Precision, coarsest
+from compare_backend.accuracy.checks.op_types import op_type
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.gradients import describe_gradient, noise_floor
 from compare_backend.accuracy.diagnosis.modules import describe_forward
@@ -17,10 +18,11 @@ from compare_backend.accuracy.diagnosis.routing import Routings
 from compare_backend.accuracy.dumps.dump import Call, Key, Role, lineage
 from compare_backend.accuracy.dumps.step_facts import OwnError, fingerprint
 
-# Multiples of `Precision.rounding`; `python benchmarks/faults.py margins` shows what healthy models reach.
-_FORWARD, _BACKWARD = 2.0, 6.0
-_GAIN_SHARE = 0.3  # of that limit: rounding has no direction, so a wrong scale shows much earlier
-_FLOAT16_STEP = 2.0**-24  # below 6e-5, where many gradients lie, float16 has fixed steps
+# Multiples of `Precision.rounding`, chosen on the tuning models of benchmarks/diagnosis:
+_SIMPLE, _COMPOSITE, _BACKWARD = 1.0, 2.5, 4.0  # attention and other composites round many times, and magnify that
+_FORWARD_GAIN, _BACKWARD_GAIN = 0.6, 2.0  # rounding has no direction, so a wrong scale shows earlier
+_FEW_ELEMENTS = 4  # so few can all be small beside the terms that were summed into them
+_UNDERFLOW_STEPS = 4.0
 
 
 def key_of(figures: OwnError) -> Key:
@@ -51,8 +53,7 @@ def judge_own_errors(case: Case, routings: Routings) -> None:
     for module, origin in list(origins.items()):
         if origin.key in case.own and case.fails_only_by_size(origin.key):
             del origins[module]
-    excess = excesses(case, case.own.values())
-    wrong = _without_flips(case, routings, [key for key in case.own if excess[key] > 1])
+    wrong = _without_flips(case, routings, list(filter(_Limits(case).exceeded, case.own)))
     named: dict[str, Origin] = {}
     for key in sorted(wrong, key=lambda key: (not key.role.forward, key.role is Role.GRADIENT)):
         figures = case.own[key]
@@ -68,34 +69,39 @@ def judge_own_errors(case: Case, routings: Routings) -> None:
     origins.update(named)
 
 
-def excesses(case: Case, errors: Iterable[OwnError]) -> dict[Key, float]:
-    """Each error as a multiple of its limit."""
-    errors = list(errors)
-    sizes = [figures.size for figures in errors if figures.role == Role.GRADIENT.value and figures.size]
-    typical = median(sizes) if sizes else 0.0
-    smallest: dict[str, float] = {}
-    for figures in errors:
-        if not Role(figures.role).forward and figures.size:
-            smallest[figures.owner] = min(smallest.get(figures.owner, math.inf), figures.size)
-            smallest[figures.module] = min(smallest.get(figures.module, math.inf), figures.size)
-    return {key_of(f): _excess(case, f, typical, smallest.get(f.owner, math.inf)) for f in errors}
+class _Limits:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        sizes = [figures.size for key, figures in case.own.items() if key.role is Role.GRADIENT and figures.size]
+        self._typical_gradient = median(sizes) if sizes else 0.0
+        self._smallest_gradient: dict[str, float] = defaultdict(lambda: math.inf)
+        for key, figures in case.own.items():
+            for module in (figures.owner, figures.module) if figures.size and not key.role.forward else ():
+                self._smallest_gradient[module] = min(self._smallest_gradient[module], figures.size)
+        self._parents = {figures.owner for key, figures in case.own.items() if key.role is Role.INPUT}
 
-
-def _excess(case: Case, figures: OwnError, typical: float, smallest: float) -> float:
-    error, role = size_of(figures), Role(figures.role)
-    if (limit := case.options.max_relative_error) is not None:
-        return error / limit if limit else math.inf * bool(error) if error else 0.0
-    precision: Precision = max(case.precision, coarsest(*figures.dtypes))
-    limit = (_FORWARD if role.forward else _BACKWARD) * precision.rounding
-    if precision.name == "float32" or not role.forward:
-        limit = limit if not role.forward else precision.rounding
-    if not role.forward and precision.name == "float16":
-        limit += _FLOAT16_STEP / smallest
-    if role is Role.GRADIENT and figures.size:
-        limit += noise_floor(typical, precision) / figures.size
-    if not limit:
-        return math.inf if error else 0.0
-    return max(error, abs(figures.gain) / _GAIN_SHARE) / limit
+    def exceeded(self, key: Key) -> bool:
+        case, figures = self._case, self._case.own[key]
+        if figures.error is None:
+            return True
+        if case.options.max_relative_error is not None:
+            return figures.error > case.options.max_relative_error
+        precision, kind = max(case.precision, coarsest(*figures.dtypes)), case.paired.classes.get(figures.owner, "")
+        rounding = precision.rounding * (1 + _FEW_ELEMENTS / max(case.examined[key].count, 1))
+        if key.role.forward:
+            composite = figures.owner in self._parents or op_type("", kind).startswith("attention")
+            limit = (_COMPOSITE if composite else _SIMPLE) * rounding
+            return figures.error > limit or abs(figures.gain) > _FORWARD_GAIN * rounding
+        slack = _UNDERFLOW_STEPS * precision.smallest_step / self._smallest_gradient[figures.owner]
+        if key.role is Role.GRADIENT and figures.size:
+            slack += noise_floor(self._typical_gradient, precision) / figures.size
+        # Rounding that moves an input across a ReLU's corner, or ties a maximum, sends a gradient to other elements.
+        # That is wholly wrong in few places, and keeps the norm. A max pool over a smooth image has many such places.
+        rescaled = abs(math.sqrt(max(1 + 2 * figures.gain + figures.error**2, 0.0)) - 1)
+        if "maxpool" in kind.lower() and len(set(figures.dtypes)) > 1:
+            return rescaled > _BACKWARD * rounding + slack
+        widespread = min(figures.error, figures.spread or figures.error)
+        return widespread > _BACKWARD * rounding + slack or rescaled > _BACKWARD_GAIN * rounding + slack
 
 
 def _without_flips(case: Case, routings: Routings, wrong: list[Key]) -> list[Key]:

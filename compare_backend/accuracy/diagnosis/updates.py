@@ -20,7 +20,6 @@ from compare_backend.accuracy.tensors import Tensor, widen
 
 _AGREEING = 0.05  # Adam's first step is the gradient's sign, so only elements whose gradients agree can be judged
 _GROWTH = 10.0
-_FLOAT16_STEP = 2.0**-24
 
 
 class _Sample(NamedTuple):
@@ -98,7 +97,7 @@ def _own_error(base: _Sample, comparison: _Sample, orthogonalises: bool) -> tupl
     with np.errstate(invalid="ignore"):
         apart = np.abs(comparison.gradient - base.gradient)
         kept = (apart <= _AGREEING * np.abs(base.gradient)) & np.isfinite(base.update)
-        rounding = 2 * precision.epsilon * np.abs(base.weight) + _FLOAT16_STEP * (precision.name == "float16")
+        rounding = 2 * precision.epsilon * np.abs(base.weight) + precision.smallest_step
         beyond = np.maximum(np.abs(comparison.update - base.update) - rounding, 0.0)[kept]
         by_element = apart[kept] / np.maximum(np.abs(base.gradient[kept]), np.finfo(float).tiny)
         given = max(

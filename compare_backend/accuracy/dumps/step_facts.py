@@ -36,6 +36,7 @@ class OwnError(Struct, array_like=True):
     error: float | None  # relative; None if it has no size, as for a NaN
     gain: float  # the part of the error that only rescales the reference
     size: float  # the reference's root mean square
+    spread: float | None = None  # of a gradient: its relative error in the L1 norm, which a few elements cannot rule
     rows: list[int] = []  # where few rows hold nearly all of the error, those rows
 
 

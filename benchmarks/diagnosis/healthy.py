@@ -1,0 +1,86 @@
+"""Healthy pairs, forward and backward, which must give no origin and no failure.
+
+    python -m benchmarks.diagnosis.healthy [--tuning] [--seeds 1] [--only MODEL...]
+
+Each pair is judged twice: in isolation, and from the runs as they happened.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from benchmarks.diagnosis.subjects import HELD_OUT, TUNING, Subject, loss_of
+from compare_backend.accuracy.options import AccuracyOptions
+from compare_backend.accuracy.outcome import AccuracyReport
+from compare_backend.accuracy.pairing.paired_dumps import paired_steps
+from compare_backend.accuracy.runs import report_on
+from compare_interface import record
+
+WHOLE = 1 << 21  # elements: every activation here, but not an embedding's gradient
+
+
+def record_step(
+    model: nn.Module, batch: dict, folder: Path, against: Path | None = None, autocast: bool = False
+) -> Path:
+    def step() -> None:
+        with torch.autocast("cpu", enabled=autocast):
+            loss = loss_of(model, batch)
+        loss.backward()
+        model.zero_grad()
+
+    return record(model, step, folder, steps=0, max_elements=WHOLE, against=against)
+
+
+def reports(base: Path, candidate: Path) -> Iterator[AccuracyReport]:
+    """With isolation, then without."""
+    (paired,) = paired_steps(base, candidate, None, AccuracyOptions())
+    yield report_on(paired, AccuracyOptions())
+    paired.comparison.step.facts.isolation = None
+    yield report_on(replace(paired), AccuracyOptions())
+
+
+def origins(report: AccuracyReport) -> dict[str, str]:
+    return {module.name: module.reason for module in report.modules if module.verdict == "origin"}
+
+
+def _variants(subject: Subject, seed: int) -> Iterator[tuple[str, nn.Module]]:
+    yield "bf16", subject.model(seed).bfloat16()
+    yield "fp16", subject.model(seed).half()
+    yield "autocast", subject.model(seed)
+    if subject.has_attention:
+        yield "sdpa", subject.model(seed, "sdpa")
+        yield "sdpa bf16", subject.model(seed, "sdpa").bfloat16()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tuning", action="store_true")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[101])
+    parser.add_argument("--only", nargs="+")
+    parser.add_argument("--keep", type=Path, help="a folder in which to leave the recordings")
+    arguments = parser.parse_args()
+    pairs, alarms = 0, [0, 0]
+    for name, subject in (TUNING if arguments.tuning else HELD_OUT).items():
+        for seed in arguments.seeds if name in (arguments.only or [name]) else ():
+            with tempfile.TemporaryDirectory() as scratch:
+                folder, batch = (arguments.keep or Path(scratch)) / f"{name}-{seed}", subject.batch(seed)
+                base = record_step(subject.model(seed), batch, folder / "base")
+                for variant, model in _variants(subject, seed):
+                    candidate = record_step(model, batch, folder / variant, base, autocast=variant == "autocast")
+                    pairs += 1
+                    for way, report in enumerate(reports(base, candidate)):
+                        problem = origins(report) or report.failures[:1] or report.unfit
+                        alarms[way] += bool(problem)
+                        print(name, seed, variant, ("isolated", "plain")[way], str(problem or "ok")[:400], flush=True)
+    print(f"{pairs} healthy pairs: {alarms[0]} false alarms in isolation, {alarms[1]} without")
+
+
+if __name__ == "__main__":
+    main()
