@@ -13,6 +13,7 @@ import orjson
 
 from compare_backend.findings.notices import SavedRemark
 from compare_backend.model.columns import Columns, inverse
+from compare_backend.model.problems import WorkKind
 from compare_backend.model.shapes import Dims
 from compare_backend.model.trace import Capture, Kind, Phase
 from compare_backend.profiles.profile import IdleCause, Placement, Profile
@@ -124,6 +125,8 @@ def _check(profile: Profile) -> None:
         "placement": (0, len(Placement)),
         "phase": (0, len(Phase)),
         "recording": (0, 1),
+        "workload": (-1, len(profile.workloads)),
+        "work_kind": (0, len(WorkKind)),
     }
     for name in _table_types():
         table = getattr(profile, name)

@@ -14,6 +14,7 @@ from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind, Phase
 from compare_backend.profiles.module_pairs import ModulePairs, pair_modules
 from compare_backend.profiles.profile import Costs, Profile
+from compare_backend.profiles.workload_pairs import WorkloadPairs
 from compare_backend.statistics.parts import Changes, evened_out
 from compare_backend.statistics.sampling import Sampling, median, odd_step
 from compare_backend.statistics.thresholds import (
@@ -73,6 +74,10 @@ class ProfilePair:
     @cached_property
     def module_pairs(self) -> ModulePairs:
         return pair_modules(self.profiles, self.name_map)
+
+    @cached_property
+    def workloads(self) -> WorkloadPairs:
+        return WorkloadPairs(self.profiles, self.name_map)
 
     @cached_property
     def module_rows(self) -> Both[np.ndarray]:

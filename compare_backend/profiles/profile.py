@@ -80,6 +80,28 @@ class Sites(Columns):
     replayed: np.ndarray = column(np.bool_)
     longest: np.ndarray = column(np.int64)  # of its kernels in the whole capture
     shortest: np.ndarray = column(np.int64)
+    counted: np.ndarray = text_column()  # the operator whose call it is part of, in terms that all vendors share
+    workload: np.ndarray = column(np.int32, -1)
+    begins: np.ndarray = column(np.bool_)  # each of its kernels is the first of a call of its workload
+    layout: np.ndarray = text_column()  # of a matrix operation's inputs, with `;` between them
+
+
+@dataclass(frozen=True)
+class Workloads(Columns):
+    """Each operator, shapes and types over the whole capture. Figures are a call's, and 0 where unknown."""
+
+    operator: np.ndarray = text_column()
+    shapes: np.ndarray = text_column()
+    dtypes: np.ndarray = text_column()
+    work_kind: np.ndarray = column(np.int8)
+    is_kernel: np.ndarray = column(np.bool_)  # one kernel with its own shapes stands for the operator
+    size: np.ndarray = text_column()  # in `dims`, a matrix operation's `Problem.size`
+    flops: np.ndarray = column(np.float64)
+    bytes: np.ndarray = column(np.float64)
+    dtype: np.ndarray = text_column()  # the one that it computes in
+    reduced_float32: np.ndarray = column(np.bool_)
+    calls: np.ndarray = column(np.int64)  # 0 for a repeat's rows
+    median: np.ndarray = column(np.float64)
 
 
 @dataclass(frozen=True)
@@ -205,6 +227,7 @@ class Profile:
     dims: Mapping[int, Dims]
     modules: ModuleTree
     sites: Sites
+    workloads: Workloads
     costs: Costs
     idle: Idle
     gaps: Gaps

@@ -13,6 +13,7 @@ from compare_backend.profiles.idle import idle_time
 from compare_backend.profiles.profile import Costs, ModuleTree, Placement, Profile, Sites, StepTimes
 from compare_backend.profiles.routing import routed_modules
 from compare_backend.profiles.wall import WallTimes, step_windows, wall_times
+from compare_backend.profiles.workloads import workloads_of
 from compare_backend.trees.ledger import ledger_of
 from compare_backend.trees.lost_work import unfinished_steps
 from compare_backend.trees.modules import bare, is_range
@@ -26,17 +27,19 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
     windows = step_windows(tree)
     steps = _step_times(tree, windows)
     walls = wall_times(trace.work, windows, nested=trace.capture.platform == "CPU")
-    sites, site = _sites(tree, top)
     idle, gaps = idle_time(tree, windows, walls.running, steps.typical)
     text = Interner(*trace.text)
+    workloads = workloads_of(tree, text)
+    sites, site = _sites(tree, top, workloads.of_work)
     modules = _module_tree(tree, steps.typical, text)
     return Profile(
         trace.capture,
         ledger_of(tree),
         np.array(text.values(), object),
-        trace.dims,
+        {**trace.dims, **workloads.dims},
         modules,
         sites,
+        workloads.table,
         _costs(tree, site, walls),
         idle,
         gaps,
@@ -88,7 +91,7 @@ def _module_tree(tree: Tree, typical: np.ndarray, text: Interner[str]) -> Module
     )
 
 
-def _sites(tree: Tree, top: Operators) -> tuple[Sites, np.ndarray]:
+def _sites(tree: Tree, top: Operators, workloads: dict[str, np.ndarray]) -> tuple[Sites, np.ndarray]:
     """The sites, and that of each piece of work."""
     host, work = tree.trace.host, tree.trace.work
     operator, leaf = tree.module_operators.of_work, pick(tree.innermost_operator, work.launch)
@@ -105,6 +108,7 @@ def _sites(tree: Tree, top: Operators) -> tuple[Sites, np.ndarray]:
         "kernel": work.name,
         "kernel_shapes": work.shapes if work.shapes.any() or work.task_type.any() else leaf_shapes * ~work.replayed,
         **{name: getattr(work, name) for name in ("label", "type", "core", "unit", "kind", "collective", "replayed")},
+        **workloads,
     }
     site, first = group(*facts.values())
     longest, shortest = (extreme_by(f, site, work.duration, len(first), 0) for f in (np.maximum, np.minimum))

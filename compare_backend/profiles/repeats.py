@@ -26,8 +26,10 @@ def with_repeat(profile: Profile, repeat: Profile) -> Profile:
 
     repeat = with_modules(repeat, row)
     first_step, costs = len(profile.steps), repeat.costs.take(repeat.costs.step >= 0)
+    workload = repeat.sites.workload
     more: dict[str, Columns] = {
-        "sites": repeat.sites,
+        "sites": replace(repeat.sites, workload=np.where(workload >= 0, workload + len(profile.workloads), -1)),
+        "workloads": replace(repeat.workloads, calls=repeat.workloads.calls * 0),
         "costs": replace(costs, step=costs.step + first_step, site=costs.site + len(profile.sites)),
         "idle": replace(repeat.idle, step=repeat.idle.step + first_step),
         "gaps": replace(repeat.gaps, step=repeat.gaps.step + first_step),

@@ -35,7 +35,7 @@ class WorkloadPairs:
 
         def of(side: int) -> np.ndarray:
             table, dims = self.profiles[side].workloads, self.profiles[side].dims
-            facts = table.kind.tolist(), table.size.tolist(), self.operators[side].tolist(), self._shapes[side]
+            facts = table.work_kind.tolist(), table.size.tolist(), self.operators[side].tolist(), self._shapes[side]
             return ids.ids(
                 (kind, "size", dims[size]) if size else (operator, shapes)
                 for kind, size, operator, shapes in zip(*facts, strict=True)

@@ -30,7 +30,7 @@ class _Case(NamedTuple):
     operator: int
     shapes: int
     dtypes: int
-    kind: WorkKind
+    work_kind: WorkKind
     is_kernel: bool
     problem: Problem
 
@@ -47,8 +47,12 @@ def workloads_of(tree: Tree, text: Interner[str]) -> FoundWorkloads:
 
     called = np.flatnonzero(call >= 0)
     assign(called, *_by_operator(trace, call[called], work.kind[called] == Kind.COPY))
-    described = [one.shapes > 0 and (one.kind not in MATRIX_KINDS or one.problem.flops > 0) for one in cases.values()]
-    alone = np.flatnonzero((work.shapes > 0) & (work.kind == Kind.COMPUTE) & ~pick(np.array(described), case, False).astype(bool))
+    described = [
+        one.shapes > 0 and (one.work_kind not in MATRIX_KINDS or one.problem.flops > 0) for one in cases.values()
+    ]
+    alone = np.flatnonzero(
+        (work.shapes > 0) & (work.kind == Kind.COMPUTE) & ~pick(np.array(described, bool), case, False)
+    )
     assign(alone, *_by_kernel(trace, alone))
 
     counted = np.flatnonzero(case >= 0)
