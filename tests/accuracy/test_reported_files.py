@@ -3,9 +3,11 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from compare_interface import compare
-from tests.accuracy.reports import counts
+from compare_interface.cli import main
+from tests.accuracy.reports import counts, saved
 
 REPORTED = Path(__file__).with_name("reported")
 
@@ -32,3 +34,10 @@ def test_a_reported_file_gets_its_known_answer(base, comparison, expected, first
     assert result.verdict == ("regressed" if first else "unchanged")
     assert next((finding.name for finding in result.findings), None) == first
     assert note in "".join(result.warnings) if note else not result.warnings
+
+
+def test_two_runs_of_nan_are_inconclusive_and_a_gate_on_them_is_an_error(tmp_path, capsys):
+    path = str(saved(tmp_path / "in/x.pt", {"ids": torch.arange(3), "logits": torch.full((3,), torch.nan)}))
+    assert compare(path, path).verdict == "inconclusive"
+    assert main([path, path, "--fail_on", "accuracy", "-o", str(tmp_path / "out")]) == 2
+    assert "nothing finite on either side" in capsys.readouterr().err

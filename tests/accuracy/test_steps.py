@@ -30,6 +30,7 @@ def test_a_later_step_of_a_rank_fails_the_command_unless_another_is_chosen(tmp_p
     base, new = dump(tmp_path / "base", [0, 1], (), leaves), dump(tmp_path / "new", [0, 1], [(1, leaves[-1])], leaves)
     result = compare(base, new, jobs=1)
     assert (result.verdict, counts(result)[0]) == ("regressed", 16 * len(leaves))
+    assert "step 1 is the first that fails" in result.to_json(tmp_path / "report.json").read_text().lower()
     assert not any("not compared" in warning for warning in result.warnings)
     assert compare(base, new, base_step=0, comparison_step=0, jobs=1).verdict == "unchanged"
     assert compare(base / "step0" / leaves[-1], new / "step0" / leaves[-1]).verdict == "unchanged"

@@ -51,6 +51,7 @@ def read_msprobe(index: Path) -> Dump:
                 records[Key(call, role, slot)] = _record(tensor, index)
         places = {name: place for place, name in enumerate(calls)}
         shuffled = any(places.get(parents.get(name) or "", math.inf) <= place for name, place in places.items())
+        shuffled |= "task" in content and next(iter(content)) == "data"  # msprobe writes its header first
         tree = tree_from_names(list(calls.values()), []) if shuffled else _tree(calls, parents)
         called = (node.call.module for node, _ in tree.walk())
         classes = {name: classes[name] for name in called if name in classes and not shuffled}

@@ -28,9 +28,11 @@ class NameMap:
 
     def extend(self, modules: Mapping[str, str], owners: Mapping[str, str]) -> None:
         """Both map whole names, as the user's rules left them: of modules, and of the owners of parameters."""
-        self._modules, self._owners = modules, owners
+        self._modules, self._owners = ({old: new for old, new in m.items() if old != new} for m in (modules, owners))
 
     def key(self, key: Key) -> Key:
+        if not (self._prefixes or self._anywhere or self._modules or self._owners):
+            return key
         if not key.role.of_parameter:
             return key._replace(call=key.call._replace(module=self(key.call.module)))
         module, slot = key.call.module, key.slot

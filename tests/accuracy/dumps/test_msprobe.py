@@ -133,6 +133,15 @@ def test_a_broken_index_is_refused_by_name(tmp_path, text):
         compare_dumps(tmp_path, tmp_path, DEFAULTS)
 
 
+def test_sorted_keys_are_noticed_without_a_call_structure_too(tmp_path):
+    base, other = write_dump(tmp_path / "a", "statistics"), write_dump(tmp_path / "b", "statistics", lambda x: 2 * x)
+    for folder in (base, other):
+        (folder / "construct.json").unlink()
+    index = other / "dump.json"
+    index.write_text(json.dumps(json.loads(index.read_text()), sort_keys=True))
+    assert origins(compare_dumps(base, other, DEFAULTS)) == ["Tensor.mul.0"]
+
+
 def test_an_index_whose_keys_were_sorted_is_not_taken_for_the_order_of_execution(tmp_path):
     base, other = write_dump(tmp_path / "a", "tensor"), write_dump(tmp_path / "b", "tensor", lambda x: 2 * x)
     for index in (base / "dump.json", other / "dump.json"):
