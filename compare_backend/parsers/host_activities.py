@@ -50,11 +50,11 @@ def with_activities(host: HostSpans, strings: list[str]) -> HostSpans:
         activity[rows] = map_text(strings, host.name[rows], by_name, np.int8)
     launches = np.flatnonzero(np.isin(activity, (Activity.LAUNCH, Activity.GRAPH_LAUNCH)))
     expects_work = np.zeros(len(host), bool)
-    expects_work[launches] = ~_captured(activity, launches)
+    expects_work[launches] = ~in_capture(activity, launches)
     return replace(host, activity=activity, expects_work=expects_work)
 
 
-def _captured(activity: np.ndarray, launches: np.ndarray) -> np.ndarray:
+def in_capture(activity: np.ndarray, launches: np.ndarray) -> np.ndarray:
     """Backward passes are captured from another thread, and a recording may begin or end inside a capture."""
     marks = np.flatnonzero(np.isin(activity, (Activity.CAPTURE_BEGIN, Activity.CAPTURE_END)))
     following = np.searchsorted(marks, launches)

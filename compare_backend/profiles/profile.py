@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
@@ -78,6 +78,7 @@ class Sites(Columns):
     kind: np.ndarray = column(np.int8)
     collective: np.ndarray = text_column()
     replayed: np.ndarray = column(np.bool_)
+    compiled: np.ndarray = column(np.bool_)  # launched by compiled code, which calls no modules
     longest: np.ndarray = column(np.int64)  # of its kernels in the whole capture
     shortest: np.ndarray = column(np.int64)
     counted: np.ndarray = text_column()  # the operator whose call it is part of, in terms that all vendors share
@@ -110,7 +111,7 @@ class Costs(Columns):
 
     step: np.ndarray = column(np.int32, -1)  # -1: outside every step
     site: np.ndarray = column(np.int32)
-    position: np.ndarray = column(np.int32, -1)  # of a single kernel, in its step's order of launches
+    position: np.ndarray = column(np.int32, -1)  # of a single kernel, in the order of its launching step
     kernels: np.ndarray = column(np.int32)
     calls: np.ndarray = column(np.int32)  # of the site's operator, counted at their first kernel
     device: np.ndarray = column(np.int64)  # as recorded
@@ -218,6 +219,26 @@ class Collectives(Columns):
 
 
 @dataclass(frozen=True)
+class GraphNodes(Columns):
+    """The launches that went into a graph while it was captured, in order. They ran nothing."""
+
+    graph: np.ndarray = column(np.int32)
+    module: np.ndarray = column(np.int32)
+    backward: np.ndarray = column(np.bool_)
+    operator: np.ndarray = text_column()
+    calls: np.ndarray = column(np.int32)
+    kernel: np.ndarray = text_column()  # where the launch names it
+
+
+@dataclass(frozen=True)
+class Claims(Columns):
+    """A site may hold work of a module other than its own: it is a fused kernel, or could not be placed."""
+
+    site: np.ndarray = column(np.int32)
+    module: np.ndarray = column(np.int32)
+
+
+@dataclass(frozen=True)
 class Profile:
     """With repeats, the steps and their rows are those of all recordings, and the rest is the first one's."""
 
@@ -241,6 +262,8 @@ class Profile:
     has_operators: bool
     lost_work: Notice | None = None
     layers: int | None = None  # how many were inferred
+    graphs: GraphNodes = field(default_factory=GraphNodes.of)
+    claims: Claims = field(default_factory=Claims.of)
 
     @property
     def has_steps(self) -> bool:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, count_by, extreme_by, group, inverse, occurrence, pick, sum_by
+from compare_backend.model.columns import Interner, count_by, extreme_by, group, inverse, pick, sum_by
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Activity, Role
 from compare_backend.profiles import totals
 from compare_backend.profiles.collectives import collectives_of
+from compare_backend.profiles.hidden_work import compiled_work, graph_nodes, positions
 from compare_backend.profiles.idle import idle_time
 from compare_backend.profiles.profile import Costs, ModuleTree, Placement, Profile, Sites, StepTimes
 from compare_backend.profiles.routing import routed_modules
@@ -18,7 +19,7 @@ from compare_backend.trees.ledger import ledger_of
 from compare_backend.trees.lost_work import unfinished_steps
 from compare_backend.trees.modules import bare, is_range
 from compare_backend.trees.tree import Operators, Tree
-from compare_backend.trees.typical_steps import median_step, typical_steps
+from compare_backend.trees.typical_steps import typical_steps
 
 
 def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
@@ -30,7 +31,8 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
     idle, gaps = idle_time(tree, windows, walls.running, steps.typical)
     text = Interner(*trace.text)
     workloads = workloads_of(tree, text)
-    sites, site = _sites(tree, top, workloads.of_work)
+    compiled = compiled_work(tree)
+    sites, site = _sites(tree, top, {**workloads.of_work, "compiled": compiled})
     modules = _module_tree(tree, steps.typical, text)
     return Profile(
         trace.capture,
@@ -40,7 +42,7 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
         modules,
         sites,
         workloads.table,
-        _costs(tree, site, walls),
+        _costs(tree, site, positions(tree, compiled), walls),
         idle,
         gaps,
         steps,
@@ -51,6 +53,7 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
         collectives_of(tree),
         tree.modules.has_model,
         bool(tree.is_operator.any()),
+        graphs=graph_nodes(tree),
     )
 
 
@@ -91,7 +94,7 @@ def _module_tree(tree: Tree, typical: np.ndarray, text: Interner[str]) -> Module
     )
 
 
-def _sites(tree: Tree, top: Operators, workloads: dict[str, np.ndarray]) -> tuple[Sites, np.ndarray]:
+def _sites(tree: Tree, top: Operators, further: dict[str, np.ndarray]) -> tuple[Sites, np.ndarray]:
     """The sites, and that of each piece of work."""
     host, work = tree.trace.host, tree.trace.work
     operator, leaf = tree.module_operators.of_work, pick(tree.innermost_operator, work.launch)
@@ -108,7 +111,7 @@ def _sites(tree: Tree, top: Operators, workloads: dict[str, np.ndarray]) -> tupl
         "kernel": work.name,
         "kernel_shapes": work.shapes if work.shapes.any() or work.task_type.any() else leaf_shapes * ~work.replayed,
         **{name: getattr(work, name) for name in ("label", "type", "core", "unit", "kind", "collective", "replayed")},
-        **workloads,
+        **further,
     }
     site, first = group(*facts.values())
     longest, shortest = (extreme_by(f, site, work.duration, len(first), 0) for f in (np.maximum, np.minimum))
@@ -116,9 +119,8 @@ def _sites(tree: Tree, top: Operators, workloads: dict[str, np.ndarray]) -> tupl
     return Sites.of(len(first), longest=longest, shortest=shortest, **columns), site
 
 
-def _costs(tree: Tree, site: np.ndarray, walls: WallTimes) -> Costs:
+def _costs(tree: Tree, site: np.ndarray, position: np.ndarray, walls: WallTimes) -> Costs:
     work, step = tree.trace.work, tree.work_step
-    position = _positions(tree)
     call = tree.module_operators.of_work
     begins_call = call < 0
     begins_call[group(call)[1]] = True
@@ -127,7 +129,7 @@ def _costs(tree: Tree, site: np.ndarray, walls: WallTimes) -> Costs:
     keys = (
         np.append(step, walls.step[strays]),
         np.append(site, site[walls.work[strays]]),
-        np.append(position, np.full(len(strays), -1)),
+        np.append(position, position[walls.work[strays]]),
     )
     rows, first = group(*keys)
     size, row = len(first), rows[: len(work)]
@@ -142,12 +144,3 @@ def _costs(tree: Tree, site: np.ndarray, walls: WallTimes) -> Costs:
         busy=sum_by(row, walls.busy, size),
         wall=np.bincount(wall_row, walls.wall, size),
     )
-
-
-def _positions(tree: Tree) -> np.ndarray:
-    """Each kernel's place in its step, if it is in the median step or may have to be given a module; else -1."""
-    work, step = tree.trace.work, tree.work_step
-    single = (step >= 0) & ((step == median_step(tree)) | work.replayed | (not tree.modules.has_model))
-    # Launches have one order in every step, while the streams that they feed may overtake each other.
-    order = np.argsort(np.where(work.launch >= 0, pick(tree.trace.host.start, work.launch), work.start), kind="stable")
-    return np.where(single, occurrence(step[order])[inverse(order)], -1)

@@ -1,0 +1,31 @@
+"""What torch.compile leaves in a trace: the spans around its code, and the names of the kernels that it writes."""
+
+import re
+
+_REGION = re.compile(r"Torch-Compiled Region|CompiledFunction(Backward)?$|## Call CompiledFxGraph")
+_GENERATED = re.compile(r"(?:triton_(?:\w{3}_fused|\w{3}_?$|_*\d*$)|(?:graph_\d+_)?cpp_fused)(.*)")
+_MATMUL = re.compile(r"(aten::)?_?(addmm(_activation)?|mm|bmm|baddbmm|scaled_mm|int_mm)$")
+
+
+def is_compiled_region(name: str) -> bool:
+    return bool(_REGION.match(name))
+
+
+def fused_operators(kernel: str) -> str | None:
+    """`_add_mul_` for a kernel that the compiler wrote from those operators; None for any other kernel."""
+    found = _GENERATED.match(kernel)
+    return found and re.sub("_+", "_", f"_{found[1]}_")
+
+
+def as_fused(operator: str) -> str:
+    """An operator as `fused_operators` would hold it."""
+    return f"_{operator.rpartition(':')[2].strip('_')}_"
+
+
+def is_matmul_template(kernel: str) -> bool:
+    return kernel.startswith("triton_tem_") and "mm_" in f"{kernel}_"
+
+
+def is_matmul(operator: str) -> bool:
+    """The compiler may move a bias out of one, and passes it its output as a further tensor."""
+    return bool(_MATMUL.match(operator))
