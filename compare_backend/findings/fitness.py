@@ -24,7 +24,8 @@ def unfit_cause(pair: ProfilePair) -> Notice | None:
     if (shared := kinship(pair)) is not None and shared < RELATED:
         return UnrelatedModels(shared)
     if pair.unequal_work:
-        return UnequalWork(both(lambda side: round(pair.site_kernels[side].sum())))
+        base, comparison = pair.changes(both(lambda side: np.zeros(len(pair[side].sites), np.int64)), 1).times()
+        return UnequalWork(both(lambda side: round(pair.site_kernels[side].sum())), comparison / max(base, 1) - 1)
     return None
 
 

@@ -84,7 +84,7 @@ def _with_timing(
         ), modules
     if phases := pair.by_phase():
         findings = _phase_by_phase(findings, phases, levels, accuracy)
-    timed = Timed(measured, judged, rows, timing_verdict(judged, findings))
+    timed = Timed(measured, judged, rows, timing_verdict(judged, findings), sum(map(len, pair.odd_steps)))
     return replace(
         outcome, findings=findings, timed=timed, warnings=[*warnings, *step_notices(pair, measured, judged)]
     ), modules

@@ -41,6 +41,7 @@ class NoBatchInCommon(Notice, frozen=True):
 
 class UnequalWork(Notice, frozen=True):
     kernels: tuple[int, int]
+    per_call: float  # the change in device time, had both called each kernel equally often
 
 
 class CpuIsDevice(Notice, frozen=True):

@@ -69,6 +69,7 @@ class Timed:
     judged: StepChanges  # the same, without what the user ignores
     bridge: list[BridgeRow]
     verdict: TimingVerdict
+    odd_steps: int = 0  # how many the means leave out
 
 
 @dataclass(frozen=True)

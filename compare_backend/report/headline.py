@@ -32,6 +32,10 @@ class Figure:
         return self.comparison - self.base
 
 
+def figures_title(outcome: Outcome) -> str:
+    return "Per step" if any(run.steps for run in outcome.runs) or not outcome.timed else "Whole capture, as one step"
+
+
 def totals(outcome: Outcome) -> list[Figure]:
     return [*(_times(outcome.timed) if outcome.timed else ()), *_memory(outcome)]
 
@@ -53,7 +57,7 @@ def largest_bridge_rows(timed: Timed, most: int) -> list[Figure]:
 
 def _times(timed: Timed) -> Iterator[Figure]:
     def figure(name: str, change: Change) -> Figure:
-        judgement = "may be drift" if change.only_drift_doubts_it else str(change.direction)
+        judgement = "may be drift" if change.only_drift_doubts_it else change.direction.replace("same", "within noise")
         judgement = "not judged" if timed.verdict.verdict == "inconclusive" else judgement
         times = change.base / MS, change.comparison / MS, change.noise / MS
         return Figure(name, "ms", *times, judgement, _TONES.get(judgement, Tone.NEUTRAL))

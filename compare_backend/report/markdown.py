@@ -9,7 +9,7 @@ from compare_backend.findings.finding import Finding
 from compare_backend.findings.gates import Gate
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.text import printable
-from compare_backend.report.headline import largest_bridge_rows, totals
+from compare_backend.report.headline import figures_title, largest_bridge_rows, totals
 from compare_backend.report.words import say
 from compare_backend.report.words.figures import counted, short_name
 from compare_backend.report.words.findings import finding_fields
@@ -67,7 +67,7 @@ def _figures(outcome: Outcome) -> str:
             rows.append(
                 [f"&emsp;{_cell(row.name)}", f"{row.base:,.3f}", f"{row.comparison:,.3f}", f"{row.diff:+,.3f}", ""]
             )
-    return _table(["Per step", "Base", "Comparison", "Diff", ""], "lrrrl", rows)
+    return _table([figures_title(outcome), "Base", "Comparison", "Diff", ""], "lrrrl", rows)
 
 
 def _findings(findings: Sequence[Finding]) -> str:

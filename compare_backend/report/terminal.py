@@ -16,7 +16,7 @@ from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.waiting import WaitsFor
 from compare_backend.model.sheet import Sheet, Tone
 from compare_backend.model.text import printable
-from compare_backend.report.headline import largest_bridge_rows, totals
+from compare_backend.report.headline import figures_title, largest_bridge_rows, totals
 from compare_backend.report.words import say
 from compare_backend.report.words.figures import name_ranks, short_name
 from compare_backend.report.words.findings import finding_name, reason_of
@@ -77,7 +77,7 @@ def _table(*headers: str, numbers_from: int = 99) -> Table:
 
 
 def _figures(outcome: Outcome) -> Table:
-    table = _table("Per step", "Base", "Comparison", "Diff", "", "", numbers_from=1)
+    table = _table(figures_title(outcome), "Base", "Comparison", "Diff", "", "", numbers_from=1)
     table.columns[4].justify = table.columns[5].justify = "left"
     rows = [(figure, "") for figure in totals(outcome)]
     if outcome.timed and not outcome.timing_unfit:

@@ -3,6 +3,7 @@
 import pytest
 
 from compare_interface import compare
+from tests.jobs import scripted
 from tests.models import run_of
 from tests.synthetic import Kineto
 
@@ -13,19 +14,6 @@ def net(attention=1000, mlp=1000, *more):
 
 def judged(tmp_path, base, comparison, scales=((1, 1, 1), (1, 1, 1)), **options):
     paths = run_of(base, tmp_path / "a.json", scales[0]), run_of(comparison, tmp_path / "b.json", scales[1])
-    return compare(*paths, **options)
-
-
-def scripted(tmp_path, step, steps=3, **options):
-    """`step(trace, changed, number)` writes one step."""
-    paths = []
-    for changed in (False, True):
-        trace = Kineto()
-        for number in range(steps):
-            with trace.step(number):
-                step(trace, changed, number)
-                trace.synchronize()
-        paths.append(trace.write(tmp_path / f"{changed}.json"))
     return compare(*paths, **options)
 
 

@@ -51,7 +51,7 @@ def _no_batch_in_common(_: notices.NoBatchInCommon) -> str:
 def _unequal_work(work: notices.UnequalWork) -> str:
     return (
         f"the two windows hold different amounts of work ({work.kernels[0]:,} against {work.kernels[1]:,} kernels) and "
-        "no whole steps, so findings compare the time per call; mark the steps to get a verdict"
+        f"no whole steps; per call, the kernels' time changed by {work.per_call:+.1%}; mark the steps to get a verdict"
     )
 
 

@@ -31,9 +31,8 @@ def one_run_sentence(outcome: Outcome) -> str:
     parts = {part: sum(row.times[0] for row in timed.bridge if row.part == part) for part in PARTS}
     words = {"compute": "computes", "communication": "only communicates", "idle": "is idle"}
     split = [f"{words[part]} for {time / step:.0%}" for part, time in parts.items() if time > _NOTICEABLE * step]
-    clauses = [
-        f"{'a step' if run.steps else 'the capture'} takes {milliseconds(step)}, of which the device {' and '.join(split)}"
-    ]
+    whole = "a step" if run.steps else "the capture"
+    clauses = [f"{whole} takes {milliseconds(step)}, of which the device {' and '.join(split)}"]
     if largest := next(iter(shares.modules if run.module_share > 1 / 2 else shares.work), None):
         clauses.append(f"the largest part is {short_name(largest.name)} ({milliseconds(largest.amount)})")
     idle = max((row for row in timed.bridge if row.part == "idle"), key=lambda row: row.times[0], default=None)

@@ -99,6 +99,8 @@ def _timing(outcome: Outcome) -> Iterator[str]:
     else:
         doubt = "which a drift of the host could explain" if step.only_drift_doubts_it else "which is within the noise"
         yield f"{who} went {_from_to(step)}, {doubt}"
+    if timed.odd_steps:
+        yield f"that leaves out {counted(timed.odd_steps, 'odd step')}"
     for phase, change in timed.judged.phases.items():
         if change and change.direction != "same":
             yield f"{phase.name.lower()} is {abs(change.diff) / change.base:.0%} {change.direction}"

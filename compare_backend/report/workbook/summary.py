@@ -10,7 +10,7 @@ from compare_backend.beans.figures import MS
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.sheet import Tone
-from compare_backend.report.headline import largest_bridge_rows, totals
+from compare_backend.report.headline import figures_title, largest_bridge_rows, totals
 from compare_backend.report.palette import MUTED, VERDICT_COLOURS
 from compare_backend.report.sheets.timing_vs_accuracy import ACCURACY_TONES, TIMING_TONES
 from compare_backend.report.words import say
@@ -69,7 +69,7 @@ def _step(workbook: Workbook, page: Page, outcome: Outcome) -> None:
     if not (figures := totals(outcome)):
         return
     rows = largest_bridge_rows(outcome.timed, _BRIDGE_ROWS) if outcome.timed and not outcome.timing_unfit else []
-    page.header([("Per step", 2)], ["Base", "Comparison", "Diff", "Noise"], [("", 1)])
+    page.header([(figures_title(outcome), 2)], ["Base", "Comparison", "Diff", "Noise"], [("", 1)])
     first_row = page.row - 1
     for figure in figures:
         times = (figure.base, 1), (figure.comparison, 1), (figure.diff, 1, figure.tone), (figure.noise, 1)

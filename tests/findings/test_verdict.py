@@ -1,0 +1,179 @@
+"""The verdict's rules, on synthetic jobs. Durations are microseconds."""
+
+import pytest
+
+from compare_interface import InputError, compare
+from tests.jobs import ALLREDUCE, bridge, host_bound, recorded, scripted, summary
+from tests.synthetic import Kineto
+
+
+def against(tmp_path, base, comparison, **options):
+    return compare(recorded(tmp_path / "a.json", base), recorded(tmp_path / "b.json", comparison), **options)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1.04, "regressed"), (1.015, "unchanged"), (0.96, "improved")])
+def test_a_change_spread_over_every_kernel_counts_from_two_percent(tmp_path, factor, verdict):
+    result = scripted(
+        tmp_path, lambda trace, changed, _: trace.op("aten::mm", 10_000 * factor**changed), fail_on="slower"
+    )
+    assert (result.verdict, result.findings, bool(result.failed_gates)) == (verdict, [], verdict == "regressed")
+    assert bridge(result) == {"compute": round(10_000 * (factor - 1))}
+
+
+@pytest.mark.parametrize(
+    ("pause", "verdict"), [(1550, "unchanged"), (1700, "regressed"), (650, "unchanged"), (580, "improved")]
+)
+def test_the_host_must_change_the_step_more_than_it_drifts(tmp_path, pause, verdict):
+    result = against(tmp_path, host_bound(1000), host_bound(pause))
+    assert (result.verdict, "drift" in summary(result)) == (verdict, verdict == "unchanged")
+    assert result.step.diff_ms == pytest.approx((pause - 1000) / 100)
+
+
+def test_a_profiler_that_slows_one_host_more_proves_nothing(tmp_path):
+    def with_frames(trace, number):
+        with trace.module("Net_0"):
+            host_bound(2000)(trace, number)
+
+    assert against(tmp_path, host_bound(1000), with_frames).verdict == "unchanged"
+
+
+@pytest.mark.parametrize(("repeats", "verdict"), [(2, "regressed"), (1, "unchanged")])
+def test_three_recordings_a_side_prove_a_change_of_the_host(tmp_path, repeats, verdict):
+    base, new = (
+        [recorded(tmp_path / f"{p}.json", host_bound(p)) for p in (low, low + 20, low + 40)] for low in (1000, 1200)
+    )
+    result = compare(base[0], new[0], base_repeats=base[1 : 1 + repeats], comparison_repeats=new[1 : 1 + repeats])
+    assert (result.verdict, result.step.diff_ms) == (verdict, pytest.approx(2))
+
+
+def test_a_recording_given_three_times_is_one(tmp_path):
+    base, new = (recorded(tmp_path / f"{pause}.json", host_bound(pause)) for pause in (1000, 1200))
+    result = compare(base, new, base_repeats=[base, base], comparison_repeats=[new, new])
+    assert result.verdict == "unchanged"
+    assert any("given twice" in warning for warning in result.warnings)
+
+
+def test_a_module_must_differ_between_all_recordings(tmp_path):
+    def run(duration):
+        return recorded(tmp_path / f"{duration}.json", lambda trace, _: trace.op("aten::mm", duration))
+
+    result = compare(
+        run(1000), run(1300), base_repeats=[run(1001), run(1400)], comparison_repeats=[run(1301), run(1302)]
+    )
+    assert (result.verdict, result.findings) == ("unchanged", [])
+
+
+def test_a_repeat_on_another_device_is_refused(tmp_path):
+    base, other = recorded(tmp_path / "a.json", host_bound(10)), Kineto(device="Other GPU")
+    other.op("aten::mm", 5)
+    with pytest.raises(InputError, match=r"c\.json: not a repeat of .*a\.json: it differs in its device"):
+        compare(base, base, base_repeats=other.write(tmp_path / "c.json"))
+
+
+def test_far_fewer_launches_explain_less_idle_time(tmp_path):
+    many, one = host_bound(130, kernel=100, launches=20), host_bound(130, kernel=2000, launches=1)
+    assert (against(tmp_path, many, one).verdict, against(tmp_path, one, many).verdict) == ("improved", "regressed")
+
+
+@pytest.mark.parametrize(
+    ("pause", "kernel", "verdict"), [(1100, 50, "unchanged"), (990, 50, "improved"), (900, 150, "regressed")]
+)
+def test_device_time_decides_when_the_step_cannot(tmp_path, pause, kernel, verdict):
+    result = against(tmp_path, host_bound(1000), host_bound(pause, kernel))
+    assert (result.verdict, result.step.timing) == (verdict, "same")
+    assert ("the host sets the pace" in summary(result)) == (verdict == "unchanged")
+
+
+@pytest.mark.parametrize(("duration", "verdict"), [(200, "regressed"), (20, "improved")])
+def test_a_finding_decides_when_the_totals_cannot(tmp_path, duration, verdict):
+    def step(trace, changed, _):
+        trace.op("aten::mm", 10_000)
+        trace.op("aten::gelu", duration if changed else 100)
+
+    result = scripted(tmp_path, step)
+    assert (result.verdict, result.device.timing) == (verdict, "same")
+
+
+def test_a_small_gain_is_none_if_the_steps_measured_longer(tmp_path):
+    def step(trace, changed, _):
+        trace.wait(500 if changed else 300)
+        trace.op("aten::mm", 10_000)
+        trace.op("aten::gelu", 20 if changed else 100)
+
+    assert scripted(tmp_path, step).verdict == "unchanged"
+
+
+def test_a_hidden_collective_costs_nothing_but_still_fails_slower(tmp_path):
+    def step(trace, changed, _):
+        trace.op("aten::mm", 10_000)
+        trace.kernel(ALLREDUCE, 8000 if changed else 4000, stream=20)
+
+    result = scripted(tmp_path, step, fail_on="slower")
+    assert (result.verdict, result.failed_gates, bridge(result)) == ("unchanged", ["slower"], {})
+    assert "costs the step nothing" in result.findings[0].reason
+
+
+def test_lost_overlap_is_a_regression_even_beside_a_slow_host(tmp_path):
+    def step(trace, changed, _):
+        trace.wait(5000)
+        trace.op("aten::mm", 10_000)
+        if changed:
+            trace.synchronize()
+        trace.kernel(ALLREDUCE, 3000, stream=20)
+
+    result = scripted(tmp_path, step)
+    assert (result.verdict, result.findings, bridge(result)["exposed allreduce"]) == ("regressed", [], 3000)
+
+
+@pytest.mark.parametrize(("idle", "verdict"), [(5000, "unchanged"), (0, "regressed")])
+def test_where_hosts_set_the_pace_a_jumpy_collective_may_be_their_drift(tmp_path, idle, verdict):
+    def step(trace, changed, number):
+        trace.wait(idle)
+        trace.op("aten::mm", 10_000)
+        trace.kernel(ALLREDUCE, 2500 if changed and number else 1000)
+
+    assert scripted(tmp_path, step, steps=12).step.timing == {"unchanged": "same", "regressed": "slower"}[verdict]
+
+
+@pytest.mark.parametrize(("paused", "verdict", "added"), [((3, 7, 11), "regressed", 4), ((5,), "unchanged", 0)])
+def test_a_pause_that_recurs_is_part_of_the_step_and_a_single_one_is_not(tmp_path, paused, verdict, added):
+    def step(trace, changed, number):
+        trace.op("aten::mm", 12_000)
+        trace.synchronize()
+        if changed and number in paused:
+            with trace.annotation("log_metrics"):
+                trace.wait(15_998)
+
+    result = scripted(tmp_path, step, steps=12)
+    assert (result.verdict, result.step.diff_ms) == (verdict, pytest.approx(added))
+    assert ("log_metrics" if added else "1 odd step") in summary(result)
+
+
+def test_an_ignored_module_is_in_the_bridge_but_in_no_verdict_or_gate(tmp_path):
+    def step(trace, changed, _):
+        for name in ("Attention_0", "Mlp_0"):
+            with trace.module(name), trace.module(f"Linear_{int(name == 'Mlp_0')}"):
+                trace.op("aten::mm", 3000 if changed and name == "Mlp_0" else 1000)
+
+    result = scripted(tmp_path, step, ignore="Mlp*", fail_on="slower,step:1%")
+    assert (result.verdict, result.findings, result.failed_gates) == ("unchanged", [], [])
+    assert bridge(result) == {"ignored modules": 2000}
+    assert scripted(tmp_path, step, ignore="Attention").verdict == "regressed"
+
+
+def test_a_floor_that_the_user_sets_holds_on_a_cpu_whatever_its_value(tmp_path):
+    def step(trace, changed, _):
+        for _ in range(4 if changed else 3):
+            with trace.operator("aten::mm"):
+                trace.wait(998)
+
+    assert len(scripted(tmp_path, step).findings) == 1
+    assert scripted(tmp_path, step, min_change=100, min_step_share=3).findings == []
+
+
+def test_a_name_with_an_arrow_is_no_swap(tmp_path):
+    def step(trace, changed, _):
+        trace.op("aten::mm", 10_000)
+        trace.kernel("Memcpy HtoD (Pageable -> Device)", 200 if changed else 100)
+
+    assert "Memcpy HtoD (Pageable -> Device) is 0.10 ms slower" in summary(scripted(tmp_path, step))
