@@ -1,13 +1,16 @@
 """CommunicationCompare: a row per kind of collective, and under it a row per kind of task."""
 
+from dataclasses import astuple
+
 import numpy as np
 
 from compare_backend.beans.figures import US, Joined, averages, diff, order_id, per_side, ratio, reordered
 from compare_backend.beans.tones import device_tones
-from compare_backend.model.columns import extreme_by, inverse, pick
+from compare_backend.model.columns import extreme_by, inverse, members, pick
 from compare_backend.model.sheet import Column, Format, Sheet, Values
 from compare_backend.model.sides import both
 from compare_backend.model.trace import Kind
+from compare_backend.profiles.collectives import split_of
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Profile, TaskTotals
 
@@ -44,6 +47,21 @@ def communication(pair: ProfilePair) -> Sheet:
             ("Min Duration(us)", Format.DECIMAL, shortest[side] / US),
         ]
 
+    def split_cells(side: int) -> list[tuple[str, Format, Values]]:
+        collectives, figures = pair[side].collectives, np.full((joined.size, 5), np.nan)
+        for its_kind, rows in members(collectives.collective):
+            figures[joined.rows[side][(kind[side] == its_kind) & (task[side] == 0)]] = astuple(
+                split_of(collectives.take(rows))
+            )
+        wait, transfer, size, bandwidth, share = figures.T
+        return [
+            ("Waiting(us)", Format.DECIMAL, wait / US),
+            ("Transfer(us)", Format.DECIMAL, transfer / US),
+            ("Share Split", Format.PERCENT, share),
+            ("Avg Size(MB)", Format.MILLISECONDS, size / 1e6),
+            ("Bandwidth(GB/s)", Format.DECIMAL, bandwidth),
+        ]
+
     tones = device_tones(
         pair, both(lambda side: pick(joined.rows[side], inverse(sites[side], len(pair[side].sites)))), joined.size
     )
@@ -51,6 +69,7 @@ def communication(pair: ProfilePair) -> Sheet:
         *per_side(cells),
         Column("Diff Duration(us)", Format.DECIMAL, np.where(is_task, np.nan, diff(total) / US), tones=tones),
         Column("Diff Ratio", Format.PERCENT, np.where(is_task, np.nan, ratio(total)), tones=tones),
+        *per_side(split_cells),
     ]
     kinds = joined.either(kind_ids)
     heading = extreme_by(np.minimum, kinds[~is_task], np.flatnonzero(~is_task), int(kinds.max()) + 1, -1)

@@ -16,6 +16,7 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.sheet import Sheet
 from compare_backend.model.sides import Both
 from compare_backend.model.trace import Capture
+from compare_backend.profiles.collectives import CollectiveSplit, StepSplits
 from compare_backend.profiles.profile import Profile
 from compare_backend.trees.ledger import Ledger
 
@@ -42,6 +43,7 @@ class RunSummary:
     module_share: float = 0
     layers: int | None = None
     peak_memory: int | None = None  # allocated bytes; in a job, of the rank that needs most
+    collectives: StepSplits = field(default_factory=dict)
 
     @classmethod
     def of(cls, path: str, profile: Profile) -> RunSummary:
@@ -91,6 +93,7 @@ class RankSummary:
     splits: Both[StepSplit | None] = (None, None)
     judged: StepChanges | None = None
     is_gap: bool = False  # it was not compared as the others were
+    collectives: Both[CollectiveSplit | None] = (None, None)
 
 
 @dataclass(frozen=True)

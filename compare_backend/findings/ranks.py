@@ -12,11 +12,13 @@ from compare_backend.findings.causes import UnevenAcrossRanks
 from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.notices import OfRanks
 from compare_backend.findings.outcome import Checked, Outcome, RankSummary
-from compare_backend.findings.verdict import timing_verdict
-from compare_backend.findings.waiting import Waiting, own_delay, roles, who_waits
+from compare_backend.findings.verdict import Ground, TimingVerdict
+from compare_backend.findings.waiting import own_delay, roles, who_waits, without_echoes
 from compare_backend.model.notice import Notice
-from compare_backend.model.sides import both
-from compare_backend.statistics.thresholds import RANKS_ALIKE
+from compare_backend.model.sides import Both, both
+from compare_backend.model.trace import Phase
+from compare_backend.profiles.collectives import ALL_KINDS, CollectiveSplit
+from compare_backend.statistics.thresholds import MOSTLY, RANKS_ALIKE
 
 _WORST_FIRST = ("regressed", "inconclusive", "improved", "unchanged")
 
@@ -24,17 +26,18 @@ _WORST_FIRST = ("regressed", "inconclusive", "improved", "unchanged")
 def worst_rank(outcomes: dict[int, Outcome]) -> int:
     """Error origins count first, then the verdict, then time lost by the rank's own doing, then time lost waiting."""
     waiting = who_waits(outcomes)
+    own = {rank: without_echoes(rank, outcome, waiting) for rank, outcome in sorted(outcomes.items())}
+    deciding = set(_deciding_ranks(outcomes, own))
 
     def badness(rank: int) -> tuple[float, ...]:
-        outcome = _without_echoes(rank, outcomes[rank], waiting)
+        outcome = own[rank]
         origins = sum(finding.accuracy == "origin" for finding in outcome.findings)
-        verdict = -_WORST_FIRST.index(outcome.timing_verdict or "unchanged")
         changed = sum(abs(finding.diff) for finding in outcome.findings)
         return (
             origins,
             outcome.inaccurate,
             rank in waiting.awaited,
-            verdict,
+            rank in deciding,
             own_delay(outcome),
             outcome.slower,
             changed,
@@ -44,29 +47,34 @@ def worst_rank(outcomes: dict[int, Outcome]) -> int:
 
 
 def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Outcome, detailed_rank: int) -> Outcome:
-    """The step and its bridge are the detailed rank's. `gaps` are the ranks that were not, or not wholly, compared."""
+    """`gaps` are the ranks that were not, or not wholly, compared."""
     waiting = who_waits(outcomes)
-    own = {rank: _without_echoes(rank, outcome, waiting) for rank, outcome in sorted(outcomes.items())}
+    own = {rank: without_echoes(rank, outcome, waiting) for rank, outcome in sorted(outcomes.items())}
     ranks = {rank: RankSummary(rank, "inconclusive", (gap,), is_gap=True) for rank, gap in gaps.items()}
-    role_of = roles(outcomes, waiting)
+    role_of, deciding = roles(own, waiting), _deciding_ranks(outcomes, own)
+    # The step and its bridge are the detailed rank's, unless that would contradict the verdict.
+    shown = detailed_rank if detailed_rank in deciding or not deciding else deciding[0]
+    timed = own[shown].timed
+    # Waiting is in doubt only if no rank shows a change behind it.
+    believed = own if timed and timed.verdict.verdict == "unchanged" else outcomes
+    changes = {rank: outcome.timed for rank, outcome in believed.items() if outcome.timed}
     for rank, outcome in own.items():
         ranks[rank] = RankSummary(
             rank,
             "inconclusive" if rank in gaps and outcome.verdict != "regressed" else outcome.verdict,
             (*role_of[rank], *([gaps[rank]] if rank in gaps else [])),
             (outcome.runs[0].split, outcome.runs[1].split),
-            outcome.timed.judged if outcome.timed else None,
+            changes[rank].judged if rank in changes else None,
             rank in gaps,
+            _of_all_collectives(outcome),
         )
-    timed = [outcome.timed for outcome in (detailed, *own.values()) if outcome.timed]
-    worst = min(timed, key=lambda one: _WORST_FIRST.index(one.verdict.verdict), default=None)
     peaks = both(lambda side: max((o.runs[side].peak_memory or 0 for o in outcomes.values()), default=0) or None)
     return replace(
         detailed,
         runs=both(lambda side: replace(detailed.runs[side], peak_memory=peaks[side])),
         findings=ranked(_merged({rank: outcome.findings for rank, outcome in own.items()}, detailed_rank)),
         warnings=list(merged_notices({rank: outcome.warnings for rank, outcome in own.items()}, len(own))),
-        timed=worst and replace(timed[0], verdict=worst.verdict),
+        timed=timed and replace(changes[shown], verdict=timed.verdict),
         timing_unfit=next((OfRanks((rank,), o.timing_unfit) for rank, o in own.items() if o.timing_unfit), None),
         tensors=_tensors(own, detailed),
         ranks=[ranks[rank] for rank in sorted(ranks)],
@@ -74,12 +82,19 @@ def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Out
     )
 
 
-def _without_echoes(rank: int, outcome: Outcome, waiting: Waiting) -> Outcome:
-    """A rank whose collectives only mirror another's change is judged by its own work."""
-    kept = [f for f in outcome.findings if f.kind != "communication" or (rank, f.subject) not in waiting.echoes]
-    if outcome.timed is None or len(kept) == len(outcome.findings):
-        return outcome
-    return replace(outcome, findings=kept, timed=replace(outcome.timed, verdict=timing_verdict(None, kept)))
+def _deciding_ranks(outcomes: dict[int, Outcome], own: dict[int, Outcome]) -> list[int]:
+    """Those whose timing has the job's verdict: the worst, unless the job's step got shorter, as that comes first."""
+    timed = {rank: outcome.timed for rank, outcome in own.items() if outcome.timed}
+    steps = [outcome.timed.judged.step.direction for outcome in outcomes.values() if outcome.timed]
+    gains = [rank for rank, one in timed.items() if one.verdict == TimingVerdict("improved", Ground.STEP)]
+    if gains and "slower" not in steps and steps.count("faster") > MOSTLY * len(steps):
+        return gains
+    worst = min((one.verdict.verdict for one in timed.values()), key=_WORST_FIRST.index, default=None)
+    return [rank for rank, one in timed.items() if one.verdict.verdict == worst]
+
+
+def _of_all_collectives(outcome: Outcome) -> Both[CollectiveSplit | None]:
+    return both(lambda side: outcome.runs[side].collectives.get((ALL_KINDS, Phase.NONE)))
 
 
 def _tensors(outcomes: dict[int, Outcome], detailed: Outcome) -> Checked:

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
-from compare_backend.findings.finding import WORSE, Subject
+from compare_backend.findings.collectives import changes_of
+from compare_backend.findings.finding import WORSE, Finding, Subject
 from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.step import StepChanges
+from compare_backend.findings.verdict import timing_verdict
 from compare_backend.model.notice import Notice
-from compare_backend.statistics.thresholds import OTHERS_EXPLAIN_WAITING, RANKS_ALIKE
+from compare_backend.model.trace import Phase
+from compare_backend.statistics.thresholds import MOSTLY, MUCH, OTHERS_EXPLAIN_WAITING, RANKS_ALIKE
+from compare_backend.statistics.totals import Change
 
 
 class RankRole(Notice, frozen=True):
-    role: Literal["origin", "cause", "slower", "slower_like_all", "unreadable", "not_timed", "not_checked"]
+    role: Literal["origin", "cause", "late", "slower", "slower_like_all", "unreadable", "not_timed", "not_checked"]
 
 
 class WaitsFor(Notice, frozen=True):
@@ -33,7 +38,8 @@ class Waiting:
 
     waits_for: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
     awaited: set[int] = field(default_factory=set)
-    echoes: set[tuple[int, Subject]] = field(default_factory=set)  # (rank, collective) that mirrors another finding
+    echoes: set[tuple[int, Subject]] = field(default_factory=set)  # (rank, collective) that mirrors another change
+    host_bound: bool = False
 
 
 def own_delay(outcome: Outcome) -> float:
@@ -49,17 +55,32 @@ def _lateness(outcome: Outcome) -> float:
     return sum(row.diff for row in outcome.timed.bridge if row.part != "communication") if outcome.timed else 0
 
 
-def who_waits(outcomes: dict[int, Outcome]) -> Waiting:
+def _is_host_bound(outcomes: Iterable[Outcome]) -> bool:
+    """Whether in both runs some rank's device waits for its host for much of the step."""
+    splits = zip(*((outcome.runs[0].split, outcome.runs[1].split) for outcome in outcomes), strict=True)
+    return all(any(split and split.idle > MUCH * sum(split) for split in side) for side in splits)
+
+
+def _is_waiting(finding: Finding, on_every_rank: bool) -> bool:
+    wait, transfer = (change / finding.diff for change in changes_of(finding))
+    return not transfer >= MOSTLY and (wait >= MOSTLY or not on_every_rank)
+
+
+def who_waits(every: dict[int, Outcome]) -> Waiting:
     """A collective that changed on some ranks and not on others shows waiting, for the network is the same for all."""
-    changes: dict[tuple[Subject, int], dict[int, float]] = defaultdict(dict)
+    outcomes = {rank: outcome for rank, outcome in every.items() if outcome.timed and not outcome.timing_unfit}
+    changes: dict[tuple[Subject, int], dict[int, Finding]] = defaultdict(dict)
     for rank, outcome in outcomes.items():
         for finding in outcome.findings:
             if finding.kind == "communication" and finding.timing in ("slower", "faster"):
-                changes[finding.subject, 1 if finding.timing == "slower" else -1][rank] = abs(finding.diff)
+                changes[finding.subject, 1 if finding.timing == "slower" else -1][rank] = finding
     own = {rank: _own_change(outcome) for rank, outcome in outcomes.items()}
-    waiting = Waiting()
-    for (name, sign), sizes in changes.items():
-        others = [rank for rank, outcome in outcomes.items() if rank not in sizes and outcome.timed]
+    waiting = Waiting(host_bound=_is_host_bound(outcomes.values()))
+    for (name, sign), findings in changes.items():
+        sizes = {rank: abs(finding.diff) for rank, finding in findings.items()}
+        others = [rank for rank in outcomes if rank not in sizes]
+        if waiting.host_bound:  # hosts drift, and only the rank that is awaited can show that its host did more
+            waiting.echoes |= {(rank, name) for rank, finding in findings.items() if _is_waiting(finding, not others)}
         if not others:
             continue
         # A rank that arrives earlier waits longer, and the other way round.
@@ -81,13 +102,36 @@ def who_waits(outcomes: dict[int, Outcome]) -> Waiting:
     return waiting
 
 
+def without_echoes(rank: int, outcome: Outcome, waiting: Waiting) -> Outcome:
+    """A rank whose collectives only mirror another's change is judged by the rest of its step."""
+    echoes = [f for f in outcome.findings if f.kind == "communication" and (rank, f.subject) in waiting.echoes]
+    if outcome.timed is None or not echoes:
+        return outcome
+
+    def doubted(change: Change, phase: Phase | None = None) -> Change:
+        echoed = np.sign(change.diff) * sum(f.cost or 0 for f in echoes if phase in (None, f.serving))
+        return replace(change, drift=min(change.drift + max(float(echoed), 0), abs(change.diff)))
+
+    def own(changes: StepChanges) -> StepChanges:
+        phases = {phase: change and doubted(change, phase) for phase, change in changes.phases.items()}
+        return replace(changes, step=doubted(changes.step), phases=phases)
+
+    timed, kept = outcome.timed, [f for f in outcome.findings if not any(f is echo for echo in echoes)]
+    judged = own(timed.judged)
+    measured = judged if timed.measured is timed.judged else own(timed.measured)
+    verdict = timing_verdict(judged, kept)
+    return replace(outcome, findings=kept, timed=replace(timed, measured=measured, judged=judged, verdict=verdict))
+
+
 def roles(outcomes: dict[int, Outcome], waiting: Waiting) -> dict[int, tuple[Notice, ...]]:
     slowed = {rank for rank, outcome in outcomes.items() if own_delay(outcome) > 0}
 
     def of(rank: int) -> Iterator[Notice]:
         if any(finding.accuracy == "origin" for finding in outcomes[rank].findings):
             yield RankRole("origin")
-        if rank in waiting.awaited or (rank in slowed and len(slowed) < len(outcomes) and not waiting.awaited):
+        if rank in waiting.awaited and waiting.host_bound and outcomes[rank].timing_verdict != "regressed":
+            yield RankRole("late")
+        elif rank in waiting.awaited or (rank in slowed and len(slowed) < len(outcomes) and not waiting.awaited):
             yield RankRole("cause")
         elif rank in slowed:
             yield RankRole("slower_like_all" if len(slowed) == len(outcomes) > 1 else "slower")

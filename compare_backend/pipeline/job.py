@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
 from compare_backend.accuracy.discovery import tensor_ranks
 from compare_backend.beans.kernel_classes import Keywords, read_keywords
 from compare_backend.findings import notices
+from compare_backend.findings.collectives import with_splits
 from compare_backend.findings.one_run import busiest_rank
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.ranks import combine, merged_notices, worst_rank
@@ -21,6 +23,7 @@ from compare_backend.model.progress import Progress
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.parsers.workers import usable_cores
 from compare_backend.pipeline.executors import Failure, run_ranks
+from compare_backend.pipeline.job_collectives import JobCollectives
 from compare_backend.pipeline.one_rank import RankTask, compare_rank, judge_rank, reduce_rank
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.profile_file import Recorded
@@ -31,6 +34,7 @@ from compare_backend.report.sheets.ranks import ranks_sheet
 from compare_backend.report.words.figures import name_ranks
 
 Tasks = dict[int, RankTask]
+_COLLECTIVES_IN_MEMORY = 16 << 20  # bytes
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,9 @@ def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progre
         tasks = {
             rank: task(rank, rank) for rank in _shared_ranks(jobs) if len(sides) > 1 or jobs[0].runs[rank].has_timing
         }
-        outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress, recorded if options.save else None)
+        kept = recorded if options.save else None
+        with SpooledTemporaryFile(_COLLECTIVES_IN_MEMORY) as scratch:
+            outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress, kept, JobCollectives(scratch))
     else:
         ranks = _chosen_ranks(jobs, options.rank)
         outcome, reduced = compare_rank(task(*ranks), cores, progress)
@@ -106,6 +112,7 @@ def _compare_ranks(
     cores: int,
     progress: Progress,
     kept: dict[int, Recorded] | None,
+    collectives: JobCollectives,
 ) -> Outcome:
     """`kept` collects the base's recordings, of every rank or not at all."""
     outcomes, failures = {}, {}
@@ -116,15 +123,19 @@ def _compare_ranks(
                 failures[rank] = answer.cause
             else:
                 outcomes[rank] = judge_rank(tasks[rank], answer)
+                if answer.recorded:
+                    collectives.add(rank, (answer.recorded[0].profiles[0], answer.recorded[1].profiles[0]))
                 if kept is not None and answer.recorded:
                     kept[rank] = answer.recorded[0]
             progress("Comparing ranks", done / len(tasks))
     if not outcomes or (failures and kept is not None):
         lack = "the job cannot be saved" if outcomes else "no rank could be compared"
         raise InputError(f"{lack}; rank {min(failures)}: {failures[min(failures)]}")
+    outcomes |= {rank: with_splits(outcomes[rank], splits) for rank, splits in collectives.match()}
     worst = busiest_rank(outcomes) if any(outcome.shares for outcome in outcomes.values()) else worst_rank(outcomes)
+    detailed = replace(tasks[worst], transfers=collectives.transfers(worst))
     gaps = _gaps(jobs, tasks, outcomes) | dict.fromkeys(failures, RankRole("unreadable"))
-    outcome = combine(outcomes, gaps, compare_rank(tasks[worst], cores, progress)[0], worst)
+    outcome = combine(outcomes, gaps, compare_rank(detailed, cores, progress)[0], worst)
     unread = merged_notices({rank: [notices.RankUnreadable(cause)] for rank, cause in failures.items()}, len(tasks))
     return replace(
         outcome,

@@ -9,6 +9,7 @@ import numpy as np
 
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.beans.kernel_classes import Keywords
+from compare_backend.findings.collectives import with_splits
 from compare_backend.findings.judge import Judgement, judge
 from compare_backend.findings.notices import OnlyOneHas
 from compare_backend.findings.one_run import of_one_run
@@ -22,6 +23,7 @@ from compare_backend.pipeline.profile_file import Recorded
 from compare_backend.pipeline.reading import Reader, SideFiles
 from compare_backend.pipeline.runs import Run
 from compare_backend.pipeline.sheets import sheets_of
+from compare_backend.profiles.collectives import RankCollectives, step_splits, with_transfers
 from compare_backend.profiles.naming import ModuleList
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.pairing import one_a_side
@@ -37,6 +39,7 @@ class RankTask:
     golden: Path | None
     options: Options
     keywords: Keywords
+    transfers: tuple[np.ndarray, ...] = ()  # of each side's collectives, once a job's ranks have been matched
 
     @property
     def runs(self) -> Both[Run]:
@@ -85,6 +88,9 @@ def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | 
     options, pair, modules = task.options, None, None
     if recorded := reduced.recorded:
         profiles, modules = one_a_side(both(lambda side: recorded[side].profiles))
+        if task.transfers:
+            matched = both(lambda side: with_transfers(profiles[side].collectives, task.transfers[side]))
+            profiles = both(lambda side: replace(profiles[side], collectives=matched[side]))
         floors = (
             None if percent is None else percent / 100 for percent in (options.min_change, options.min_step_share)
         )
@@ -92,6 +98,8 @@ def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | 
     ignores = options.accuracy.ignores if options.accuracy.ignore else None
     judgement = judge(both(lambda side: str(task.runs[side].path)), pair, reduced.accuracy, ignores)
     outcome = replace(judgement.outcome, warnings=[*reduced.warnings, *judgement.outcome.warnings])
+    if pair:
+        outcome = with_splits(outcome, both(lambda side: step_splits(RankCollectives.of(pair[side]))))
     if len(task.sides) == 1 and pair:
         outcome = of_one_run(outcome, pair)
     if not options.timing_decides:

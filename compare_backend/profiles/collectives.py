@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compare_backend.model.columns import members, pick
-from compare_backend.model.trace import Kind
-from compare_backend.profiles.profile import Collectives, Profile
+from compare_backend.model.columns import members, pick, sum_by
+from compare_backend.model.trace import Kind, Phase
+from compare_backend.profiles.profile import Collectives, Profile, StepTimes
+from compare_backend.statistics.sampling import median
 from compare_backend.trees.tree import Tree
 
 
@@ -21,6 +22,25 @@ class CollectiveSplit:
     size: float  # bytes of the mean call
     bandwidth: float  # GB/s
     share: float  # of their duration, in the calls for which waiting is known
+
+
+StepSplits = dict[tuple[str, Phase], CollectiveSplit]  # of the median step, by kind; `Phase.NONE` is of all steps
+ALL_KINDS = "*"
+
+
+@dataclass(frozen=True)
+class RankCollectives:
+    """The little of a profile that is needed to match its collectives."""
+
+    calls: Collectives
+    names: list[str]
+    steps: StepTimes
+
+    @classmethod
+    def of(cls, profile: Profile) -> RankCollectives:
+        used = np.zeros(len(profile.text), bool)
+        used[profile.collectives.collective] = used[profile.collectives.group] = True
+        return cls(profile.collectives.translated(np.cumsum(used) - 1), profile.text[used].tolist(), profile.steps)
 
 
 def collectives_of(tree: Tree) -> Collectives:
@@ -43,26 +63,49 @@ def collectives_of(tree: Tree) -> Collectives:
     )
 
 
-def split_of(calls: Collectives, steps: int = 1) -> CollectiveSplit:
-    """The bandwidth is that of the links where the capture has it, and else the messages' size over their transfer."""
-    known, sized = calls.wait >= 0, calls.size >= 0
-    if (calls.link_time > 0).any():
-        moved, time = (values[calls.link_time > 0].sum() for values in (calls.link_bytes, calls.link_time))
-    else:
-        moved, time = (values[sized & (calls.transfer > 0)].sum() for values in (calls.size, calls.transfer))
-    wait, transfer = (values[known].sum() / steps if known.any() else np.nan for values in (calls.wait, calls.transfer))
-    return CollectiveSplit(
-        float(wait),
-        float(transfer),
-        float(calls.size[sized].mean()) if sized.any() else np.nan,
-        float(moved / time) if time else np.nan,
-        float(calls.duration[known].sum() / max(calls.duration.sum(), 1)),
+def with_transfers(calls: Collectives, transfers: np.ndarray) -> Collectives:
+    """`transfers` come from matching the ranks, and are -1 where that tells nothing."""
+    known = transfers >= 0
+    return replace(
+        calls,
+        wait=np.where(known, calls.duration - transfers, calls.wait),
+        transfer=np.where(known, transfers, calls.transfer),
     )
 
 
-def splits_by_kind(calls: Collectives, text: np.ndarray, steps: int = 1) -> dict[str, CollectiveSplit]:
-    return {text[kind]: split_of(calls.take(rows), steps) for kind, rows in members(calls.collective)}
+def split_of(calls: Collectives) -> CollectiveSplit:
+    """The bandwidth is that of the links where the capture has it, and else the messages' size over their transfer."""
+    known, sized, on_links = calls.wait >= 0, calls.size >= 0, calls.link_time > 0
+    if on_links.any():
+        moved, time = (values[on_links].sum(dtype=float) for values in (calls.link_bytes, calls.link_time))
+    else:
+        moved, time = (values[sized & (calls.transfer > 0)].sum(dtype=float) for values in (calls.size, calls.transfer))
+    wait, transfer = (float(values[known].sum()) if known.any() else np.nan for values in (calls.wait, calls.transfer))
+    return CollectiveSplit(
+        wait,
+        transfer,
+        float(calls.size[sized].mean()) if sized.any() else np.nan,
+        float(moved / time) if time else np.nan,
+        float(calls.duration[known].sum() / max(calls.duration.sum(), 1)) if known.any() else np.nan,
+    )
 
 
-def in_typical_steps(profile: Profile) -> np.ndarray:
-    return pick(profile.steps.typical, profile.collectives.step, False)
+def step_splits(rank: RankCollectives) -> StepSplits:
+    steps, splits = rank.steps, {}
+    typical = steps.typical & (steps.recording == 0)
+    for phase in {Phase.NONE, *map(Phase, steps.phase.tolist())}:
+        chosen = typical & ((steps.phase == phase) | (phase == Phase.NONE))
+        calls = rank.calls.take(pick(chosen, rank.calls.step, False))
+        kinds = {rank.names[kind]: calls.take(rows) for kind, rows in members(calls.collective)}
+        for kind, some in (kinds | {ALL_KINDS: calls} if kinds else {}).items():
+            splits[kind, phase] = _in_median_step(some, chosen)
+    return splits
+
+
+def _in_median_step(calls: Collectives, steps: np.ndarray) -> CollectiveSplit:
+    """Ranks begin to record at different times, so the first step can hold any amount of waiting."""
+    split, step = split_of(calls), np.where(calls.wait >= 0, calls.step, -1)
+    if np.isnan(split.wait):
+        return split
+    wait, transfer = (float(median(sum_by(step, part, len(steps))[steps])) for part in (calls.wait, calls.transfer))
+    return replace(split, wait=wait, transfer=transfer)

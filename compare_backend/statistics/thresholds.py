@@ -32,6 +32,7 @@ REPLACES = 0.04  # the least ratio between the times of old work and the new wor
 # Ranks
 RANKS_ALIKE = 0.75  # the least ratio of two changes that are the same, such as a rank's own work and its waiting
 OTHERS_EXPLAIN_WAITING = 0.5  # the same for other ranks' work, which is measured on other clocks
+ENDS_TOGETHER = 0.1  # of a collective's duration; those of two ranks of a 128-rank job end within 0.8% of it
 
 # Whether two runs can be compared, and on which level
 RELATED = 0.35  # 27 pairs of captures of one model score 0.37 or more, and 331 of two models 0.33 or less

@@ -16,7 +16,10 @@ from compare_backend.report.sheets.step_bridge import bridge_tone
 from compare_backend.report.words.findings import IDLE_CAUSES
 
 NAME = "IdleTime"
-_NOTE = "The mean step; the rows sum to its idle time. A gap is divided by what the thread that ended it did meanwhile."
+_NOTE = (
+    "The mean step; the rows sum to its idle time. A gap is divided by what the thread that ended it did meanwhile. "
+    "Host time is what those calls took, whether or not the device waited."
+)
 
 
 def idle_time(pair: ProfilePair, timed: Timed) -> Sheet:
@@ -25,9 +28,11 @@ def idle_time(pair: ProfilePair, timed: Timed) -> Sheet:
     causes, askers = both(lambda side: idle[side].cause), both(lambda side: pair[side].text[idle[side].asker])
     asker_keys = both(lambda side: pair.operator_keys[side][idle[side].asker])
     joined = Joined.by(causes, places.modules, places.labels, asker_keys)
-    walls = both(
-        lambda side: pair.usual_sampling.mean_by(side, idle[side].step, joined.rows[side], idle[side].wall, joined.size)
-    )
+
+    def means(side: int, times: np.ndarray) -> np.ndarray:
+        return pair.usual_sampling.mean_by(side, idle[side].step, joined.rows[side], times, joined.size)
+
+    walls, hosts = both(lambda side: means(side, idle[side].wall)), both(lambda side: means(side, idle[side].host))
     cause = joined.either(causes).astype(np.int64)
     names = [
         places.name(0, first) if first >= 0 else places.name(1, other)
@@ -45,6 +50,7 @@ def idle_time(pair: ProfilePair, timed: Timed) -> Sheet:
             lambda side: [
                 ("Idle(ms)", Format.MILLISECONDS, walls[side] / MS),
                 ("Share of Idle", Format.PERCENT, walls[side] / max(walls[side].sum(), 1)),
+                ("Host Time(ms)", Format.MILLISECONDS, np.where(hosts[side] > 0, hosts[side] / MS, np.nan)),
             ]
         ),
         Column(
@@ -52,5 +58,6 @@ def idle_time(pair: ProfilePair, timed: Timed) -> Sheet:
         ),
     ]
     size = np.maximum(*walls)
+    listed = (size > 0) | (np.maximum(*hosts) > pair.least_change)
     order = np.lexsort((-size, cause, -np.bincount(cause, size)[cause]))
-    return Sheet(NAME, reordered(columns, order[size[order] > 0]), _NOTE, frozen_columns=2)
+    return Sheet(NAME, reordered(columns, order[listed[order]]), _NOTE, frozen_columns=2)

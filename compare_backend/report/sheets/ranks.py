@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import astuple
+
 import numpy as np
 
 from compare_backend.beans.figures import MS, per_side
 from compare_backend.findings.outcome import RankSummary
 from compare_backend.findings.waiting import WaitsFor
-from compare_backend.model.sheet import Column, Format, Sheet, Tone
+from compare_backend.model.sheet import Column, Format, Sheet, Tone, Values
 from compare_backend.model.sides import both
 from compare_backend.report.words.ranks import role_of
 
 NAME = "Ranks"
 _HEADERS = ("Step Time(ms)", "Compute(ms)", "Exposed Communication(ms)", "Idle(ms)")
+_NOTE = (
+    "Each rank's median step. A rank that only waits is judged by its own work. "
+    "Waiting and transfer include what is hidden behind compute."
+)
 _VERDICT_TONES = {"regressed": Tone.WORSE, "improved": Tone.BETTER, "inconclusive": Tone.CAUTION}
 
 
@@ -20,6 +26,16 @@ def ranks_sheet(ranks: list[RankSummary]) -> Sheet:
     def parts(side: int) -> np.ndarray:
         splits = np.array([rank.splits[side] or [np.nan] * 3 for rank in ranks], np.float64).T / MS
         return np.vstack([splits.sum(axis=0), splits])
+
+    def collectives(side: int) -> list[tuple[str, Format, Values]]:
+        splits = (rank.collectives[side] for rank in ranks)
+        wait, transfer, _, bandwidth, share = np.array([astuple(one) if one else [np.nan] * 5 for one in splits]).T
+        return [
+            ("Waiting(ms)", Format.MILLISECONDS, wait / MS),
+            ("Transfer(ms)", Format.MILLISECONDS, transfer / MS),
+            ("Share Split", Format.PERCENT, share),
+            ("Bandwidth(GB/s)", Format.DECIMAL, bandwidth),
+        ]
 
     times = both(parts)
     tones = [_VERDICT_TONES.get(rank.verdict, Tone.NEUTRAL) for rank in ranks]
@@ -36,5 +52,6 @@ def ranks_sheet(ranks: list[RankSummary]) -> Sheet:
         ),
         Column("Verdict", Format.TEXT, [rank.verdict for rank in ranks], tones=tones),
         Column("Role", Format.TEXT, [role_of(rank) or None for rank in ranks], tones=role_tones),
+        *per_side(collectives),
     ]
-    return Sheet(NAME, columns, "Each rank's step of median length. A rank that only waits is judged by its own work.")
+    return Sheet(NAME, columns, _NOTE)

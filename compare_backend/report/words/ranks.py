@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from math import isnan
+
 from compare_backend.findings import notices, waiting
+from compare_backend.findings.collectives import WaitingAndTransfer
 from compare_backend.findings.outcome import RankSummary
-from compare_backend.report.words.figures import SIDE_NAMES, name_ranks
+from compare_backend.report.words.figures import SIDE_NAMES, amount, name_ranks
 from compare_backend.report.words.saying import say
 
+_NEARLY_ALL = 0.95
 _ROLES = {
     "origin": "error origin",
     "cause": "causes the delay",
+    "late": "arrives later, which a drift of its host could explain",
     "slower": "slower",
     "slower_like_all": "slower, like every rank",
     "unreadable": "unreadable",
@@ -61,3 +67,29 @@ def _counts_differ(differ: notices.RankCountsDiffer) -> str:
 @say.register
 def _some_captured(some: notices.SomeRanksCaptured) -> str:
     return f"only {some.captured:,} of the job's {some.world_size:,} ranks were captured; a delay may begin on another"
+
+
+@say.register
+def _waiting_and_transfer(reason: WaitingAndTransfer) -> str:
+    base, comparison = reason.splits
+
+    def went(what: str, figures: tuple[float, float], shown: Callable[[float], str], unit: str) -> list[str]:
+        texts = dict.fromkeys(map(shown, figures))
+        return [] if any(map(isnan, figures)) else [f"{what}{' to '.join(texts)} {unit}"]
+
+    times = [
+        *went("waiting for other ranks ", (base.wait, comparison.wait), amount, "ms"),
+        *went("transfer ", (base.transfer, comparison.transfer), amount, "ms"),
+    ]
+    messages = [
+        *went("", (base.size / 1e6, comparison.size / 1e6), _three_digits, "MB a call"),
+        *went("", (base.bandwidth, comparison.bandwidth), _three_digits, "GB/s"),
+    ]
+    share = min(base.share, comparison.share)
+    partly = f", in the {share:.0%} of it that can be split" if times and share < _NEARLY_ALL else ""
+    split = ", ".join(times) + partly or "its time includes waiting for other ranks"
+    return split + (f" ({', '.join(messages)})" if messages else "")
+
+
+def _three_digits(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
