@@ -64,7 +64,7 @@ def numbers(cells: Sequence[str]) -> np.ndarray:
 def extras(cells: Sequence[str]) -> np.ndarray:
     """Numbers that no time depends on. Where a spreadsheet has dressed them up, they are done without."""
     try:
-        return numbers(cells)
+        return numbers([cell.removesuffix("%") for cell in cells])
     except ValueError:
         return np.full(len(cells), np.nan)
 
