@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import traceback
@@ -22,6 +23,7 @@ _GATE_FAILED, _UNUSABLE, _INTERRUPTED = 1, 2, 130
 
 def run() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here gains from its threads, which slow the start
+    gc.disable()  # a run makes few cycles, and looking for them takes a tenth of it
     output = guard_standard_streams()
     status = main(sys.argv[1:])
     if cause := output.failure():

@@ -1,15 +1,12 @@
 """Puts the workbook together."""
 
-import io
-
-from xlsxwriter import Workbook
-
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.report.sheets import ranks, timing_vs_accuracy
 from compare_backend.report.words.runs import run_labels
 from compare_backend.report.workbook.cells import Styles
 from compare_backend.report.workbook.charts import add_error_chart, add_ranks_chart
+from compare_backend.report.workbook.package import QuickWorkbook
 from compare_backend.report.workbook.summary import write_summary
 from compare_backend.report.workbook.tables import write_table
 
@@ -25,8 +22,7 @@ def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
         done += count
         progress("Writing the workbook", 0.5 * done / max(cells, 1))  # zipping takes the other half
 
-    output = io.BytesIO()
-    workbook = Workbook(output, {"in_memory": True, "use_zip64": cells > 20_000_000})
+    workbook = QuickWorkbook()
     styles = Styles(workbook)
     write_summary(workbook, styles, outcome)
     for sheet in sheets:
@@ -36,6 +32,6 @@ def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
         )
         if sheet.name in _CHARTS and not outcome.shares:
             _CHARTS[sheet.name](workbook, worksheet, sheet)
-    workbook.close()
+    content = workbook.as_bytes()
     progress("Writing the workbook", 1)
-    return output.getvalue()
+    return content

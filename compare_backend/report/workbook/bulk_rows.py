@@ -14,11 +14,11 @@ from html import escape
 from typing import Any
 
 import numpy as np
+import orjson
 from xlsxwriter.format import Format as CellFormat
 from xlsxwriter.utility import xl_col_to_name
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.model.columns import Interner
 from compare_backend.model.sheet import Values
 from compare_backend.model.text import printable
 from compare_backend.report.workbook.cells import fitted, is_markup
@@ -65,11 +65,14 @@ class TableWorksheet(Worksheet):
         """Cells carry no address, which the format allows, so each distinct value is spelt only once."""
         if isinstance(values, np.ndarray) and values.dtype.kind in "if":
             numbers, ids = np.unique(values, return_inverse=True)
-            distinct = numbers.tolist()
-        else:
-            seen: Interner[Any] = Interner()
-            ids, distinct = seen.ids(values), seen.values()
-        return np.array(list(map(self._content, distinct)), object)[ids].tolist()
+            spelt = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]  # ten times as quick as repr
+            contents = np.array(f"><v>{spelt.replace(',', '</v></c>,><v>')}</v></c>".split(","), object)
+            odd = np.flatnonzero(~np.isfinite(numbers))
+            contents[odd] = list(map(self._content, numbers[odd].tolist()))
+            return contents[ids].tolist()
+        cells = values.tolist() if isinstance(values, np.ndarray) else values
+        known = {value: self._content(value) for value in dict.fromkeys(cells)}
+        return list(map(known.__getitem__, cells))
 
     def _content(self, value: Any) -> str:
         if value is None or value != value or value == "":

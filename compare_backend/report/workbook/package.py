@@ -1,0 +1,58 @@
+"""The workbook's last step. xlsxwriter passes every string through five patterns, and zips at a level that takes three
+times as long for a fifth less size. Like `bulk_rows`, this relies on a few of its private names."""
+
+from __future__ import annotations
+
+import io
+import re
+import zipfile
+from html import escape
+from typing import Any
+
+from xlsxwriter import Workbook
+from xlsxwriter.packager import Packager
+from xlsxwriter.sharedstrings import SharedStrings
+
+_QUICK_LEVEL = 1
+_PLAIN = bytes([9, 10, *range(32, 127)])
+_LOOKS_ESCAPED = re.compile("_x[0-9a-fA-F]{4}_")
+
+
+class QuickWorkbook(Workbook):
+    def __init__(self) -> None:
+        super().__init__(io.BytesIO(), {"in_memory": True})
+        self._packager = _Packager()
+
+    def _get_packager(self) -> Packager:
+        return self._packager
+
+    def as_bytes(self) -> bytes:
+        self.close()
+        output = io.BytesIO()
+        with zipfile.ZipFile(output, "w") as archive:
+            for content, name, _ in self._packager.filenames:
+                archive.writestr(zipfile.ZipInfo(name), content.getvalue(), zipfile.ZIP_DEFLATED, _QUICK_LEVEL)
+                content.close()
+        return output.getvalue()
+
+
+class _Packager(Packager):
+    def _create_package(self) -> list[Any]:
+        """Keeps the parts from the workbook, which would zip them."""
+        super()._create_package()
+        return []
+
+    def _write_shared_strings_file(self) -> None:
+        strings = _SharedStrings()
+        strings.string_table = self.workbook.str_table
+        strings._set_xml_writer(self._filename("xl/sharedStrings.xml"))
+        strings._assemble_xml_file()
+
+
+class _SharedStrings(SharedStrings):
+    def _write_si(self, string: str, *rich: bool) -> None:
+        special = string.startswith("<r>") or string.encode().translate(None, _PLAIN) or ("_x" in string and _LOOKS_ESCAPED.search(string))
+        if special:
+            super()._write_si(string, *rich)
+        else:
+            self.fh.write(f'<si><t xml:space="preserve">{escape(string, quote=False)}</t></si>')
