@@ -19,7 +19,7 @@ from compare_interface import InputError, compare
 from compare_interface.cli import main
 from tests.captures import ROOT
 from tests.pipeline import faults
-from tests.ranks.jobs import job
+from tests.pipeline.ranks import job
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]

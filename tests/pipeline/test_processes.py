@@ -17,7 +17,7 @@ from compare_backend.pipeline import job as job_module
 from compare_backend.pipeline.executors import run_ranks
 from compare_interface import compare
 from tests.pipeline import faults
-from tests.ranks.jobs import by_rank, job, warned, with_rank
+from tests.pipeline.ranks import by_rank, job, warned, with_rank
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
 VERDICTS = {0: "unchanged", 1: "unchanged", 2: "unchanged", 3: "regressed"}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from compare_interface import compare
-from tests.ranks.jobs import by_rank
+from tests.pipeline.ranks import by_rank
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface as Linux does")
 

@@ -9,7 +9,7 @@ from tests.synthetic import Kineto
 GPT = SAMPLES / "gpt"
 
 
-def rank_trace(path, rank=None, *, attention=10, mlp=20, collective=5, stall=0, world_size=None):
+def rank_trace(path, rank=None, *, attention=10, mlp=20, collective=5, stall=0, world_size=None, lost=False):
     """Three steps of two modules and an all-reduce, one after the other. Times are milliseconds."""
     trace = Kineto(rank)
     if world_size:
@@ -25,6 +25,8 @@ def rank_trace(path, rank=None, *, attention=10, mlp=20, collective=5, stall=0, 
                 trace.wait(stall * 1000)
             trace.op("c10d::allreduce_", collective * 1000, kernel="ncclDevKernel_AllReduce_Sum_f32_RING_LL")
             trace.synchronize()
+    if lost:  # the launches remain
+        trace.events = [event for event in trace.events if event["name"] != "mm_kernel" or event["ts"] < 20_000]
     return trace.write(path)
 
 
