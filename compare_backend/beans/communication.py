@@ -4,7 +4,17 @@ from dataclasses import astuple
 
 import numpy as np
 
-from compare_backend.beans.figures import US, Joined, averages, diff, order_id, per_side, ratio, reordered
+from compare_backend.beans.figures import (
+    US,
+    Joined,
+    averages,
+    diff,
+    order_id,
+    per_side,
+    per_side_at_end,
+    ratio,
+    reordered,
+)
 from compare_backend.beans.tones import device_tones
 from compare_backend.model.columns import extreme_by, inverse, members, pick
 from compare_backend.model.sheet import Column, Format, Sheet, Values
@@ -69,7 +79,7 @@ def communication(pair: ProfilePair) -> Sheet:
         *per_side(cells),
         Column("Diff Duration(us)", Format.DECIMAL, np.where(is_task, np.nan, diff(total) / US), tones=tones),
         Column("Diff Ratio", Format.PERCENT, np.where(is_task, np.nan, ratio(total)), tones=tones),
-        *per_side(split_cells),
+        *per_side_at_end(split_cells),
     ]
     kinds = joined.either(kind_ids)
     heading = extreme_by(np.minimum, kinds[~is_task], np.flatnonzero(~is_task), int(kinds.max()) + 1, -1)

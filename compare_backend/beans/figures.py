@@ -74,6 +74,11 @@ def per_side(make: Callable[[int], Iterable[tuple[str, Format, Values]]]) -> lis
     ]
 
 
+def per_side_at_end(make: Callable[[int], Iterable[tuple[str, Format, Values]]]) -> list[Column]:
+    """For columns that stand apart from their side's banner, and so name it themselves."""
+    return [Column(column.key, column.format, column.values) for column in per_side(make)]
+
+
 def reordered(columns: Sequence[Column], order: np.ndarray) -> list[Column]:
     def take(values: Values | None) -> np.ndarray | None:
         return None if values is None else np.asarray(values)[order]

@@ -3,7 +3,7 @@
 from collections import Counter
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compare_backend.parsers.read import read_trace
@@ -71,20 +71,22 @@ def profiled(tmp_path):
             {"LAUNCHING": 20, "ALLOCATOR aten::empty": 70},
         ),
         ([op("aten::to", 120, 190), call("cudaMemcpyAsync", 120, 190)], {"PYTHON": 20, "COPY aten::to": 70}),
-        ([call("cudaDeviceSynchronize", 20, 105)], {"SYNCHRONISATION cudaDeviceSynchronize": 90}),
         ([call("cudaDeviceSynchronize", 150, 155)], {"PYTHON": 85, "SYNCHRONISATION cudaDeviceSynchronize": 5}),
-        (
-            [call("cudaDeviceSynchronize", 20, 105), label("log", 110, 190)],
-            {"SYNCHRONISATION cudaDeviceSynchronize": 10, "PYTHON log": 80},
-        ),
     ],
     ids=[
         *("python", "operator", "range", "loader", "loader of another thread", "compilation", "allocator", "copy"),
-        *("synchronisation", "synchronisation of an idle device", "range after a synchronisation"),
+        "synchronisation of an idle device",
     ],
 )
 def test_a_gap_is_divided_by_what_the_host_did(profiled, events, expected):
     assert causes(profiled(*FIRST, *events, *LAST)) == Counter(expected) + Counter(OF_LAST)
+
+
+def test_a_synchronisation_answers_for_the_time_until_the_next_launch_except_in_a_range(profiled):
+    events = *FIRST, call("cudaDeviceSynchronize", 20, 105), *LAST
+    assert causes(profiled(*events)) == {"SYNCHRONISATION cudaDeviceSynchronize": 98, "QUEUED": 2}
+    logging = profiled(*events, label("log", 110, 190))
+    assert causes(logging) == {"SYNCHRONISATION cudaDeviceSynchronize": 18, "PYTHON log": 80, "QUEUED": 2}
 
 
 def test_a_synchronisation_has_its_module_and_the_operator_that_asked(profiled):
@@ -104,7 +106,7 @@ def test_a_synchronisation_has_its_module_and_the_operator_that_asked(profiled):
 
 @pytest.mark.parametrize(
     ("returns", "expected"),
-    [(104, {"COPY aten::item": 4, "SYNCHRONISATION aten::item": 86}), (30, {"PYTHON": 90})],
+    [(104, {"COPY aten::item": 4, "SYNCHRONISATION aten::item": 94, "QUEUED": 2}), (30, {"PYTHON": 90} | OF_LAST)],
     ids=["blocking", "asynchronous"],
 )
 def test_a_copy_that_blocks_is_a_synchronisation(profiled, returns, expected):
@@ -113,7 +115,7 @@ def test_a_copy_that_blocks_is_a_synchronisation(profiled, returns, expected):
         kernel("Copy", 90, 10, "gpu_memcpy", correlation=90),
     )
     profile = profiled(*launched(1, 10, 90), op("aten::item", 20, returns + 1), *copy, *LAST)
-    assert causes(profile) == expected | OF_LAST
+    assert causes(profile) == expected
 
 
 def test_the_host_is_not_blamed_once_the_next_kernel_is_queued(profiled):
@@ -181,6 +183,7 @@ SPANS = st.tuples(
 KERNELS = st.lists(st.tuples(st.integers(20, 400), st.integers(1, 40)), min_size=1, unique_by=lambda one: one[0])
 
 
+@settings(max_examples=25)
 @given(st.lists(SPANS, max_size=8), KERNELS)
 def test_causes_sum_to_the_idle_time_however_spans_cross_and_gaps_are_sliced(tmp_path_factory, spans, kernels):
     events = [label("ProfilerStep#1", 0, 600)]

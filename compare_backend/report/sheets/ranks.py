@@ -6,7 +6,7 @@ from dataclasses import astuple
 
 import numpy as np
 
-from compare_backend.beans.figures import MS, per_side
+from compare_backend.beans.figures import MS, per_side, per_side_at_end
 from compare_backend.findings.outcome import RankSummary
 from compare_backend.findings.waiting import WaitsFor
 from compare_backend.model.sheet import Column, Format, Sheet, Tone, Values
@@ -52,6 +52,6 @@ def ranks_sheet(ranks: list[RankSummary]) -> Sheet:
         ),
         Column("Verdict", Format.TEXT, [rank.verdict for rank in ranks], tones=tones),
         Column("Role", Format.TEXT, [role_of(rank) or None for rank in ranks], tones=role_tones),
-        *per_side(collectives),
+        *per_side_at_end(collectives),
     ]
     return Sheet(NAME, columns, _NOTE)
