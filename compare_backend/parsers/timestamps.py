@@ -17,8 +17,8 @@ def nanoseconds(values: Sequence[Any]) -> np.ndarray:
     if len(values) and isinstance(values[0], str):
         return _from_text(values)
     try:
-        micro = np.array(values, np.float64)
-    except (OverflowError, ValueError):
+        micro = np.fromiter(values, np.float64, len(values))
+    except (OverflowError, TypeError, ValueError):
         return _from_text(values)
     if not (np.abs(micro) < _LATEST_US).all() or (np.abs(micro).max(initial=0) > EXACT_BELOW_US and _has_text(values)):
         return _from_text(values)

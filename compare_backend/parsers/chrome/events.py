@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -103,15 +102,31 @@ def process_of(track: str) -> str:
 def decode_events(array: bytes) -> Batch:
     """Raises msgspec's errors for bad JSON, and ValueError for an event without a usable time."""
     events = EVENTS.decode(array)
-    by_kind: dict[tuple[str, str | None], list[Event]] = defaultdict(list)
-    for event in events:
-        by_kind[event.ph, event.cat].append(event)
-    for unused in [kind for kind in by_kind if kind[0] == "C" or kind[1] == _QUEUE_FLOWS]:
-        del by_kind[unused]
-    if any(map(_lost_decimals, by_kind.values())):
+    try:
+        return _batch(events)
+    except ValueError:  # once more with the times as they were written, which are exact and can be quoted
         for event, stamp in zip(events, STAMPS.decode(array), strict=True):
             if type(event.ts) is float:
                 event.ts = str(stamp.ts, "ascii")
+        return _batch(events)
+
+
+def _times(events: list[Event]) -> np.ndarray:
+    stamps = [event.ts for event in events]
+    times = nanoseconds(stamps)
+    if times.max(initial=0) > EXACT_BELOW_US * 1000 and float in set(map(type, stamps)):
+        raise ValueError("a double rounds these epoch times to 0.25 us")
+    return times
+
+
+def _batch(events: list[Event]) -> Batch:
+    by_phase: dict[str, dict[str | None, list[Event]]] = defaultdict(lambda: defaultdict(list))
+    for event in events:
+        by_phase[event.ph][event.cat].append(event)
+    by_phase.pop("C", None)
+    by_kind = {
+        (phase, cat): alike for phase, own in by_phase.items() for cat, alike in own.items() if cat != _QUEUE_FLOWS
+    }
 
     text, frame_text = Interner(""), Interner("")
     spans, flows, memory, frames = [], [], [], []
@@ -157,11 +172,6 @@ def _uncategorised(events: list[Event], text: Interner[str]) -> list[Spans]:
     return [_spans(alike, category, text) for category, alike in sorted_out.items() if alike]
 
 
-def _lost_decimals(events: list[Event]) -> bool:
-    """Whether these are epoch times with decimals, which a double rounds to 0.25 us."""
-    return max([event.ts for event in events if type(event.ts) is float], default=0) > EXACT_BELOW_US
-
-
 def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
     args = [event.args or NO_ARGS for event in events]
     details: dict[str, Any] = {}
@@ -193,7 +203,7 @@ def _spans(events: list[Event], category: str, text: Interner[str]) -> Spans:
         details["external_id"] = integers([arg.external_id for arg in args])
     return Spans.of(
         len(events),
-        start=nanoseconds([event.ts for event in events]),
+        start=_times(events),
         duration=nanoseconds([_NO_DURATION if event.dur is None else event.dur for event in events]),
         category=text.id(category),
         name=text.ids([event.name or "" for event in events]),
@@ -208,7 +218,7 @@ def _message(arg: Args) -> str:
 
 
 def _frames(events: list[Event], text: Interner[str]) -> Frames:
-    start = nanoseconds([event.ts for event in events])
+    start = _times(events)
     return Frames(
         start,
         start + nanoseconds([event.dur or 0 for event in events]),
@@ -220,7 +230,7 @@ def _frames(events: list[Event], text: Interner[str]) -> Frames:
 def _flows(events: list[Event], category: str, opens: bool, text: Interner[str]) -> FlowEnds:
     return FlowEnds.of(
         len(events),
-        time=nanoseconds([event.ts for event in events]),
+        time=_times(events),
         category=text.id(category),
         track=_tracks(events, text),
         id=integers([event.id for event in events]),
@@ -231,7 +241,7 @@ def _flows(events: list[Event], category: str, opens: bool, text: Interner[str])
 def _memory(events: list[Event], text: Interner[str]) -> MemoryEvents:
     args = [event.args or NO_ARGS for event in events]
     return MemoryEvents(
-        nanoseconds([event.ts for event in events]),
+        _times(events),
         _tracks(events, text),
         integers([arg.size for arg in args], 0),
         integers([arg.address for arg in args]),
@@ -249,6 +259,9 @@ def _labels(events: list[Event]) -> Iterator[tuple[tuple[str, str], str]]:
 
 
 def _tracks(events: list[Event], text: Interner[str]) -> np.ndarray:
+    pids, tids = [event.pid for event in events], [event.tid for event in events]
+    if events and pids.count(pids[0]) == tids.count(tids[0]) == len(events):
+        return np.full(len(events), text.id(track_name(pids[0], tids[0])), np.int32)
     tracks: Interner[tuple[Any, Any]] = Interner()
-    ids = tracks.ids(map(attrgetter("pid", "tid"), events))
+    ids = tracks.ids(zip(pids, tids, strict=True))
     return text.ids(track_name(*track) for track in tracks.values())[ids]

@@ -60,7 +60,7 @@ class Event(msgspec.Struct, gc=False):
     ts: int | float | str | None = None
     dur: int | float | str | None = None
     id: int | float | str | None = None
-    args: Args | None = msgspec.field(default_factory=lambda: NO_ARGS)
+    args: Args | None = None
 
 
 class _Stamp(msgspec.Struct, gc=False):

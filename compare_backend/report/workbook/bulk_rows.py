@@ -65,7 +65,9 @@ class TableWorksheet(Worksheet):
         """Cells carry no address, which the format allows, so each distinct value is spelt only once."""
         if isinstance(values, np.ndarray) and values.dtype.kind in "if":
             numbers, ids = np.unique(values, return_inverse=True)
-            spelt = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]  # ten times as quick as repr
+            spelt = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()[
+                1:-1
+            ]  # ten times as quick as repr
             contents = np.array(f"><v>{spelt.replace(',', '</v></c>,><v>')}</v></c>".split(","), object)
             odd = np.flatnonzero(~np.isfinite(numbers))
             contents[odd] = list(map(self._content, numbers[odd].tolist()))

@@ -51,7 +51,11 @@ class _Packager(Packager):
 
 class _SharedStrings(SharedStrings):
     def _write_si(self, string: str, *rich: bool) -> None:
-        special = string.startswith("<r>") or string.encode().translate(None, _PLAIN) or ("_x" in string and _LOOKS_ESCAPED.search(string))
+        special = (
+            string.startswith("<r>")
+            or string.encode().translate(None, _PLAIN)
+            or ("_x" in string and _LOOKS_ESCAPED.search(string))
+        )
         if special:
             super()._write_si(string, *rich)
         else:

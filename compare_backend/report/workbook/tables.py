@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -53,15 +54,17 @@ def write_table(
 
 
 def _write_head(worksheet: Worksheet, styles: Styles, sheet: Sheet, paths: Sequence[str], note: str) -> None:
-    for side, path in zip(Side, paths, strict=False):
-        places = [place for place, column in enumerate(sheet.columns) if column.side is side]
-        if not any(column.side for column in sheet.columns):
-            half = len(sheet.columns) // len(paths)
-            places = list(range(half) if side is Side.BASE else range(half, len(sheet.columns)))
-        banner = styles(bold=True, bg_color=SIDE_FILLS[side], valign="vcenter", shrink=True)
-        write_across(
-            worksheet, 0, (places[0], places[-1]), f"{side.value} Profiling: {path}" if len(paths) > 1 else path, banner
-        )
+    sides = [column.side for column in sheet.columns]
+    if not any(sides):
+        sides = [list(Side)[place * len(paths) // len(sides)] for place in range(len(sides))]
+    first, unnamed = 0, dict(zip(Side, paths, strict=False))
+    for side, columns in groupby(sides):
+        last = first + len(list(columns)) - 1
+        if side:
+            text = f"{side.value} Profiling: {unnamed.pop(side)}" if side in unnamed else side.value
+            banner = styles(bold=True, bg_color=SIDE_FILLS[side], valign="vcenter", shrink=True)
+            write_across(worksheet, 0, (first, last), text if len(paths) > 1 else paths[0], banner)
+        first = last + 1
     if note:
         write_text(worksheet, 1, 0, note, styles(italic=True, font_color=MUTED))
     for place, column in enumerate(sheet.columns):
