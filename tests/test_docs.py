@@ -10,7 +10,14 @@ from compare_interface.cli import main
 from tests.captures import ROOT, SAMPLES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), SAMPLES / "README.md"]
-SELF_CONTAINED = ["README.md", "docs/tutorial.md", "docs/usage.md", "docs/accuracy.md"]
+SELF_CONTAINED = [
+    "docs/one_run.md",
+    "docs/pull_requests.md",
+    "README.md",
+    "docs/regression.md",
+    "docs/usage.md",
+    "docs/accuracy.md",
+]
 
 
 def blocks(page):
