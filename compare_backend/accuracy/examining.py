@@ -14,8 +14,8 @@ from compare_backend.accuracy.checks.narrower import in_own_format
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.checks.padding import laid_over, padding_mask, without_padding
 from compare_backend.accuracy.checks.precision import coarsest
-from compare_backend.accuracy.dumps.dump import Dump, Key, Record
-from compare_backend.accuracy.notices import Circumstance
+from compare_backend.accuracy.dumps.dump import Dump, Key, Record, lineage
+from compare_backend.accuracy.notices import Circumstance, PairedByStructure
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.pairing.likeliest import likeliest_matches
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
@@ -38,18 +38,38 @@ _REMARKS = {
 def examine_all(paired: PairedDumps, options: AccuracyOptions, progress: Progress) -> dict[Key, TensorComparison]:
     examiner, matches = _Examiner(paired, options), likeliest_matches(paired.pairs)
     sizes = [math.prod(pair.base.shape) if pair.base and pair.comparison else 0 for pair in paired.pairs]
+    levels = _levels_of_nesting(paired)
     results, done, total = {}, 0, sum(sizes) or 1
     for pair, size in zip(paired.pairs, sizes, strict=True):
         progress("Comparing tensors", done / total)
-        result, module = examiner.examine(pair), pair.key.call.module
+        result = examiner.examine(pair)
         if result.passed and result.nothing_finite:
             result = replace(result, status=Status.NOT_COMPARED, reason="nothing is finite on either side")
-        if match := matches.get(pair.key):
+        if result.one_sided and pair.key.call.module in levels and not pair.key.role.of_parameter:
+            reason = f"a level of nesting that is {result.status.value}; the modules inside it are compared"
+            result = replace(result, status=Status.NOT_COMPARED, reason=reason)
+        elif match := matches.get(pair.key):
             result = replace(result, likeliest_match=match, reason=f"{result.reason}; likeliest match: {match}")
-        results[pair.key] = replace(result, op_type=op_type(module, paired.classes.get(module, "")))
+        results[pair.key] = replace(result, op_type=_op_type(pair, paired))
         done += size
     progress("Comparing tensors", 1.0)
     return results
+
+
+def _levels_of_nesting(paired: PairedDumps) -> set[str]:
+    """A port's or its original's unpaired modules that hold paired ones. Nothing is missing with them."""
+    if not any(isinstance(notice, PairedByStructure) for notice in paired.notices):
+        return set()
+    both = (pair for pair in paired.pairs if pair.base and pair.comparison and pair.key.role.forward)
+    names = {key.call.module for pair in both for key in (pair.key, pair.base_key) if key}
+    return {above for name in names for above in lineage(name)} - names
+
+
+def _op_type(pair: Pair, paired: PairedDumps) -> str:
+    """Where a port's name tells nothing, the original's may."""
+    module, original = pair.key.call.module, (pair.base_key or pair.key).call.module
+    kind = op_type(module, paired.classes.get(module, ""))
+    return op_type(original, paired.base.classes.get(original, "")) if kind == "other" and original != module else kind
 
 
 class _Examiner:

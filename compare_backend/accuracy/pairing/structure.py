@@ -123,12 +123,13 @@ def _untangled(found: Matches, ours: list[Portrait], theirs: list[Portrait]) -> 
 
 
 def _out_of_order(ours: list[Portrait], theirs: list[Portrait], found: Matches) -> Matches:
-    """Leaves that ran at different moments, as two embeddings may, but made the same of the same."""
+    """Leaves that ran at different moments, as two embeddings may, but whose values show that they belong together."""
     taken = {*found, *found.values()}
     ours, theirs = ([m for m in side if m.leaf and not m.passes_through and m not in taken] for side in (ours, theirs))
     if not (ours and theirs):
         return {}
-    equal = (_likeness(ours, theirs) > 0) & (_cosines(ours, theirs, 1) > _EQUAL)
+    given, made = _cosines(ours, theirs, 0), _cosines(ours, theirs, 1)
+    equal = (_likeness(ours, theirs) > 0) & (made > np.where(given > _EQUAL, _RELATED, _EQUAL))
     sole = equal & (equal.sum(axis=0) == 1) & (equal.sum(axis=1, keepdims=True) == 1)
     return {ours[row]: theirs[column] for row, column in np.argwhere(sole)}
 

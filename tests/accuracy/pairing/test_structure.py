@@ -82,6 +82,11 @@ def test_a_ports_fault_is_its_only_origin(tmp_path, fault):
     assert origins(compare_port(tmp_path, fault)) == [fault]
 
 
+def test_only_the_leaves_that_a_port_lacks_are_missing(tmp_path):
+    assert compare_port(tmp_path / "all").missing == 2 * 2 * LAYERS  # the input and output of `act` and `drop`
+    assert compare_port(tmp_path / "rest", ignore=("*.act", "*.drop")).missing == 0
+
+
 def test_the_users_map_comes_before_the_structure(tmp_path):
     report = compare_port(tmp_path, tensor_name_map={"body.*.mlp.gate": "layer*.w3"})
     assert (column(report, "Base Name")["layer0.w3"], results(report)["layer0.w3"]) == ("body.0.mlp.gate", "FAIL")
