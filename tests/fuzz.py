@@ -20,7 +20,7 @@ from pathlib import Path
 from compare_backend.model.errors import InputError
 from compare_interface import compare
 from sample_traces.make_ascend_synthetic import OUTPUT, as_csv, kernel_rows, text_export, training
-from tests.accuracy.fuzz import mutant_of, originals
+from tests.accuracy.mutations import mutant_of, originals
 from tests.mutations import mutate_bytes, mutate_cells, mutate_events, mutate_tables
 from tests.parsers.ascend.exports import DATABASE, KERNELS, TRACE, database_tables, without, write_database
 from tests.parsers.ascend.test_facts import MATMUL

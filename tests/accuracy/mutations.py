@@ -1,30 +1,19 @@
-"""Fuzzes the tensor readers. Not part of the suite: `python -m tests.accuracy.fuzz FOLDER [SECONDS] [SEED]`.
+"""Tensor files for the fuzzer, and damage to them.
 
-Anything but a report or a one-line InputError is a fault, and so is a hang, a numpy warning, or much memory. A zip's
-members are changed inside it, since its checksums would stop nearly every change from reaching the reader.
+A zip's members are changed inside it, since its checksums would stop nearly every change from reaching the reader.
 """
 
 import argparse
 import io
-import random
-import resource
-import signal
-import sys
-import time
-import traceback
-import warnings
 import zipfile
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import torch
 from safetensors.torch import save_file
 
-from compare_backend.model.errors import InputError
-from tests.accuracy.reports import compared, noise, said, saved
+from tests.accuracy.reports import noise, saved
 
-HANG_SECONDS, MOST_GROWTH_KB = 30, 500_000
 FRAGMENTS = [
     *(
         b"K\0",
@@ -82,39 +71,3 @@ def mutant_of(path, rng):
         for name in source.namelist():
             target.writestr(name, mutate(source.read(name), rng) if name == chosen else source.read(name))
     return packed.getvalue()
-
-
-def fuzz(folder, seconds, rng):
-    clean, outcomes, deadline = list(originals(folder / "inputs")), Counter(), time.monotonic() + seconds
-    start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    while time.monotonic() < deadline:
-        original = rng.choice(clean)
-        (mutant := folder / f"mutant{original.suffix}").write_bytes(mutant_of(original, rng))
-        signal.alarm(HANG_SECONDS)
-        try:
-            said(compared(rng.choice([original, mutant]), mutant))
-            assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start < MOST_GROWTH_KB
-            outcomes["report"] += 1
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            refused = isinstance(error, InputError) and "\n" not in str(error) and mutant.name in str(error)
-            outcome = "refused" if refused else f"{type(error).__name__}-{Path(place.filename).stem}-{place.lineno}"
-            outcomes[outcome] += 1
-            if not refused and outcomes[outcome] == 1:
-                mutant.rename(folder / f"{outcome}{mutant.suffix}")
-                (folder / f"{outcome}.txt").write_text(traceback.format_exc())
-        signal.alarm(0)
-    return outcomes
-
-
-def hang(*_):
-    raise AssertionError(f"no answer in {HANG_SECONDS} s")
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("error", RuntimeWarning)
-    signal.signal(signal.SIGALRM, hang)
-    folder, seconds, seed = sys.argv[1:] + ["600", "0"][len(sys.argv) - 2 :]
-    outcomes = fuzz(Path(folder), float(seconds), random.Random(int(seed)))
-    print(dict(outcomes))
-    sys.exit(bool(outcomes.keys() - {"report", "refused"}))
