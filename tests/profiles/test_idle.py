@@ -162,7 +162,7 @@ def test_ascend_compiles_on_the_thread_of_its_task_queue(profiled):
         operator = op("aten::mm", start, start + 5)
         task = span("", "MatMul", runs, until - runs, 2, 5, **{"Task Type": "AI_CORE", "Task Id": number})
         events += [operator, task, *flow("async_npu", number, operator, task)]
-    events.append(span("", "AscendCL@opCompile", 30, 150, 3, 10))
+    events.append(span("", "AscendCL@opCompile", 30, 150, 3, 10, level="acl"))
     assert causes(profiled(*events)) == {"COMPILATION": 80, "QUEUED": 20}
 
 
