@@ -63,11 +63,11 @@ def communication(pair: ProfilePair) -> Sheet:
             figures[joined.rows[side][(kind[side] == its_kind) & (task[side] == 0)]] = astuple(
                 split_of(collectives.take(rows))
             )
-        wait, transfer, size, bandwidth, share = figures.T
+        wait, transfer, rest, size, bandwidth = figures.T
         return [
             ("Waiting(us)", Format.DECIMAL, wait / US),
             ("Transfer(us)", Format.DECIMAL, transfer / US),
-            ("Share Split", Format.PERCENT, share),
+            ("Unattributed(us)", Format.DECIMAL, rest / US),
             ("Avg Size(MB)", Format.MILLISECONDS, size / 1e6),
             ("Bandwidth(GB/s)", Format.DECIMAL, bandwidth),
         ]

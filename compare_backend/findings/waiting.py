@@ -61,9 +61,12 @@ def _is_host_bound(outcomes: Iterable[Outcome]) -> bool:
     return all(any(split and split.idle > MUCH * sum(split) for split in side) for side in splits)
 
 
-def _is_waiting(finding: Finding, on_every_rank: bool) -> bool:
+def _may_be_drift(finding: Finding, outcome: Outcome, on_every_rank: bool) -> bool:
+    """If all ranks wait, it may be for one that was not captured, so only their own steps can tell."""
     wait, transfer = (change / finding.diff for change in changes_of(finding))
-    return not transfer >= MOSTLY and (wait >= MOSTLY or not on_every_rank)
+    if on_every_rank:
+        return wait >= MOSTLY and outcome.timed is not None and outcome.timed.judged.step.direction == "same"
+    return not transfer >= MOSTLY  # it may be unknown
 
 
 def who_waits(every: dict[int, Outcome]) -> Waiting:
@@ -80,7 +83,8 @@ def who_waits(every: dict[int, Outcome]) -> Waiting:
         sizes = {rank: abs(finding.diff) for rank, finding in findings.items()}
         others = [rank for rank in outcomes if rank not in sizes]
         if waiting.host_bound:  # hosts drift, and only the rank that is awaited can show that its host did more
-            waiting.echoes |= {(rank, name) for rank, finding in findings.items() if _is_waiting(finding, not others)}
+            doubted = (rank for rank, one in findings.items() if _may_be_drift(one, outcomes[rank], not others))
+            waiting.echoes |= {(rank, name) for rank in doubted}
         if not others:
             continue
         # A rank that arrives earlier waits longer, and the other way round.

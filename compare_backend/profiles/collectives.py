@@ -19,9 +19,9 @@ class CollectiveSplit:
 
     wait: float
     transfer: float
+    rest: float  # of calls that no other rank has, or what the vendor counts as neither
     size: float  # bytes of the mean call
     bandwidth: float  # GB/s
-    share: float  # of their duration, in the calls for which waiting is known
 
 
 StepSplits = dict[tuple[str, Phase], CollectiveSplit]  # of the median step, by kind; `Phase.NONE` is of all steps
@@ -84,9 +84,9 @@ def split_of(calls: Collectives) -> CollectiveSplit:
     return CollectiveSplit(
         wait,
         transfer,
+        float(np.maximum(calls.duration.sum() - wait - transfer, 0)),
         float(calls.size[sized].mean()) if sized.any() else np.nan,
         float(moved / time) if time else np.nan,
-        float(calls.duration[known].sum() / max(calls.duration.sum(), 1)) if known.any() else np.nan,
     )
 
 
@@ -104,8 +104,11 @@ def step_splits(rank: RankCollectives) -> StepSplits:
 
 def _in_median_step(calls: Collectives, steps: np.ndarray) -> CollectiveSplit:
     """Ranks begin to record at different times, so the first step can hold any amount of waiting."""
-    split, step = split_of(calls), np.where(calls.wait >= 0, calls.step, -1)
+    split = split_of(calls)
     if np.isnan(split.wait):
         return split
-    wait, transfer = (float(median(sum_by(step, part, len(steps))[steps])) for part in (calls.wait, calls.transfer))
-    return replace(split, wait=wait, transfer=transfer)
+    wait, transfer = (np.maximum(part, 0) for part in (calls.wait, calls.transfer))
+    parts = {"wait": wait, "transfer": transfer, "rest": np.maximum(calls.duration - wait - transfer, 0)}
+    return replace(
+        split, **{name: float(median(sum_by(calls.step, part, len(steps))[steps])) for name, part in parts.items()}
+    )

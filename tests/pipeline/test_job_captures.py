@@ -85,10 +85,11 @@ def test_ascend_pairs_give_two_ranks(form):
                 vendor = {
                     "Waiting(ms)": times["Wait Time(ms)"],
                     "Transfer(ms)": times["Transit Time(ms)"],
+                    "Unattributed(ms)": times["Idle Time(ms)"],
                     "Bandwidth(GB/s)": links["Transit Size(MB)"] / links["Transit Time(ms)"],
                 }
                 ours = {header: by_rank(result, f"{side} {header}")[rank] for header in vendor}
-                assert ours == pytest.approx(vendor, rel=1e-4)
+                assert ours == pytest.approx(vendor, rel=1e-4, abs=1e-3)
                 if rank == result._outcome.detailed_rank:
                     row = result.tables["CommunicationCompare"].iloc[0]
                     assert row[f"{side} Waiting(us)"] / 1000 == pytest.approx(vendor["Waiting(ms)"], rel=1e-4)

@@ -63,5 +63,5 @@ def test_the_vendors_figures_stay():
 def test_bandwidth_is_of_the_calls_whose_transfer_is_known():
     calls = rank([300, 100], size=[4000, 8000]).calls
     split = split_of(with_transfers(calls, np.array([200, -1])))
-    assert vars(split) == pytest.approx({"wait": 100, "transfer": 200, "size": 6000, "bandwidth": 20, "share": 0.75})
+    assert vars(split) == pytest.approx({"wait": 100, "transfer": 200, "size": 6000, "bandwidth": 20, "rest": 100})
     assert np.isnan([split_of(calls).wait, split_of(calls).bandwidth]).all()

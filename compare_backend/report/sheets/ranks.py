@@ -29,11 +29,11 @@ def ranks_sheet(ranks: list[RankSummary]) -> Sheet:
 
     def collectives(side: int) -> list[tuple[str, Format, Values]]:
         splits = (rank.collectives[side] for rank in ranks)
-        wait, transfer, _, bandwidth, share = np.array([astuple(one) if one else [np.nan] * 5 for one in splits]).T
+        wait, transfer, rest, _, bandwidth = np.array([astuple(one) if one else [np.nan] * 5 for one in splits]).T
         return [
             ("Waiting(ms)", Format.MILLISECONDS, wait / MS),
             ("Transfer(ms)", Format.MILLISECONDS, transfer / MS),
-            ("Share Split", Format.PERCENT, share),
+            ("Unattributed(ms)", Format.MILLISECONDS, rest / MS),
             ("Bandwidth(GB/s)", Format.DECIMAL, bandwidth),
         ]
 

@@ -10,8 +10,8 @@ from compare_backend.findings.collectives import WaitingAndTransfer
 from compare_backend.findings.outcome import RankSummary
 from compare_backend.report.words.figures import SIDE_NAMES, amount, name_ranks
 from compare_backend.report.words.saying import say
+from compare_backend.statistics.thresholds import NOTICEABLE
 
-_NEARLY_ALL = 0.95
 _ROLES = {
     "origin": "error origin",
     "cause": "causes the delay",
@@ -85,9 +85,9 @@ def _waiting_and_transfer(reason: WaitingAndTransfer) -> str:
         *went("", (base.size / 1e6, comparison.size / 1e6), _three_digits, "MB a call"),
         *went("", (base.bandwidth, comparison.bandwidth), _three_digits, "GB/s"),
     ]
-    share = min(base.share, comparison.share)
-    partly = f", in the {share:.0%} of it that can be split" if times and share < _NEARLY_ALL else ""
-    split = ", ".join(times) + partly or "its time includes waiting for other ranks"
+    if times and any(one.rest > NOTICEABLE * (one.wait + one.transfer) for one in reason.splits):
+        times += went("unattributed ", (base.rest, comparison.rest), amount, "ms")
+    split = ", ".join(times) or "its time includes waiting for other ranks"
     return split + (f" ({', '.join(messages)})" if messages else "")
 
 
