@@ -12,18 +12,35 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 from benchmarks.diagnosis.subjects import HELD_OUT, TUNING, Subject, loss_of
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.accuracy.pairing.paired_dumps import paired_steps
 from compare_backend.accuracy.runs import report_on
+from compare_backend.recording.isolation import Isolator
 from compare_interface import record
 
 WHOLE = 1 << 21  # elements: every activation here, but not an embedding's gradient
+_aten = torch.ops.aten
+_PRODUCTS = {_aten.mm, _aten.addmm, _aten.bmm, _aten.convolution, _aten.convolution_backward}
+
+
+class _WideProducts(TorchDispatchMode):
+    """Sums half-precision products in float32 and rounds the result, as a GPU does. Most CPUs take 100 times longer."""
+
+    def __torch_dispatch__(self, function, _types, args=(), kwargs=None):
+        dtype = args[0].dtype if function.overloadpacket in _PRODUCTS else None
+        if dtype not in (torch.float16, torch.bfloat16):
+            return function(*args, **kwargs or {})
+        result = function(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs or {})
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(dtype), result)
 
 
 def record_step(
@@ -35,7 +52,8 @@ def record_step(
         loss.backward()
         model.zero_grad()
 
-    return record(model, step, folder, steps=0, max_elements=WHOLE, against=against)
+    with _WideProducts(), mock.patch.object(Isolator, "effects", return_value={}):  # no verdict depends on Effect
+        return record(model, step, folder, steps=0, max_elements=WHOLE, against=against)
 
 
 def reports(base: Path, candidate: Path) -> Iterator[AccuracyReport]:

@@ -84,6 +84,8 @@ def plain_values(tensor: torch.Tensor) -> torch.Tensor | None:
         return values.dequantize()
     if values.layout != torch.strided:
         values = values.to_dense()
+    if values.numel() and not values.untyped_storage().size():  # FSDP frees a weight's memory between uses
+        return None
     return torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
 
 

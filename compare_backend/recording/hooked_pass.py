@@ -1,6 +1,6 @@
 """One step under watch: what each module received and returned, the gradients that went back, and the update."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,7 +17,7 @@ from compare_backend.recording.crossings import GRADIENT_OF, Crossings, Frame
 from compare_backend.recording.devices import find_accelerators
 from compare_backend.recording.dump import TensorDump
 from compare_backend.recording.eager import CompiledCode, run_eagerly
-from compare_backend.recording.interception import Handler, around_calls_of, before_any_call
+from compare_backend.recording.interception import around_calls_of, before_any_call
 from compare_backend.recording.late_calls import SKETCHED_CALLS, LateSketches
 from compare_backend.recording.loss_scale import LossScale
 from compare_backend.recording.outer_calls import OuterCalls, find_logits
@@ -38,9 +38,9 @@ class HookedPass(Crossings):
         self._shards: set[str] = set()
         self._accelerators: list[torch.device] = []
         self._generator_state = 0
-        self._at_entry: Handler | None = None
+        self._at_entry: Callable[[nn.Module], None] | None = None
         self._latest_linear: torch.Tensor | None = None
-        self._crossed_back_twice = self._expects_backward = False
+        self._crossed_back_twice = self._expects_backward = self._updated = False
         self.outer = OuterCalls()
         self.facts = StepFacts(max_elements)
         self.compiled = CompiledCode()
@@ -48,8 +48,8 @@ class HookedPass(Crossings):
         self.entry: nn.Module | None = None  # the first that is a part of the model, or wraps it
 
     @contextmanager
-    def watching(self, at_entry: Handler | None = None) -> Iterator[None]:
-        """`at_entry` is put around the later calls of `entry`."""
+    def watching(self, at_entry: Callable[[nn.Module], None] | None = None) -> Iterator[None]:
+        """`at_entry` is told the `entry` during its first call."""
         self._at_entry = at_entry
         with run_eagerly(self._modules.values(), self.compiled), self._parameters.scale.watching(), self._hooks:
             self._hooks.enter_context(before_any_call(self._note))
@@ -63,11 +63,11 @@ class HookedPass(Crossings):
 
     @property
     def trained(self) -> bool:
-        return self._expects_backward or self._updates.sign.happened
+        return self._expects_backward or self._updated
 
     def save(self, folder: Path) -> None:
         """Writes the tensors and lets go of them. `facts` are then ready to be written too."""
-        facts = self.facts
+        facts, self._updated = self.facts, self._updates.sign.happened
         facts.overflowed = self._parameters.scale.overflowed
         for role, dump in self._dumps.items():
             ambiguous = self._crossed_back_twice and role in GRADIENT_OF.values()
@@ -99,7 +99,7 @@ class HookedPass(Crossings):
         self._parameters.begin()
         self._updates.begin(self._modules, self._hooks)
         if self._at_entry:
-            self._hooks.enter_context(around_calls_of([entry], self._at_entry))
+            self._at_entry(entry)
 
     def starting(self, frame: Frame, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if frame.recomputed:

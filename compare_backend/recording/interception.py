@@ -19,7 +19,7 @@ _SLOT = "_compiled_call_impl"
 
 @contextmanager
 def around_calls_of(modules: Iterable[nn.Module], handler: Handler) -> Iterator[None]:
-    """Uses the slot of `Module.compile()`, which lies outside the frame that the profiler labels too.
+    """Uses the slot of `Module.compile()`.
 
     A later handler goes outside an earlier one. The compiler would trace those of the modules inside a region.
     """
@@ -44,6 +44,28 @@ def around_calls_of(modules: Iterable[nn.Module], handler: Handler) -> Iterator[
             attributes[_SLOT] = partial(intercepted, module, earlier or module._call_impl)
             undo.callback(remove, attributes, attributes[_SLOT], earlier)
         yield
+
+
+@contextmanager
+def before_calls_of(module: nn.Module, before: Callable[[], None], after: Callable[[], None]) -> Iterator[None]:
+    """Runs outside the frame that the profiler labels with the module, which only the module's class can do."""
+    kind, call = type(module), type(module).__call__
+    own = vars(kind).get("__call__")
+
+    def intercepted(called: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if called is not module:
+            return call(called, *args, **kwargs)
+        before()
+        try:
+            return call(called, *args, **kwargs)
+        finally:
+            after()
+
+    kind.__call__ = intercepted
+    try:
+        yield
+    finally:
+        setattr(kind, "__call__", own) if own else delattr(kind, "__call__")
 
 
 @contextmanager

@@ -1,17 +1,15 @@
 """Records a loop that somebody else runs. A step begins where the loop calls the model again after an update."""
 
 import warnings
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
 from compare_backend.accuracy.dumps.step_facts import CompiledCheck
 from compare_backend.model.errors import InputError
 from compare_backend.recording.hooked_pass import HookedPass
-from compare_backend.recording.interception import around_calls_of, is_recomputing
+from compare_backend.recording.interception import before_calls_of, is_recomputing
 from compare_backend.recording.recorder import Plan
 from compare_backend.recording.run_writer import RunWriter
 from compare_backend.recording.timed_pass import TimedPass
@@ -26,14 +24,14 @@ class LoopRecorder:
         self._hooked = HookedPass(self.run.modules, plan.max_elements)
         self._staging, self._following, self._hooks = ExitStack(), ExitStack(), ExitStack()
         self._timed: TimedPass | None = None
-        self._timed_steps = 0
+        self._timed_steps = self._depth = 0
         self._updates = UpdateSign()
-        self._expects_update = self._in_call = self._done = False
+        self._done = False
 
     def start(self) -> None:
         with ExitStack() as undo:
             undo.enter_context(self._staging).enter_context(self.run.staged())
-            undo.enter_context(self._hooks).enter_context(self._hooked.watching(self._before_first_step_ends))
+            undo.enter_context(self._hooks).enter_context(self._hooked.watching(self._follow))
             undo.pop_all()
 
     def stop(self, error: BaseException | None) -> None:
@@ -66,47 +64,41 @@ class LoopRecorder:
             message = f"the loop ran {ran} of the {wanted} steps that were to be recorded, so {kept}"
             warnings.warn(message, stacklevel=_USER_FRAME + 1)
 
-    def _before_first_step_ends(
-        self, module: nn.Module, proceed: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        hooked = self._hooked
-        if hooked.open or is_recomputing() or not hooked.is_complete:
-            return proceed(*args, **kwargs)
-        self._end_first_step()
-        if self._plan.steps:
-            self._updates.begin(self.run.modules, self._following)
-            self._following.enter_context(around_calls_of([module], self._after_first_step))
-            self._timed = self.run.timed_pass(self._plan.steps, self._plan.warmup)
-            self._timed.start()
-            self._expects_update = True
-        else:
-            self._finish()
-        return nn.Module._wrapped_call_impl(module, *args, **kwargs)
+    def _follow(self, entry: nn.Module) -> None:
+        self._following.enter_context(before_calls_of(entry, self._before_call, self._after_call))
 
-    def _end_first_step(self) -> None:
-        self._hooks.close()
-        if self._hooked.compiled:
-            self._hooked.facts.compiled = CompiledCheck(unchecked="loop not owned")
-        self.run.save_tensors(self._hooked)
-
-    def _after_first_step(
-        self, _module: nn.Module, proceed: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        assert self._timed
-        if self._in_call or is_recomputing():
-            return proceed(*args, **kwargs)
-        if not self._expects_update or self._updates.happened:
+    def _before_call(self) -> None:
+        self._depth += 1
+        if self._depth > 1 or self._hooked.open or is_recomputing():
+            return
+        if self._timed is None:
+            if self._hooked.is_complete:
+                self._start_timing()
+        elif not self._hooked.trained or self._updates.happened:
             self._updates.reset()
             self._timed.end_step()
             self._timed_steps += 1
             if self._timed_steps == self._timed.all_steps:
                 self.run.save_trace(self._timed, self._hooked)
                 self._finish()
-        self._expects_update, self._in_call = self._hooked.trained, True
-        try:
-            return proceed(*args, **kwargs)
-        finally:
-            self._in_call = False
+
+    def _after_call(self) -> None:
+        self._depth -= 1
+
+    def _start_timing(self) -> None:
+        self._end_first_step()
+        if not self._plan.steps:
+            self._finish()
+            return
+        self._updates.begin(self.run.modules, self._following)
+        self._timed = self.run.timed_pass(self._plan.steps, self._plan.warmup)
+        self._timed.start()
+
+    def _end_first_step(self) -> None:
+        self._hooks.close()
+        if self._hooked.compiled:
+            self._hooked.facts.compiled = CompiledCheck(unchecked="loop not owned")
+        self.run.save_tensors(self._hooked)
 
     def _finish(self) -> None:
         """The folder is complete from here on, however long the loop still runs."""

@@ -54,7 +54,7 @@ class ParameterWatch:
             for view in getattr(flat, "_param_infos", ()):
                 self._views[id(view.module)].append(view.param_name)
         for name, module in self._modules.items():
-            self._look(name, module)
+            self._look(name, module, at_rest=True)
             if while_called and not isinstance(module, torch.jit.ScriptModule):
                 hook = module.register_forward_pre_hook(lambda called, _args, name=name: self._look(name, called))
                 self._hooks.enter_context(hook)
@@ -65,11 +65,14 @@ class ParameterWatch:
             self._awaiting_backward_end = True
             torch.autograd.Variable._execution_engine.queue_callback(self._read_main_gradients)
 
-    def _look(self, module_name: str, module: nn.Module) -> None:
+    def _look(self, module_name: str, module: nn.Module, at_rest: bool = False) -> None:
         if is_capturing_graph():
             return
         for attribute, tensor in self._own_tensors(module):
-            if nn.parameter.is_lazy(tensor):
+            is_stale_view = (
+                at_rest and attribute in self._views.get(id(module), ()) and not isinstance(tensor, nn.Parameter)
+            )
+            if is_stale_view or nn.parameter.is_lazy(tensor):
                 continue
             is_new = id(tensor) not in self._seen
             name, _ = self._seen.setdefault(id(tensor), (dotted(module_name, attribute), tensor))

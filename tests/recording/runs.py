@@ -40,3 +40,7 @@ def trace(run, rank=0):
 
 def visible_files(folder):
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("[!.]*") if p.is_file())
+
+
+def diagnosis(run, stem):
+    return {key: tensor.tolist() for key, tensor in load_file(run / "diagnosis" / f"{stem}.safetensors").items()}
