@@ -8,6 +8,7 @@ STAGES = [
     "parsers",
     "trees",
     "profiles",
+    "placement",
     "beans",
     "accuracy",
     "findings",

@@ -9,11 +9,12 @@ import numpy as np
 
 from compare_backend.beans.figures import where_different
 from compare_backend.model.columns import pick
-from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.nesting import subtree_sums
 from compare_backend.model.sheet import Column, Format
 from compare_backend.model.sides import Both, both
+from compare_backend.placement.caution import fused_into, unsure_modules
 from compare_backend.profiles.module_pairs import ModulePairs
+from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Placement
 from compare_backend.trees.modules import NO_MODULE, NO_MODULE_NAME, bare, class_of
 
@@ -41,9 +42,8 @@ class ModuleEntries:
     def reading_order(self) -> np.ndarray:
         """The forward pass, the backward pass, the optimizer, and then what is in no module."""
         section: list[int] = []
-        in_model = np.maximum(*self.pairs.column("placement")) > Placement.RECORDED
-        for frame, parent, placed in zip(self.pairs.frames[0], self.pairs.parent.tolist(), in_model, strict=True):
-            section.append(section[parent] if parent >= 0 else 0 if placed or frame.startswith(MODULE_PREFIX) else 2)
+        for frame, parent in zip(self.pairs.frames[0], self.pairs.parent.tolist(), strict=True):
+            section.append(section[parent] if parent >= 0 else 0 if bare(frame) != frame else 2)
         sections = np.column_stack([section, np.ones(len(section), np.int64)])
         sections[-1] = 3
         return np.argsort(sections.ravel(), kind="stable")
@@ -92,7 +92,14 @@ class ModuleEntries:
         return both(lambda side: np.column_stack([shown[side], BACKWARD_ROOT + shown[side]]).ravel())
 
 
-def source_columns(pairs: ModulePairs, rows: np.ndarray) -> list[Column]:
+def source_columns(pair: ProfilePair, rows: np.ndarray) -> list[Column]:
     """Marks the modules that a trace did not show as such; nothing if there are none. Row -1 is blank."""
-    placement = np.maximum(*pairs.column("placement"))
-    return [Column("Module Source", Format.TEXT, _SOURCES[pick(placement, rows, 0)])] if placement.any() else []
+    pairs = pair.module_pairs
+    if not (placement := np.maximum(*pairs.column("placement"))).any():
+        return []
+    sources, into = _SOURCES[placement], fused_into(pair)
+    for row in np.flatnonzero(unsure_modules(pair)).tolist():
+        sources[row] = "borrowed, partly unplaced" if placement[row] != Placement.INFERRED else "partly unplaced"
+    for row in np.flatnonzero(into != np.arange(len(into))).tolist():
+        sources[row] = f"borrowed, fused into {pairs.name(into[row])}"
+    return [Column("Module Source", Format.TEXT, pick(sources, rows, None))]

@@ -20,6 +20,7 @@ from compare_backend.beans.tones import device_tones
 from compare_backend.model.columns import group, inverse, sum_by
 from compare_backend.model.sheet import Column, Format, Sheet
 from compare_backend.model.sides import both
+from compare_backend.placement.caution import uncomparable
 from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.profiles.profile import OperatorCalls, Placement, Profile
 
@@ -33,7 +34,7 @@ def module_statistic(pair: ProfilePair) -> Sheet:
     sections = both(lambda side: entries.of(side, listed[side].module, listed[side].backward))
     operators = Joined.by(sections, both(lambda side: pair.operator_keys[side][listed[side].name]))
     section = operators.either(sections)
-    site_row = both(lambda side: operators.rows[side][len(pair[side].operator_calls) :])
+    site_row = both(lambda side: operators.rows[side][len(listed[side]) - len(pair[side].sites) :])
     duration = both(lambda side: sum_by(site_row[side], pair[side].site_device, operators.size))
     operator_calls = operators.sums(both(lambda side: listed[side].calls))
     names = both(
@@ -61,7 +62,7 @@ def module_statistic(pair: ProfilePair) -> Sheet:
     exists = both(lambda side: rows(present[side], operators.first[side] >= 0))
     compared = both(lambda side: np.where(is_total, total_time[side], self_time[side]))
     own_tones = device_tones(pair, both(lambda side: section[site_row[side]]), len(entries))
-    self_tones = rows(own_tones, device_tones(pair, site_row, operators.size))
+    self_tones = rows(own_tones, device_tones(pair, site_row, operators.size)) * ~uncomparable(pair)[entry // 2]
     # A parent's total is coloured for its own change alone, and only where that is most of it.
     total_tones = (
         self_tones
@@ -92,7 +93,7 @@ def module_statistic(pair: ProfilePair) -> Sheet:
             rows(None, where_different(name, operators.firsts(names)[1])),
         ),
         Column("Only In", Format.TEXT, np.array([None, "base", "comparison", None])[exists[0] + 2 * exists[1]]),
-        *source_columns(pairs, entry // 2),
+        *source_columns(pair, entry // 2),
     ]
     order = np.argsort(inverse(entries.reading_order())[entry], kind="stable")
     depth = np.repeat(pairs.depth, 2)[entry] + ~is_total
@@ -101,17 +102,17 @@ def module_statistic(pair: ProfilePair) -> Sheet:
 
 
 def _calls_then_sites(profile: Profile) -> OperatorCalls:
-    """Work without a launch counts its kernels as calls, and so does work that was moved to its module."""
-    sites = profile.sites
-    uncalled = (sites.operator == 0) | (sites.placement >= Placement.BORROWED)
+    """Work without a launch counts its kernels as calls. Work that was given its module brings its calls along."""
+    sites, costs = profile.sites, profile.captured
+    moved = sum_by(costs.site, costs.calls, len(sites)) * (sites.placement >= Placement.BORROWED)
     of_sites = OperatorCalls.of(
         len(sites),
         module=sites.module,
         backward=sites.backward,
         name=sites.operator,
-        calls=profile.site_kernels * uncalled,
+        calls=np.where(sites.operator == 0, profile.site_kernels, moved),
     )
-    return OperatorCalls.concat([profile.operator_calls, of_sites])
+    return OperatorCalls.concat([profile.operator_calls.take(profile.operator_calls.calls > 0), of_sites])
 
 
 def _kernel_totals(profile: Profile, site_row: np.ndarray, size: int) -> np.ndarray:

@@ -39,7 +39,7 @@ def kinship(pair: ProfilePair) -> float | None:
     if len(np.union1d(*kernels)) <= MANY:
         return None
     signs = []
-    if pair.has_modules and not pair[0].has_ranges:
+    if pair.has_modules and not pair[0].has_ranges and not pair[0].layers:  # any two models may be equally deep
         pairs = pair.module_pairs
         alike = pairs.paired & (np.array(pairs.classes[0]) == np.array(pairs.classes[1]))
         signs.append(_share(pair, lambda side: (sites[side].module != NO_MODULE) & alike[pair.module_rows[side]]))

@@ -99,7 +99,7 @@ def _timing_findings(
     findings = [
         *(modules.findings() if modules else ()),
         *operator_findings(pair, levels),
-        *kernel_findings(pair, levels),
+        *kernel_findings(pair, modules.remaining_levels if modules else levels),
         *communication_findings(pair, levels),
         *idle_findings(pair, levels, join),
     ]

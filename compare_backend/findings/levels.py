@@ -9,8 +9,10 @@ from enum import IntEnum
 import numpy as np
 
 from compare_backend.model.nesting import nearest
-from compare_backend.model.sides import Both, both
+from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
+from compare_backend.placement.caution import is_placed, unsure_modules
+from compare_backend.placement.orders import hidden_sites
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Placement
 from compare_backend.statistics.thresholds import MOSTLY, MUCH
@@ -34,6 +36,7 @@ class Levels:
     of_site: Both[np.ndarray]
     unpaired_modules: Both[float]  # the share of each side's time in modules that the other lacks
     ignored_modules: np.ndarray  # per module pair
+    unsure_modules: np.ndarray  # likewise; some of their work may be unplaced, so it is all judged by kernel
 
 
 def time_shares(pair: ProfilePair, chosen: Both[np.ndarray], kind: Kind = Kind.COMPUTE) -> Both[float]:
@@ -49,18 +52,29 @@ def choose_levels(pair: ProfilePair, ignores: Ignores | None) -> Levels:
     if pair.has_modules and pair[0].has_ranges:  # a range that one run lacks only labels work that both may do
         labelled = nearest(pair.module_pairs.parent, pair.module_pairs.paired) >= 0
         in_module = both(lambda side: (sites[side].module != NO_MODULE) & labelled[pair.module_rows[side]])
+    given = is_placed(pair)
+    if any(given) and pair[0].layers:  # beside layers, a module counts only if both runs show its work
+        shown = both(lambda side: pair.module_pairs.paired[pair.module_rows[side]] & ~hidden_sites(pair[side]))
+        in_module = both(lambda side: (sites[side].module != NO_MODULE) & shown[side])
     unpaired, finest = (0.0, 0.0), Level.OPERATOR
     if pair.has_modules:
-        unpaired = time_shares(pair, both(lambda side: ~pair.module_pairs.paired[pair.module_rows[side]]))
+        lone = ~pair.module_pairs.paired & (not (any(given) and pair[0].layers))
+        unpaired = time_shares(pair, both(lambda side: lone[pair.module_rows[side]]))
         finest = Level.MODULE if min(unpaired) < MOSTLY else Level.OPERATOR
     # The module that launches a graph says nothing of what is in it.
     placed = both(
         lambda side: in_module[side] & (~sites[side].replayed | (sites[side].placement >= Placement.BORROWED))
     )
     hidden = time_shares(pair, both(lambda side: blind[side] & ~(placed[side] & (finest == Level.MODULE))))
-    if max(hidden) > MOSTLY or abs(hidden[0] - hidden[1]) > MUCH or pair.unequal_work:
+    # What stays unplaced where modules were given is on record, and cannot pass for a module's gain.
+    accounted = finest == Level.MODULE and all(given[side] or hidden[side] <= MUCH for side in SIDES) and any(given)
+    if (not accounted and (max(hidden) > MOSTLY or abs(hidden[0] - hidden[1]) > MUCH)) or pair.unequal_work:
         finest = Level.KERNEL
-    loose_copies = max(time_shares(pair, both(lambda side: sites[side].operator == 0), Kind.COPY)) > MUCH
+    unsure = unsure_modules(pair) & (finest == Level.MODULE)
+    lacks_operators = any(given[side] and (blind[side].any() or hidden_sites(pair[side]).any()) for side in SIDES)
+    loose_copies = (
+        max(time_shares(pair, both(lambda side: (sites[side].operator == 0) & ~placed[side]), Kind.COPY)) > MUCH
+    )
     ignored = _ignored_modules(pair, ignores)
 
     def levels(side: int) -> np.ndarray:
@@ -69,14 +83,14 @@ def choose_levels(pair: ProfilePair, ignores: Ignores | None) -> Levels:
                 ignored[pair.module_rows[side]],
                 sites[side].kind == Kind.COMMUNICATION,
                 (sites[side].kind == Kind.COPY) & loose_copies,
-                in_module[side] & (finest == Level.MODULE),
-                blind[side] | (finest == Level.KERNEL),
+                in_module[side] & (finest == Level.MODULE) & ~unsure[pair.module_rows[side]],
+                blind[side] | (finest == Level.KERNEL or lacks_operators),
             ],
             [Level.IGNORED, Level.COMMUNICATION, Level.COPIES, Level.MODULE, Level.KERNEL],
             Level.OPERATOR,
         )
 
-    return Levels(finest, both(levels), unpaired, ignored)
+    return Levels(finest, both(levels), unpaired, ignored, unsure)
 
 
 def _ignored_modules(pair: ProfilePair, ignores: Ignores | None) -> np.ndarray:

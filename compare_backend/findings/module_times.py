@@ -11,6 +11,7 @@ from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.columns import members, pick
 from compare_backend.model.nesting import nearest, subtree_sums
 from compare_backend.model.sides import Both, both
+from compare_backend.placement.caution import fused_into
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.parts import Changes, is_replacement
 
@@ -25,8 +26,17 @@ class ModuleTimes:
     @cached_property
     def site_row(self) -> Both[np.ndarray]:
         """-1 for work that is judged on another level."""
-        shown = (Level.MODULE, Level.IGNORED)
-        return both(lambda side: np.where(np.isin(self.levels.of_site[side], shown), self.pair.module_rows[side], -1))
+
+        def rows(side: int) -> np.ndarray:
+            level, row = self.levels.of_site[side], self.pair.module_rows[side]
+            unsure = (level == Level.KERNEL) & self.levels.unsure_modules[row]
+            return np.where(np.isin(level, (Level.MODULE, Level.IGNORED)) | unsure, row, -1)
+
+        return both(rows)
+
+    @cached_property
+    def fused_into(self) -> np.ndarray:
+        return fused_into(self.pair)
 
     @cached_property
     def own(self) -> Changes:
@@ -42,7 +52,8 @@ class ModuleTimes:
         """The row that answers for each row.
 
         A one-sided subtree is one unit. It joins its parent's if its work has only moved there, or to a new sibling:
-        compiling or fusing makes submodules vanish and their parent grow, which is one change.
+        compiling or fusing makes submodules vanish and their parent grow, which is one change. So is
+        a submodule whose work one run fuses into its parent's kernels.
         """
         parent, paired, own = self.pair.module_pairs.parent, self.pair.module_pairs.paired, self.own
         wraps_a_pair = subtree_sums(parent, paired.astype(np.int64)) > 0
@@ -54,7 +65,7 @@ class ModuleTimes:
             changes = np.append(diffs[lone[rows]], diffs[above] * own.moved[above])
             if is_replacement(changes[changes > 0].sum(), -changes[changes < 0].sum()):
                 owner[lone[rows]] = above
-        return owner[unit]
+        return owner[unit][self.fused_into]
 
     @cached_property
     def site_unit(self) -> Both[np.ndarray]:

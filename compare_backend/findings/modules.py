@@ -12,6 +12,7 @@ import numpy as np
 from compare_backend.findings.accuracy_join import AccuracyJoin
 from compare_backend.findings.causes import Absorbs, Instances, NewClass, OneSided, Recomputed, Routed, WrongTensor
 from compare_backend.findings.finding import Finding, Link, Timing
+from compare_backend.findings.levels import Level, Levels
 from compare_backend.findings.module_times import ModuleTimes
 from compare_backend.findings.reasons import explain
 from compare_backend.model.columns import members
@@ -20,6 +21,13 @@ from compare_backend.model.sides import Both, both
 from compare_backend.profiles.module_pairs import ModulePairs
 from compare_backend.statistics.instances import changed_alike, is_most
 from compare_backend.statistics.thresholds import MANY
+
+
+class Fused(Notice, frozen=True):
+    """One run does some of these submodules' work in their parent's kernels, so they count as its own in both."""
+
+    count: int
+    classes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -54,8 +62,22 @@ class ModuleFindings:
         timing = np.select([modules[0] < 0, modules[1] < 0], ["added", "removed"], "same").astype(object)
         for change, rows in self.groups:
             timing[rows] = change
-        timing[self.times.levels.ignored_modules] = "unknown"
+        timing[self.times.levels.ignored_modules | self.times.levels.unsure_modules | self._fused] = "unknown"
         return timing.tolist()
+
+    @cached_property
+    def remaining_levels(self) -> Levels:
+        """A layer is so large that one kernel can change unnoticed in it. Those that did not change go by kernel."""
+        levels, pair = self.times.levels, self.times.pair
+        if not pair[0].layers:
+            return levels
+        quiet = self.pairs.inferred & (np.array(self.timing) == "same")
+        left = both(lambda side: (levels.of_site[side] == Level.MODULE) & quiet[pair.module_rows[side]])
+        return replace(levels, of_site=both(lambda side: np.where(left[side], Level.KERNEL, levels.of_site[side])))
+
+    @cached_property
+    def _fused(self) -> np.ndarray:
+        return self.times.fused_into != np.arange(len(self.pairs))
 
     def findings(self) -> Iterator[Finding]:
         origins = {row for row, module in self.accuracy.by_row.items() if module.verdict == "origin"}
@@ -106,7 +128,10 @@ class ModuleFindings:
             yield OneSided(int(timing == "added"))
         elif pairs.classes[0][rows[0]] != pairs.classes[1][rows[0]]:
             yield NewClass(pairs.classes[1][rows[0]])
-        absorbed = np.flatnonzero(np.isin(unit, rows) & (unit != np.arange(len(unit))))
+        joined = np.isin(unit, rows) & (unit != np.arange(len(unit)))
+        if len(fused := np.flatnonzero(joined & self._fused)):
+            yield Fused(len(fused), tuple(sorted({pairs.classes[0][row] for row in fused})))
+        absorbed = np.flatnonzero(joined & ~self._fused)
         if len(absorbed) and timing in ("slower", "faster"):
             gone, new = (sorted({pairs.classes[0][row] for row in absorbed if own[row] >= 0}) for own in pairs.modules)
             yield Absorbs(len(absorbed), tuple(gone), tuple(new))

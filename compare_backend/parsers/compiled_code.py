@@ -27,5 +27,10 @@ def is_matmul_template(kernel: str) -> bool:
 
 
 def is_matmul(operator: str) -> bool:
-    """The compiler may move a bias out of one, and passes it its output as a further tensor."""
+    """The compiler may turn one kind into another, and passes its output as a further tensor."""
     return bool(_MATMUL.match(operator))
+
+
+def takes_bias(matmul: str) -> bool:
+    """As its first argument."""
+    return "add" in matmul

@@ -48,6 +48,14 @@ def around_launches(host: HostSpans, chosen: np.ndarray, launches: np.ndarray) -
     return pick(rows, covering(*spans, nest(*spans), pick(host.start, launches), pick(host.thread, launches, 0)))
 
 
+def is_named_backward(kernel: str) -> bool:
+    return bool(re.search(r"backward|bwd|bprop|(?<!wino)grad", kernel, re.IGNORECASE))
+
+
+def is_named_norm(kernel: str) -> bool:
+    return bool(re.search(r"(layer|rms)_?norm", kernel, re.IGNORECASE))
+
+
 def _collective(name: str) -> str:
     """The kind of collective that a kernel's name shows; empty for compute."""
     qualified = _qualified(name)

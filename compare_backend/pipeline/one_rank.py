@@ -19,6 +19,7 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.model.sides import Both, both
 from compare_backend.pipeline.options import Options
+from compare_backend.pipeline.placing import placed_sides
 from compare_backend.pipeline.profile_file import Recorded
 from compare_backend.pipeline.reading import Reader, SideFiles
 from compare_backend.pipeline.runs import Run
@@ -26,7 +27,6 @@ from compare_backend.pipeline.sheets import sheets_of
 from compare_backend.profiles.collectives import RankCollectives, step_splits, with_transfers
 from compare_backend.profiles.naming import ModuleList
 from compare_backend.profiles.pair import ProfilePair
-from compare_backend.profiles.pairing import one_a_side
 from compare_backend.statistics.thresholds import FloorChoice
 from compare_backend.trees.tree import Tree
 
@@ -87,7 +87,7 @@ def _read(task: RankTask, jobs: int, progress: Progress) -> tuple[Reduced, Both[
 def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | None, Both[np.ndarray] | None]:
     options, pair, modules = task.options, None, None
     if recorded := reduced.recorded:
-        profiles, modules = one_a_side(both(lambda side: recorded[side].profiles))
+        profiles, modules = placed_sides(recorded, options.module_source is not None)
         if task.transfers:
             matched = both(lambda side: with_transfers(profiles[side].collectives, task.transfers[side]))
             profiles = both(lambda side: replace(profiles[side], collectives=matched[side]))

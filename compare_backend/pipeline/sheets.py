@@ -15,12 +15,14 @@ from compare_backend.beans.calls import modules as module_calls
 from compare_backend.beans.calls import operators as operator_calls
 from compare_backend.beans.calls.context import Context
 from compare_backend.beans.kernel_classes import Keywords
+from compare_backend.beans.module_steps import module_steps
 from compare_backend.findings.judge import Judgement
 from compare_backend.model.progress import Progress
 from compare_backend.model.sheet import Sheet
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
 from compare_backend.pipeline.options import Options
+from compare_backend.placement.caution import is_placed
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Profile
 from compare_backend.profiles.reduction import profile_of
@@ -112,7 +114,9 @@ def _plan(judgement: Judgement, pair: ProfilePair, calls: Context | None, option
         ),
         (options.wants("communication"), communication.NAME, no_collectives, lambda: communication.communication(pair)),
         (by_module, module_statistic.NAME, no_modules, lambda: module_statistic.module_statistic(pair)),
-        (by_module and details, module_calls.NAME, no_modules or no_trees, from_trees(module_calls.module_detail)),
+        (by_module and details, module_calls.NAME, no_modules, lambda: module_steps(pair, options.all_details))
+        if any(is_placed(pair))
+        else (by_module and details, module_calls.NAME, no_modules or no_trees, from_trees(module_calls.module_detail)),
         (by_operator, operators.STATISTIC, no_operators, lambda: operators.operator_statistic(by_top_operator())),
         (
             by_operator and details,

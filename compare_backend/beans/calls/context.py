@@ -12,6 +12,7 @@ from compare_backend.beans.figures import Joined
 from compare_backend.beans.tones import heavy_changes, tones_of
 from compare_backend.model.columns import pick
 from compare_backend.model.sides import Both, both
+from compare_backend.placement.caution import is_placed
 from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.statistics.parts import signs_of
 from compare_backend.trees.operator_alignment import AlignedOperators, OperatorAligner
@@ -35,7 +36,8 @@ class Context:
     @cached_property
     def pair(self) -> TreePair:
         profiles, trees = self.profiles, self.trees
-        rows = both(lambda side: profiles.module_pairs.rows[side][self.modules[side]] * profiles.has_modules)
+        in_trees = profiles.has_modules and not any(is_placed(profiles))
+        rows = both(lambda side: profiles.module_pairs.rows[side][self.modules[side]] * in_trees)
         return TreePair(
             trees,
             both(lambda side: profiles.operator_keys[side][trees[side].trace.host.name]),

@@ -80,7 +80,7 @@ def module_detail(context: Context) -> Sheet:
         Column("Base Call Stack", Format.LINES, stacks(0)),
         Column("Comparison Call Stack", Format.LINES, stacks(1)),
         *entries.trailing_columns(entry[scope]),
-        *source_columns(entries.pairs, entry[scope] // 2),
+        *source_columns(context.profiles, entry[scope] // 2),
     ]
     order = np.argsort(scope, kind="stable")
     columns = [order_id(len(order)), *reordered(columns, order)]

@@ -82,7 +82,7 @@ def timing_vs_accuracy(judgement: Judgement) -> Sheet:
         ),
         Column("Own Error", Format.SCIENTIFIC, figure("own_error")),
         Column(EFFECT_COLUMN, Format.SCIENTIFIC, figure("effect")),
-        *(source_columns(modules.pairs, rows) if modules else ()),
+        *(source_columns(modules.times.pair, rows) if modules else ()),
     ]
     return Sheet(NAME, columns, _NOTE)
 

@@ -1,0 +1,29 @@
+"""Each side's recordings -> the one profile that is compared, with modules for work that shows none."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from compare_backend.model.errors import InputError
+from compare_backend.model.sides import Both, both
+from compare_backend.pipeline.profile_file import Recorded
+from compare_backend.placement.orders import hidden_sites
+from compare_backend.profiles.pairing import one_a_side
+from compare_backend.profiles.profile import Profile
+from compare_backend.report.words import say
+
+
+def placed_sides(recorded: Both[Recorded], source_is_given: bool) -> tuple[Both[Profile], Both[np.ndarray]]:
+    """And for each module of a side's first recording, its row there."""
+    profiles, pooled_rows, lenders = one_a_side(
+        both(lambda side: recorded[side].profiles), both(lambda side: recorded[side].donor)
+    )
+    if not source_is_given and not any(hidden_sites(profile).any() for profile in profiles):
+        return profiles, pooled_rows
+    from compare_backend.placement.sides import UnfitSourceError, placed
+
+    try:
+        profiles, rows = placed(profiles, lenders, source_is_given)
+    except UnfitSourceError as error:
+        raise InputError(say(error.notice)) from error
+    return profiles, both(lambda side: rows[side][pooled_rows[side]])

@@ -1,0 +1,56 @@
+"""The modules whose own time cannot be compared, because one side may count their work elsewhere."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from compare_backend.model.columns import extreme_by
+from compare_backend.model.nesting import nearest
+from compare_backend.model.sides import Both, both
+from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.profile import Placement
+from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, MOSTLY
+from compare_backend.trees.modules import NO_MODULE
+
+
+def is_placed(pair: ProfilePair) -> Both[bool]:
+    """Whether a side has work whose module is borrowed or inferred."""
+    return both(lambda side: bool((pair[side].sites.placement >= Placement.BORROWED).any()))
+
+
+def fused_into(pair: ProfilePair) -> np.ndarray:
+    """Per module pair, the row that it can only be judged with; for most, its own.
+
+    That is the caller whose kernels hold some of its work, unless they do so in both runs.
+    """
+    rows = np.arange(len(pair.module_pairs))
+
+    def holder(side: int) -> np.ndarray:
+        claims = pair[side].claims
+        claimant, row = pair.module_pairs.rows[side][claims.module], pair.module_rows[side][claims.site]
+        return np.minimum(extreme_by(np.minimum, claimant, row, len(rows), len(rows)), rows)  # parents come first
+
+    base, comparison = both(holder)
+    return nearest(np.minimum(base, comparison), base == comparison)
+
+
+def unsure_modules(pair: ProfilePair) -> np.ndarray:
+    """Per module pair: whether it takes less time on a side whose unplaced work could make up for most of that."""
+    size = len(pair.module_pairs)
+
+    def doubt(side: int) -> np.ndarray:
+        claims = pair[side].claims.take(pair[side].sites.module[pair[side].claims.site] == NO_MODULE)
+        return np.bincount(pair.module_pairs.rows[side][claims.module], pair.site_time[side][claims.site], size)
+
+    if not any(len(profile.claims) for profile in pair):
+        return np.zeros(size, bool)
+    own = both(lambda side: np.bincount(pair.module_rows[side], pair.site_time[side], size))
+    loss, more_doubt = own[0] - own[1], doubt(1) - doubt(0)
+    return (more_doubt * np.sign(loss) > MOSTLY * np.abs(loss)) & (np.abs(loss) > DEVICE_REPEATS_TO * np.minimum(*own))
+
+
+def uncomparable(pair: ProfilePair) -> np.ndarray:
+    """Per module pair, whether the difference in its own time says nothing."""
+    into = fused_into(pair)
+    fused = into != np.arange(len(into))
+    return fused | np.isin(np.arange(len(into)), into[fused]) | unsure_modules(pair)

@@ -1,0 +1,113 @@
+"""Which modules' work each kernel of compiled code holds. Its name lists the operators that it was made from."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cache
+
+import numpy as np
+
+from compare_backend.parsers.compiled_code import as_fused, fused_operators
+from compare_backend.placement.ancestry import Ancestry
+from compare_backend.placement.matching import NEARBY, Gap, Match
+from compare_backend.statistics.thresholds import MOSTLY
+
+Holdings = dict[int, set[int]]  # kernel -> modules
+
+
+class Fusion:
+    def __init__(self, match: Match, text: np.ndarray, ancestry: Ancestry) -> None:
+        self._match, self._own, self._lent, self._ancestry = match, match.own, match.lent, ancestry
+        self._held: Holdings = defaultdict(set)
+        self._generated = np.flatnonzero(match.own.generated & match.own.movable)
+
+        @cache
+        def names(label: int, operator: int) -> bool:
+            return bool(operator) and as_fused(text[operator]) in (fused_operators(text[label]) or "")
+
+        self._text, self._names = text, names
+
+    def holdings(self, gaps: list[Gap]) -> Holdings:
+        """Eager work that no kernel can hold was saved, as a copy may be."""
+        own, strays = self._own, []
+        for gap in gaps:
+            unnamed = self._by_name(gap)
+            takers = [k for k in gap.own if not self._held[k] and (own.generated[k] or own.matmul[k])]
+            for kernel in takers:
+                self._held[kernel] |= unnamed.keys()
+            strays += [] if takers else [(gap, module, work) for module, work in unnamed.items()]
+        # The compiler also reorders, which leaves a kernel and its work in different gaps.
+        free = np.array([kernel for gap in gaps for kernel in gap.lent], np.int64)
+        moved = [kernel for gap in gaps for kernel in gap.own if own.generated[kernel] and not self._held[kernel]]
+        found = {kernel: self._nearest_work(kernel, free) for kernel in moved}
+        for kernel, work in found.items():
+            self._held[kernel] = set(self._lent.module[work].tolist())
+        taken = set().union(*found.values())
+        for gap, module, work in strays:
+            for kernel in self._holders(gap, module, work) if taken.isdisjoint(work) else ():
+                self._held[kernel].add(module)
+        for gap in gaps:  # the rest finish the kernel before them, as the second stage of a sum does
+            last = next((self._held[kernel] for kernel in gap.own if self._held[kernel]), set())
+            for kernel in gap.own:
+                last = self._held[kernel] = self._held[kernel] or last
+        return {kernel: modules | self._partners(kernel) for kernel, modules in self._held.items() if modules}
+
+    def _by_name(self, gap: Gap) -> dict[int, list[int]]:
+        """Gives each module to the kernels that name most of its work. Returns the work of those that none names."""
+        work, unnamed = defaultdict(list), {}
+        for kernel in gap.lent:
+            work[int(self._lent.module[kernel])].append(kernel)
+        fused = [kernel for kernel in gap.own if self._own.generated[kernel]]
+        named = np.array([[self._named(kernel, own) for own in work.values()] for kernel in fused])
+        named = named.reshape(len(fused), len(work))
+        # Nearly every name has `add` in it, so a little counts only for a kernel that names nothing else.
+        holds = (named > 0) & (named >= MOSTLY * named.max(axis=0, initial=0))
+        holds |= (named > 0) & ~holds.any(axis=1, keepdims=True) & (named == named.max(axis=1, initial=0)[:, None])
+        for (module, own), holders in zip(work.items(), holds.T, strict=True):
+            for row in np.flatnonzero(holders).tolist():
+                self._held[fused[row]].add(module)
+            if not holders.any():
+                unnamed[module] = own
+        return unnamed
+
+    def _named(self, kernel: int, work: list[int]) -> float:
+        """The time of the work whose operators the kernel names."""
+        label, lent = self._own.label[kernel], self._lent
+        return sum(
+            lent.time[one] + 1
+            for one in work
+            if self._names(label, lent.leaf[one]) or self._names(label, lent.operator[one])
+        )
+
+    def _nearest_work(self, kernel: int, free: np.ndarray) -> list[int]:
+        """For each operator that the kernel names, the call that is nearest to where the kernel ran."""
+        partner = self._match.partner[max(kernel - NEARBY, 0) : kernel]
+        place = np.append(0, partner[(partner >= 0) & ~self._own.generated[kernel - len(partner) : kernel]])[-1] + 1
+        near = free[slice(*np.searchsorted(free, (place - NEARBY, place + NEARBY)))].tolist()
+        calls = defaultdict(list)
+        for one in sorted(near, key=lambda one: abs(one - place)):
+            if self._named(kernel, [one]):
+                calls[as_fused(self._text[self._lent.leaf[one]])].append(one)
+        work: list[int] = []
+        module = self._lent.module
+        for alike in sorted(calls.values(), key=len):  # a rare operator tells more, and an `add` may be its module's
+            work.append(next((one for one in alike if module[one] in module[work]), alike[0]))
+        return work
+
+    def _holders(self, gap: Gap, module: int, work: list[int]) -> list[int]:
+        own, place = self._own, max(gap.before, 0)
+        near = self._generated[slice(*np.searchsorted(self._generated, (place - NEARBY, place + NEARBY)))].tolist()
+
+        def distance(kernel: int) -> tuple[int, int]:
+            parent = self._ancestry.common_parent({module, *self._held[kernel], *self._partners(kernel)})
+            return -len(self._ancestry.paths[parent]), abs(kernel - place)
+
+        if naming := [kernel for kernel in near if self._named(kernel, work)]:
+            return [min(naming, key=distance)]
+        regions = self._generated[own.wraps[self._generated] & (self._generated <= max(place, gap.after))]
+        fused = [kernel for kernel in gap.own if own.generated[kernel]]
+        return fused[:1] or gap.own or regions[-1:].tolist()
+
+    def _partners(self, kernel: int) -> set[int]:
+        partner = self._match.partner[kernel]
+        return {int(self._lent.module[partner])} if partner >= 0 else set()

@@ -1,0 +1,113 @@
+"""Names the layers of a run that has no modules and nobody to borrow them from."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compare_backend.model.columns import Interner, pick
+from compare_backend.model.trace import Kind
+from compare_backend.parsers.gpu_kernels import is_named_backward, is_named_norm
+from compare_backend.placement.layers import Launched, Layers, find_layers
+from compare_backend.placement.moving import STAYS, Claimants, Moves, moved
+from compare_backend.placement.orders import Order, orders_of, unplaced_sites
+from compare_backend.profiles.profile import ModuleTree, Placement, Profile
+from compare_backend.statistics.thresholds import MANY, MOSTLY, MUCH
+from compare_backend.trees.modules import NO_MODULE, RANGE_PREFIX
+
+
+@dataclass(frozen=True)
+class Inference:
+    profile: Profile
+    count: int
+    found: list[tuple[Order, Layers | None]]
+
+    def applied(self) -> Profile:
+        profile, text = self.profile, Interner(*self.profile.text)
+        first, movable = len(profile.modules), _movable(profile)
+        claimants = Claimants(frozenset(), frozenset(range(first, first + self.count)))
+        plans, passes = [], np.zeros(2, np.int64)
+        for order, layers in self.found:
+            if layers:
+                module = np.where(movable[order.site] & (layers.layer >= 0), first + layers.layer, STAYS)
+                plans.append((order, Moves.of(len(module), module=module, backward=layers.backward)))
+                opens = (layers.layer == 0) & (np.diff(layers.layer, prepend=-1) != 0)
+                recorded = (profile.steps.recording[profile.costs.step[order.rows[:, 0]]] == 0).sum()
+                passes += np.bincount(layers.backward[opens], minlength=2) * recorded
+            else:  # any layer may have work in it
+                plans.append((order, Moves.of(len(order.site), claimants=movable[order.site])))
+        names = [f"layer {number}" for number in range(self.count)]
+        added = ModuleTree.of(
+            self.count,
+            frame=text.ids(RANGE_PREFIX + name for name in names),
+            dotted=text.ids(names),
+            named=True,
+            forward_calls=passes[0],
+            backward_calls=passes[1],
+            placement=Placement.INFERRED,
+        )
+        modules = added.concat([profile.modules, added])
+        profile = replace(profile, text=np.array(text.values(), object), modules=modules, has_model=True)
+        return replace(moved(profile, plans, claimants, Placement.INFERRED), layers=self.count)
+
+
+def infer_layers(profile: Profile) -> Inference | None:
+    movable, finder = _movable(profile), LayerFinder(profile)
+    found = [(order, finder.layers(order)) for order in orders_of(profile) if movable[order.site].any()]
+    votes = Counter[int]()
+    for order, layers in found:
+        if layers:
+            votes[layers.count] += round(order.total(movable[order.site] & (layers.layer >= 0)))
+    count = max(votes, key=votes.__getitem__, default=0)
+    if votes[count] <= MUCH * profile.costs.busy.sum():
+        return None
+    return Inference(profile, count, [(order, own if own and own.count == count else None) for order, own in found])
+
+
+def _movable(profile: Profile) -> np.ndarray:
+    """Where many modules each launch some of the work, as compiled blocks do, they say more than layers could."""
+    unplaced, module = unplaced_sites(profile), profile.sites.module
+    time = np.bincount(module, profile.site_device * unplaced, len(profile.modules))
+    return unplaced & ((module == NO_MODULE) | (time > MOSTLY * time.sum())[module])
+
+
+class LayerFinder:
+    """Steps that differ only in their shapes, as a server's do, are searched once."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile, self._known = profile, dict[bytes, Layers | None]()
+        self._named_backward = profile.map_text(profile.sites.type, is_named_backward, bool)
+        self._named_norm = profile.map_text(profile.sites.type, is_named_norm, bool)
+
+    def layers(self, order: Order) -> Layers | None:
+        key = self._profile.sites.label[order.site].tobytes()
+        if key not in self._known:
+            self._known[key] = self._search(order)
+        return self._known[key]
+
+    def _search(self, order: Order) -> Layers | None:
+        sites = self._profile.sites
+        computes = np.flatnonzero(sites.kind[order.site] == Kind.COMPUTE)
+        site = order.site[computes]
+        hints = sites.backward[site], self._named_backward[site], self._named_norm[site]
+        found = find_layers(Launched(sites.label[site], order.time[computes], *hints))
+        if found is None or self._may_be_iterations(order, found, site):
+            return None
+        # A memset prepares the next kernel, and a collective sends what the last one made.
+        place = np.searchsorted(computes, np.arange(len(order.site))) - (sites.kind[order.site] == Kind.COMMUNICATION)
+        place[(place == len(computes)) | (np.arange(len(place)) < computes[0] - 1)] = -1
+        return Layers(found.count, pick(found.layer, place), pick(found.backward, place, False))
+
+    def _may_be_iterations(self, order: Order, found: Layers, site: np.ndarray) -> bool:
+        """Something runs before or after a model's layers, unless they are all that a graph holds."""
+        profile, first = self._profile, (found.layer == 0) & ~found.backward
+        if profile.sites.backward[site[first]].any():
+            return True
+        opens, closes = found.layer[[0, -1]] >= 0
+        if profile.sites.replayed[site].all() and 0 < profile.steps.launches[order.step] < MANY:
+            return False
+        if not profile.has_steps:  # a window may begin in any layer
+            return bool(opens or closes)
+        return bool(opens and (closes or self._named_backward[site[first]].any()))

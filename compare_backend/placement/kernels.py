@@ -1,0 +1,94 @@
+"""A borrower's and a lender's work in the same terms."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compare_backend.model.columns import Columns, Interner, column, group, text_column
+from compare_backend.model.shapes import Dims, tensor_shapes
+from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.parsers import compiled_code
+from compare_backend.placement.orders import Order, unplaced_sites
+from compare_backend.profiles.profile import Profile
+from compare_backend.statistics.thresholds import MOSTLY
+from compare_backend.trees.equivalents import family
+
+
+@dataclass(frozen=True)
+class Kernels(Columns):
+    """A row per site, or per kernel of an order."""
+
+    label: np.ndarray = text_column()
+    kind: np.ndarray = column(np.int8)
+    module: np.ndarray = column(np.int32)
+    backward: np.ndarray = column(np.bool_)
+    operator: np.ndarray = text_column()
+    shapes: np.ndarray = text_column()
+    leaf: np.ndarray = text_column()
+    leaf_shapes: np.ndarray = text_column()
+    call: np.ndarray = column(np.int32)  # equal for the same job in the same pass; 0 if no operator tells
+    size: np.ndarray = column(np.int32)  # equal for the same job's shapes; 0 if they are not recorded
+    movable: np.ndarray = column(np.bool_)
+    compiled: np.ndarray = column(np.bool_)
+    generated: np.ndarray = column(np.bool_)  # by the compiler, from several operators
+    matmul: np.ndarray = column(np.bool_)
+    wraps: np.ndarray = column(np.bool_)  # a compiled region's own time on the CPU, which holds all its fused code
+    time: np.ndarray = column(np.float64)
+    calls: np.ndarray = column(np.int32)
+
+    def in_order(self, order: Order, profile: Profile) -> Kernels:
+        return replace(self.take(order.site), time=order.time, calls=profile.costs.calls[order.rows[0]])
+
+
+def in_one_text(borrower: Profile, lender: Profile) -> Both[Profile]:
+    """Of the lender, only what can be lent is translated."""
+    known = Interner(*borrower.text)
+    ids = known.ids(lender.text)
+    text = np.array(known.values(), object)
+    dims = {**{int(ids[shapes]): own for shapes, own in lender.dims.items()}, **borrower.dims}
+    tables = {name: getattr(lender, name).translated(ids) for name in ("modules", "sites", "operator_calls", "graphs")}
+    return replace(borrower, text=text, dims=dims), replace(lender, text=text, dims=dims, **tables)
+
+
+def kernels_of(profiles: Both[Profile]) -> Both[Kernels]:
+    jobs, sizes = Interner[object](None), Interner[object](())
+
+    def met(name: str) -> float:
+        own, other = (getattr(profile.sites, name) for profile in profiles)
+        return float(profiles[0].site_device[np.isin(own, other)].sum())
+
+    name = "type" if met("label") < MOSTLY * met("type") else "label"  # as two profilers may spell templates
+
+    def described(side: int) -> Kernels:
+        profile, sites = profiles[side], profiles[side].sites
+        leaf, text = sites.leaf * ~sites.replayed, profile.text
+        matmul = profile.map_text(leaf, compiled_code.is_matmul, bool)
+        alike, first = group(leaf, sites.backward, sites.leaf_shapes)
+        call, size = np.zeros((2, len(first)), np.int32)
+        for row, site in enumerate(first.tolist()):
+            if leaf[site]:
+                call[row] = jobs.id((matmul[site] or family(text[leaf[site]]), sites.backward[site]))
+                dims = profile.dims.get(sites.leaf_shapes[site], ())
+                size[row] = sizes.id(_factors(dims, text[leaf[site]]) if matmul[site] else tensor_shapes(dims)[:1])
+        wraps = profile.map_text(sites.label, compiled_code.is_compiled_region, bool)
+        generated = profile.map_text(sites.label, lambda kernel: bool(compiled_code.fused_operators(kernel)), bool)
+        kept = "kind", "module", "backward", "operator", "shapes", "leaf", "leaf_shapes", "compiled"
+        return Kernels.of(
+            len(sites),
+            **{key: getattr(sites, key) for key in kept},
+            label=getattr(sites, name),
+            call=call[alike],
+            size=size[alike],
+            movable=unplaced_sites(profile) & (side == SIDES[0]),
+            generated=generated | wraps,
+            matmul=matmul | profile.map_text(sites.label, compiled_code.is_matmul_template, bool),
+            wraps=wraps,
+        )
+
+    return both(described)
+
+
+def _factors(dims: Dims, operator: str) -> Dims:
+    return tensor_shapes(dims[compiled_code.takes_bias(operator) :])[:2]

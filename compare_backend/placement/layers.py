@@ -1,0 +1,177 @@
+"""Finds a model's layers in a sequence of kernel names.
+
+A kernel that runs once a layer cuts the sequence into stretches that are alike. Likeness is by what a stretch holds,
+since an exact period is broken by one stray kernel, and doubled by attention that alternates.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.model.columns import members
+from compare_backend.statistics.thresholds import MANY, MOSTLY, MUCH
+
+_ALIKE = 0.75  # of a layer's kernels; gpt-oss's two kinds share 83%, and the halves of Llama's layer under 45%
+_AKIN = 0.4  # of a usual layer's kernels, in one that was changed
+_FAR_LONGER = 2.5  # times the kernels of a layer: the way from one pass to the next
+_EQUALLY_LONG = 0.3  # of a layer's time
+_HEAVY = 0.01  # likewise
+_BACKWARD_TAKES = (
+    1.6,
+    4,
+)  # times the forward pass: about twice, or three times with recomputing
+
+
+@dataclass(frozen=True)
+class Launched:
+    """Compute kernels in order."""
+
+    label: np.ndarray
+    time: np.ndarray
+    backward: np.ndarray  # as far as the trace says
+    named_backward: np.ndarray
+    named_norm: np.ndarray
+
+
+@dataclass(frozen=True)
+class Layers:
+    count: int
+    layer: np.ndarray  # per kernel, or -1
+    backward: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Pass:
+    marks: np.ndarray  # one kernel of each layer
+    time: float
+
+    @property
+    def span(self) -> slice:
+        return slice(self.marks[0], self.marks[-1])
+
+
+def find_layers(kernels: Launched) -> Layers | None:
+    label, time, backward = np.unique(kernels.label, return_inverse=True)[1], kernels.time, kernels.backward
+    # A layer's opening norm is often fused with the last one's closing sum, so the first has another name.
+    role = np.where(kernels.named_norm, label.max() + 1, label)
+    if not (passes := _likeliest(label, time)):
+        return None
+    count, first = len(passes[0].marks), passes[0]
+    layer, in_backward = np.full(len(label), -1), np.zeros(len(label), bool)
+    kinds: dict[bool, _Pass] = {}
+    for one in passes:
+        if backward.any() or _same_kernels(label, one, first):
+            reverse = bool(backward[one.marks[0]])
+        elif kernels.named_backward[one.span].any() or _BACKWARD_TAKES[0] < one.time / first.time < _BACKWARD_TAKES[1]:
+            reverse = True
+        else:
+            continue
+        if not _same_kernels(label, one, kinds.setdefault(reverse, one)):
+            continue  # a second stack of as many layers
+        # Read from its end, the backward pass meets the layers in the forward order.
+        way = slice(None, None, -1 if reverse else 1)
+        cuts = _cuts(role[way], len(label) - 1 - one.marks[::-1] if reverse else one.marks)
+        cuts[-1] += _overrun(label[way], time[way], cuts[-3:])
+        cuts[0] -= _overrun(label[way][::-1], time[way][::-1], len(label) - cuts[2::-1])
+        layer[way][cuts[0] : cuts[-1]] = np.repeat(np.arange(count), np.diff(cuts))
+        in_backward[way][cuts[0] : cuts[-1]] = reverse
+    return Layers(count, layer, in_backward) if time[layer >= 0].sum() > MOSTLY * time.sum() else None
+
+
+def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
+    """The passes, in order, of the number of layers that explains most of the time."""
+    elapsed, by_count = np.append(0, np.cumsum(time)), defaultdict(list)
+    for _, marks in members(label):
+        for one in _passes(label, elapsed, marks):
+            by_count[len(one.marks)].append(one)
+    apart = {count: _apart(passes) for count, passes in by_count.items()}
+    covered = {count: sum(one.time for one in passes) for count, passes in apart.items()}
+    likely = [count for count in apart if covered[count] > _ALIKE * max(covered.values())]
+    if not likely:
+        return []
+    # What holds three or more layers is an iteration. Among nearer counts, most kernels run once a layer.
+    near = (count for count in sorted(likely) if count * _FAR_LONGER > max(likely))
+    return apart[max(near, key=lambda count: len(by_count[count]))]
+
+
+def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray) -> Iterator[_Pass]:
+    """The runs of layers, supposing that the kernel at `marks` runs once in each."""
+    if len(marks) < MANY:
+        return
+    lengths = np.diff(marks)
+    usual = np.argsort(lengths, kind="stable")[(len(lengths) - 1) // 2]
+    kinds, within = int(label.max()) + 1, lengths < _FAR_LONGER * lengths[usual]
+    template = np.bincount(label[marks[usual] : marks[usual + 1]], minlength=kinds)
+    if np.count_nonzero(template) < MANY:
+        return
+    stretches = np.repeat(np.arange(len(lengths)), lengths)
+    cells, calls = np.unique(stretches * kinds + label[marks[0] : marks[-1]], return_counts=True)
+    stretch, kernel = np.divmod(cells, kinds)
+    shared = np.bincount(stretch, np.minimum(calls, template[kernel]))
+    alike = shared > _ALIKE * np.maximum(lengths, lengths[usual])
+    # Between two passes run both what follows the last layer and what precedes the first.
+    rare = (np.bincount(kernel, minlength=kinds) * MANY <= len(lengths))[kernel]
+    before, after = (
+        np.bincount(stretch, rare & np.isin(kernel, outside)) > 0 for outside in (label[: marks[0]], label[marks[-1] :])
+    )
+    within &= ~(before & after) & (shared >= _AKIN * lengths[usual])
+    for run in np.split(np.arange(len(marks)), np.flatnonzero(~within) + 1):
+        if len(run) >= MANY and alike[run[:-1]].mean() >= _ALIKE:
+            times = np.sort(np.diff(elapsed[marks[run]]))
+            typical = times[(len(times) - 1) // 2]
+            if typical and (np.abs(times - typical) <= _EQUALLY_LONG * typical).mean() >= MOSTLY:
+                yield _Pass(marks[run], float(times.sum() + typical))
+
+
+def _apart(passes: list[_Pass]) -> list[_Pass]:
+    """One of each that overlap, and none so light that it is an optimizer's walk through the layers."""
+    kept: list[_Pass] = []
+    least = MUCH * max(one.time for one in passes)
+    for one in sorted((one for one in passes if one.time >= least), key=lambda one: one.marks[0]):
+        if not kept or one.marks[0] > kept[-1].marks[-1]:
+            kept.append(one)
+    return kept
+
+
+def _same_kernels(label: np.ndarray, one: _Pass, other: _Pass) -> bool:
+    first, second = set(label[one.span].tolist()), set(label[other.span].tolist())
+    return len(first & second) > _ALIKE * len(first | second)
+
+
+def _cuts(label: np.ndarray, marks: np.ndarray) -> np.ndarray:
+    """Where each layer begins, and the last one ends. The first reaches back as far as it looks like the others."""
+    lengths = np.diff(marks).tolist()
+    first = label[: marks[0]][::-1]
+    lead = max(_equal_run(first, label[marks[k] + 1 : marks[k + 1]][::-1]) for k in (0, 1))
+    opening, cuts = first[:lead], marks - lead
+    for layer in range(1, len(marks)) if lead else ():
+        before = label[marks[layer - 1] + 1 : marks[layer]][::-1]
+        cuts[layer] = marks[layer] - (_reach(opening, before) or min(lead, lengths[layer - 1] - 1))
+    whole, rest = label[cuts[-2] : cuts[-1]], label[cuts[-1] :]
+    familiar = int(np.append(np.isin(rest[: len(whole)], whole), False).argmin())
+    size = _reach(whole, rest[: int(len(whole) / _ALIKE) + 1]) or familiar
+    return np.append(cuts, max(cuts[-1] + size, marks[-1] + 1))
+
+
+def _overrun(label: np.ndarray, time: np.ndarray, cuts: np.ndarray) -> int:
+    """How much further the second of two layers must reach for the heavy kernels that a compiler put off."""
+    usual, own = slice(cuts[0], cuts[1]), slice(cuts[1], cuts[2])
+    heavy = label[usual][time[usual] > _HEAVY * time[usual].sum()]
+    beyond = label[cuts[2] : cuts[2] + (cuts[1] - cuts[0]) // 2]
+    lacking = Counter(heavy.tolist()) - Counter(label[own].tolist())
+    return max((_reach(np.full(calls, kernel), beyond) for kernel, calls in lacking.items()), default=0)
+
+
+def _equal_run(first: np.ndarray, second: np.ndarray) -> int:
+    size = min(len(first), len(second))
+    return int(np.append(first[:size] == second[:size], False).argmin())
+
+
+def _reach(model: np.ndarray, kernels: np.ndarray) -> int:
+    """How many of `kernels` it takes to run the model's last kernel as often as the model does; 0 if they never do."""
+    places, calls = np.flatnonzero(kernels == model[-1]), int((model == model[-1]).sum())
+    return int(places[calls - 1]) + 1 if len(places) >= calls else 0

@@ -1,0 +1,80 @@
+"""Writes into a profile where its work belongs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from compare_backend.model.columns import Columns, Interner, column, find_rows, group, pick, text_column
+from compare_backend.placement.orders import Order
+from compare_backend.profiles.profile import Claims, Placement, Profile
+
+STAYS = -1
+Claimants = Interner[frozenset[int]]  # numbers the sets of modules that may own part of a kernel; 0 is the empty one
+
+
+@dataclass(frozen=True)
+class Moves(Columns):
+    """For each kernel of an order. Without an operator, it keeps its own."""
+
+    module: np.ndarray = column(np.int32, STAYS)
+    backward: np.ndarray = column(np.bool_)
+    claimants: np.ndarray = column(np.int32)
+    operator: np.ndarray = text_column()
+    shapes: np.ndarray = text_column()
+    calls: np.ndarray = column(np.int32, 1)
+
+
+def moved(profile: Profile, plans: Sequence[tuple[Order, Moves]], claimants: Claimants, how: Placement) -> Profile:
+    """The old sites keep their rows, and those that all work has left are dropped."""
+    old, costs = profile.sites, profile.costs
+    moves, source = Moves.concat([own for _, own in plans]), np.concatenate([order.site for order, _ in plans])
+    changed = np.flatnonzero((moves.module != STAYS) | (moves.claimants > 0))
+    keys = source, moves.module, moves.backward, moves.claimants, moves.operator, moves.shapes
+    alike, first = group(*(key[changed] for key in keys))
+    target = source.copy()
+    target[changed] = len(old) + alike
+    site, calls, done = costs.site.copy(), costs.calls.copy(), 0
+    for order, own in plans:
+        site[order.rows] = target[done : done + len(own)]
+        calls[order.rows] = np.where((own.module != STAYS) & (own.operator > 0), own.calls, calls[order.rows])
+        done += len(own)
+    _follow_into_later_steps(profile, site)
+
+    new, to = old.take(source[changed[first]]), moves.take(changed[first])
+    goes, renamed = to.module != STAYS, (to.module != STAYS) & (to.operator > 0)
+    new = replace(
+        new,
+        module=np.where(goes, to.module, new.module),
+        backward=np.where(goes, to.backward, new.backward),
+        placement=np.where(goes, np.int8(how), new.placement),
+        operator=np.where(renamed, to.operator, new.operator),
+        shapes=np.where(renamed, to.shapes, new.shapes),
+    )
+    used = np.bincount(site, minlength=len(old) + len(new)) > 0
+    row, sets = np.cumsum(used, dtype=np.int32) - 1, claimants.values()
+    claims = [
+        (row[len(old) + place], module)
+        for place in np.flatnonzero(to.claimants).tolist()
+        for module in sorted(sets[to.claimants[place]] - {new.module[place]})
+    ]
+    sites, modules = np.array(claims, np.int32).reshape(-1, 2).T
+    return replace(
+        profile,
+        sites=old.concat([old, new]).take(used),
+        costs=replace(costs, site=row[site], calls=calls),
+        claims=Claims(sites, modules),
+    )
+
+
+def _follow_into_later_steps(profile: Profile, site: np.ndarray) -> None:
+    """Wall time that a kernel spent in another step than its launch's is a row of its own, which goes where it went."""
+    costs = profile.costs
+    strays = np.flatnonzero((costs.kernels == 0) & (costs.position >= 0))
+    if len(strays):
+        kernels = np.flatnonzero(costs.kernels > 0)
+        keys = costs.site, costs.position
+        found = pick(kernels, find_rows([key[kernels] for key in keys], [key[strays] for key in keys]))
+        site[strays] = pick(site, found, site[strays])

@@ -1,0 +1,52 @@
+"""The distinct orders in which a run's steps launch their work. Each is placed once, however many steps share it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from compare_backend.profiles.profile import Placement, Profile
+from compare_backend.trees.modules import NO_MODULE
+
+
+@dataclass(frozen=True)
+class Order:
+    rows: np.ndarray  # of the costs: steps x kernels
+    site: np.ndarray  # per kernel, like the rest
+    time: np.ndarray  # in the mean step
+    step: int  # the first of them
+
+    def total(self, chosen: np.ndarray) -> float:
+        """The time of the chosen kernels in all its steps."""
+        return float(self.time[chosen].sum() * len(self.rows))
+
+
+def orders_of(profile: Profile) -> list[Order]:
+    costs = profile.costs
+    rows = np.flatnonzero((costs.position >= 0) & (costs.kernels > 0))
+    rows = rows[np.lexsort((costs.position[rows], costs.step[rows]))]
+    alike = defaultdict(list)
+    for step in np.split(rows, np.flatnonzero(np.diff(costs.step[rows])) + 1) if len(rows) else ():
+        alike[costs.site[step].tobytes()].append(step)
+    tables = map(np.array, alike.values())
+    return [Order(t, costs.site[t[0]], costs.busy[t].mean(axis=0), int(costs.step[t[0, 0]])) for t in tables]
+
+
+def hidden_sites(profile: Profile) -> np.ndarray:
+    """Work of which the trace shows neither the module nor a telling operator."""
+    sites = profile.sites
+    bare = not (profile.has_model or (profile.has_operators and sites.leaf.any()))
+    return (sites.replayed | sites.compiled | bare) & (sites.placement < Placement.BORROWED)
+
+
+def unplaced_sites(profile: Profile) -> np.ndarray:
+    """Those, and in a run without module frames, all but the optimizer's."""
+    module = profile.sites.module
+    loose = (module == NO_MODULE) | (profile.modules.placement[module] == Placement.RANGE)
+    return hidden_sites(profile) | (loose & (profile.has_ranges or not profile.has_model))
+
+
+def share_of(profile: Profile, sites: np.ndarray) -> float:
+    return float(profile.site_device[sites].sum() / max(profile.site_device.sum(), 1))
