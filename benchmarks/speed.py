@@ -9,6 +9,7 @@ Without --captures, the inputs are tiled from sample_traces/. Every time is of a
 from __future__ import annotations
 
 import argparse
+import compileall
 import shutil
 import subprocess
 import sys
@@ -167,6 +168,8 @@ def main() -> None:
     parser.add_argument("--msprof_analyze", default=shutil.which("msprof-analyze"))
     parser.add_argument("--parts", default=",".join(parts))
     arguments = parser.parse_args()
+    for package in ("compare_backend", "compare_interface"):  # as installing does
+        compileall.compile_dir(HERE.parent / package, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         for part in arguments.parts.split(","):
             parts[part](pairs_from(arguments.captures), Path(folder), arguments.msprof_analyze)

@@ -1,5 +1,7 @@
 """Prints where one comparison's time goes: `python benchmarks/stages.py BASE CMP`."""
 
+import gc
+import os
 import sys
 import time
 from collections import Counter
@@ -20,17 +22,19 @@ def timed(stage: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def main(base: str, comparison: str) -> None:
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the command does
+    gc.disable()
     start = time.perf_counter()
-    from compare_backend.pipeline import one_rank
+    from compare_backend.pipeline import one_rank, reading
     from compare_backend.report.workbook.book import workbook_bytes
     from compare_interface import compare
 
     seconds.update({"import": time.perf_counter() - start})
-    sheets = one_rank.timing_sheets
-    one_rank._read_both = timed("read", one_rank._read_both)
-    one_rank.build_tree = timed("trees", one_rank.build_tree)
-    one_rank.judge = timed("findings", one_rank.judge)
-    one_rank.timing_sheets = timed("sheets", lambda *arguments: list(sheets(*arguments)))
+    sheets = one_rank.sheets_of
+    reading.Reader._traces = timed("read", reading.Reader._traces)
+    reading._reduced = timed("profiles", reading._reduced)
+    one_rank._judged = timed("findings", one_rank._judged)
+    one_rank.sheets_of = timed("sheets", lambda *arguments: list(sheets(*arguments)))
     timed("workbook", workbook_bytes)(compare(base, comparison)._outcome)
     print(", ".join(f"{stage} {time:.2f} s" for stage, time in seconds.items()))
 

@@ -119,8 +119,6 @@ def _check(profile: Profile) -> None:
         "module": (0, len(modules)),
         "step": (-1, len(steps)),
         "kind": (0, len(Kind)),
-    }
-    ranges |= {
         "cause": (0, len(IdleCause)),
         "placement": (0, len(Placement)),
         "phase": (0, len(Phase)),
@@ -134,11 +132,12 @@ def _check(profile: Profile) -> None:
         for values, low, high in [*bounded, *((ids, 0, len(profile.text)) for ids in _text_columns(table))]:
             if len(values) and not low <= values.min() <= values.max() < high:
                 raise ValueError(f"its table {name} refers to a row that does not exist")
-    sound = len(modules) and len(steps) and ((modules.parent >= -1) & (modules.parent < np.arange(len(modules)))).all()
     sound = (
-        sound
-        and all(0 <= shapes < len(profile.text) for shapes in profile.dims)
-        and np.isfinite(profile.costs.wall).all()
+        len(modules) and len(steps),
+        ((modules.parent >= -1) & (modules.parent < np.arange(len(modules)))).all(),
+        all(0 <= shapes < len(profile.text) for shapes in profile.dims),
+        np.isfinite(profile.costs.wall).all(),
+        (set(ledger.by_kind), set(ledger.by_origin)) == (set(KINDS), set(ORIGINS)),
     )
-    if not sound or (set(ledger.by_kind), set(ledger.by_origin)) != (set(KINDS), set(ORIGINS)):
+    if not all(sound):
         raise ValueError("its modules, steps or ledger are incomplete")

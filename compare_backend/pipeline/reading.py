@@ -26,7 +26,7 @@ from compare_backend.trees.steps import select_step
 from compare_backend.trees.tree import Tree, build_tree
 from compare_backend.trees.typical_steps import in_steps_like
 
-_WORTH_A_PROCESS_BYTES = 48 << 20  # decoding this much takes about as long as starting one
+_WORTH_A_PROCESS_BYTES = 8 << 20  # decoding this much takes about as long as starting one
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class Side:
 
     def files(self, rank: int) -> SideFiles:
         run = self.job.runs[rank]
-        repeats = tuple(self._of_rank(rank, repeat, "not a repeat of") for repeat in self.repeats)
+        repeats = tuple(self._repeat_of(rank, repeat) for repeat in self.repeats)
         if self.donor:  # one rank can lend to all, since they run one model
             lender = self.donor.runs.get(rank) or next(iter(self.donor.runs.values()))
             if not lender.has_timing:
@@ -37,12 +37,12 @@ class Side:
         recorded = next(iter(find_job(eager, None).runs.values())) if eager and eager.is_dir() else None
         return SideFiles(run, repeats, recorded, self.step)
 
-    def _of_rank(self, rank: int, other: Job, refusal: str) -> Run:
+    def _repeat_of(self, rank: int, other: Job) -> Run:
         single = len(self.job.runs) == len(other.runs) == 1
         run = next(iter(other.runs.values())) if single else numbered(other).runs.get(rank)
         if run is None or not run.has_timing:
             raise InputError(
-                f"{other.path}: {refusal} {self.job.path}: it holds no trace{'' if run else f' of rank {rank}'}"
+                f"{other.path}: not a repeat of {self.job.path}: it holds no trace{'' if run else f' of rank {rank}'}"
             )
         return run
 
@@ -55,7 +55,7 @@ def find_side(path: Path, side: int, options: Options, reachable: Callable[[Path
     job = find_job(reachable(path), tensors and reachable(tensors), step)
     distinct, twice = _distinct(path, repeats)
     further = [find_job(reachable(repeat), None) for repeat in distinct]
-    donor = options.module_source and find_job(reachable(options.module_source), None)
+    donor = find_job(reachable(options.module_source), None) if options.module_source else None
     return Side(
         job, further, donor, step, [*job.warnings, *twice, *(notice for one in further for notice in one.warnings)]
     )
