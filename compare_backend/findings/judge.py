@@ -19,6 +19,7 @@ from compare_backend.findings.operators import communication_findings, kernel_fi
 from compare_backend.findings.outcome import Checked, Outcome, RunSummary, Timed
 from compare_backend.findings.step import step_changes, step_notices
 from compare_backend.findings.tensors import failure_findings, origin_findings
+from compare_backend.findings.unplaced import unplaced_findings
 from compare_backend.findings.verdict import Ground, TimingVerdict, timing_verdict
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.profiles.pair import ProfilePair
@@ -103,7 +104,7 @@ def _timing_findings(
         *communication_findings(pair, levels),
         *idle_findings(pair, levels, join),
     ]
-    return findings, modules
+    return [*findings, *unplaced_findings(pair, levels, findings)], modules
 
 
 def _phase_by_phase(

@@ -23,7 +23,7 @@ class Beside(Notice, frozen=True):
 
 
 def unplaced_findings(pair: ProfilePair, levels: Levels, found: Sequence[Finding]) -> Iterator[Finding]:
-    if levels.finest != Level.MODULE or not any(len(profile.claims) for profile in pair):
+    if levels.finest != Level.MODULE or pair[0].layers or not any(len(profile.claims) for profile in pair):
         return
     rest = both(lambda side: levels.of_site[side] == Level.KERNEL)
     for sites in filter(None, (finding.sites for finding in found)):

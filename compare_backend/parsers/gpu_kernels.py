@@ -49,7 +49,8 @@ def around_launches(host: HostSpans, chosen: np.ndarray, launches: np.ndarray) -
 
 
 def is_named_backward(kernel: str) -> bool:
-    return bool(re.search(r"backward|bwd|bprop|(?<!wino)grad", kernel, re.IGNORECASE))
+    """Inductor's forward kernels prepare for the backward pass, and say so in their names."""
+    return not kernel.startswith("triton_") and bool(re.search(r"backward|bwd|bprop|(?<!wino)grad", kernel, re.I))
 
 
 def is_named_norm(kernel: str) -> bool:

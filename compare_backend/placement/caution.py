@@ -8,7 +8,7 @@ from compare_backend.model.columns import extreme_by
 from compare_backend.model.nesting import nearest
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import ProfilePair
-from compare_backend.profiles.profile import Placement
+from compare_backend.profiles.profile import Placement, Profile
 from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, MOSTLY
 from compare_backend.trees.modules import NO_MODULE
 
@@ -26,7 +26,7 @@ def fused_into(pair: ProfilePair) -> np.ndarray:
     rows = np.arange(len(pair.module_pairs))
 
     def holder(side: int) -> np.ndarray:
-        claims = pair[side].claims
+        claims = pair[side].claims.take(~_are_doubts(pair[side]))
         claimant, row = pair.module_pairs.rows[side][claims.module], pair.module_rows[side][claims.site]
         return np.minimum(extreme_by(np.minimum, claimant, row, len(rows), len(rows)), rows)  # parents come first
 
@@ -39,7 +39,7 @@ def unsure_modules(pair: ProfilePair) -> np.ndarray:
     size = len(pair.module_pairs)
 
     def doubt(side: int) -> np.ndarray:
-        claims = pair[side].claims.take(pair[side].sites.module[pair[side].claims.site] == NO_MODULE)
+        claims = pair[side].claims.take(_are_doubts(pair[side]))
         return np.bincount(pair.module_pairs.rows[side][claims.module], pair.site_time[side][claims.site], size)
 
     if not any(len(profile.claims) for profile in pair):
@@ -47,6 +47,11 @@ def unsure_modules(pair: ProfilePair) -> np.ndarray:
     own = both(lambda side: np.bincount(pair.module_rows[side], pair.site_time[side], size))
     loss, more_doubt = own[0] - own[1], doubt(1) - doubt(0)
     return (more_doubt * np.sign(loss) > MOSTLY * np.abs(loss)) & (np.abs(loss) > DEVICE_REPEATS_TO * np.minimum(*own))
+
+
+def _are_doubts(profile: Profile) -> np.ndarray:
+    """Per claim, whether it is on work that no caller of the claimant holds. Inferred layers have no callers."""
+    return (profile.sites.module[profile.claims.site] == NO_MODULE) | bool(profile.layers)
 
 
 def uncomparable(pair: ProfilePair) -> np.ndarray:

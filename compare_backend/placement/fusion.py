@@ -90,7 +90,8 @@ class Fusion:
                 calls[as_fused(self._text[self._lent.leaf[one]])].append(one)
         work: list[int] = []
         module = self._lent.module
-        for alike in sorted(calls.values(), key=len):  # a rare operator tells more, and an `add` may be its module's
+        for name in sorted(calls, key=len, reverse=True):  # a long name tells more, and an `add` may be its module's
+            alike = calls[name]
             work.append(next((one for one in alike if module[one] in module[work]), alike[0]))
         return work
 

@@ -84,7 +84,7 @@ def _without_further_kernels(gap: Gap, beside: list[int], own: Kernels, moves: M
 
 
 def _neighbours(gap: Gap, beside: list[int], match: Match) -> list[int]:
-    """If a gap begins with the kernel that follows it, either may be the new one. It could then lie an anchor further."""
+    """If a gap begins with the kernel that follows it, either may be the new one, so the next anchor counts."""
     label, anchors = match.own.label, match.anchors
     further = [
         np.searchsorted(anchors, anchor) + way

@@ -24,20 +24,26 @@ class Inference:
     count: int
     found: list[tuple[Order, Layers | None]]
 
-    def applied(self) -> Profile:
+    @property
+    def passes(self) -> set[bool]:
+        """Whether each pass that was found is the backward one."""
+        return {one for _, own in self.found if own for one in np.unique(own.backward[own.layer >= 0]).tolist()}
+
+    def applied(self, wanted: set[bool]) -> Profile:
+        """Any layer may have work in what is left over."""
         profile, text = self.profile, Interner(*self.profile.text)
         first, movable = len(profile.modules), _movable(profile)
         claimants = Claimants(frozenset(), frozenset(range(first, first + self.count)))
         plans, passes = [], np.zeros(2, np.int64)
         for order, layers in self.found:
-            if layers:
-                module = np.where(movable[order.site] & (layers.layer >= 0), first + layers.layer, STAYS)
-                plans.append((order, Moves.of(len(module), module=module, backward=layers.backward)))
-                opens = (layers.layer == 0) & (np.diff(layers.layer, prepend=-1) != 0)
-                recorded = (profile.steps.recording[profile.costs.step[order.rows[:, 0]]] == 0).sum()
-                passes += np.bincount(layers.backward[opens], minlength=2) * recorded
-            else:  # any layer may have work in it
-                plans.append((order, Moves.of(len(order.site), claimants=movable[order.site])))
+            size, free = len(order.site), movable[order.site]
+            backward = layers.backward if layers else np.zeros(size, bool)
+            layer = np.where(np.isin(backward, list(wanted)), layers.layer, -1) if layers else np.full(size, -1)
+            module = np.where(free & (layer >= 0), first + layer, STAYS)
+            plans.append((order, Moves.of(size, module=module, backward=backward, claimants=free & (layer < 0))))
+            opens = (layer == 1) & (np.diff(layer, prepend=-1) != 0)
+            recorded = (profile.steps.recording[profile.costs.step[order.rows[:, 0]]] == 0).sum()
+            passes += np.bincount(backward[opens], minlength=2) * recorded
         names = [f"layer {number}" for number in range(self.count)]
         added = ModuleTree.of(
             self.count,

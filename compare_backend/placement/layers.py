@@ -6,20 +6,20 @@ since an exact period is broken by one stray kernel, and doubled by attention th
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from compare_backend.model.columns import members
+from compare_backend.placement.layer_cuts import cuts_of
 from compare_backend.statistics.thresholds import MANY, MOSTLY, MUCH
 
 _ALIKE = 0.75  # of a layer's kernels; gpt-oss's two kinds share 83%, and the halves of Llama's layer under 45%
 _AKIN = 0.4  # of a usual layer's kernels, in one that was changed
 _FAR_LONGER = 2.5  # times the kernels of a layer: the way from one pass to the next
 _EQUALLY_LONG = 0.3  # of a layer's time
-_HEAVY = 0.01  # likewise
 _BACKWARD_TAKES = (
     1.6,
     4,
@@ -48,6 +48,7 @@ class Layers:
 class _Pass:
     marks: np.ndarray  # one kernel of each layer
     time: float
+    likeness: float
 
     @property
     def span(self) -> slice:
@@ -64,19 +65,18 @@ def find_layers(kernels: Launched) -> Layers | None:
     layer, in_backward = np.full(len(label), -1), np.zeros(len(label), bool)
     kinds: dict[bool, _Pass] = {}
     for one in passes:
-        if backward.any() or _same_kernels(label, one, first):
+        if backward.any():
             reverse = bool(backward[one.marks[0]])
-        elif kernels.named_backward[one.span].any() or _BACKWARD_TAKES[0] < one.time / first.time < _BACKWARD_TAKES[1]:
-            reverse = True
+        elif kernels.named_backward[one.span].any():
+            reverse = bool(time[: one.marks[0]].sum() * _BACKWARD_TAKES[1] > one.time)  # after some forward pass
         else:
-            continue
+            reverse = _BACKWARD_TAKES[0] < one.time / first.time < _BACKWARD_TAKES[1]
+            reverse &= not _same_kernels(label, one, first)
         if not _same_kernels(label, one, kinds.setdefault(reverse, one)):
             continue  # a second stack of as many layers
         # Read from its end, the backward pass meets the layers in the forward order.
         way = slice(None, None, -1 if reverse else 1)
-        cuts = _cuts(role[way], len(label) - 1 - one.marks[::-1] if reverse else one.marks)
-        cuts[-1] += _overrun(label[way], time[way], cuts[-3:])
-        cuts[0] -= _overrun(label[way][::-1], time[way][::-1], len(label) - cuts[2::-1])
+        cuts = cuts_of(role[way], time[way], len(label) - 1 - one.marks[::-1] if reverse else one.marks)
         layer[way][cuts[0] : cuts[-1]] = np.repeat(np.arange(count), np.diff(cuts))
         in_backward[way][cuts[0] : cuts[-1]] = reverse
     return Layers(count, layer, in_backward) if time[layer >= 0].sum() > MOSTLY * time.sum() else None
@@ -86,8 +86,13 @@ def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
     """The passes, in order, of the number of layers that explains most of the time."""
     elapsed, by_count = np.append(0, np.cumsum(time)), defaultdict(list)
     for _, marks in members(label):
-        for one in _passes(label, elapsed, marks):
-            by_count[len(one.marks)].append(one)
+        by_length = np.argsort(np.diff(marks), kind="stable")
+        # Recomputing runs a kernel in two passes whose layers differ, so the shorter stretches get a try as well.
+        for usual in by_length[[(len(marks) - 2) // 2, (len(marks) - 2) // 4]] if len(marks) >= MANY else ():
+            if found := list(_passes(label, elapsed, marks, usual)):
+                by_count[len(found[0].marks)] += [one for one in found if len(one.marks) == len(found[0].marks)]
+            if sum(len(one.marks) for one in found) == len(marks):
+                break
     apart = {count: _apart(passes) for count, passes in by_count.items()}
     covered = {count: sum(one.time for one in passes) for count, passes in apart.items()}
     likely = [count for count in apart if covered[count] > _ALIKE * max(covered.values())]
@@ -95,15 +100,12 @@ def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
         return []
     # What holds three or more layers is an iteration. Among nearer counts, most kernels run once a layer.
     near = (count for count in sorted(likely) if count * _FAR_LONGER > max(likely))
-    return apart[max(near, key=lambda count: len(by_count[count]))]
+    return apart[max(near, key=lambda count: len({label[one.marks[0]] for one in by_count[count]}))]
 
 
-def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray) -> Iterator[_Pass]:
-    """The runs of layers, supposing that the kernel at `marks` runs once in each."""
-    if len(marks) < MANY:
-        return
+def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray, usual: int) -> Iterator[_Pass]:
+    """The runs of layers, supposing that the kernel at `marks` runs once in each, and that they are like the `usual`."""
     lengths = np.diff(marks)
-    usual = np.argsort(lengths, kind="stable")[(len(lengths) - 1) // 2]
     kinds, within = int(label.max()) + 1, lengths < _FAR_LONGER * lengths[usual]
     template = np.bincount(label[marks[usual] : marks[usual + 1]], minlength=kinds)
     if np.count_nonzero(template) < MANY:
@@ -112,7 +114,7 @@ def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray) -> Iterat
     cells, calls = np.unique(stretches * kinds + label[marks[0] : marks[-1]], return_counts=True)
     stretch, kernel = np.divmod(cells, kinds)
     shared = np.bincount(stretch, np.minimum(calls, template[kernel]))
-    alike = shared > _ALIKE * np.maximum(lengths, lengths[usual])
+    likeness = shared / np.maximum(lengths, lengths[usual])
     # Between two passes run both what follows the last layer and what precedes the first.
     rare = (np.bincount(kernel, minlength=kinds) * MANY <= len(lengths))[kernel]
     before, after = (
@@ -120,58 +122,26 @@ def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray) -> Iterat
     )
     within &= ~(before & after) & (shared >= _AKIN * lengths[usual])
     for run in np.split(np.arange(len(marks)), np.flatnonzero(~within) + 1):
-        if len(run) >= MANY and alike[run[:-1]].mean() >= _ALIKE:
+        # A kernel that also runs once elsewhere, as the head's matmul may, could shift the layers by one.
+        if len(run) >= MANY and len(marks) % len(run) == 0 and (likeness[run[:-1]] > _ALIKE).mean() >= _ALIKE:
             times = np.sort(np.diff(elapsed[marks[run]]))
             typical = times[(len(times) - 1) // 2]
             if typical and (np.abs(times - typical) <= _EQUALLY_LONG * typical).mean() >= MOSTLY:
-                yield _Pass(marks[run], float(times.sum() + typical))
+                yield _Pass(marks[run], float(times.sum() + typical), float(likeness[run[:-1]].mean()))
 
 
 def _apart(passes: list[_Pass]) -> list[_Pass]:
-    """One of each that overlap, and none so light that it is an optimizer's walk through the layers."""
+    """The most regular of those that overlap, and none so light that it is an optimizer's walk through the layers."""
     kept: list[_Pass] = []
     least = MUCH * max(one.time for one in passes)
-    for one in sorted((one for one in passes if one.time >= least), key=lambda one: one.marks[0]):
-        if not kept or one.marks[0] > kept[-1].marks[-1]:
+    taken = np.zeros(max(one.marks[-1] for one in passes) + 1, bool)
+    for one in sorted(passes, key=lambda one: (-one.likeness, one.marks[0])):
+        if one.time >= least and not taken[one.span].any():
             kept.append(one)
-    return kept
+            taken[one.span] = True
+    return sorted(kept, key=lambda one: one.marks[0])
 
 
 def _same_kernels(label: np.ndarray, one: _Pass, other: _Pass) -> bool:
     first, second = set(label[one.span].tolist()), set(label[other.span].tolist())
     return len(first & second) > _ALIKE * len(first | second)
-
-
-def _cuts(label: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """Where each layer begins, and the last one ends. The first reaches back as far as it looks like the others."""
-    lengths = np.diff(marks).tolist()
-    first = label[: marks[0]][::-1]
-    lead = max(_equal_run(first, label[marks[k] + 1 : marks[k + 1]][::-1]) for k in (0, 1))
-    opening, cuts = first[:lead], marks - lead
-    for layer in range(1, len(marks)) if lead else ():
-        before = label[marks[layer - 1] + 1 : marks[layer]][::-1]
-        cuts[layer] = marks[layer] - (_reach(opening, before) or min(lead, lengths[layer - 1] - 1))
-    whole, rest = label[cuts[-2] : cuts[-1]], label[cuts[-1] :]
-    familiar = int(np.append(np.isin(rest[: len(whole)], whole), False).argmin())
-    size = _reach(whole, rest[: int(len(whole) / _ALIKE) + 1]) or familiar
-    return np.append(cuts, max(cuts[-1] + size, marks[-1] + 1))
-
-
-def _overrun(label: np.ndarray, time: np.ndarray, cuts: np.ndarray) -> int:
-    """How much further the second of two layers must reach for the heavy kernels that a compiler put off."""
-    usual, own = slice(cuts[0], cuts[1]), slice(cuts[1], cuts[2])
-    heavy = label[usual][time[usual] > _HEAVY * time[usual].sum()]
-    beyond = label[cuts[2] : cuts[2] + (cuts[1] - cuts[0]) // 2]
-    lacking = Counter(heavy.tolist()) - Counter(label[own].tolist())
-    return max((_reach(np.full(calls, kernel), beyond) for kernel, calls in lacking.items()), default=0)
-
-
-def _equal_run(first: np.ndarray, second: np.ndarray) -> int:
-    size = min(len(first), len(second))
-    return int(np.append(first[:size] == second[:size], False).argmin())
-
-
-def _reach(model: np.ndarray, kernels: np.ndarray) -> int:
-    """How many of `kernels` it takes to run the model's last kernel as often as the model does; 0 if they never do."""
-    places, calls = np.flatnonzero(kernels == model[-1]), int((model == model[-1]).sum())
-    return int(places[calls - 1]) + 1 if len(places) >= calls else 0

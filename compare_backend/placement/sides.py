@@ -101,15 +101,14 @@ def _with_layers(profiles: Both[Profile]) -> Both[Profile]:
     """On both sides or on neither."""
     base = infer_layers(profiles[0])
     comparison = base if profiles[0] is profiles[1] else infer_layers(profiles[1])
-    if base and comparison and base.count == comparison.count:
-        first = _noting_layers(base.applied())
-        return first, first if comparison is base else _noting_layers(comparison.applied())
-    first, second = (
-        replace(own, layers=found and found.count) for own, found in zip(profiles, (base, comparison), strict=True)
-    )
-    return first, _noting(
-        second, notices.LayerCountsDiffer((base.count, comparison.count))
-    ) if base and comparison else second
+    first, second = replace(profiles[0], layers=base and base.count), profiles[1]
+    second = replace(second, layers=comparison and comparison.count)
+    if not (base and comparison and (passes := base.passes & comparison.passes)):
+        return first, second
+    if base.count != comparison.count:
+        return first, _noting(second, notices.LayerCountsDiffer((base.count, comparison.count)))
+    first = _noting_layers(base.applied(passes))
+    return first, first if comparison is base else _noting_layers(comparison.applied(passes))
 
 
 def _noting_layers(profile: Profile) -> Profile:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from compare_backend.findings.modules import Fused
+from compare_backend.findings.unplaced import Beside, UnplacedWork
 from compare_backend.placement import notices
 from compare_backend.report.words.figures import listed
 from compare_backend.report.words.saying import say
@@ -71,6 +72,16 @@ def _no_graph_fits(_: notices.NoGraphFits) -> str:
 @say.register
 def _source_unused(_: notices.SourceUnused) -> str:
     return "--module_source has no effect, since the traces show their own modules"
+
+
+@say.register
+def _unplaced_work(_: UnplacedWork) -> str:
+    return "work without a module"
+
+
+@say.register
+def _beside(beside: Beside) -> str:
+    return f"it runs beside {listed(beside.modules)}"
 
 
 @say.register
