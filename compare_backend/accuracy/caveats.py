@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from compare_backend.accuracy.checks.comparison import Evidence, Status, TensorComparison
 from compare_backend.accuracy.checks.precision import coarsest
-from compare_backend.accuracy.dumps.dump import Key
+from compare_backend.accuracy.dumps.dump import Key, Role
 from compare_backend.accuracy.ignoring import unused_patterns
 from compare_backend.accuracy.notices import (
     Circumstance,
@@ -53,6 +53,8 @@ def caveats(paired: PairedDumps, results: Mapping[Key, TensorComparison], option
     base_names = {pair.key: pair.base_key.name for pair in paired.pairs if pair.base_key and not pair.comparison}
     for key, row in results.items():
         for circumstance in _circumstances(row, paired.golden is not None, options):
+            if circumstance is Circumstance.SAMPLED and key.role in (Role.PARAMETER, Role.UPDATE):
+                continue  # a recording always samples these, and they only explain what other tensors show
             groups[circumstance].append((base_names.get(key, row.name), row))
     for circumstance in (circumstance for circumstance in Circumstance if circumstance in groups):
         name, row = groups[circumstance][0]

@@ -107,7 +107,7 @@ class _Limits:
 def _without_flips(case: Case, routings: Routings, wrong: list[Key]) -> list[Key]:
     """A choice made between two boundaries can still flip, on scores that are equal once rounded."""
     for routing in routings.all if case.by_default else ():
-        deciders = {routing.node.call.module, routing.router}
+        deciders = {routing.router} if routing.router_chooses else {routing.router, routing.node.call.module}
         calls = routing.calls
         suspects = [key for key in wrong if key.call in calls and case.own[key].owner in deciders]
         if not suspects or routing.scores in wrong or not case.examined[routing.scores].max_difference:

@@ -28,6 +28,7 @@ class Routing:
     node: CallNode
     router: str
     scores: Key
+    router_chooses: bool  # else it only scores, and the module's own code chooses
 
     @property
     def calls(self) -> set[Call]:
@@ -97,7 +98,8 @@ class Routings:
                     if 1 < record.shape[-1] < math.prod(given.base.shape[-1:])
                 }
                 if widths:
-                    yield Routing(node, name, max(widths, key=widths.__getitem__))
+                    chooses = any(self._case.examined[key].of_integers for key in outputs)
+                    yield Routing(node, name, max(widths, key=widths.__getitem__), chooses)
 
     def _row_errors(self, key: Key, rows: int) -> np.ndarray | None:
         pair = self._case.pairs.get(key)

@@ -50,9 +50,9 @@ def judge_updates(case: Case) -> None:
         limit = limit if case.options.max_relative_error is None else case.options.max_relative_error
         differs = bool(case.examined[key].max_difference)
         if error > limit or (numbers and differs):
-            size = error if error > limit else case.examined[key].severity
+            size = error if error > limit else 0.0  # else the gradient's error hides it
             wrong["; ".join([*numbers, *choices] if error > limit else numbers)].append((key, size))
-            case.fail(key, f"it is off by {percent(size)}")
+            case.fail(key, f"it is off by {percent(size)}" if size else "the optimizer's settings differ")
         elif differs and (gradient := case.results.get(key._replace(role=Role.GRADIENT))) and gradient.failed:
             case.fail(key, "it follows a gradient that is wrong")
         elif case.by_default or not case.results[key].failed:
@@ -131,7 +131,7 @@ def _shown(setting: Setting) -> str:
 
 def _name_origins(case: Case, cause: str, found: list[tuple[Key, float]], parameters: int) -> None:
     """One optimizer that is wrong for many modules is one fault, of the module around them all."""
-    by_module = defaultdict(list)
+    by_module: dict[str, list[tuple[Key, float]]] = defaultdict(list)
     for key, error in found:
         by_module[key.call.module].append((key, error))
     if len(by_module) > 1 and (cause or len(found) > parameters / 4):
@@ -139,9 +139,10 @@ def _name_origins(case: Case, cause: str, found: list[tuple[Key, float]], parame
     for module, errors in by_module.items():
         key, worst = max(errors, key=lambda item: item[1])
         if len(errors) == 1:
-            reason = f"The update of its {key.slot} is off by {percent(worst)}"
+            reason = f"The update of its {key.slot} " + (f"is off by {percent(worst)}" if worst else "differs")
         else:
-            reason = f"The updates of {len(errors)} of its parameters are off by up to {percent(worst)}"
+            how = f"are off by up to {percent(worst)}" if worst else "differ"
+            reason = f"The updates of {len(errors)} of its parameters {how}"
         case.blame.add(
             module, Origin(key, 0.0, True, reason + ("" if cause else ", which the gradients do not explain"), cause)
         )

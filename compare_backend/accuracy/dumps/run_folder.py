@@ -96,6 +96,8 @@ def _read_step(folder: Path) -> RecordedStep | None:
     with reading(folder / step_facts.LATE_CALLS, "list of late calls"):
         series = msgspec.json.decode(metadata.get("series", "[]"), type=list[tuple[str, str, str, str]])
         late = LateCalls(series, sketches["index"], sketches["sketches"]) if sketches else None
+        if late and (late.index.shape != (late.sketches.shape[0], 3) or not all(Role(role) for _, role, *_ in series)):
+            raise ValueError("its index does not fit its sketches")
     others = (step_facts.UPDATED_WEIGHTS, step_facts.APPLIED_GRADIENTS, step_facts.LOGITS)
     weights, gradients, logits = (tensors_of(name)[0] for name in others)
     return RecordedStep(facts, weights, gradients, logits, late)

@@ -28,7 +28,7 @@ class OwnError(Struct, array_like=True):
 
     module: str
     number: int
-    role: str
+    role: Literal["input", "output", "output gradient", "input gradient", "gradient"]
     slot: str
     owner: str  # whose code made it
     reference: str  # the reference's name
