@@ -59,5 +59,6 @@ def idle_time(pair: ProfilePair, timed: Timed) -> Sheet:
     ]
     size = np.maximum(*walls)
     listed = (size > 0) | (np.maximum(*hosts) > pair.least_change)
-    order = np.lexsort((-size, cause, -np.bincount(cause, size)[cause]))
+    of_cause = np.maximum(*both(lambda side: np.bincount(cause, walls[side])))
+    order = np.lexsort((-size, cause, -of_cause[cause]))
     return Sheet(NAME, reordered(columns, order[listed[order]]), _NOTE, frozen_columns=2)
