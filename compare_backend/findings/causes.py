@@ -3,6 +3,8 @@
 from typing import Literal
 
 from compare_backend.model.notice import Notice
+from compare_backend.model.problems import WorkKind
+from compare_backend.model.shapes import Dims
 from compare_backend.profiles.profile import IdleCause
 
 How = Literal["adds", "drops", "more_calls", "fewer_calls", "other_shapes", "other_kernel", "slower", "faster"]
@@ -108,3 +110,70 @@ class Stall(Notice, frozen=True):
 class UnevenAcrossRanks(Notice, frozen=True):
     most_on: int
     least: float
+
+
+class Workload(Notice, frozen=True):
+    """One operator, under each name that the runs have for it, on one shape or several."""
+
+    operators: tuple[str, ...]
+    shapes: int
+    kind: int  # with the next two, of its only shape
+    size: Dims
+    inputs: Dims
+
+
+class InModules(Notice, frozen=True):
+    names: tuple[str, ...]  # the largest change first
+
+
+class Remainder(Notice, frozen=True):
+    """Some of the module's work is in a finding by cause."""
+
+
+class Call(Notice, frozen=True):
+    """One call of a workload, on one side. Zero and empty stand for what is not known."""
+
+    operator: str
+    kind: int
+    size: Dims
+    inputs: Dims
+    dtype: str
+    layouts: tuple[str, ...]
+    is_kernel: bool
+    kernel: str
+    flops: float
+    bytes: float
+    time: float
+
+
+class CallChange(Notice, frozen=True):
+    calls: tuple[Call, Call]
+    named: bool = True  # False if it is the finding's subject
+
+
+class Conversions(Notice, frozen=True):
+    casts: bool  # or else copies
+    more: int  # kernels a step
+    diff: float
+
+
+class Unfused(Notice, frozen=True):
+    side: int  # the one that runs the pieces
+    name: str
+
+
+class FallsBack(Notice, frozen=True):
+    side: int
+    kernel: str
+    core: str
+
+
+class AgainstTheTrend(Notice, frozen=True):
+    """Ratios of the comparison's time to the base's."""
+
+    trend: float
+    outliers: tuple[tuple[Workload, float], ...]
+
+
+class ByKindOfWork(Notice, frozen=True):
+    times: tuple[tuple[WorkKind, float, float], ...]

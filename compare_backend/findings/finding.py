@@ -27,7 +27,7 @@ WORSE, BETTER = ("slower", "added"), ("faster", "removed")
 class Link:
     """Where the workbook shows a finding: the first row of this kind with this name, or this row of the tensors."""
 
-    table: Literal["modules", "outside_modules", "operators", "kernels", "collectives", "idle", "tensors"]
+    table: Literal["modules", "outside_modules", "operators", "kernels", "collectives", "idle", "tensors", "workloads"]
     row: str | int = ""
 
 

@@ -17,6 +17,8 @@ from compare_backend.findings.modules import ModuleFindings
 from compare_backend.findings.notices import NoDeviceWork, NotJoined, TimingUnfit, UnequalWork
 from compare_backend.findings.operators import communication_findings, kernel_findings, operator_findings
 from compare_backend.findings.outcome import Checked, Outcome, RunSummary, Timed
+from compare_backend.findings.ports import is_port, port_remarks
+from compare_backend.findings.shared_causes import module_findings
 from compare_backend.findings.step import step_changes, step_notices
 from compare_backend.findings.tensors import failure_findings, origin_findings
 from compare_backend.findings.unplaced import unplaced_findings
@@ -85,7 +87,8 @@ def _with_timing(
         ), modules
     if phases := pair.by_phase():
         findings = _phase_by_phase(findings, phases, levels, accuracy)
-    timed = Timed(measured, judged, rows, timing_verdict(judged, findings), sum(map(len, pair.odd_steps)))
+    remarks = tuple(port_remarks(pair, levels)) if is_port(pair) else ()
+    timed = Timed(measured, judged, rows, timing_verdict(judged, findings), sum(map(len, pair.odd_steps)), remarks)
     return replace(
         outcome, findings=findings, timed=timed, warnings=[*warnings, *step_notices(pair, measured, judged)]
     ), modules
@@ -98,7 +101,7 @@ def _timing_findings(
     join = join_accuracy(pair.module_pairs if by_module else None, accuracy)
     modules = ModuleFindings(ModuleTimes(pair, levels), join) if by_module else None
     findings = [
-        *(modules.findings() if modules else ()),
+        *(module_findings(modules, is_port(pair)) if modules else ()),
         *operator_findings(pair, levels),
         *kernel_findings(pair, modules.remaining_levels if modules else levels),
         *communication_findings(pair, levels),

@@ -18,7 +18,9 @@ from compare_backend.findings.causes import (
 )
 from compare_backend.findings.finding import Finding, Kind, Link, Timing
 from compare_backend.findings.levels import Level, Levels
+from compare_backend.findings.particulars import Particulars
 from compare_backend.findings.reasons import NamedWork, running
+from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.parts import is_replacement
@@ -83,7 +85,7 @@ def _findings(kind: Kind, work: NamedWork, link: Callable[[str], Link]) -> Itera
             drops = tuple(
                 WorkChange(name, "drops", diff) for name, diff in zip(old, changes.diff[dropped].tolist(), strict=True)
             )
-            reasons = (Replacements(kind, adds, drops),)
+            reasons = _with_particulars(kind, work.pair, work.sites_of(lone), Replacements(kind, adds, drops))
             finding = Finding(
                 kind, Swap(kind, old, new), together.direction(), reasons, together.times(), link=link(new[0])
             )
@@ -96,6 +98,15 @@ def _finding(kind: Kind, work: NamedWork, item: int, link: Callable[[str], Link]
     timing: Timing = (
         "added" if first[0][item] < 0 else "removed" if first[1][item] < 0 else work.changes.direction(item)
     )
-    reasons, times = (Itself(work.change(item)),), work.changes.times(item)
+    sites, times = work.sites_of([item]), work.changes.times(item)
+    reasons = _with_particulars(kind, work.pair, sites, Itself(work.change(item)))
     finding = Finding(kind, name, timing, reasons, times, link=link(name), base_subject=work.names[1][item])
-    return finding.of_sites(work.pair, work.sites_of([item]))
+    return finding.of_sites(work.pair, sites)
+
+
+def _with_particulars(kind: Kind, pair: ProfilePair, sites: Both[np.ndarray], reason: Notice) -> tuple[Notice, ...]:
+    """A kernel may be only part of a call, so it has no rate."""
+    particulars = Particulars(pair, sites)
+    if kind == "operator":
+        return *particulars.causes(), reason, *particulars.calls()
+    return (*particulars.fallbacks(), reason) if kind == "kernel" else (reason,)

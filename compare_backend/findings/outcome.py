@@ -72,6 +72,7 @@ class Timed:
     bridge: list[BridgeRow]
     verdict: TimingVerdict
     odd_steps: int = 0  # how many the means leave out
+    remarks: tuple[Notice, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 
 from compare_backend.beans.figures import Joined
 from compare_backend.findings.causes import ByOperators, How, WorkChange
+from compare_backend.findings.particulars import Particulars
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
@@ -90,7 +91,10 @@ def explain(pair: ProfilePair, sites: Both[np.ndarray]) -> Iterator[Notice]:
     replayed = any(pair[side].sites.replayed[own].any() for side, own in enumerate(sites))
     work = NamedWork(pair, sites, pair.kernel_column if replayed else "operator")
     items, sizes = work.largest_first[:_NAMED_OPERATORS], np.abs(work.changes.diff)
+    particulars = Particulars(pair, sites)
+    yield from () if replayed else particulars.causes()
     if len(items):
         yield ByOperators(
             tuple(work.change(item) for item in items.tolist() if sizes[item] > _WORTH_NAMING * sizes.max())
         )
+    yield from () if replayed else particulars.calls()

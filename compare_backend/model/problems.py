@@ -21,7 +21,8 @@ class WorkKind(IntEnum):
     NORMALISATION = 4  # with softmax
     REDUCTION = 5
     ELEMENTWISE = 6
-    COPY = 7  # with casts and changes of layout
+    COPY = 7  # with changes of layout
+    CAST = 8
 
 
 MATRIX_KINDS = (WorkKind.MATMUL, WorkKind.CONVOLUTION, WorkKind.ATTENTION)
@@ -74,3 +75,21 @@ def broadcast(shapes: list[Shape]) -> Shape:
     rank = max(map(len, shapes))
     axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
     return tuple(max(sizes) if min(sizes) else 0 for sizes in axes)
+
+
+def size_text(kind: int, size: Dims, inputs: Dims) -> str:
+    """A problem as its field writes it; for other work, the shapes of its first inputs."""
+    if not size:
+        shapes = list(filter(None, inputs))
+        shapes = list(dict.fromkeys(shapes)) if kind in (WorkKind.COPY, WorkKind.CAST) else shapes
+        return ", ".join([*map(_crossed, shapes[:2]), *["..."] * (len(shapes) > 2)])
+    if kind == WorkKind.CONVOLUTION:
+        passes = ("", ", input gradient", ", weight gradient", ", backward")[size[2][1]]
+        return f"{_crossed(size[0])} to {_crossed(size[1])}, {size[2][0]} weights{passes}"
+    if kind == WorkKind.ATTENTION:
+        return "B={} H={} Sq={} Sk={} D={}".format(*size[0]) + ", backward" * bool(size[1][0])
+    return "B={} M={} N={} K={}".format(*size[0]).removeprefix("B=1 ")
+
+
+def _crossed(shape: Shape) -> str:
+    return "x".join(map(str, shape))

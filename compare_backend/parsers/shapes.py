@@ -11,7 +11,7 @@ OVERSIZED_INPUTS = f"the shapes or arguments of one call are larger than the lim
 
 _INNERMOST_LIST = re.compile(r"\[([^\[\]]*)\]")
 _SIZE = re.compile(r"-?\d{1,18}")
-_QUOTED = re.compile(r"""["']([^"']*)["']""")
+_ARGUMENT = re.compile(r"""["']([^"']*)["']|(\[[^\[\]"']*\]|[^\s,\[\]"']+)""")
 _DTYPE_DECORATION = re.compile(r"c10::|torch\.|^dt_|(?<=float8).*")
 _DTYPES = {
     spelling: name
@@ -60,8 +60,10 @@ def parse_scalars(text: str) -> tuple[Scalar, ...]:
 
 
 def _arguments(text: str) -> list[str]:
-    """Kineto writes `['float', '']`, and Ascend `float;`."""
-    return _QUOTED.findall(text) if text.startswith("[") else text.split(";") if text else []
+    """Kineto writes `['float', '']`, or `['', 1]` with a number left bare, and Ascend `float;`."""
+    if text.startswith("["):
+        return [quoted or bare for quoted, bare in _ARGUMENT.findall(text[1:-1])]
+    return text.split(";") if text else []
 
 
 def _scalar(text: str) -> Scalar:

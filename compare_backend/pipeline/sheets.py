@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from compare_backend.beans import api, communication, kernels, module_statistic, operators, overall
+from compare_backend.beans import api, communication, efficiency, kernels, module_statistic, operators, overall
 from compare_backend.beans.calls import memory as memory_calls
 from compare_backend.beans.calls import modules as module_calls
 from compare_backend.beans.calls import operators as operator_calls
@@ -101,11 +101,20 @@ def _plan(judgement: Judgement, pair: ProfilePair, calls: Context | None, option
     no_collectives = lacking(
         lambda run: (run.sites.kind == Kind.COMMUNICATION).any(), "collectives", "", needs_both=False
     )
+    no_shapes = lacking(
+        efficiency.has_shapes, "shapes", "record with record_shapes=True (on Ascend, or at Level1)", needs_both=False
+    )
     by_operator, by_memory, details = options.wants("operator"), options.wants("memory"), not options.disable_details
     by_module, by_type = by_operator and not options.disable_module, options.use_kernel_type
     totals = judgement.outcome.timed and judgement.outcome.timed.measured
     step, device = (totals.step, totals.device) if totals else (None, None)
     return [
+        (
+            by_operator,
+            efficiency.NAME,
+            no_work or no_shapes,
+            lambda: efficiency.efficiency(pair, options.peak_tflops, options.peak_gbps),
+        ),
         (
             options.wants("profiling"),
             overall.NAME,

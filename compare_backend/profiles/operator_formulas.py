@@ -161,7 +161,8 @@ _KINDS_BY_NAME = {
     WorkKind.REDUCTION: "triton_(per|red)_",
     WorkKind.MATMUL: r"triton_tem_|aten::_?([a-z]*mm|(add)?mv|(int|scaled|grouped|addmm)_\w+)$",
     WorkKind.NORMALISATION: r"\w+::\w*((layer|batch|group|rms)_?norm|softmax)",
-    WorkKind.COPY: r"aten::(cat|_to_copy|clone|contiguous|_foreach_copy_)$|\w+::\w*_cast$",
+    WorkKind.COPY: r"aten::(cat|_to_copy|clone|contiguous|_foreach_copy_)$",
+    WorkKind.CAST: r"\w+::\w*dtype_cast$",
 }
 
 
@@ -192,7 +193,13 @@ def problem_of(operator: str, call: Arguments) -> Problem:
         return Problem()
 
 
-def layout_of(shape: Shape, strides: Shape) -> str:
+def layouts_of(operator: str, call: Arguments) -> list[str]:
+    """Of a matrix operator's two main inputs, which come after a bias or a gradient."""
+    first = int("add" in operator or "backward" in operator)
+    return list(map(_layout, call.dims[first : first + 2], call.strides[first:]))
+
+
+def _layout(shape: Shape, strides: Shape) -> str:
     """The order of a tensor's axes in memory; empty if it was not recorded."""
     if len(strides) != len(shape) or len(shape) < 2:
         return ""

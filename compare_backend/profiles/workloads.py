@@ -111,7 +111,9 @@ def _by_operator(
             # A transfer may cross a link, whose speed is not the memory's.
             unrated = transfer and kind == WorkKind.COPY
             problem = Problem() if unrated else operator_formulas.problem_of(operator, call)
-            layouts = list(map(operator_formulas.layout_of, dims[:3], call.strides)) if problem.size else []
+            if kind == WorkKind.COPY and len(set(filter(None, types))) > 1:
+                kind = WorkKind.CAST
+            layouts = operator_formulas.layouts_of(operator, call) if problem.size else []
             yield _Case(name, shapes, dtypes, kind, False, problem), layouts
 
     return signature, found()
@@ -143,9 +145,9 @@ def _by_kernel(trace: Trace, rows: np.ndarray) -> tuple[np.ndarray, Iterator[tup
 
 
 def _dtype(trace: Trace, case: _Case) -> str:
-    """That of its first tensor of most dimensions, which a bias, an index or a scale is not."""
+    """That of its first matrix or larger tensor, which a bias, an index or a scale is not."""
     tensors = [pair for pair in zip(trace.dims.get(case.shapes, ()), trace.dtypes.get(case.dtypes, ())) if pair[1]]  # noqa: B905
-    return max(tensors, key=lambda pair: (len(pair[0]), pair[1] != "bool"), default=((), ""))[1]
+    return max(tensors, key=lambda pair: (pair[1] != "bool", min(len(pair[0]), 2)), default=((), ""))[1]
 
 
 def _medians(groups: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:

@@ -28,6 +28,8 @@ MANY = 3  # instances
 CLEARLY_MOVED = 0.15  # among many small modules, some always move by the floor
 STANDS_OUT = 3  # times the usual change of its class
 REPLACES = 0.04  # the least ratio between the times of old work and the new work that stands in for it
+ACCOUNTS_FOR = 0.75  # the least ratio between an operator's change in a module and that module's
+OFF_THE_TREND = 1.25  # times a port's usual ratio
 
 # Ranks
 RANKS_ALIKE = 0.75  # the least ratio of two changes that are the same, such as a rank's own work and its waiting

@@ -21,7 +21,8 @@ _KINDS = {
     WorkKind.REDUCTION: r"Reduce[A-Z]\w*",
     WorkKind.ELEMENTWISE: r"(Add|Sub|Mul|Muls|Adds|RealDiv|Div|Neg|Axpy|Pow|Square|Sqrt|Rsqrt|Exp|Tanh|Sigmoid|Relu|"
     r"Gelu|FastGelu|Swish|Silu|SwiGlu|RotaryPositionEmbedding)(Grad)?(V\d)?",
-    WorkKind.COPY: r"Cast|TransData|TransposeD?|TensorMove|ConcatD?",
+    WorkKind.COPY: r"TransData|TransposeD?|TensorMove|ConcatD?",
+    WorkKind.CAST: r"Cast",
 }
 _PARTS = {
     "": problems.FORWARD,
@@ -121,7 +122,7 @@ def _attention(kernel: Kernel) -> Problem:
 
 def _streamed(kernel: Kernel) -> Problem:
     """The outputs' types are not recorded, so a cast's bytes are not known."""
-    if kind_of(kernel.type) < WorkKind.NORMALISATION or kernel.type == "Cast" or not kernel.outputs:
+    if kind_of(kernel.type) in (WorkKind.OTHER, WorkKind.CAST, *problems.MATRIX_KINDS) or not kernel.outputs:
         return Problem()
     tensors = [(prod(shape), width(kernel.dtypes[place])) for place, shape in enumerate(kernel.inputs) if shape]
     read = sum(count * size for count, size in tensors)

@@ -10,6 +10,7 @@ from compare_backend.report.words import (  # noqa: F401
     reading,
     steps,
     tensors,
+    workloads,
 )
 from compare_backend.report.words.saying import say
 

@@ -45,6 +45,7 @@ def verdict_sentence(outcome: Outcome) -> str:
 def remarks(outcome: Outcome) -> list[str]:
     """What stands under the verdict."""
     lines = [say(highlight) for highlight in outcome.tensors.highlights]
+    lines += map(say, outcome.timed.remarks if outcome.timed else ())
     if outcome.timed and not outcome.timing_unfit and outcome.timed.judged.step.only_drift_doubts_it:
         lines.append(f"To know whether the step's time really changed, {RECORD_AGAIN}")
     return [f"{line[:1].upper()}{line[1:]}".removesuffix(".") + "." for line in lines]

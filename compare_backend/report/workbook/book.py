@@ -1,16 +1,19 @@
 """Puts the workbook together."""
 
+from compare_backend.beans import efficiency
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.report.sheets import ranks, timing_vs_accuracy
 from compare_backend.report.words.runs import run_labels
 from compare_backend.report.workbook.cells import Styles
-from compare_backend.report.workbook.charts import add_error_chart, add_ranks_chart
+from compare_backend.report.workbook.charts import add_ranks_chart
 from compare_backend.report.workbook.package import QuickWorkbook
+from compare_backend.report.workbook.scatter_charts import add_accuracy_charts, add_roofline_chart
 from compare_backend.report.workbook.summary import write_summary
 from compare_backend.report.workbook.tables import write_table
 
-_CHARTS = {timing_vs_accuracy.NAME: add_error_chart, ranks.NAME: add_ranks_chart}
+_CHARTS_OF_ONE_RUN = {efficiency.NAME: add_roofline_chart}
+_CHARTS = _CHARTS_OF_ONE_RUN | {timing_vs_accuracy.NAME: add_accuracy_charts, ranks.NAME: add_ranks_chart}
 
 
 def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
@@ -30,7 +33,7 @@ def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
         worksheet = write_table(
             workbook, styles, sheet, [run.path + of_rank for run in outcome.runs[: len(run_labels(outcome))]], wrote
         )
-        if sheet.name in _CHARTS and not outcome.shares:
+        if sheet.name in (_CHARTS_OF_ONE_RUN if outcome.shares else _CHARTS):
             _CHARTS[sheet.name](workbook, worksheet, sheet)
     content = workbook.as_bytes()
     progress("Writing the workbook", 1)

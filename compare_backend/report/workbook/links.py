@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from compare_backend.beans import communication, kernels, module_statistic, operators
+from compare_backend.beans import communication, efficiency, kernels, module_statistic, operators
 from compare_backend.findings.finding import Link
 from compare_backend.model.sheet import Sheet
 from compare_backend.report.sheets import idle_time, timing_vs_accuracy
@@ -35,6 +35,7 @@ _COLUMNS = {
     "modules": (timing_vs_accuracy.NAME, ["Module"]),
     "outside_modules": (module_statistic.NAME, ["Module Name"]),
     "operators": (operators.STATISTIC, ["Operator Name"]),
+    "workloads": (efficiency.NAME, ["Comparison Operator", "Operator"]),
     "kernels": (kernels.BY_SHAPE, ["Kernel"]),
     "collectives": (communication.NAME, ["Comparison Communication OP Name", "Base Communication OP Name"]),
     "idle": (idle_time.NAME, ["Place"]),

@@ -1,0 +1,106 @@
+"""Words for operators on shapes: the calls that changed, the causes that have a name, and what a port did."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from compare_backend.findings import causes
+from compare_backend.model.problems import WorkKind, size_text
+from compare_backend.report.words.figures import amount, counted, listed, short_name, signed
+from compare_backend.report.words.saying import say
+
+_KINDS = {
+    WorkKind.OTHER: "other work",
+    WorkKind.NORMALISATION: "norms and softmax",
+    WorkKind.REDUCTION: "reductions",
+    WorkKind.COPY: "casts and copies",
+}
+_KERNEL_LENGTH = 32
+_LISTED_MODULES = 4
+
+
+@say.register
+def _workload(work: causes.Workload) -> str:
+    names = " / ".join(short_name(name, 50) for name in work.operators)
+    if work.shapes > 1:
+        return f"{names} on {work.shapes} shapes"
+    return f"{names} {size_text(work.kind, work.size, work.inputs)}".strip()
+
+
+@say.register
+def _in_modules(reason: causes.InModules) -> str:
+    names = [short_name(name) for name in reason.names[:_LISTED_MODULES]]
+    return f"in {len(reason.names):,} modules: {listed(names, _LISTED_MODULES, len(reason.names))}"
+
+
+@say.register
+def _remainder(_: causes.Remainder) -> str:
+    return "without the work that an operator's finding covers"
+
+
+@say.register
+def _call_change(change: causes.CallChange) -> str:
+    old, new = change.calls
+    sizes = dict.fromkeys(size_text(call.kind, call.size, call.inputs) for call in change.calls)
+    subject = f"{short_name(new.operator, 50)} {' -> '.join(filter(None, sizes))}".strip()
+    return f"{subject}: " * change.named + ", ".join(_differences(old, new))
+
+
+def _differences(old: causes.Call, new: causes.Call) -> Iterator[str]:
+    if old.flops and new.flops:
+        yield f"{_figure(old.flops / old.time / 1e3)} -> {_figure(new.flops / new.time / 1e3)} TFLOP/s"
+    elif old.bytes and new.bytes:
+        yield f"{_figure(old.bytes / old.time)} -> {_figure(new.bytes / new.time)} GB/s"
+    else:
+        yield f"{_figure(old.time / 1e3)} -> {_figure(new.time / 1e3)} us a call"
+    if old.dtype and new.dtype and old.dtype != new.dtype:
+        yield f"dtype {old.dtype} -> {new.dtype}"
+    if old.is_kernel == new.is_kernel:  # strides and a kernel's formats do not compare
+        layouts = [pair for pair in zip(old.layouts, new.layouts, strict=False) if all(pair) and pair[0] != pair[1]]
+        yield from (f"layout {before} -> {after}" for before, after in layouts[:1])
+    if old.kernel != new.kernel:
+        # Long names of one library differ only far into them.
+        parts = zip(old.kernel.split("_")[:-1], new.kernel.split("_")[:-1], strict=False)
+        same = "_".join(part for part, _ in takewhile(lambda pair: pair[0] == pair[1], parts))
+        names = [old.kernel, new.kernel]
+        if len(same) > _KERNEL_LENGTH / 2 and max(map(len, names)) > _KERNEL_LENGTH:
+            names = [f"{name[:9]}...{name[len(same) + 1 :]}" for name in names]
+        yield "kernel " + " -> ".join(short_name(f"{name} ", _KERNEL_LENGTH + 1).strip() for name in names)
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 20 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
+
+
+@say.register
+def _conversions(reason: causes.Conversions) -> str:
+    count = abs(reason.more) or 1
+    what = counted(count, "cast") if reason.casts else f"{count:,} {'copies' if count > 1 else 'copy'}"
+    return f"{what} {'added' if reason.diff > 0 else 'gone'} ({signed(reason.diff)})"
+
+
+@say.register
+def _unfused(reason: causes.Unfused) -> str:
+    return f"falls back to unfused {reason.name}" if reason.side else f"now fused into {reason.name}"
+
+
+@say.register
+def _falls_back(reason: causes.FallsBack) -> str:
+    return (
+        f"{reason.kernel} {'falls back to' if reason.side else 'no longer runs on'} the {reason.core.replace('_', ' ')}"
+    )
+
+
+@say.register
+def _against_the_trend(remark: causes.AgainstTheTrend) -> str:
+    outliers = " and ".join(f"{say(work)} takes {ratio:.2f}x as long" for work, ratio in remark.outliers)
+    return f"while all device work takes {remark.trend:.2f}x as long, {outliers}"
+
+
+@say.register
+def _by_kind_of_work(remark: causes.ByKindOfWork) -> str:
+    return "by kind of work, in ms a step: " + ", ".join(
+        f"{_KINDS.get(kind, kind.name.lower())} {amount(base)} -> {amount(comparison)}"
+        for kind, base, comparison in remark.times
+    )
