@@ -142,12 +142,20 @@ class _Cells:
     @cached_property
     def free(self) -> np.ndarray:
         """An origin of error stays its module's, and so does a change in what the module is or when it runs."""
-        unit = self.modules.times.site_unit
+        pair, unit = self.pair, self.modules.times.site_unit
         kept = [row for row, module in self.modules.accuracy.by_row.items() if module.verdict == "origin"]
         for finding in self.findings:
             if finding.sites and any(isinstance(reason, _OF_THE_MODULE_ITSELF) for reason in finding.reasons):
                 kept += [row for side, sites in enumerate(finding.sites) for row in unit[side][sites].tolist()]
-        return (self.unit >= 0) & (self.problem >= 0) & ~np.isin(self.unit, kept)
+        # Nor is a call taken apart where its kernels stand for it.
+        parts = self._sums(
+            both(
+                lambda side: (
+                    pick(pair[side].workloads.is_kernel, pair[side].sites.workload, False) * pair[side].sites.counted
+                )
+            )
+        )
+        return (self.unit >= 0) & (self.problem >= 0) & ~np.isin(self.unit, kept) & (np.add(*parts) == 0)
 
     @cached_property
     def unit(self) -> np.ndarray:

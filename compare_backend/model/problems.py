@@ -64,7 +64,7 @@ def convolution(source: Shape, weights: int, result: Shape, dtype: str, part: in
 def attention(query: Shape, key: Shape, value: Shape, dtype: str, backward: bool, causal: bool | None) -> Problem:
     """Of [B, H, S, D] each. Its size is (B, H, queries, keys, D) and (which pass,). None is an unrecorded mask."""
     (batch, heads, queries, depth), keys, value_depth = query, key[2], value[3]
-    flops = 2.0 * batch * heads * queries * keys * (depth + value_depth) * (2.5 if backward else 1)
+    flops = 2.0 * batch * heads * queries * keys * (3 * depth + 2 * value_depth if backward else depth + value_depth)
     share = 0 if causal is None else 0.5 if causal and queries == keys else 1
     elements = prod(query) + prod(key) + prod(value) + batch * heads * queries * value_depth
     size = (batch, heads, queries, keys, depth), (BOTH_GRADIENTS if backward else FORWARD,)

@@ -38,7 +38,8 @@ class _Case(NamedTuple):
 def workloads_of(tree: Tree, text: Interner[str]) -> FoundWorkloads:
     """Work counts under its operator's call; by itself if only the kernel has the shapes that a formula needs."""
     trace, work, cases = tree.trace, tree.trace.work, Interner[_Case]()
-    call = np.where(work.replayed | (work.kind == Kind.COMMUNICATION), -1, _counted_calls(tree))
+    call, wraps = _counted_calls(tree)
+    call[work.replayed | (work.kind == Kind.COMMUNICATION)] = -1
     case, layout = np.full(len(work), -1), np.zeros(len(work), np.int32)
 
     def assign(rows: np.ndarray, signature: np.ndarray, found: Iterable[tuple[_Case, list[str]]]) -> None:
@@ -46,7 +47,7 @@ def workloads_of(tree: Tree, text: Interner[str]) -> FoundWorkloads:
         case[rows], layout[rows] = np.array(ids, np.int64).reshape(-1, 2)[signature].T
 
     called = np.flatnonzero(call >= 0)
-    assign(called, *_by_operator(trace, call[called], work.kind[called] == Kind.COPY))
+    assign(called, *_by_operator(trace, call[called], work.kind[called] == Kind.COPY, wraps))
     described = [
         one.shapes > 0 and (one.work_kind not in MATRIX_KINDS or one.problem.flops > 0) for one in cases.values()
     ]
@@ -81,8 +82,11 @@ def workloads_of(tree: Tree, text: Interner[str]) -> FoundWorkloads:
     return FoundWorkloads(table, dims, columns)
 
 
-def _counted_calls(tree: Tree) -> np.ndarray:
-    """Per piece of work: the outermost matrix operator around it, else the innermost that is not a vendor's own."""
+def _counted_calls(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
+    """Per piece of work: the outermost matrix operator around it, else the innermost that is not a vendor's own.
+
+    And per span, whether it only wraps such a matrix operator, as `linear` does, and so has none of the FLOPs.
+    """
     trace, host, launch = tree.trace, tree.trace.host, tree.trace.work.launch
     names = host.name * (tree.is_operator & ~tree.is_machinery)
     whole = trace.map_text(names, operator_formulas.counts_whole, bool)
@@ -90,26 +94,29 @@ def _counted_calls(tree: Tree) -> np.ndarray:
     call = pick(outermost(tree.parent, whole), launch)
     for otherwise in (nearest(tree.parent, shared), tree.innermost_operator):
         call = np.where(call >= 0, call, pick(otherwise, launch))
-    return call
+    wraps, inner = np.zeros(len(host), bool), call[pick(whole, call, False)]
+    while len(inner := tree.parent[inner][pick(tree.is_operator, tree.parent[inner], False)]):
+        wraps[inner] = True
+    return call, wraps
 
 
 def _by_operator(
-    trace: Trace, spans: np.ndarray, is_copy: np.ndarray
+    trace: Trace, spans: np.ndarray, is_copy: np.ndarray, wraps: np.ndarray
 ) -> tuple[np.ndarray, Iterator[tuple[_Case, list[str]]]]:
     host, names = trace.host, trace.host.name[spans]
     scalars = host.scalars[spans] * trace.map_text(names, operator_formulas.reads_scalars, bool)
-    transfers = np.bincount(spans, is_copy)[spans] > 0
-    keys = names, host.shapes[spans], host.dtypes[spans], host.strides[spans], scalars, transfers
+    # A transfer may cross a link, whose speed is not the memory's.
+    copies = trace.map_text(names, operator_formulas.kind_of, np.int8) == WorkKind.COPY
+    without_formula = wraps[spans] | (copies & (np.bincount(spans, is_copy)[spans] > 0))
+    keys = names, host.shapes[spans], host.dtypes[spans], host.strides[spans], scalars, without_formula
     signature, first = group(*keys)
 
     def found() -> Iterator[tuple[_Case, list[str]]]:
-        for name, shapes, dtypes, strides, values, transfer in zip(*(key[first].tolist() for key in keys), strict=True):
+        for name, shapes, dtypes, strides, values, unrated in zip(*(key[first].tolist() for key in keys), strict=True):
             operator, dims = trace.text[name], trace.dims.get(shapes, ())
             types = trace.dtypes.get(dtypes) or ("",) * len(dims)
             call = operator_formulas.Arguments(dims, types, trace.dims.get(strides, ()), trace.scalars.get(values, ()))
             kind = operator_formulas.kind_of(operator)
-            # A transfer may cross a link, whose speed is not the memory's.
-            unrated = transfer and kind == WorkKind.COPY
             problem = Problem() if unrated else operator_formulas.problem_of(operator, call)
             if kind == WorkKind.COPY and len(set(filter(None, types))) > 1:
                 kind = WorkKind.CAST

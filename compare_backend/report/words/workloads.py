@@ -22,7 +22,7 @@ _LISTED_MODULES = 4
 
 @say.register
 def _workload(work: causes.Workload) -> str:
-    names = " / ".join(short_name(name, 50) for name in work.operators)
+    names = " / ".join(short_name(name, 50) for name in work.operators[:2]) + " / ..." * (len(work.operators) > 2)
     if work.shapes > 1:
         return f"{names} on {work.shapes} shapes"
     return f"{names} {size_text(work.kind, work.size, work.inputs)}".strip()
