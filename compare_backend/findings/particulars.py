@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
+from msgspec import structs
 
 from compare_backend.beans.figures import Joined
 from compare_backend.beans.kernel_names import kernel_name
@@ -53,7 +54,10 @@ class Particulars:
         for place, (diff, items) in enumerate(met[:_NAMED_CALLS]):
             if diff > (_A_CAUSE if place else _A_CAUSE / 2) * abs(self._diff):
                 base, comparison = (self._call(side, joined.rows[side] == items[side]) for side in SIDES)
-                if base and comparison and abs(comparison.time - base.time) > DEVICE_FLOORS.own * base.time:
+                if not base or not comparison or abs(comparison.time - base.time) <= DEVICE_FLOORS.own * base.time:
+                    continue
+                # With no rate and nothing else that differs, a call's time would only repeat its operator's.
+                if not named or base.flops or base.bytes or structs.replace(base, time=comparison.time) != comparison:
                     yield CallChange((base, comparison), named)
 
     def fallbacks(self) -> Iterator[FallsBack]:

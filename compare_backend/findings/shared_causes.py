@@ -23,7 +23,15 @@ from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.parts import Changes
 from compare_backend.statistics.sampling import median
-from compare_backend.statistics.thresholds import ACCOUNTS_FOR, CLEARLY_MOVED, MANY, MOSTLY, MUCH, OFF_THE_TREND
+from compare_backend.statistics.thresholds import (
+    ACCOUNTS_FOR,
+    CLEARLY_MOVED,
+    MANY,
+    MOSTLY,
+    MUCH,
+    OFF_THE_TREND,
+    STANDS_OUT,
+)
 
 _OF_THE_MODULE_ITSELF = (OneSided, NewClass, Absorbs, Recomputed)
 _TAKEN = -1  # in place of a level
@@ -74,6 +82,7 @@ class _Cells:
         chosen = np.flatnonzero(self.free & accounts & pick(clear, unit, False) & self._fact("shapes").astype(bool))
         for _, some in members(2 * self.problem[chosen] + (diff[chosen] > 0)):
             cells = chosen[some]
+            cells = cells[abs(diff[cells]) <= STANDS_OUT * median(abs(diff[cells]))]
             found = finding[unit[cells]]
             # A class that changed alike is not broken up.
             cells = cells[(found < 0) | (np.bincount(found + 1)[found + 1] == pick(sizes, found))]

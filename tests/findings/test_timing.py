@@ -160,8 +160,14 @@ def test_a_minority_of_instances_is_named_one_by_one(tmp_path):
     ("calls", "reason"),
     [
         ([{}, {}], "more calls of aten::mm (1 to 2, +0.10 ms)"),
-        ([{"duration": 200, "shapes": [[8, 8]]}], "other shapes for aten::mm (+0.10 ms)"),
-        ([{"duration": 200, "kernel": "slow_gemm"}], "another kernel for aten::mm (+0.10 ms)"),
+        (
+            [{"duration": 200, "shapes": [[8, 8]]}],
+            "other shapes for aten::mm (+0.10 ms); aten::mm 4x4 -> 8x8: 100 -> 200 us a call",
+        ),
+        (
+            [{"duration": 200, "kernel": "slow_gemm"}],
+            "another kernel for aten::mm (+0.10 ms); aten::mm 4x4: 100 -> 200 us a call, kernel mm_kernel -> slow_gemm",
+        ),
         ([{"duration": 300, "name": "aten::einsum"}], "adds aten::einsum (+0.30 ms); drops aten::mm (-0.10 ms)"),
     ],
 )
