@@ -9,6 +9,7 @@ import numpy as np
 from compare_backend.model.columns import Columns, Interner, column, group, text_column
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.model.trace import Kind
 from compare_backend.parsers import compiled_code
 from compare_backend.placement.orders import Order, unplaced_sites
 from compare_backend.profiles.profile import Profile
@@ -78,7 +79,7 @@ def kernels_of(profiles: Both[Profile]) -> Both[Kernels]:
         return Kernels.of(
             len(sites),
             **{key: getattr(sites, key) for key in kept},
-            label=getattr(sites, name),
+            label=np.where(sites.kind == Kind.COPY, sites.type, getattr(sites, name)),  # replay forgets whose memory
             call=call[alike],
             size=size[alike],
             movable=unplaced_sites(profile) & (side == SIDES[0]),

@@ -104,7 +104,7 @@ def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
 
 
 def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray, usual: int) -> Iterator[_Pass]:
-    """The runs of layers, supposing that the kernel at `marks` runs once in each, and that they are like the `usual`."""
+    """The runs of layers, supposing that the kernel at `marks` runs once in each, and that they are like `usual`."""
     lengths = np.diff(marks)
     kinds, within = int(label.max()) + 1, lengths < _FAR_LONGER * lengths[usual]
     template = np.bincount(label[marks[usual] : marks[usual + 1]], minlength=kinds)

@@ -77,14 +77,14 @@ def _by_keys(sides: Both[Kernels], levels: list[tuple[str, ...]], same_shapes: b
     computes = both(lambda side: sides[side].kind == Kind.COMPUTE)
     anchor = _aligned(keys, computes)
     partner = np.maximum(anchor, _out_of_order(anchor, keys[-1], computes))
-    by_name = partner >= 0
+    by_name, lent_by_name = partner >= 0, inverse(partner, len(lent)) >= 0
     _pair_matmuls(sides, anchor, partner)
     paired = by_name | (own.generated & (partner >= 0)), inverse(partner, len(lent)) >= 0
     known = both(lambda side: computes[side] & np.isin(keys[-1][side], keys[-1][1 - side]))
     surplus = both(lambda side: _share(sides[side], known[side], ~paired[side]))
     # The compiler's kernels have no like. New work can dwarf the rest, so either side may vouch.
     telling = computes[0] & own.movable & (~own.generated | own.matmul | by_name)
-    fit = max(_share(own, telling, paired[0]), _share(lent, computes[1], paired[1]) * paired[0][telling].any())
+    fit = max(_share(own, telling, paired[0]), _share(lent, computes[1], lent_by_name) * paired[0][telling].any())
     if own.time[telling].sum() < MUCH * own.time[own.movable & ~own.wraps].sum():
         fit = 0
     _pair_copies(sides, anchor, partner)

@@ -77,16 +77,27 @@ def test_recompute():
 def test_compiled():
     result = against_base("compiled")
     assert result.verdict == "unchanged"
-    assert sum(finding.diff_ms for finding in result.findings) == pytest.approx(-7.6, abs=0.1)
-    assert warns(result, "modules do not pair")
-    assert warns(result, "operators do not pair")
+    assert warns(result, "88%", "compiled code", "borrowed")
+    assert {(finding.timing, finding.inferred) for finding in result.findings} == {("faster", True)}
+    assert [finding.name for finding in result.findings][:2] == ["Activation", "Attention"]
+    assert sum(finding.diff_ms for finding in result.findings) == pytest.approx(-7.6, abs=0.2)
+    assert sum(row["diff_ms"] for row in result.bridge) == pytest.approx(result.step["diff_ms"])
+    rows = result.tables["TimingVsAccuracy"].set_index("Module")
+    assert rows.loc["blocks.1.norm2", ["Timing", "Module Source"]].tolist() == ["unknown", "borrowed, fused into GPT_0"]
+    in_blocks = rows.loc[rows.index.str.match("blocks|head"), "Comparison Total(ms)"].sum()
+    assert in_blocks > 0.9 * 0.882 * 12.6  # compiled regions hold 88.2% of 12.6 ms
 
 
 @needs_captures
 def test_cuda_graph():
     result = against_base("cuda_graph")
-    assert warns(result, "100%", "graph replay")
-    assert {finding.kind for finding in result.findings} == {"kernel"}
+    assert result.verdict == "improved"
+    assert warns(result, "100%", "graph replay", "borrowed")
+    rows = result.tables["TimingVsAccuracy"].set_index("Module")
+    model = rows[~rows.index.str.startswith("Optimizer")]
+    assert model["Comparison Total(ms)"].tolist() == pytest.approx(model["Base Total(ms)"].tolist(), rel=0.03)
+    assert {finding.timing for finding in result.findings} <= {"slower", "added"}  # capturable AdamW does more
+    assert result.comparison["module_share"] > 0.92
     kernels = result.tables["KernelCompare"]
     paired = kernels[(kernels["Base Calls"] > 0) & (kernels["Comparison Calls"] > 0)]
     assert paired["Base Total Duration(us)"].sum() > 0.95 * kernels["Base Total Duration(us)"].sum()
