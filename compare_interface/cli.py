@@ -62,6 +62,9 @@ def _compare(given: dict[str, Any]) -> int:
     def show(result: Result) -> None:
         if "-" not in (given.get("json"), given.get("markdown")):
             print_outcome(result._outcome, result._written)
+        for gate in result._gates:
+            if (gate.failed or gate.within_noise) and not gate.unfit:
+                print(f"msprof-compare: {printable(gate_sentence(gate))}", file=sys.stderr)
 
     runs, options = [given.pop(side) for side in ("base", "comparison") if side in given], {"output_path": "."} | given
     try:
@@ -70,9 +73,6 @@ def _compare(given: dict[str, Any]) -> int:
         show(error.result)
         raise
     show(result)
-    for gate in result._gates:
-        if gate.failed or gate.within_noise:
-            print(f"msprof-compare: {printable(gate_sentence(gate))}", file=sys.stderr)
     return _GATE_FAILED if result.failed_gates else 0
 
 

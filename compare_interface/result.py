@@ -90,6 +90,8 @@ class Result:
         self.verdict: str = outcome.verdict
         #: error origins first, then by milliseconds
         self.findings = [Finding(**fields) for fields in report["findings"]]
+        #: what stands under the verdict, such as the layers to keep in higher precision
+        self.remarks: list[str] = report["remarks"]
         self.warnings: list[str] = report["warnings"]
         #: sheet name -> why it could not be made, and which profiler option would give it
         self.sheets_not_made: dict[str, str] = report["sheets_not_made"]

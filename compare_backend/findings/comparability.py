@@ -14,6 +14,7 @@ from compare_backend.model.sides import SIDES, both
 from compare_backend.model.trace import Kind
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Placement, Profile
+from compare_backend.statistics.sampling import median
 from compare_backend.statistics.thresholds import MUCH, NOTICEABLE, RECORDINGS_FOR_PROOF, STEPS_FOR_NOISE, UNEVEN_STEPS
 
 _UNNAMED_DEVICES = {"GPU": "GPU", "NPU": "Ascend NPU"}
@@ -103,6 +104,9 @@ def noise_notices(pair: ProfilePair) -> Iterator[Notice]:
             and not pair.serves
         ):
             yield notices.UnevenSteps(side)
+        recorded = [median(pair[side].device_wall[steps[side][rows]]) for rows in pair.sampling.recordings[side]]
+        if max(recorded) > (1 + MUCH) * min(recorded) and not (pair.serves or pair.on_cpu):
+            yield notices.OfSide(side, notices.RepeatDiffers((float(min(recorded)), float(max(recorded)))))
     if (fewest := min(map(len, steps))) < STEPS_FOR_NOISE:
         yield notices.TooFewSteps(fewest, pair.floors.own, pair.floors.whole)
     if max(recordings := both(lambda side: pair[side].recordings)) > 1 and min(recordings) < RECORDINGS_FOR_PROOF:

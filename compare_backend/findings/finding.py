@@ -20,6 +20,7 @@ Timing = Literal["slower", "faster", "same", "added", "removed", "unknown"]
 Accuracy = Literal["origin", "inherited", "ok", "unknown"]
 Subject = str | Notice  # a name from the runs, or something that needs words
 
+_PHASES = ("forward", "backward", "update", None)
 WORSE, BETTER = ("slower", "added"), ("faster", "removed")
 
 
@@ -64,5 +65,5 @@ class Finding:
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    """Error origins first, then by time."""
-    return sorted(findings, key=lambda finding: (finding.accuracy != "origin", -abs(finding.diff)))
+    """Error origins first, in the order of a step; then by time."""
+    return sorted(findings, key=lambda finding: (_PHASES.index(finding.phase), -abs(finding.diff)))

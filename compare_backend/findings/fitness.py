@@ -7,11 +7,13 @@ from collections.abc import Callable
 import numpy as np
 
 from compare_backend.findings.levels import time_shares
-from compare_backend.findings.notices import NoBatchInCommon, OfSide, UnequalWork, UnrelatedModels
+from compare_backend.findings.notices import NoBatchInCommon, OfSide, PhaseWithoutPartner, UnequalWork, UnrelatedModels
+from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.model.trace import Phase
 from compare_backend.profiles.pair import ProfilePair
-from compare_backend.statistics.thresholds import MANY, RELATED
+from compare_backend.statistics.thresholds import MANY, MOSTLY, RELATED
 from compare_backend.trees.modules import NO_MODULE
 
 
@@ -29,6 +31,18 @@ def unfit_cause(pair: ProfilePair) -> Notice | None:
     return None
 
 
+def unjudged_phase(pair: ProfilePair) -> Notice | None:
+    """A phase that both runs spend most of their time in, but never on the same batch."""
+    for phase in set(list(Phase)[1:]) - {one.phase for one in pair.by_phase()} if pair.serves else ():
+        share = min(
+            steps.duration[steps.phase == phase].sum() / max(steps.duration.sum(), 1)
+            for steps in (pair[0].steps, pair[1].steps)
+        )
+        if share > MOSTLY:
+            return PhaseWithoutPartner(phase.name.lower(), float(share))
+    return None
+
+
 def kinship(pair: ProfilePair) -> float | None:
     """The strongest sign that both runs are of one model, from 0 to 1; None if their captures could show none.
 
@@ -42,6 +56,7 @@ def kinship(pair: ProfilePair) -> float | None:
     if pair.has_modules and not pair[0].has_ranges and not pair[0].layers:  # any two models may be equally deep
         pairs = pair.module_pairs
         alike = pairs.paired & (np.array(pairs.classes[0]) == np.array(pairs.classes[1]))
+        alike &= [frame.startswith(MODULE_PREFIX) for frame in pairs.frames[0]]  # any two models share an optimizer
         signs.append(_share(pair, lambda side: (sites[side].module != NO_MODULE) & alike[pair.module_rows[side]]))
     shapes = both(lambda side: pair.shapes[side][sites[side].leaf_shapes])
     if all(map(np.any, shapes)):
@@ -63,4 +78,6 @@ def _same_calls(pair: ProfilePair, keys: Both[np.ndarray]) -> tuple[float, float
     calls = both(lambda side: np.bincount(keys[side], pair.site_kernels[side], size))
     equal = np.isclose(*calls) & (np.minimum(*calls) > 0)
     overlap = (np.minimum(*calls) > 0).sum() / max((np.maximum(*calls) > 0).sum(), 1)
-    return _share(pair, lambda side: equal[keys[side]]), float(overlap) ** 2  # any two models share many operators
+    return min(time_shares(pair, both(lambda side: equal[keys[side]]))), float(
+        overlap
+    ) ** 2  # any two models share many operators

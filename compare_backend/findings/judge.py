@@ -9,17 +9,17 @@ from compare_backend.findings.accuracy_join import AccuracyJoin, join_accuracy
 from compare_backend.findings.bridge import bridge
 from compare_backend.findings.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.finding import Finding, ranked
-from compare_backend.findings.fitness import unfit_cause
+from compare_backend.findings.fitness import unfit_cause, unjudged_phase
 from compare_backend.findings.idle import idle_findings
 from compare_backend.findings.levels import Ignores, Level, Levels, choose_levels
 from compare_backend.findings.module_times import ModuleTimes
 from compare_backend.findings.modules import ModuleFindings
-from compare_backend.findings.notices import NoDeviceWork, NotJoined, TimingUnfit, UnequalWork
+from compare_backend.findings.notices import NoDeviceWork, NotJoined, TimingUnfit, UnequalWork, UnusedFlag
 from compare_backend.findings.operators import communication_findings, kernel_findings, operator_findings
 from compare_backend.findings.outcome import Checked, Outcome, RunSummary, Timed
 from compare_backend.findings.ports import is_port, port_remarks
 from compare_backend.findings.shared_causes import module_findings
-from compare_backend.findings.step import step_changes, step_notices
+from compare_backend.findings.step import step_changes, step_notices, unmatched_shares
 from compare_backend.findings.tensors import failure_findings, origin_findings
 from compare_backend.findings.unplaced import unplaced_findings
 from compare_backend.findings.verdict import Ground, TimingVerdict, timing_verdict
@@ -68,6 +68,11 @@ def _with_timing(
     if without_work := tuple(side for side in SIDES if not (pair[side].steps.typical.any() and on_device[side])):
         nothing = NoDeviceWork(without_work)
         return replace(outcome, timing_unfit=nothing, warnings=[TimingUnfit(nothing), *outcome.warnings]), None
+    if ignores and not pair.has_modules:  # leaving a module out on one side alone would be a change
+        ignores, outcome = (
+            None,
+            replace(outcome, warnings=[*outcome.warnings, UnusedFlag("--ignore, on timing,", "modules in both runs")]),
+        )
     levels, unfit = choose_levels(pair, ignores), unfit_cause(pair)
     findings: list[Finding] = []
     modules, warnings = None, outcome.warnings
@@ -88,10 +93,11 @@ def _with_timing(
     if phases := pair.by_phase():
         findings = _phase_by_phase(findings, phases, levels, accuracy)
     remarks = tuple(port_remarks(pair, levels)) if is_port(pair) else ()
-    timed = Timed(measured, judged, rows, timing_verdict(judged, findings), sum(map(len, pair.odd_steps)), remarks)
-    return replace(
-        outcome, findings=findings, timed=timed, warnings=[*warnings, *step_notices(pair, measured, judged)]
-    ), modules
+    verdict, warnings = timing_verdict(judged, findings), [*warnings, *step_notices(pair, measured, judged)]
+    if verdict.verdict != "regressed" and (unfit := unjudged_phase(pair)):
+        verdict, warnings = TimingVerdict("inconclusive", Ground.NOTHING), [TimingUnfit(unfit), *warnings]
+    timed = Timed(measured, judged, rows, verdict, sum(map(len, pair.odd_steps)), remarks, max(unmatched_shares(pair)))
+    return replace(outcome, findings=findings, timed=timed, timing_unfit=unfit, warnings=warnings), modules
 
 
 def _timing_findings(

@@ -111,6 +111,19 @@ class RepeatGivenTwice(Notice, frozen=True):
     path: str
 
 
+class RepeatDiffers(Notice, frozen=True):
+    times: tuple[float, float]  # the least and the most device time in a recording's step
+
+
+class TimeBetweenSteps(Notice, frozen=True):
+    pauses: tuple[float, float]
+
+
+class PhaseWithoutPartner(Notice, frozen=True):
+    phase: str
+    share: float
+
+
 class OddStep(Notice, frozen=True):
     number: int
     duration: float

@@ -73,6 +73,7 @@ class Timed:
     verdict: TimingVerdict
     odd_steps: int = 0  # how many the means leave out
     remarks: tuple[Notice, ...] = ()
+    unmatched: float = 0  # the share of time in serving batches that the other run lacks
 
 
 @dataclass(frozen=True)

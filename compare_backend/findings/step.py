@@ -9,14 +9,15 @@ import numpy as np
 
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.levels import Level, Levels
-from compare_backend.findings.notices import IgnoredTime, MixOfBatches, OddStep, OfSide
+from compare_backend.findings.notices import IgnoredTime, MixOfBatches, OddStep, OfSide, TimeBetweenSteps
 from compare_backend.model.columns import sum_by
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind, Phase
 from compare_backend.profiles.pair import ProfilePair
+from compare_backend.statistics.parts import Changes
 from compare_backend.statistics.sampling import Sampling, median
-from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, NOTICEABLE
+from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, MUCH, NOTICEABLE
 from compare_backend.statistics.totals import Change, HostEvidence, far_more_calls, host_drift, mean_change
 
 
@@ -50,8 +51,10 @@ def step_changes(pair: ProfilePair, findings: Sequence[Finding], ignoring: Level
         causes = set(_call_causes(pair, sampling)) | (stalls if waits else set())
         waited = _waited(*(mean_change(part, sampling) for part in (idle, exposed, collectives))) if waits else 0
         evidence = HostEvidence(waited, frozenset(causes), _same_overhead(pair))
+        tables = both(lambda side: times[side][sampling.steps[side], None])
+        medians = Changes(tables, sampling, pair.chosen_floors, 0).times()
         floor = pair.chosen_floors.of_totals * min(change.base, change.comparison)
-        return replace(change, floor=floor, drift=host_drift(change, evidence, sampling, pair.on_cpu))
+        return replace(change, floor=floor, drift=host_drift(change, medians, evidence, sampling, pair.on_cpu))
 
     step, sampling = both(lambda side: device[side] + exposed[side] + idle[side]), pair.usual_sampling
     phases: dict[Phase, Change | None] = {}
@@ -92,11 +95,20 @@ def step_notices(pair: ProfilePair, measured: StepChanges, judged: StepChanges) 
         )
     if abs(ignored := measured.step.diff - judged.step.diff) > pair.least_change:
         yield IgnoredTime(ignored)
-    if pair.serves and pair.batches_meet:
-        durations = both(lambda side: pair[side].steps.duration * pair[side].steps.typical)
-        left_out = both(
-            lambda side: 1 - float(durations[side][pair.sampling.steps[side]].sum() / max(durations[side].sum(), 1))
-        )
-        own_mix = float(durations[1].sum() / pair[1].steps.typical.sum())
+    pauses = both(
+        lambda side: float(pair.sampling.weights[side] @ pair[side].steps.pause_before[pair.sampling.steps[side]])
+    )
+    if max(pauses) > MUCH * min(measured.step.base, measured.step.comparison):
+        yield TimeBetweenSteps(pauses)
+    if pair.batches_meet:
+        own_mix, left_out = float(pair[1].steps.duration[pair[1].steps.typical].mean()), unmatched_shares(pair)
         if max(left_out) > NOTICEABLE or abs(own_mix - measured.step.comparison) > DEVICE_REPEATS_TO * own_mix:
             yield MixOfBatches(own_mix, measured.step.comparison, left_out)
+
+
+def unmatched_shares(pair: ProfilePair) -> Both[float]:
+    """Of each side's time, what is in batches that the other lacks."""
+    durations = both(lambda side: pair[side].steps.duration * pair[side].steps.typical)
+    return both(
+        lambda side: 1 - float(durations[side][pair.sampling.steps[side]].sum() / max(durations[side].sum(), 1))
+    )

@@ -51,6 +51,10 @@ def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progre
     def reachable(path: Path) -> Path:
         return path.absolute() if remote else path  # a worker elsewhere has another working folder
 
+    if len(paths) > 1 and paths[0].resolve() != paths[1].resolve():
+        bases = {path.resolve() for path in (paths[0], *options.base_repeats)}
+        if shared := [path for path in (paths[1], *options.comparison_repeats) if path.resolve() in bases]:
+            raise InputError(f"{shared[0]}: is given for both sides, which would hide any change")
     sides = [find_side(path, side, options, reachable) for side, path in enumerate(paths)]
     if len(sides) == 1 and not any(run.has_timing for run in sides[0].job.runs.values()):
         raise InputError(f"{paths[0]}: holds only tensors, which take a second run to compare them with")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from compare_backend.findings.notices import RepeatGivenTwice
 from compare_backend.model.errors import InputError
 from compare_backend.model.progress import Progress
 from compare_backend.model.trace import Trace
@@ -64,10 +65,8 @@ class Reader:
                 profile, tree = _reduced(traces[place], other, side.step, _module_list(side.run) or dumped[place])
             first = saved.get(place) or Recorded([profile])
             repeats = [one for run in side.repeats for one in self._recorded(run, on_cpu, other, side.step).profiles]
-            for repeat in repeats:
-                _check_repeat(repeat, first.profiles[0])
             donor = self._recorded(side.donor, on_cpu, None, None).profiles[0] if side.donor else first.donor
-            read.append((Recorded([*first.profiles, *repeats], donor), tree))
+            read.append((Recorded(_checked([*first.profiles, *repeats]), donor), tree))
         return read
 
     def _recorded(self, run: Run, on_cpu: bool, other: Trace | None, step: int | None) -> Recorded:
@@ -112,6 +111,18 @@ def _reduced(trace: Trace, other: Trace | None, step: int | None, names: ModuleL
     tree = whole if step is None else build_tree(select_step(trace, step))
     profile = replace(profile_of(tree), lost_work=None if trace.capture.platform == "CPU" else lost_work(whole))
     return with_names(profile, names) if names else profile, tree
+
+
+def _checked(recordings: list[Profile]) -> list[Profile]:
+    """Without copies, which would pass for proof that the host does not drift."""
+    distinct: dict[tuple[int, bytes], Profile] = {}
+    twice = []
+    for profile in recordings:
+        _check_repeat(profile, recordings[0])
+        if distinct.setdefault((profile.ledger.total, profile.steps.duration.tobytes()), profile) is not profile:
+            twice.append(RepeatGivenTwice(profile.capture.path))
+    first, *others = distinct.values()
+    return [replace(first, capture=replace(first.capture, warnings=(*first.capture.warnings, *twice))), *others]
 
 
 def _check_repeat(repeat: Profile, first: Profile) -> None:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compare_backend.findings.notices import RepeatGivenTwice
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.pipeline.options import Options
@@ -53,19 +52,6 @@ def find_side(path: Path, side: int, options: Options, reachable: Callable[[Path
         (options.comparison_tensors, options.comparison_step, options.comparison_repeats),
     )[side]
     job = find_job(reachable(path), tensors and reachable(tensors), step)
-    distinct, twice = _distinct(path, repeats)
-    further = [find_job(reachable(repeat), None) for repeat in distinct]
+    further = [find_job(reachable(repeat), None) for repeat in repeats]
     donor = find_job(reachable(options.module_source), None) if options.module_source else None
-    return Side(
-        job, further, donor, step, [*job.warnings, *twice, *(notice for one in further for notice in one.warnings)]
-    )
-
-
-def _distinct(first: Path, repeats: Sequence[Path]) -> tuple[list[Path], list[Notice]]:
-    """One recording given twice would pass for proof that the host does not drift."""
-    seen = {first.resolve(): first}
-    twice: list[Notice] = []
-    for path in repeats:
-        if seen.setdefault(path.resolve(), path) is not path or path is first:
-            twice.append(RepeatGivenTwice(str(path)))
-    return list(seen.values())[1:], twice
+    return Side(job, further, donor, step, [*job.warnings, *(notice for one in further for notice in one.warnings)])

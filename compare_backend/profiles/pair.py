@@ -8,22 +8,24 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, group, sum_by
+from compare_backend.model.columns import Interner, sum_by
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind, Phase
 from compare_backend.profiles.module_pairs import ModulePairs, pair_modules
 from compare_backend.profiles.profile import Costs, Profile
+from compare_backend.profiles.strata import by_batch, by_work, odd_among
 from compare_backend.profiles.workload_pairs import WorkloadPairs
 from compare_backend.statistics.parts import Changes, evened_out
-from compare_backend.statistics.sampling import Sampling, median, odd_step
+from compare_backend.statistics.sampling import Sampling, median
 from compare_backend.statistics.thresholds import (
     CPU_FLOORS,
     CPU_FLOORS_FOR_OTHER_WORK,
     DEVICE_FLOORS,
+    FAR_MORE_CALLS,
     MANY,
     MOSTLY,
-    SAME_CONTEXT,
+    UNEVEN_STEPS,
     FloorChoice,
     Floors,
 )
@@ -150,43 +152,15 @@ class ProfilePair:
 
     @cached_property
     def batches_meet(self) -> bool:
-        return bool(len(self._by_batch.steps[0]))
+        return self.serves and bool(len(by_batch(self.profiles, self.phase).steps[0]))
 
     @cached_property
     def sampling(self) -> Sampling:
-        """Every typical step. A serving step meets those of its phase and batch, unless the runs share none."""
-        if self.batches_meet:
-            return self._by_batch
-        return Sampling(both(lambda side: np.where(self[side].steps.typical, 0, -1)), self._by_batch.recording)
-
-    @cached_property
-    def _by_batch(self) -> Sampling:
-        steps = self[0].steps.concat([profile.steps for profile in self])
-        stratum = np.zeros(len(steps), np.int64)
-        if self.serves:
-            decodes = steps.phase == Phase.DECODE
-            context = np.where(steps.context > 0, np.log(np.maximum(steps.context, 1)) // np.log(SAME_CONTEXT), -1)
-            facts = np.where(decodes, steps.requests, -1), np.where(decodes, -1, steps.tokens), context.astype(np.int64)
-            stated = [fact for fact in facts if all((half >= 0).any() for half in np.split(fact, [len(self[0].steps)]))]
-            stratum = group(steps.phase, *stated)[0]
-        chosen = steps.typical & ((steps.phase == self.phase) | (self.phase == Phase.NONE))
-        base, comparison = np.split(np.where(chosen, stratum, -1), [len(self[0].steps)])
-        return Sampling((base, comparison), both(lambda side: self[side].steps.recording))
+        return by_batch(self.profiles, self.phase) if self.batches_meet else by_work(self.profiles)
 
     @cached_property
     def odd_steps(self) -> Both[list[int]]:
-        """At most one a recording: the step that alone is unlike those of its stratum."""
-        sampling = self.sampling
-
-        def found(side: int) -> list[int]:
-            steps = sampling.steps[side]
-            relative = self[side].steps.duration[steps].astype(float)
-            for _, rows in sampling.strata:
-                relative[rows[side]] /= max(median(relative[rows[side]]), 1)
-            odd = ((rows, odd_step(relative[rows])) for rows in sampling.recordings[side])
-            return [int(steps[rows[place]]) for rows, place in odd if place is not None]
-
-        return both(found)
+        return both(lambda side: odd_among(self.sampling, side, self[side].steps.duration))
 
     @cached_property
     def usual_sampling(self) -> Sampling:
@@ -227,10 +201,18 @@ class ProfilePair:
     def unequal_work(self) -> bool:
         """A window without steps, in which most of the kernels that both sides run are called more or less often."""
         if all(profile.has_steps for profile in self):
-            return False
+            return self._cut_differently
         calls, time = self._by_kernel(self.site_kernels), np.add(*self._by_kernel(self.site_time))
         shared = np.minimum(*calls) > 0
         return bool(time[(np.minimum(*calls) >= MANY) & (calls[0] != calls[1])].sum() > MOSTLY * time[shared].sum())
+
+    @property
+    def _cut_differently(self) -> bool:
+        """Two traces are cut alike when they are read, but a saved profile keeps the steps that were guessed for it."""
+        if not any(profile.steps.guessed.any() for profile in self):
+            return False
+        per_step, whole = sorted(map(np.sum, self.site_kernels)), sorted(profile.site_kernels.sum() for profile in self)
+        return bool(per_step[1] >= FAR_MORE_CALLS * per_step[0] and whole[1] < UNEVEN_STEPS * whole[0])
 
     @cached_property
     def _per_call_scale(self) -> Both[np.ndarray]:
@@ -262,7 +244,7 @@ class ProfilePair:
         """Of the device time of groups of sites."""
         samples = self.tables(items, size, "busy")
         calls = [median(table) for table in self.tables(items, size, "kernels")] if self.on_cpu else None
-        samples = samples if self.serves else evened_out(samples)
+        samples = samples if self.serves or self.sampling.common_mix else evened_out(samples)
         return Changes(
             samples, self.sampling, self.chosen_floors, self.step_time, calls[1] - calls[0] if calls else None
         )

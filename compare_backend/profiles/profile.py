@@ -147,7 +147,9 @@ class StepTimes(Columns):
     number: np.ndarray = column(np.int64, -1)
     recording: np.ndarray = column(np.int32)  # 0, or which repeat it is from
     duration: np.ndarray = column(np.int64)
-    typical: np.ndarray = column(np.bool_)  # neither empty nor a stub at an end of the recording
+    typical: np.ndarray = column(np.bool_)  # not empty or cut short at an end of the recording
+    guessed: np.ndarray = column(np.bool_)  # from what repeats, for lack of a marker
+    pause_before: np.ndarray = column(np.int64)  # since the step numbered one lower; it is in no step
     launches: np.ndarray = column(np.int64)
     synchronisations: np.ndarray = column(np.int64)
     phase: np.ndarray = column(np.int8)

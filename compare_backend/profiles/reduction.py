@@ -19,7 +19,7 @@ from compare_backend.trees.ledger import ledger_of
 from compare_backend.trees.lost_work import unfinished_steps
 from compare_backend.trees.modules import bare, is_range
 from compare_backend.trees.tree import Operators, Tree
-from compare_backend.trees.typical_steps import typical_steps
+from compare_backend.trees.typical_steps import are_guessed, typical_steps
 
 
 def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
@@ -64,10 +64,18 @@ def _step_times(tree: Tree, windows: Intervals) -> StepTimes:
     stated = {name: getattr(steps, name) for name in ("number", "phase", "requests", "tokens", "context") if len(steps)}
     typical = typical_steps(tree)
     whole = np.setdiff1d(typical, unfinished_steps(tree))
+    is_typical = inverse(whole if len(whole) else typical, count) >= 0
+    plain = np.ones(count, bool) if not len(steps) else steps.phase == 0
+    # A step in which only the host works is part of the cost, unless a server waited for requests.
+    inside = np.maximum.accumulate(is_typical) & np.maximum.accumulate(is_typical[::-1])[::-1]
+    is_typical |= inside & plain & (count_by(tree.work_step, count) == 0)
+    follows = (np.diff(steps.number) == 1) & (np.diff(steps.recording) == 0) & plain[1:]
     return StepTimes.of(
         count,
         duration=windows.end - windows.start,
-        typical=inverse(whole if len(whole) else typical, count) >= 0,
+        typical=is_typical,
+        guessed=are_guessed(tree.trace),
+        pause_before=np.append(0, (windows.start[1:] - windows.end[:-1]) * follows),
         launches=count_by(tree.step[launches[:-1]], count),
         synchronisations=count_by(tree.step[host.activity == Activity.SYNCHRONISATION], count),
         **stated,

@@ -129,15 +129,17 @@ def evened_out(samples: Both[np.ndarray]) -> Both[np.ndarray]:
     Its median would be all or nothing, depending on which step the profiler began with.
     """
     ran = both(lambda side: samples[side] > 0)
-    periodic = ran[0][1:].any(axis=0) & ran[1][1:].any(axis=0) & ~ran[0].all(axis=0) & ~ran[1].all(axis=0)
+    sometimes = both(lambda side: ran[side][1:].any(axis=0) & ~ran[side].all(axis=0))
+    recurs = both(lambda side: sometimes[side] & (ran[side].sum(axis=0) > 1) & ~ran[1 - side].any(axis=0))
+    periodic = (sometimes[0] & sometimes[1]) | recurs[0] | recurs[1]
     if not periodic.any():
         return samples
     rates = both(lambda side: ran[side][:, periodic].mean(axis=0))
-    same_period = np.abs(rates[0] - rates[1]) <= 1.001 / min(map(len, samples))
+    same_period = (np.abs(rates[0] - rates[1]) <= 1.001 / min(map(len, samples))) & (np.minimum(*rates) > 0)
 
     def evened(side: int) -> np.ndarray:
         table = samples[side].copy()
-        runs = np.where(ran[side], table, np.nan)[:, periodic]
+        runs = np.where(ran[side] | ~ran[side].any(axis=0), table, np.nan)[:, periodic]
         rate = np.where(same_period, (rates[0] + rates[1]) / 2, rates[side])
         table[:, periodic] = np.where(np.isnan(runs), np.nanmedian(runs, axis=0), runs) * rate
         return table

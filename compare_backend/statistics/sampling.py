@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.model.columns import inverse, members, pick
 from compare_backend.model.sides import Both, both
-from compare_backend.statistics.thresholds import ODD_STEP, SPREADS, STEPS_FOR_NOISE
+from compare_backend.statistics.thresholds import FEW_STEPS, ODD_STEP, ODD_TIMES, SPREADS, STEPS_FOR_NOISE
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Sampling:
 
     stratum: Both[np.ndarray]  # -1 leaves the step out
     recording: Both[np.ndarray]
+    common_mix: bool = False  # weighted by both sides' steps together instead
 
     @cached_property
     def steps(self) -> Both[np.ndarray]:
@@ -34,7 +35,9 @@ class Sampling:
     def strata(self) -> list[tuple[float, Both[np.ndarray]]]:
         """Each stratum's weight, and its samples."""
         rows = both(lambda side: dict(members(self.stratum[side][self.steps[side]])))
-        return [(len(own) / len(self.steps[0]), (own, rows[1][stratum])) for stratum, own in rows[0].items()]
+        pairs = [(own, rows[1][stratum]) for stratum, own in rows[0].items()]
+        counts = [len(base) + self.common_mix * len(comparison) for base, comparison in pairs]
+        return list(zip((np.array(counts) / max(sum(counts), 1)).tolist(), pairs, strict=True))
 
     @cached_property
     def weights(self) -> Both[np.ndarray]:
@@ -50,7 +53,7 @@ class Sampling:
         return both(lambda side: [rows for _, rows in members(self.recording[side][self.steps[side]])])
 
     def only(self, chosen: Both[np.ndarray]) -> Sampling:
-        return Sampling(both(lambda side: np.where(chosen[side], self.stratum[side], -1)), self.recording)
+        return replace(self, stratum=both(lambda side: np.where(chosen[side], self.stratum[side], -1)))
 
     def table(self, side: int, step: np.ndarray, item: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
         """Samples x items: the sums of the values. Item -1 is left out."""
@@ -95,11 +98,16 @@ def median(samples: np.ndarray, axis: int = 0) -> np.ndarray:
     return (ordered.take((count - 1) // 2, axis) + ordered.take(count // 2, axis)) / 2
 
 
-def odd_step(durations: np.ndarray) -> int | None:
-    """The step that alone is unlike the others. What recurs is part of a step's cost."""
+def odd_steps(durations: np.ndarray) -> list[int]:
+    """Slow steps at the start, or the one step that is unlike the others. What recurs is part of a step's cost."""
     if len(durations) < STEPS_FOR_NOISE:
-        return None
-    distance = np.abs(durations - median(durations))
+        return []
+    usual = median(durations)
+    distance = np.abs(durations - usual)
+    times = ODD_TIMES * (1 + FEW_STEPS / (len(durations) - 2))
+    later = np.maximum.accumulate(distance[::-1])[::-1][1:]
+    slow_so_far = np.minimum.accumulate(durations - usual)[:-1] > np.maximum(ODD_STEP * usual, times * later)
+    warm_up = np.flatnonzero(slow_so_far).max(initial=-1) + 1
     second, first = np.argsort(distance, kind="stable")[-2:]
-    stands_out = distance[first] > max(ODD_STEP * median(durations), spread(durations), 3 * distance[second])
-    return int(first) if stands_out else None
+    stands_out = distance[first] > max(ODD_STEP * usual, times * distance[second])
+    return list(range(warm_up)) or [int(first)] * bool(stands_out)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 # Noise within a recording
 STEPS_FOR_NOISE = 3  # the fewest that have a median and a spread
 SPREADS = 3 * 1.4826  # three standard deviations, from the median absolute deviation
+FEW_STEPS = 5  # a few steps often agree by chance, so their spread is widened by this, as Student's t does
+VARY_ALIKE = 0.25  # of the noise; pairing step with step must leave less, or it fits by chance
+ODD_TIMES = 3  # as far from the median as any other step
 ODD_STEP = 0.25  # of the median step; the steps of `gpt`'s reruns lie up to 23% from theirs
 
 # Noise between recordings

@@ -12,12 +12,14 @@ from compare_backend.statistics.sampling import Sampling, spread
 from compare_backend.statistics.thresholds import (
     CPU_DRIFTS_TO,
     FAR_MORE_CALLS,
+    FEW_STEPS,
     FEWEST_MORE_CALLS,
     HOST_DRIFTS_TO,
     RECORDINGS_FOR_PROOF,
     STALL_RECURS,
     STALL_TIMES_LONGER,
     STEPS_FOR_NOISE,
+    VARY_ALIKE,
 )
 
 
@@ -67,11 +69,12 @@ def mean_change(values: Both[np.ndarray], sampling: Sampling) -> Change:
     return Change(base, comparison, scatter)
 
 
-def host_drift(step: Change, host: HostEvidence, sampling: Sampling, on_cpu: bool) -> float:
+def host_drift(step: Change, medians: Both[float], host: HostEvidence, sampling: Sampling, on_cpu: bool) -> float:
     """How much of a step's change proves nothing. Where the CPU is the device, all of its time drifts."""
     sign = int(np.sign(step.diff))
-    shorter, longer = sorted((step.base, step.comparison))
-    beyond_drift = longer > shorter * (CPU_DRIFTS_TO if on_cpu else HOST_DRIFTS_TO)
+    most = CPU_DRIFTS_TO if on_cpu else HOST_DRIFTS_TO
+    # The medians must agree, or two wild steps would decide.
+    beyond_drift = all(times[sign > 0] > most * times[sign <= 0] for times in ((step.base, step.comparison), medians))
     if sign in host.causes or (host.same_overhead and (beyond_drift or has_repeats(sampling))):
         return 0
     return abs(step.diff) if on_cpu else min(max(sign * host.waited, 0), abs(step.diff))
@@ -102,10 +105,12 @@ def stalls(gaps: np.ndarray, others: np.ndarray, margin: float) -> np.ndarray:
 def _error_of_means(base: np.ndarray, comparison: np.ndarray) -> float:
     error = float(np.hypot(_error_of_mean(base), _error_of_mean(comparison)))
     if len(base) == len(comparison) >= STEPS_FOR_NOISE:  # steps that vary alike in both runs are no noise
-        return min(error, _error_of_mean(comparison - base))
+        paired = _error_of_mean(comparison - base)
+        return paired if paired < VARY_ALIKE * error else error
     return error
 
 
 def _error_of_mean(samples: np.ndarray) -> float:
     """Of something that happens every few steps, a recording may catch one more or one fewer."""
-    return max(float(spread(samples)) / len(samples) ** 0.5, float(np.ptp(samples)) / len(samples))
+    doubt = 1 + FEW_STEPS / max(len(samples) - 1, 1) ** 1.5
+    return max(doubt * float(spread(samples)) / len(samples) ** 0.5, float(np.ptp(samples)) / len(samples))

@@ -32,7 +32,7 @@ def in_steps_like(trace: Trace, other: Trace) -> Trace:
         own, others = (int((side.work.kind == Kind.COMPUTE).sum()) / _recordings(side) for side in (trace, other))
         merge = others * (len(steps) / _recordings(trace)) ** 0.5 > own
     else:
-        merge = _are_guessed(trace) and _cut_differently(trace, other)
+        merge = are_guessed(trace) and _cut_differently(trace, other)
     if not merge:
         return trace
     warnings = (*(one for one in trace.capture.warnings if not isinstance(one, StepsFound)), StepsMerged(len(steps)))
@@ -52,7 +52,7 @@ def _whole_recordings(steps: Steps) -> Steps:
     return Steps.of(len(firsts), end=np.maximum.reduceat(steps.end, firsts), unmarked=True, **shared)
 
 
-def _are_guessed(trace: Trace) -> bool:
+def are_guessed(trace: Trace) -> bool:
     return any(isinstance(one, StepsFound) and one.sign != "serving" for one in trace.capture.warnings)
 
 
@@ -65,7 +65,7 @@ def _cut_differently(trace: Trace, other: Trace) -> bool:
     ratios = [count / calls[1][kind] for kind, count in calls[0].items() if kind in calls[1]]
     ratio = np.median(ratios) if len(ratios) > 2 else max(len(trace.work), 1) / max(len(other.work), 1)
     cut = abs(np.log(ratio * len(other.steps) / len(trace.steps)))
-    others = _recordings(other) if _are_guessed(other) else len(other.steps)
+    others = _recordings(other) if are_guessed(other) else len(other.steps)
     return bool(cut > np.log(_SEVERAL_TIMES) and abs(np.log(ratio * others / _recordings(trace))) < np.log(_AGREEING))
 
 

@@ -10,7 +10,7 @@ from compare_interface import compare
 from compare_interface.cli import main
 from tests.captures import CAPTURES, SAMPLES, needs_captures
 from tests.jobs import recorded, summary
-from tests.serving_traces import mix, serving_trace
+from tests.serving_traces import Batch, mix, serving_trace
 from tests.synthetic import Kineto
 
 
@@ -108,3 +108,9 @@ def test_slower_decoding_is_a_regression_that_names_decode(tmp_path):
 def test_runs_without_a_batch_in_common_are_inconclusive(tmp_path):
     result = served(tmp_path, mix(10, 1, 0), mix(10, 2, 1))
     assert (result.verdict, "no batch in common" in summary(result)) == ("inconclusive", True)
+
+
+@pytest.mark.parametrize(("longer", "verdict"), [(1, "regressed"), (200, "inconclusive")])
+def test_prefills_of_nearly_one_length_meet_and_a_main_phase_without_a_partner_is_unfit(tmp_path, longer, verdict):
+    base, comparison = ([Batch(8)] * 4 + [Batch(0, 1, 500 + more + 2 * n) for n in range(20)] for more in (0, longer))
+    assert served(tmp_path, base, comparison, prefill_factor=2).verdict == verdict

@@ -177,3 +177,67 @@ def test_a_name_with_an_arrow_is_no_swap(tmp_path):
         trace.kernel("Memcpy HtoD (Pageable -> Device)", 200 if changed else 100)
 
     assert "Memcpy HtoD (Pageable -> Device) is 0.10 ms slower" in summary(scripted(tmp_path, step))
+
+
+def accumulating(optimizer, period=4, first=0):
+    def step(trace, number):
+        trace.op("aten::mm", 5000)
+        if (first + number) % period == period - 1:
+            trace.op("aten::_fused_adam_", optimizer)
+
+    return step
+
+
+def test_under_gradient_accumulation_the_optimizer_is_no_odd_step(tmp_path):
+    result = compare(*(recorded(tmp_path / f"{time}.json", accumulating(time), 5) for time in (3000, 12_000)))
+    assert (result.verdict, result.step.diff_ms) == ("regressed", pytest.approx(9 / 5))
+
+
+def test_where_in_the_cycle_a_recording_begins_is_no_change(tmp_path):
+    result = compare(*(recorded(tmp_path / f"{first}.json", accumulating(3000, 2, first), 3) for first in (0, 1)))
+    assert (result.verdict, result.step.diff_ms) == ("unchanged", pytest.approx(0))
+
+
+def test_new_work_in_every_few_steps_is_a_finding(tmp_path):
+    runs = (recorded(tmp_path / f"{period}.json", accumulating(8000, period), 8) for period in (99, 4))
+    assert [(f.name, f.timing, f.diff_ms) for f in compare(*runs).findings] == [("aten::_fused_adam_", "added", 2)]
+
+
+def test_warming_up_neither_makes_nor_hides_a_change(tmp_path):
+    def step(trace, changed, number):
+        trace.wait(0 if changed else (60_000, 20_000, 0, 0, 0)[number])
+        trace.op("aten::mm", 6000 if changed else 5000)
+
+    result = scripted(tmp_path, step, steps=5)
+    assert (result.verdict, result.step.diff_ms) == ("regressed", pytest.approx(1))
+
+
+def test_two_wild_steps_do_not_pass_for_a_slower_host(tmp_path):
+    def step(trace, changed, number):
+        trace.wait(200_000 * changed * (number in (7, 15)))
+        trace.op("aten::mm", 5000)
+
+    assert scripted(tmp_path, step, steps=20).verdict == "unchanged"
+
+
+def test_a_step_in_which_only_the_host_works_counts(tmp_path):
+    def step(trace, changed, number):
+        trace.wait(90_000 if changed else 900) if number % 3 == 1 else trace.op("aten::mm", 5000)
+
+    result = scripted(tmp_path, step, steps=9)
+    assert (result.verdict, result.step.diff_ms) == ("regressed", pytest.approx(29.7))
+
+
+def test_ignoring_a_module_that_only_one_run_records_is_no_change(tmp_path):
+    def step(trace, changed, _):
+        with trace.annotation("nccl:label") if changed else trace.module("Head_0"):
+            trace.op("aten::sum", 1000)
+
+    result = scripted(tmp_path, step, ignore="Head")
+    assert (result.verdict, any("--ignore" in warning for warning in result.warnings)) == ("unchanged", True)
+
+
+def test_a_recording_on_both_sides_is_refused(tmp_path):
+    base, new = (recorded(tmp_path / f"{pause}.json", host_bound(pause)) for pause in (10, 12))
+    with pytest.raises(InputError, match=r"12\.json: is given for both sides"):
+        compare(base, new, base_repeats=[new])

@@ -68,7 +68,7 @@ def test_a_job_is_saved_with_all_its_ranks(tmp_path):
 
 def test_a_profile_is_a_repeat_like_any_other_under_any_name(small, tmp_path):
     copy = shutil.copy(small, tmp_path / "baseline.bin")
-    result = compare(small.with_suffix(".json"), small, base_repeats=[copy])
+    result = compare(recorded(tmp_path / "run.json", host_bound(11)), small, base_repeats=[copy])
     assert result.verdict == "unchanged"
     assert any("2 and 1 recordings" in warning for warning in result.warnings)
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from compare_backend.statistics.parts import Changes
-from compare_backend.statistics.sampling import Sampling, median, odd_step
+from compare_backend.statistics.sampling import Sampling, median, odd_steps
 from compare_backend.statistics.thresholds import FloorChoice
 from compare_backend.statistics.totals import far_more_calls, mean_change, stalls
 
@@ -36,8 +36,10 @@ def test_the_median_is_numpys(times):
 
 
 def test_the_error_of_a_mean_is_three_standard_errors():
-    """The median absolute deviation is 10, so three standard deviations are 44.478, and there are nine steps."""
-    assert change([[90, 90, 90, 100, 100, 100, 110, 110, 110]], [[200] * 4]).scatter == pytest.approx(44.478 / 3)
+    """The median absolute deviation is 10, so three standard deviations are 44.478, and nine steps are few."""
+    assert change([[90, 90, 90, 100, 100, 100, 110, 110, 110]], [[200] * 4]).scatter == pytest.approx(
+        44.478 / 3 * (1 + 5 / 8**1.5)
+    )
 
 
 def test_a_recording_may_catch_one_more_of_what_recurs():
@@ -66,16 +68,18 @@ def test_strata_are_weighted_by_the_base_and_lone_ones_left_out():
 @pytest.mark.parametrize(
     ("durations", "odd"),
     [
-        ([12, 12, 28, 12], 2),
-        ([12, 3, 12], 1),
-        ([12, 28], None),
-        ([12, 12, 14, 12], None),
-        ([12, 28, 12, 12, 12, 28], None),
-        ([10, 14, 18, 22, 26], None),
+        ([12, 12, 28, 12], [2]),
+        ([70, 30, 12, 12, 12], [0, 1]),
+        ([10, 11, 14], []),
+        ([12, 3, 12], [1]),
+        ([12, 28], []),
+        ([12, 12, 14, 12], []),
+        ([12, 28, 12, 12, 12, 28], []),
+        ([10, 14, 18, 22, 26], []),
     ],
 )
-def test_only_a_step_that_stands_alone_is_odd(durations, odd):
-    assert odd_step(np.array(durations, float)) == odd
+def test_only_warm_up_or_a_step_that_stands_alone_is_odd(durations, odd):
+    assert odd_steps(np.array(durations, float)) == odd
 
 
 @pytest.mark.parametrize(
@@ -101,3 +105,12 @@ def test_far_more_calls_are_twice_as_many_and_more_than_a_few(calls, sign):
 )
 def test_a_stall_is_long_recurs_and_has_not_merely_moved(gaps, others, found):
     assert stalls(np.array(gaps), np.array(others), margin=25).any() == found
+
+
+@pytest.mark.parametrize("steps", [3, 4, 5, 10])
+def test_steps_of_random_size_seldom_pass_for_a_change(steps):
+    def usual(durations):
+        return [np.delete(durations, odd_steps(durations))]
+
+    draws = np.random.default_rng(1).uniform(600, 1400, (400, 2, steps))
+    assert sum(change(usual(base), usual(comparison)).direction != "same" for base, comparison in draws) < 0.1 * 400

@@ -148,7 +148,24 @@ def _too_few_repeats(few: notices.TooFewRepeats) -> str:
 
 @say.register
 def _repeat_given_twice(twice: notices.RepeatGivenTwice) -> str:
-    return f"{twice.path} was given twice, and counts as one recording"
+    return f"{twice.path} was given twice, or is a copy, and counts as one recording"
+
+
+@say.register
+def _repeat_differs(differs: notices.RepeatDiffers) -> str:
+    least, most = map(milliseconds, differs.times)
+    return f"its recordings' device time ranges from {least} to {most}, which can hide a change: are all of one code?"
+
+
+@say.register
+def _time_between_steps(between: notices.TimeBetweenSteps) -> str:
+    base, comparison = map(milliseconds, between.pauses)
+    return f"the pause between steps ({base} against {comparison}) is in no step, and is not judged"
+
+
+@say.register
+def _phase_without_partner(lone: notices.PhaseWithoutPartner) -> str:
+    return f"{lone.phase} takes {lone.share:.0%} of the time, and has no batch in common; serve both the same requests"
 
 
 @say.register

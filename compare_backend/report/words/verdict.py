@@ -23,7 +23,7 @@ from compare_backend.report.words.figures import (
 from compare_backend.report.words.findings import finding_name, name_of
 from compare_backend.report.words.one_run import one_run_sentence
 from compare_backend.report.words.saying import say
-from compare_backend.statistics.thresholds import DEVICE_FLOORS, RECORDINGS_FOR_PROOF
+from compare_backend.statistics.thresholds import DEVICE_FLOORS, MUCH, RECORDINGS_FOR_PROOF
 from compare_backend.statistics.totals import Change
 
 RECORD_AGAIN = (
@@ -102,6 +102,8 @@ def _timing(outcome: Outcome) -> Iterator[str]:
         yield f"{who} went {_from_to(step)}, {doubt}"
     if timed.odd_steps:
         yield f"that leaves out {counted(timed.odd_steps, 'odd step')}"
+    if timed.unmatched > MUCH:
+        yield f"batches that only one run served, {timed.unmatched:.0%} of its time, are not judged"
     for phase, change in timed.judged.phases.items():
         if change and change.direction != "same":
             yield f"{phase.name.lower()} is {abs(change.diff) / change.base:.0%} {change.direction}"
