@@ -25,6 +25,7 @@ from compare_backend.statistics.totals import Change, HostEvidence, far_more_cal
 class StepChanges:
     step: Change
     device: Change
+    busy: Change  # the step without its idle time, whose jitter can drown a change in communication
     phases: dict[Phase, Change | None]  # None: no batch of that phase is in both runs
 
 
@@ -63,7 +64,10 @@ def step_changes(pair: ProfilePair, findings: Sequence[Finding], ignoring: Level
         if any(map(np.any, chosen)):
             alike = sampling.only(chosen)
             phases[phase] = judged(step, alike, True) if pair.batches_meet and len(alike.steps[0]) else None
-    return StepChanges(judged(step, sampling, True), judged(device, sampling, False), phases)
+    whole, busy = judged(step, sampling, True), mean_change(both(lambda side: device[side] + exposed[side]), sampling)
+    idling, *talking = (mean_change(part, sampling) for part in (idle, exposed, collectives))
+    doubt = abs(busy.diff) if pair.on_cpu else abs(_waited(idling, *talking) - idling.diff)
+    return StepChanges(whole, judged(device, sampling, False), replace(busy, floor=whole.floor, drift=doubt), phases)
 
 
 def _waited(idle: Change, exposed: Change, collectives: Change) -> float:

@@ -19,6 +19,7 @@ class Ground(Enum):
     STEP = auto()
     PHASE = auto()
     DEVICE = auto()
+    COMMUNICATION = auto()
     FINDING = auto()
     HOST_SETS_PACE = auto()  # the device has less to do, but the steps measured longer
     NOTHING = auto()
@@ -41,6 +42,8 @@ def timing_verdict(changes: StepChanges | None, findings: Sequence[Finding]) -> 
             return TimingVerdict("regressed", Ground.PHASE)
         if changes.device.direction == "slower":
             return TimingVerdict("regressed", Ground.DEVICE)
+        if changes.busy.direction == "slower" and longer:
+            return TimingVerdict("regressed", Ground.COMMUNICATION)
         if changes.device.direction == "faster":
             return _gain(Ground.DEVICE, longer)
     if timings.intersection(WORSE):

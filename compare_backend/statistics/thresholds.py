@@ -40,7 +40,7 @@ OTHERS_EXPLAIN_WAITING = 0.5  # the same for other ranks' work, which is measure
 ENDS_TOGETHER = 0.1  # of a collective's duration; those of two ranks of a 128-rank job end within 0.8% of it
 
 # Whether two runs can be compared, and on which level
-RELATED = 0.35  # 27 pairs of captures of one model score 0.37 or more, and 331 of two models 0.33 or less
+RELATED = 1 / 3  # chosen on 33 pairs of one model, which all score more; so do 1% of 535 pairs of two models
 MOSTLY = 0.5
 MUCH = 0.1
 NOTICEABLE = 0.01

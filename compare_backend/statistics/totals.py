@@ -15,6 +15,7 @@ from compare_backend.statistics.thresholds import (
     FEW_STEPS,
     FEWEST_MORE_CALLS,
     HOST_DRIFTS_TO,
+    MOSTLY,
     RECORDINGS_FOR_PROOF,
     STALL_RECURS,
     STALL_TIMES_LONGER,
@@ -47,7 +48,8 @@ class Change:
 
     @property
     def only_drift_doubts_it(self) -> bool:
-        return self.direction == "same" and abs(self.diff) > max(self.scatter, self.floor)
+        mostly_drift = abs(self.diff) > self.floor and self.drift > MOSTLY * abs(self.diff)
+        return self.direction == "same" and (mostly_drift or abs(self.diff) > max(self.scatter, self.floor))
 
 
 @dataclass(frozen=True)

@@ -241,3 +241,16 @@ def test_a_recording_on_both_sides_is_refused(tmp_path):
     base, new = (recorded(tmp_path / f"{pause}.json", host_bound(pause)) for pause in (10, 12))
     with pytest.raises(InputError, match=r"12\.json: is given for both sides"):
         compare(base, new, base_repeats=[new])
+
+
+def test_lost_overlap_shows_through_a_jittery_host(tmp_path):
+    def step(trace, changed, number):
+        trace.wait((1000, 9000, 5000)[number - changed])
+        trace.op("aten::mm", 10_000)
+        if changed:
+            trace.synchronize()
+        trace.kernel(ALLREDUCE, 3000, stream=20)
+
+    result = scripted(tmp_path, step)
+    assert (result.verdict, result.step.timing) == ("regressed", "same")
+    assert "exposed communication (allreduce, +3.00 ms)" in summary(result)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from compare_backend.beans import efficiency
 from compare_backend.beans.figures import MS
 from compare_backend.findings.bridge import PARTS
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.shares import Share
+from compare_backend.model.sheet import Sheet
 from compare_backend.report.words.figures import amount, memory, milliseconds, short_name
 from compare_backend.report.words.findings import bridge_name, name_of
 
@@ -66,6 +68,20 @@ def breakdowns(outcome: Outcome) -> Iterator[Breakdown]:
     if shares.modules:
         yield table("Module classes, without submodules", "Instances", shares.modules)
     yield table("Kernels" if shares.by_kernel else "Operators", "Kernels", shares.work)
+    yield from (_rates(sheet) for sheet in outcome.sheets if sheet.name == efficiency.NAME and len(sheet))
     if whole := sum(share.amount for share in shares.memory):
         rows = [(short_name(one.name), one.amount / 2**20, one.amount / whole, one.count) for one in shares.memory[:3]]
         yield Breakdown("Memory allocated in a step", ("MiB", "Share", "Allocations"), [*rows])
+
+
+def _rates(sheet: Sheet) -> Breakdown:
+    """The top of OperatorEfficiency."""
+    keys = ("Operator", "Size", efficiency.TOTAL, "Share of Peak", efficiency.TFLOPS, efficiency.GBPS, "Bound")
+    table = Breakdown("Costliest shapes", ("ms", "Share of peak", ""), [])
+    for name, size, time, share, tflops, gbps, bound in zip(
+        *(sheet.column(key).values[:_LISTED] for key in keys), strict=True
+    ):
+        rate = f"{tflops:,.0f} TFLOP/s" if tflops > 0 and bound != "memory" else f"{gbps:,.0f} GB/s" if gbps > 0 else ""
+        described = " ".join(filter(None, [short_name(name, 36), short_name(size or "", 44)]))
+        table.rows.append((described + (rate and f": {rate}"), float(time), float(share) if share > 0 else None, None))
+    return table

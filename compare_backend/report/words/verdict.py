@@ -111,6 +111,9 @@ def _timing(outcome: Outcome) -> Iterator[str]:
     if ground in (Ground.DEVICE, Ground.HOST_SETS_PACE) and device.direction != "same":
         verb = "rose" if device.diff > 0 else "fell"
         yield f"device time {verb} {_from_to(device)}{_largest_cause(computing, device.diff)}"
+    if ground is Ground.COMMUNICATION:
+        busy, rows = timed.judged.busy, [row for row in timed.bridge if row.part != "idle"]
+        yield f"without idle time it went {_from_to(busy)}{_largest_cause(rows, busy.diff)}"
     yield from _findings(outcome.findings, timed)
     if ground is Ground.HOST_SETS_PACE:
         waits = sum(row.diff for row in timed.bridge if row.part == "communication") > sum(
@@ -124,7 +127,7 @@ def _timing(outcome: Outcome) -> Iterator[str]:
 def _findings(findings: Sequence[Finding], timed: Timed) -> Iterator[str]:
     """Those that the totals leave unsaid: what the verdict rests on, what is hidden, and what got worse in a gain."""
     by_total = timed.verdict.ground is not Ground.FINDING and timed.judged.device.direction != "same"
-    by_total |= timed.verdict.ground in (Ground.STEP, Ground.PHASE)
+    by_total |= timed.verdict.ground in (Ground.STEP, Ground.PHASE, Ground.COMMUNICATION)
     for timings in (() if timed.verdict.verdict == "regressed" else (WORSE,)) if by_total else (WORSE, BETTER):
         if changed := [finding for finding in findings if finding.timing in timings]:
             largest = max(changed, key=lambda finding: (not finding.hidden, abs(finding.diff)))
