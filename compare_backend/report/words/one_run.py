@@ -36,7 +36,7 @@ def one_run_sentence(outcome: Outcome) -> str:
     whole = "a step" if run.steps else "the capture"
     clauses = [f"{whole} takes {milliseconds(step)}, of which the device {' and '.join(split)}"]
     if largest := next(iter(shares.modules if run.module_share > 1 / 2 else shares.work), None):
-        clauses.append(f"the largest part is {short_name(largest.name)} ({milliseconds(largest.amount)})")
+        clauses.append(f"compute is led by {short_name(largest.name)} ({milliseconds(largest.amount)})")
     idle = max((row for row in timed.bridge if row.part == "idle"), key=lambda row: row.times[0], default=None)
     if idle and parts["idle"] > 10 * _NOTICEABLE * step:
         clauses.append(f"the largest cause of idle time is {name_of(idle.subject)} ({milliseconds(idle.times[0])})")
