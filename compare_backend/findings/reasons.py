@@ -15,6 +15,7 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.statistics.parts import Changes
+from compare_backend.statistics.thresholds import MUCH
 
 _NAMED_OPERATORS = 4
 _WORTH_NAMING = 0.1  # of the largest contribution
@@ -86,15 +87,20 @@ def running(pair: ProfilePair, sites: Both[np.ndarray]) -> Both[np.ndarray]:
 
 
 def explain(pair: ProfilePair, sites: Both[np.ndarray]) -> Iterator[Notice]:
-    """By operator; by kernel where a side's work was replayed, and so has none."""
+    """By operator; by kernel where a side's work was replayed, or much of it has no operator."""
     sites = running(pair, sites)
-    replayed = any(pair[side].sites.replayed[own].any() for side, own in enumerate(sites))
-    work = NamedWork(pair, sites, pair.kernel_column if replayed else "operator")
+    blind = any(_is_blind(pair, side, own) for side, own in enumerate(sites))
+    work = NamedWork(pair, sites, pair.kernel_column if blind else "operator")
     items, sizes = work.largest_first[:_NAMED_OPERATORS], np.abs(work.changes.diff)
     particulars = Particulars(pair, sites)
-    yield from () if replayed else particulars.causes()
+    yield from () if blind else particulars.causes()
     if len(items):
         yield ByOperators(
             tuple(work.change(item) for item in items.tolist() if sizes[item] > _WORTH_NAMING * sizes.max())
         )
-    yield from () if replayed else particulars.calls()
+    yield from () if blind else particulars.calls()
+
+
+def _is_blind(pair: ProfilePair, side: int, own: np.ndarray) -> bool:
+    sites, time = pair[side].sites, pair.site_time[side][own]
+    return bool(sites.replayed[own].any() or time[sites.leaf[own] == 0].sum() > MUCH * time.sum())
