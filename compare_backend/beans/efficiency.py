@@ -63,10 +63,14 @@ def efficiency(pair: ProfilePair, peak_tflops: float | None, peak_gbps: float | 
 
     operators, dtypes = texts("operator"), texts("dtype")
     durations = both(lambda side: pick(tables[side].median, rows[side], np.nan))
+    unlisted = both(lambda side: _unlisted_share(pair, side))
+    # Where one run shows less of its work than the other, what it lacks here has not gone.
+    comparable = (np.minimum(*rows) >= 0) | (abs(unlisted[1] - unlisted[0]) <= MUCH)
+    change = np.where(comparable, diff(totals), np.nan)
     columns = [
         Column("Operator", Format.NAME, either(operators)),
-        Column("Size", Format.LINES, either(both(lambda side: pick(_sizes(pair[side]), rows[side], None)))),
-        Column("Diff(ms)", Format.MILLISECONDS, diff(totals), tones=device_tones(pair, site_rows, size)),
+        Column("Size", Format.TEXT, either(both(lambda side: pick(_sizes(pair[side]), rows[side], None)))),
+        Column("Diff(ms)", Format.MILLISECONDS, change, tones=device_tones(pair, site_rows, size) * comparable),
         Column("Diff Ratio", Format.PERCENT, durations[1] / np.where(durations[0] > 0, durations[0], np.nan)),
         *per_side(figures),
         Column("Input Shape", Format.LINES, either(texts("shapes"))),
@@ -74,8 +78,8 @@ def efficiency(pair: ProfilePair, peak_tflops: float | None, peak_gbps: float | 
         Column("Comparison Operator", Format.TEXT, where_different(either(operators), operators[1])),
         Column("Comparison Type", Format.TEXT, where_different(either(dtypes), dtypes[1])),
     ]
-    order = np.lexsort((-np.maximum(*totals), -np.abs(diff(totals))))
-    return Sheet(NAME, reordered(columns, order), " ".join(_notes(pair, peaks)), frozen_columns=2)
+    order = np.lexsort((-np.maximum(*totals), -np.abs(np.nan_to_num(change))))
+    return Sheet(NAME, reordered(columns, order), " ".join(_notes(pair, peaks, max(unlisted))), frozen_columns=2)
 
 
 def _rows_of_workloads(pair: ProfilePair, side: int) -> np.ndarray:
@@ -97,7 +101,7 @@ def _sizes(profile: Profile) -> np.ndarray:
 
 
 def _kernels(profile: Profile) -> np.ndarray:
-    """Per workload, a line for each kernel, the costliest first."""
+    """Per workload, its kernels' names, the costliest first."""
     sites, names = profile.sites, [dict[str, None]() for _ in range(len(profile.workloads))]
     order = np.argsort(-profile.site_device, kind="stable")
     order = order[sites.workload[order] >= 0]
@@ -105,19 +109,20 @@ def _kernels(profile: Profile) -> np.ndarray:
         zip(*(column[order].tolist() for column in (sites.workload, sites.label, sites.type)), strict=True)
     ):
         names[row][kernel_name(profile.text[label], profile.text[family])] = None
-    return np.array(["\n".join(some) for some in names], object)
+    return np.array([", ".join(some) for some in names], object)
 
 
-def _notes(pair: ProfilePair, peaks: Both[Peaks]) -> Iterator[str]:
+def _notes(pair: ProfilePair, peaks: Both[Peaks], unlisted: float) -> Iterator[str]:
     yield "Duration and rates are those of the median call."
     for device, (tflops, gbps) in {pair[side].capture.device: own for side, own in enumerate(peaks)}.items():
         if lacking := ["--peak_tflops"] * (not tflops) + ["--peak_gbps"] * (not gbps):
             partly = "Share of Peak is of one limit only" if len(lacking) == 1 else "Peaks are not known"
             yield f"{partly} for {device or 'an unnamed device'}: give {' and '.join(lacking)}."
+    if unlisted > MUCH:
+        yield f"Up to {unlisted:.0%} of a run's compute time has no operator with shapes, and so no rate."
 
-    def unlisted(side: int) -> float:
-        time = pair.site_time[side] * (pair[side].sites.kind == Kind.COMPUTE)
-        return float(time[pair[side].sites.workload < 0].sum() / max(time.sum(), 1))
 
-    if (share := max(both(unlisted))) > MUCH:
-        yield f"Up to {share:.0%} of compute time has no operator and is not listed."
+def _unlisted_share(pair: ProfilePair, side: int) -> float:
+    sites = pair[side].sites
+    time = pair.site_time[side] * (sites.kind == Kind.COMPUTE)
+    return float(time[pick(pair[side].workloads.shapes, sites.workload, 0) == 0].sum() / max(time.sum(), 1))

@@ -30,6 +30,7 @@ from compare_backend.statistics.thresholds import (
     MOSTLY,
     MUCH,
     OFF_THE_TREND,
+    REPLACES,
     STANDS_OUT,
 )
 
@@ -79,6 +80,7 @@ class _Cells:
         accounts = (diff * whole > 0) & (
             np.minimum(abs(diff), abs(whole)) > ACCOUNTS_FOR * np.maximum(abs(diff), abs(whole))
         )
+        accounts &= ~self._replaces()
         chosen = np.flatnonzero(self.free & accounts & pick(clear, unit, False) & self._fact("shapes").astype(bool))
         for _, some in members(2 * self.problem[chosen] + (diff[chosen] > 0)):
             cells = chosen[some]
@@ -181,6 +183,12 @@ class _Cells:
     @cached_property
     def _joined(self) -> Joined:
         return Joined.by(self.modules.times.site_unit, self.pair.workloads.of_site)
+
+    def _replaces(self) -> np.ndarray:
+        """Cells that only one run has, in a module where other work went the other way. Those are one change."""
+        lone = both(lambda side: self.time[side] * (self.time[1 - side] == 0))
+        in_unit = both(lambda side: np.bincount(self.unit + 1, lone[side])[self.unit + 1])
+        return (np.add(*lone) > 0) & (np.minimum(*in_unit) > REPLACES * np.maximum(*in_unit))
 
     def _sums(self, values: Both[np.ndarray]) -> Both[np.ndarray]:
         return both(lambda side: np.bincount(self._joined.rows[side], values[side], self._joined.size))

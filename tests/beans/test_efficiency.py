@@ -140,3 +140,12 @@ def test_the_roofline_has_each_run_and_its_roof(tmp_path):
     point, roof, other = ((values(series.xVal), values(series.yVal)) for series in chart.series)
     assert point == other == (near(4000 / 3), near(32))
     assert [roof[0][1], roof[1][1]] == near(989 / 3.35, 989)
+
+
+def test_work_that_one_run_recorded_without_shapes_has_no_diff(tmp_path):
+    trace = Kineto(device=H100)
+    with trace.step(1):
+        trace.op("aten::mm", 4000)
+        trace.synchronize()
+    rows = compare(matmul_run(tmp_path / "a.json", H100), trace.write(tmp_path / "b.json")).tables[SHEET]
+    assert rows["Diff(ms)"].isna().tolist() == [True, True]

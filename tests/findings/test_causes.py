@@ -146,3 +146,9 @@ def test_a_fall_back_to_the_ai_cpu_is_named(tmp_path):
         (tmp_path / side / "kernel_details.csv").write_text("\n".join([header, *rows, ""]))
     (finding,) = compare(tmp_path / "base", tmp_path / "new").findings
     assert finding.reason.startswith("Sort falls back to the AI CPU")
+
+
+def test_a_shape_that_replaces_another_is_not_called_added(tmp_path):
+    findings = compared(tmp_path, matmul(100), matmul(900, shapes=[[9000, 1000], [1000, 500]])).findings
+    assert {finding.timing for finding in findings} == {"slower"}
+    assert sum(finding.diff_ms for finding in findings) == pytest.approx(3.2)

@@ -20,9 +20,13 @@ _KERNEL_LENGTH = 32
 _LISTED_MODULES = 4
 
 
+def _operator(name: str) -> str:
+    return short_name(name.removeprefix("aten::_scaled_dot_product_"), 50)
+
+
 @say.register
 def _workload(work: causes.Workload) -> str:
-    names = " / ".join(short_name(name, 50) for name in work.operators[:2]) + " / ..." * (len(work.operators) > 2)
+    names = " / ".join(_operator(name) for name in work.operators[:2]) + " / ..." * (len(work.operators) > 2)
     if work.shapes > 1:
         return f"{names} on {work.shapes} shapes"
     return f"{names} {size_text(work.kind, work.size, work.inputs)}".strip()
@@ -43,7 +47,7 @@ def _remainder(_: causes.Remainder) -> str:
 def _call_change(change: causes.CallChange) -> str:
     old, new = change.calls
     sizes = dict.fromkeys(size_text(call.kind, call.size, call.inputs) for call in change.calls)
-    subject = f"{short_name(new.operator, 50)} {' -> '.join(filter(None, sizes))}".strip()
+    subject = f"{_operator(new.operator)} {' -> '.join(filter(None, sizes))}".strip()
     return f"{subject}: " * change.named + ", ".join(_differences(old, new))
 
 

@@ -12,7 +12,7 @@ from xlsxwriter.worksheet import Worksheet
 
 from compare_backend.beans import efficiency
 from compare_backend.model.sheet import Sheet, Side
-from compare_backend.report.palette import AMBER, BLUE, MUTED, RED
+from compare_backend.report.palette import AMBER, BLUE, MUTED
 from compare_backend.report.sheets.timing_vs_accuracy import EFFECT_COLUMN
 from compare_backend.report.words.figures import short_name
 from compare_backend.report.workbook.charts import FONT, GRID, WIDTH, above_header, add_error_chart, axis, new_chart
@@ -21,6 +21,7 @@ _FIRST_COLUMN = 30
 _ROOFLINE_ROW, _EFFECT_ROW = 0, 8
 _MOST_POINTS = 1000
 _ROOFLINE_POINTS = 60  # a side, the costliest
+_WORTH_A_POINT = 0.01  # of the costliest; a tiny call would only stretch the axes
 _LABELLED = 3
 _ROOFLINE_HEIGHT, _EFFECT_WIDTH = 270, 460
 
@@ -37,6 +38,7 @@ def add_roofline_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -
         rows = np.argsort(-time, kind="stable")
         if not len(rows := rows[np.isfinite(tflops * gbps)[rows]][:_ROOFLINE_POINTS]):
             continue
+        rows = rows[time[rows] >= _WORTH_A_POINT * time[rows[0]]]
         chart = chart or new_chart(workbook, "Roofline of matrix operators (lines: the peaks)", type="scatter")
         row, name = _ROOFLINE_ROW + 4 * place, side.value if side else "Calls"
         x, y = 1e3 * tflops[rows] / gbps[rows], tflops[rows]
@@ -76,18 +78,28 @@ def _effect_chart(workbook: Workbook, sheet: Sheet) -> Chart | None:
         return None
     chart = new_chart(workbook, "Each module's effect on the output against the time it saves", type="scatter")
     names = sheet.column("Module").values
-    # A leading `=` would make the label a formula.
-    labels = [{"value": short_name(names[row], 32).lstrip("=")} for row in rows[:_LABELLED].tolist()]
-    labels += [{"delete": True}] * (len(rows) - len(labels))  # type: ignore[list-item]
+    labels: list[dict[str, Any]] = [{"delete": True}] * len(rows)
+    for point in _with_room(saved[rows], np.log10(effect[rows])):
+        labels[point] = {"value": short_name(names[rows[point]], 32).lstrip("=")}  # `=` would make it a formula
     chart.add_series(
         _series(workbook, _EFFECT_ROW, saved[rows], effect[rows])
-        | {"marker": _marker(BLUE), "points": [{"fill": {"color": RED}}] * min(_LABELLED, len(rows))}
+        | {"marker": _marker(BLUE)}
         | {"data_labels": {"value": True, "custom": labels, "position": "right", "font": FONT | {"size": 7}}}
     )
     chart.set_x_axis(axis(name="Time saved (ms a step)", name_font=FONT, num_format="General"))
     chart.set_y_axis(_log_axis("Effect", effect[rows], "0E+00") | {"label_position": "low"})
     chart.show_hidden_data()
     return chart
+
+
+def _with_room(x: np.ndarray, y: np.ndarray) -> list[int]:
+    """Those of the first points whose labels would not cover each other."""
+    wide, high = np.ptp(x) / 3, max(np.ptp(y), 1) / 8
+    chosen: list[int] = []
+    for point in range(min(_LABELLED, len(x))):
+        if all(abs(x[point] - x[other]) > wide or abs(y[point] - y[other]) > high for other in chosen):
+            chosen.append(point)
+    return chosen
 
 
 def _series(workbook: Workbook, row: int, *figures: np.ndarray) -> dict[str, Any]:
