@@ -37,7 +37,7 @@ def efficiency(pair: ProfilePair, peak_tflops: float | None, peak_gbps: float | 
     def texts(column: str) -> Both[np.ndarray]:
         def of(side: int) -> np.ndarray:
             ids = pick(getattr(tables[side], column), rows[side], 0)
-            return np.where(ids > 0, pair[side].text[ids], None)  # type: ignore[call-overload]
+            return np.where(ids > 0, pair[side].text[ids], np.array(None))
 
         return both(of)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from compare_backend.beans.kernel_names import ONLY_A_TEMPLATE
 from compare_backend.model.columns import pick
 from compare_backend.model.errors import InputError
 from compare_backend.model.nesting import outermost
@@ -30,7 +31,6 @@ _CONV_KERNELS = (
 )
 _MATMUL_KERNELS = ("matmul", "gemm", "gemv", "nvjet", "cijk_", "triton_tem_")
 _PAGED_ATTENTION_KERNELS = ("pagedattention", "paged_attention", "unified_attention")
-_ONLY_A_TEMPLATE = re.compile(r"(device_)?kernel\d*|kentry|enable_if", re.IGNORECASE)
 _TRITON_ELEMENTWISE = re.compile(r"triton_(poi|per|red|for|spl)_")
 
 
@@ -104,7 +104,7 @@ def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
     by_span = first_hit(trace.host.name, keywords.fa_mask, keywords.conv_mask, keywords.matmul_mask)
     operator = pick(outermost(tree.parent, (by_span > 0) & tree.is_operator), work.launch)
     # Template arguments can name anything, so they count only for kernels that are nothing but a template.
-    telling = np.where(trace.map_text(work.type, _ONLY_A_TEMPLATE.fullmatch, bool), work.name, work.type)
+    telling = np.where(trace.map_text(work.type, ONLY_A_TEMPLATE.fullmatch, bool), work.name, work.type)
     # These are named after the operators around them, such as the convolution whose bias they add.
     telling[trace.map_text(work.type, _TRITON_ELEMENTWISE.match, bool)] = 0
     by_kernel = first_hit(telling, keywords.fa_kernel, keywords.conv_kernel, keywords.matmul_kernel)

@@ -2,11 +2,11 @@
 
 import re
 
-_ONLY_A_TEMPLATE = re.compile(r"(device_)?kernel\d*|kentry|enable_if", re.IGNORECASE)
+ONLY_A_TEMPLATE = re.compile(r"(device_)?kernel\d*|kentry|enable_if", re.IGNORECASE)
 _FIRST_ARGUMENT = re.compile(r"<\s*(?:\w+::)*(\w+)")
 
 
 def kernel_name(label: str, family: str) -> str:
     """Its family; for a launcher such as CUTLASS's `Kernel2<...>`, what it launches."""
-    launched = _ONLY_A_TEMPLATE.fullmatch(family) and _FIRST_ARGUMENT.search(label, label.find(family))
+    launched = ONLY_A_TEMPLATE.fullmatch(family) and _FIRST_ARGUMENT.search(label, label.find(family))
     return launched[1] if launched else family or label
