@@ -24,8 +24,8 @@ from compare_backend.model.trace import (
     Trace,
     map_text,
 )
-from compare_backend.parsers.host_activities import with_activities
-from compare_backend.parsers.host_roles import STEP_NAME, infer_annotations
+from compare_backend.parsers.names.host_activities import with_activities
+from compare_backend.parsers.names.host_roles import STEP_NAME, infer_annotations
 from compare_backend.parsers.notices import (
     Counts,
     EndlessDurations,

@@ -36,7 +36,7 @@ from compare_backend.parsers.chrome.messages import read_stated
 from compare_backend.parsers.chrome.reader import ChromeTrace, header_value
 from compare_backend.parsers.chrome.values import id_text
 from compare_backend.parsers.collectives import numbered, tensor_size
-from compare_backend.parsers.gpu_kernels import around_launches, described
+from compare_backend.parsers.names.gpu_kernels import around_launches, described
 from compare_backend.parsers.notices import UnknownCategories
 
 _RUNTIME = (

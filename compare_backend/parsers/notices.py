@@ -70,3 +70,9 @@ class KernelsNotInCsv(Notice, frozen=True):
 
 class KernelsNotInTimeline(Notice, frozen=True):
     count: int
+
+
+class GraphsNotOpened(Notice, frozen=True):
+    """Nsight Systems timed each CUDA graph as a whole."""
+
+    launches: int

@@ -14,11 +14,11 @@ from compare_backend.accuracy.discovery import (
 )
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
-from compare_backend.parsers.arranging import captures_by_rank
-from compare_backend.parsers.capture_names import rank_in_name
-from compare_backend.parsers.folder_notices import TensorsOfOneRank
-from compare_backend.parsers.locate import find_sources
-from compare_backend.parsers.rank_numbers import rank_implied, rank_recorded
+from compare_backend.parsers.folders.arranging import captures_by_rank
+from compare_backend.parsers.folders.capture_names import rank_in_name
+from compare_backend.parsers.folders.locate import find_sources
+from compare_backend.parsers.folders.notices import TensorsOfOneRank
+from compare_backend.parsers.folders.rank_numbers import rank_implied, rank_recorded
 from compare_backend.parsers.source import Source
 from compare_backend.pipeline.profile_file import is_saved_profile, saved_ranks
 

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from compare_backend.parsers.compiled_code import as_fused, fused_operators
+from compare_backend.parsers.names.compiled_code import as_fused, fused_operators
 from compare_backend.placement.ancestry import Ancestry
 from compare_backend.placement.matching import NEARBY, Gap, Match
 from compare_backend.statistics.thresholds import MOSTLY

@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.model.columns import Interner, pick
 from compare_backend.model.trace import Kind
-from compare_backend.parsers.gpu_kernels import is_named_backward, is_named_norm
+from compare_backend.parsers.names.gpu_kernels import is_named_backward, is_named_norm
 from compare_backend.placement.layers import Launched, Layers, find_layers
 from compare_backend.placement.moving import STAYS, Claimants, Moves, moved
 from compare_backend.placement.orders import Order, orders_of, unplaced_sites

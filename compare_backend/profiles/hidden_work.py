@@ -6,9 +6,9 @@ import numpy as np
 
 from compare_backend.model.columns import group, inverse, occurrence, pick
 from compare_backend.model.trace import Activity, Role
-from compare_backend.parsers.compiled_code import is_compiled_region
-from compare_backend.parsers.gpu_kernels import around_launches
-from compare_backend.parsers.host_activities import in_capture
+from compare_backend.parsers.names.compiled_code import is_compiled_region
+from compare_backend.parsers.names.gpu_kernels import around_launches
+from compare_backend.parsers.names.host_activities import in_capture
 from compare_backend.profiles.profile import GraphNodes
 from compare_backend.statistics.thresholds import NOTICEABLE
 from compare_backend.trees.repetition import signatures

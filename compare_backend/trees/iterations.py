@@ -7,7 +7,7 @@ import numpy as np
 
 from compare_backend.model.columns import count_by, members, pick
 from compare_backend.model.trace import Role, Steps, Trace
-from compare_backend.parsers.serving import SERVING_LABEL
+from compare_backend.parsers.names.serving import SERVING_LABEL
 from compare_backend.trees.loops import FoundSteps, loop_steps
 from compare_backend.trees.notices import StepsFound
 from compare_backend.trees.serving_steps import serving_steps

@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.model.columns import Interner, group, members, sum_by
 from compare_backend.model.trace import Activity, Role, Steps, Trace
-from compare_backend.parsers.range_names import iteration_family, iteration_number
+from compare_backend.parsers.names.range_names import iteration_family, iteration_number
 from compare_backend.trees.launches import Launches, not_inside_another
 from compare_backend.trees.modules import bare
 from compare_backend.trees.notices import StepSign

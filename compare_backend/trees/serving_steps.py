@@ -4,7 +4,7 @@ import numpy as np
 
 from compare_backend.model.columns import extreme_by, pick
 from compare_backend.model.trace import Phase, Role, Steps, Trace
-from compare_backend.parsers.serving import batch_of
+from compare_backend.parsers.names.serving import batch_of
 from compare_backend.trees.launches import Launches, not_inside_another
 from compare_backend.trees.steps import step_at
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from compare_backend.parsers.capture_names import rank_in_name
+from compare_backend.parsers.folders.capture_names import rank_in_name
 from compare_backend.parsers.source import Source
 from compare_interface import InputError, compare
 from tests.pipeline.ranks import by_rank, found, job, rank_trace, warned

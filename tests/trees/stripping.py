@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from compare_backend.model.trace import Role, Steps
-from compare_backend.parsers.locate import find_sources
+from compare_backend.parsers.folders.locate import find_sources
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.trees.steps import with_only

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from compare_backend.model.columns import sum_by
-from compare_backend.parsers.locate import find_sources
+from compare_backend.parsers.folders.locate import find_sources
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.trees.tree import build_tree

@@ -15,8 +15,8 @@ from compare_backend.model.trace import HostSpans, Role, map_text
 from compare_backend.parsers.ascend.device_tasks import optional
 from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.call_stacks import Frames, FrameStore
-from compare_backend.parsers.host_activities import is_telling_ascend_call
-from compare_backend.parsers.host_roles import annotation_role, role_by_name
+from compare_backend.parsers.names.host_activities import is_telling_ascend_call
+from compare_backend.parsers.names.host_roles import annotation_role, role_by_name
 from compare_backend.parsers.sqlite_file import Database
 
 _OPERATOR, _QUEUE, _FRAME, _RANGE = 50001, 50002, 50003, 50004

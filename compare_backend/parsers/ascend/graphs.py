@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_backend.model.columns import count_by, extreme_by, find, group, members, occurrence, pick
 from compare_backend.model.trace import Activity, DeviceWork, HostSpans, Role, map_text
-from compare_backend.parsers.host_activities import runtime_activity
+from compare_backend.parsers.names.host_activities import runtime_activity
 
 
 def graph_launches(host: HostSpans, strings: list[str]) -> np.ndarray:

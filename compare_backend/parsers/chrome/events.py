@@ -15,7 +15,7 @@ from compare_backend.parsers.call_stacks import Frames
 from compare_backend.parsers.chrome.messages import stated_text
 from compare_backend.parsers.chrome.schema import EVENTS, NO_ARGS, STAMPS, Args, Event
 from compare_backend.parsers.chrome.values import id_text, inputs, integers, texts
-from compare_backend.parsers.host_activities import is_telling_ascend_call
+from compare_backend.parsers.names.host_activities import is_telling_ascend_call
 from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
 
 FRAME_CATEGORY = "python_function"

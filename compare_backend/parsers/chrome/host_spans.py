@@ -9,7 +9,7 @@ from compare_backend.model.trace import HostSpans, Role, map_text
 from compare_backend.parsers.chrome.events import FRAME_CATEGORY, RANGE_CATEGORY, Spans
 from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.reader import ChromeTrace
-from compare_backend.parsers.host_roles import annotation_role, role_by_name
+from compare_backend.parsers.names.host_roles import annotation_role, role_by_name
 
 _SHARED = ("start", "name", "shapes", "dtypes", "strides", "scalars", "stack", "sequence", "forward_thread", "kernel")
 

@@ -32,7 +32,7 @@ from compare_backend.parsers.chrome.pieces import (
     oversized_event,
 )
 from compare_backend.parsers.chrome.repair import mend_values
-from compare_backend.parsers.host_roles import role_by_name
+from compare_backend.parsers.names.host_roles import role_by_name
 from compare_backend.parsers.notices import NoClosingBracket, RepairedValues, UnknownPhases
 from compare_backend.parsers.workers import Reading
 

@@ -10,8 +10,8 @@ import numpy as np
 from compare_backend.model.columns import Interner, count_by, extreme_by, find
 from compare_backend.model.trace import Capture, DeviceWork, HostSpans, Role, Trace
 from compare_backend.parsers.assembly import Draft, assemble
-from compare_backend.parsers.folder_notices import GraphsNotOpened
-from compare_backend.parsers.gpu_kernels import described
+from compare_backend.parsers.names.gpu_kernels import described
+from compare_backend.parsers.notices import GraphsNotOpened
 from compare_backend.parsers.nsight.activities import (
     PROCESS_SHIFT,
     WHOLE_GRAPH,

@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.model.columns import Columns, Growing, Interner, column, text_column
 from compare_backend.model.trace import Role, map_text
-from compare_backend.parsers.host_roles import annotation_role, role_by_name
+from compare_backend.parsers.names.host_roles import annotation_role, role_by_name
 from compare_backend.parsers.sqlite_file import Database
 
 _TABLE = "NVTX_EVENTS"

@@ -1,9 +1,8 @@
 """Words for what was noticed while finding the captures in a folder."""
 
-from compare_backend.parsers.folder_notices import (
+from compare_backend.parsers.folders.notices import (
     CapturesUnused,
     CyclesJoined,
-    GraphsNotOpened,
     RanksByName,
     RanksByOrder,
     TensorsOfOneRank,
@@ -58,11 +57,3 @@ def _(notice: RanksByName) -> str:
 @say.register
 def _(notice: TensorsOfOneRank) -> str:
     return f"{notice.path} is not split by rank, so its tensors count as rank {notice.rank}'s"
-
-
-@say.register
-def _(notice: GraphsNotOpened) -> str:
-    return (
-        f"{notice.launches:,} CUDA graph launch(es) were timed whole, so each counts as one kernel; "
-        "record with `nsys profile --cuda-graph-trace=node` to see inside"
-    )

@@ -103,3 +103,11 @@ def _(notice: notices.KernelsNotInCsv) -> str:
 @say.register
 def _(notice: notices.KernelsNotInTimeline) -> str:
     return f"{notice.count:,} kernel(s) of the CSV are not in the timeline; they count, unattributed"
+
+
+@say.register
+def _(notice: notices.GraphsNotOpened) -> str:
+    return (
+        f"{notice.launches:,} CUDA graph launch(es) were timed whole, so each counts as one kernel; "
+        "record with `nsys profile --cuda-graph-trace=node` to see inside"
+    )

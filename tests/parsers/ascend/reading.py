@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from compare_backend.parsers.locate import find_sources
+from compare_backend.parsers.folders.locate import find_sources
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.trees.ledger import ledger_of

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from compare_backend.model.trace import Activity, Kind, Role
-from compare_backend.parsers.folder_notices import GraphsNotOpened
-from compare_backend.parsers.locate import find_sources
+from compare_backend.parsers.folders.locate import find_sources
+from compare_backend.parsers.notices import GraphsNotOpened
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.trees.backward import autograd_spans, forward_operators

@@ -9,7 +9,7 @@ from compare_backend.model.columns import Interner, pick
 from compare_backend.model.nesting import covering, nest
 from compare_backend.model.trace import Activity, DeviceWork, HostSpans, Kind, map_text
 from compare_backend.parsers.collectives import collective_kind
-from compare_backend.parsers.host_activities import runtime_activity
+from compare_backend.parsers.names.host_activities import runtime_activity
 
 _LIBRARY = re.compile(r"(\w+::)*(nccl|rccl|msccl|oneccl|nvshmem)", re.IGNORECASE)
 _EXPERT_EXCHANGE = re.compile(

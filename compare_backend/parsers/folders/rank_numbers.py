@@ -9,8 +9,8 @@ from pathlib import Path
 
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
-from compare_backend.parsers.capture_names import coordinates, natural, rank_in_name, relative_name, series
-from compare_backend.parsers.folder_notices import RanksByName, RanksByOrder
+from compare_backend.parsers.folders.capture_names import coordinates, natural, rank_in_name, relative_name, series
+from compare_backend.parsers.folders.notices import RanksByName, RanksByOrder
 from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.workers import usable_cores

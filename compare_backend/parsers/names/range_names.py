@@ -2,7 +2,7 @@
 
 import re
 
-from compare_backend.parsers.serving import SERVING_LABEL
+from compare_backend.parsers.names.serving import SERVING_LABEL
 
 _STEP_WORD = r"(?<![a-z])(?<!micro[ _-])(?:iter(?:ation)?|(?:train|time)?step|(?:mini)?batch)"
 _COUNTER = r"(?:[ _]?(?:idx|id|num))?[ _:=#/(\[-]{0,3}(\d{1,15})(?: ?(?:/|of) ?\d+)?[)\]]?"

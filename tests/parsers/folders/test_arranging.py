@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compare_backend.model.trace import Phase
-from compare_backend.parsers.folder_notices import CapturesUnused, CyclesJoined, Unused
+from compare_backend.parsers.folders.notices import CapturesUnused, CyclesJoined, Unused
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.pipeline.runs import find_job

@@ -12,9 +12,9 @@ from pathlib import Path
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Phase
-from compare_backend.parsers import capture_names as naming
-from compare_backend.parsers.folder_notices import CapturesUnused, CyclesJoined, RanksByOrder, UnreadableUnused, Unused
-from compare_backend.parsers.rank_numbers import DAMAGE, ranks_of, ranks_recorded
+from compare_backend.parsers.folders import capture_names as naming
+from compare_backend.parsers.folders.notices import CapturesUnused, CyclesJoined, RanksByOrder, UnreadableUnused, Unused
+from compare_backend.parsers.folders.rank_numbers import DAMAGE, ranks_of, ranks_recorded
 from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.timelines import is_damaged, is_host_only

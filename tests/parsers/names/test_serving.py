@@ -1,7 +1,7 @@
 import pytest
 
 from compare_backend.model.trace import Phase
-from compare_backend.parsers.serving import Batch, batch_of
+from compare_backend.parsers.names.serving import Batch, batch_of
 
 DECODE, PREFILL, MIXED = Phase.DECODE, Phase.PREFILL, Phase.MIXED
 

@@ -7,7 +7,7 @@ import numpy as np
 from compare_backend.model.columns import pick
 from compare_backend.model.nesting import nearest, nest_some
 from compare_backend.model.trace import HostSpans, Role, map_text
-from compare_backend.parsers.serving import SERVING_LABEL
+from compare_backend.parsers.names.serving import SERVING_LABEL
 
 STEP_NAME = re.compile(r"ProfilerStep#(\d{1,18})")
 _AUTOGRAD_PREFIX = "autograd::engine::evaluate_function"

@@ -45,9 +45,3 @@ class RanksByName(Notice, frozen=True):
 class TensorsOfOneRank(Notice, frozen=True):
     path: str
     rank: int
-
-
-class GraphsNotOpened(Notice, frozen=True):
-    """Nsight Systems timed each CUDA graph as a whole."""
-
-    launches: int

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from compare_backend.parsers.locate import find_sources
+from compare_backend.parsers.folders.locate import find_sources
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import OUTPUT, Recording, text_export, write
 from tests.parsers.ascend import exports

@@ -1,0 +1,1 @@
+"""Which captures a path holds, and the rank, stage and cycle of each. No events are read here."""

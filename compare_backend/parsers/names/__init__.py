@@ -1,0 +1,1 @@
+"""What the names of calls, ranges and kernels mean, whichever profiler recorded them."""
