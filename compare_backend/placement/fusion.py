@@ -10,7 +10,7 @@ import numpy as np
 from compare_backend.parsers.names.compiled_code import as_fused, fused_operators
 from compare_backend.placement.ancestry import Ancestry
 from compare_backend.placement.matching import NEARBY, Gap, Match
-from compare_backend.statistics.thresholds import MOSTLY
+from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, MOSTLY
 
 Holdings = dict[int, set[int]]  # kernel -> modules
 
@@ -29,15 +29,17 @@ class Fusion:
 
     def holdings(self, gaps: list[Gap]) -> Holdings:
         """Eager work that no kernel can hold was saved, as a copy may be."""
-        own, strays = self._own, []
+        own, lent, strays = self._own, self._lent, []
+        free = np.array([kernel for gap in gaps for kernel in gap.lent], np.int64)
+        whole = np.bincount(lent.module, lent.time)
+        missed = np.bincount(lent.module[free], lent.time[free], len(whole)) > DEVICE_REPEATS_TO * whole
         for gap in gaps:
-            unnamed = self._by_name(gap)
+            unnamed = {module: work for module, work in self._by_name(gap).items() if missed[module]}
             takers = [k for k in gap.own if not self._held[k] and (own.generated[k] or own.matmul[k])]
             for kernel in takers:
                 self._held[kernel] |= unnamed.keys()
             strays += [] if takers else [(gap, module, work) for module, work in unnamed.items()]
         # The compiler also reorders, which leaves a kernel and its work in different gaps.
-        free = np.array([kernel for gap in gaps for kernel in gap.lent], np.int64)
         moved = [kernel for gap in gaps for kernel in gap.own if own.generated[kernel] and not self._held[kernel]]
         found = {kernel: self._nearest_work(kernel, free) for kernel in moved}
         for kernel, work in found.items():
@@ -49,7 +51,8 @@ class Fusion:
         for gap in gaps:  # the rest finish the kernel before them, as the second stage of a sum does
             last = next((self._held[kernel] for kernel in gap.own if self._held[kernel]), set())
             for kernel in gap.own:
-                last = self._held[kernel] = self._held[kernel] or last
+                if self._held[kernel] or not own.matmul[kernel]:
+                    last = self._held[kernel] = self._held[kernel] or last
         return {kernel: modules | self._partners(kernel) for kernel, modules in self._held.items() if modules}
 
     def _by_name(self, gap: Gap) -> dict[int, list[int]]:
@@ -107,7 +110,7 @@ class Fusion:
             return [min(naming, key=distance)]
         regions = self._generated[own.wraps[self._generated] & (self._generated <= max(place, gap.after))]
         fused = [kernel for kernel in gap.own if own.generated[kernel]]
-        return fused[:1] or gap.own or regions[-1:].tolist()
+        return regions[-1:].tolist() or fused[:1] or gap.own
 
     def _partners(self, kernel: int) -> set[int]:
         partner = self._match.partner[kernel]

@@ -9,6 +9,7 @@ import numpy as np
 
 from compare_backend.model.columns import Interner, pick
 from compare_backend.model.trace import Kind
+from compare_backend.parsers.names.compiled_code import is_traced_module
 from compare_backend.parsers.names.gpu_kernels import is_named_backward, is_named_norm
 from compare_backend.placement.layers import Launched, Layers, find_layers
 from compare_backend.placement.moving import STAYS, Claimants, Moves, moved
@@ -76,7 +77,8 @@ def _movable(profile: Profile) -> np.ndarray:
     """Where many modules each launch some of the work, as compiled blocks do, they say more than layers could."""
     unplaced, module = unplaced_sites(profile), profile.sites.module
     time = np.bincount(module, profile.site_device * unplaced, len(profile.modules))
-    return unplaced & ((module == NO_MODULE) | (time > MOSTLY * time.sum())[module])
+    says_nothing = (time > MOSTLY * time.sum()) | profile.map_text(profile.modules.frame, is_traced_module, bool)
+    return unplaced & ((module == NO_MODULE) | says_nothing[module])
 
 
 class LayerFinder:

@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_backend.model.columns import group, inverse, occurrence, pick
 from compare_backend.model.trace import Activity, Role
-from compare_backend.parsers.names.compiled_code import is_compiled_region
+from compare_backend.parsers.names.compiled_code import is_compiled_region, is_traced_module
 from compare_backend.parsers.names.gpu_kernels import around_launches
 from compare_backend.parsers.names.host_activities import in_capture
 from compare_backend.profiles.profile import GraphNodes
@@ -20,10 +20,11 @@ def compiled_work(tree: Tree) -> np.ndarray:
     """Per piece of work. After a graph break, a module that is called inside a region is recorded as usual."""
     host, launch = tree.trace.host, tree.trace.work.launch
     regions = tree.trace.map_text(host.name, is_compiled_region, bool)
+    traced = np.array([is_traced_module(frame) for frame in tree.modules.frames])[tree.work_module]
     if not regions.any():
-        return np.zeros(len(launch), bool)
+        return traced
     region = around_launches(host, regions, launch)
-    return (region >= 0) & (region >= pick(tree.call, launch))
+    return traced | ((region >= 0) & (region >= pick(tree.call, launch)))
 
 
 def positions(tree: Tree, compiled: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 from compare_backend.model.columns import count_by, pick
 from compare_backend.model.nesting import nearest, nest, own_pieces
 from compare_backend.model.trace import Activity, Role
+from compare_backend.parsers.names.compiled_code import is_compiled_region
 from compare_backend.profiles.profile import Idle, IdleCause
 from compare_backend.trees.modules import NO_MODULE
 from compare_backend.trees.tree import Tree
@@ -58,6 +59,7 @@ def host_states(tree: Tree) -> HostStates:
             cause[around(marked) >= 0] = its_cause
     # A range has no module of its own, and one around a module says less than the module.
     is_label = (host.role == Role.ANNOTATION) & ~is_call & (host.activity == Activity.OTHER)
+    is_label &= ~tree.trace.map_text(host.name * is_label, is_compiled_region, bool)
     place, span = around((is_label | is_call)[spans]), np.append(spans, -1)
     operator = pick(tree.module_operators.of_span, span)
     asks = np.isin(cause, (IdleCause.SYNCHRONISATION, IdleCause.COPY, IdleCause.ALLOCATOR))

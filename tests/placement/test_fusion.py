@@ -3,7 +3,7 @@
 import pytest
 
 from compare_backend.model.errors import InputError
-from tests.placement.runs import changes, compiled, eager, fused, model, renamed, replayed
+from tests.placement.runs import Work, changes, compiled, eager, fused, model, renamed, replayed
 
 GELU = ("tanh_kernel", "mul_kernel"), "triton_poi_fused_mul_tanh_1"
 MLP = ("tanh_kernel", "mul_kernel", "scan"), "triton_per_fused_cumsum_mul_tanh_1"
@@ -60,3 +60,18 @@ def test_a_source_of_another_batch_size_is_refused(lender, tmp_path):
     run = compiled(tmp_path / "run.json", fused(model(rows=32), *GELU, 50))
     with pytest.raises(InputError, match="other shapes"):
         changes(run, run, module_source=lender)
+
+
+def test_many_small_kernels_do_not_lead_the_matmuls_astray(tmp_path):
+    """The compiled run has small kernels only in its first block, and the eager run a few in every block."""
+    small = [Work(("Net_0",), "aten::fill_", "fill", 1, [[1]])] * 6
+    slow = model(slow={(2, "gemm_up"): 2})
+    before = [one for work in model() for one in (work, *small * (work.kernel == "add_kernel"))]
+    after = [*slow[:9], *small * 4, *slow[9:]]
+    found = changes(eager(tmp_path / "old.json", before), compiled(tmp_path / "new.json", after))[1]
+    assert found == [("Linear_5", "slower", 300)]
+
+
+def test_the_compilers_own_modules_hide_the_models(lender, tmp_path):
+    work = [one._replace(modules=("Net_0", "GraphModule_0")) for one in model(slow={(2, "flash"): 2})]
+    assert changes(lender, eager(tmp_path / "new.json", work))[1] == [("Attention_2", "slower", 100)]

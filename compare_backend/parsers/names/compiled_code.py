@@ -11,6 +11,11 @@ def is_compiled_region(name: str) -> bool:
     return bool(_REGION.match(name))
 
 
+def is_traced_module(frame: str) -> bool:
+    """A module that the compiler made. It runs the operators of the modules that were traced into it."""
+    return bool(re.fullmatch(r"nn\.Module: (GraphModule(Impl)?|<lambda>)_\d+", frame))
+
+
 def fused_operators(kernel: str) -> str | None:
     """`_add_mul_` for a kernel that the compiler wrote from those operators; None for any other kernel."""
     found = _GENERATED.match(kernel)
