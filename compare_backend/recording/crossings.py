@@ -13,7 +13,7 @@ from compare_backend.recording.devices import is_capturing_graph
 from compare_backend.recording.interception import is_recomputing
 from compare_backend.recording.keys import Swapper
 from compare_backend.recording.names import unwrap
-from compare_backend.recording.taps import is_plain
+from compare_backend.recording.taps import share_memory
 
 GRADIENT_OF = {Role.INPUT: Role.INPUT_GRADIENT, Role.OUTPUT: Role.OUTPUT_GRADIENT}
 
@@ -46,7 +46,7 @@ class Frame:
         return self if role in (Role.OUTPUT, Role.INPUT_GRADIENT) else self.caller
 
     def shares_memory_with_input(self, tensor: torch.Tensor) -> bool:
-        return any(is_plain(given.received) and torch._C._is_alias_of(tensor, given.received) for given in self.inputs)
+        return any(share_memory(tensor, given.received) for given in self.inputs)
 
 
 class Crossings:

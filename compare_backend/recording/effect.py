@@ -1,8 +1,9 @@
 """What each module's own error does to the model's output.
 
-For a module's own difference d and the gradient g of the output's log-probability there, the effect is the sum over
-tokens of (g . d) squared, averaged over labels drawn from the model's own distribution. Halved and taken per token,
-that is the second-order estimate of the KL divergence that the module causes alone.
+For a module's own difference d and the gradient g of the output's log-probability there, the effect is (g . d) squared,
+averaged over labels drawn from the model's own distribution. Halved and taken per token, that is the second-order
+estimate of the KL divergence that the module causes alone. Squaring the sum over tokens is exact but noisy; summing
+each token's square is steady but misses what tokens share. Their mean ranks layers better than either.
 """
 
 from collections import defaultdict
@@ -70,7 +71,7 @@ def measure_effects(
             moves = torch.autograd.grad(output, dials, direction.to(output.dtype), True, allow_unused=True)
             for owner, move in zip(owners, moves, strict=True):
                 if move is not None:
-                    effects[owner] += float(move.square().sum())
+                    effects[owner] += float(move.square().sum() + move.sum().square()) / 2
     rows = output.numel() // output.shape[-1] if logits is not None else 1
     unit = 2 * rows if logits is not None else float(output.detach().float().square().sum()) or 1.0
     draws = DRAWS if output.dim() else 1

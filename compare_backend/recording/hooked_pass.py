@@ -23,7 +23,7 @@ from compare_backend.recording.loss_scale import LossScale
 from compare_backend.recording.outer_calls import OuterCalls, find_logits
 from compare_backend.recording.parameters import STATE_ELEMENTS, ParameterWatch
 from compare_backend.recording.seeding import generator_state
-from compare_backend.recording.taps import has_gradient, is_plain, tapped
+from compare_backend.recording.taps import has_gradient, is_plain, share_memory, tapped
 from compare_backend.recording.updates import UpdateWatch
 
 
@@ -31,7 +31,7 @@ class HookedPass(Crossings):
     def __init__(self, modules: Mapping[str, nn.Module], max_elements: int | None) -> None:
         super().__init__(modules)
         self._modules, self._hooks = modules, ExitStack()
-        self._dumps = {role: TensorDump(max_elements) for role in FILE_OF_ROLE if role is not Role.UPDATE}
+        self._dumps = {role: TensorDump(max_elements) for role in FILE_OF_ROLE.keys() - {Role.UPDATE}}
         self._dumps[Role.PARAMETER] = TensorDump(STATE_ELEMENTS)
         self._parameters = ParameterWatch(modules, LossScale(), self._hooks)
         self._updates, self._late = UpdateWatch(), LateSketches()
@@ -120,7 +120,7 @@ class HookedPass(Crossings):
             self._latest_linear = result
         if frame.caller is None:
             latest, self._latest_linear = self._latest_linear, None
-            from_linear = lone and latest is not None and torch._C._is_alias_of(result, latest)
+            from_linear = lone and latest is not None and share_memory(result, latest)
             self.outer.returned(find_logits(result, from_linear))
 
     def cross(self, frame: Frame, key: Key, tensor: torch.Tensor, fixed: bool) -> torch.Tensor:

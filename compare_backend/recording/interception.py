@@ -61,7 +61,7 @@ def before_calls_of(module: nn.Module, before: Callable[[], None], after: Callab
         finally:
             after()
 
-    kind.__call__ = intercepted
+    kind.__call__ = intercepted  # type: ignore[method-assign]
     try:
         yield
     finally:

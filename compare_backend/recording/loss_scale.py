@@ -36,4 +36,5 @@ class LossScale:
 
 
 def _family(parent: type) -> list[type]:
-    return [parent, *(member for child in parent.__subclasses__() for member in _family(child))]
+    children: list[type] = parent.__subclasses__()
+    return [parent, *(member for child in children for member in _family(child))]

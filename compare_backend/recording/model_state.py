@@ -59,7 +59,8 @@ def _has_values(tensor: torch.Tensor) -> bool:
 
 
 def _local(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor.detach()
+    values = tensor.detach()
+    return values.to_local() if hasattr(values, "to_local") else values
 
 
 def _put(tensor: torch.Tensor, values: torch.Tensor) -> None:

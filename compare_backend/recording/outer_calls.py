@@ -32,11 +32,15 @@ class OuterCalls:
         self.calls: list[OuterCall] = []
         self.logits = TensorDump(None)
         self._room = _LOGITS_ELEMENTS
+        self._mask: torch.Tensor | None = None
 
     def starting(self, module: str) -> None:
         self.calls.append(OuterCall(module, {}, []))
+        self._mask = None
 
     def given(self, slot: str, tensor: torch.Tensor) -> None:
+        if slot == "attention_mask":
+            self._mask = plain_values(tensor)
         if not tensor.is_floating_point() and not tensor.is_complex():
             length = tensor.shape[-1] if is_plain(tensor) and tensor.dim() else 0
             self.calls[-1].integers[slot] = checksum(tensor), length
@@ -47,6 +51,9 @@ class OuterCalls:
             return
         self.calls[-1].top = (values[:, -1] if values.dim() == 3 else values).argmax(-1).reshape(-1).tolist()
         name = str(len(self.calls) - 1)
+        mask = self._mask
+        if mask is not None and mask.shape == values.shape[:-1] and mask.any():
+            values = values[mask.to(values.device) != 0]  # padding predicts nothing
         rows = values.reshape(-1, values.shape[-1])
         if name not in self.logits.tensors and len(self.calls) <= STORED_CALLS and self._room >= rows.shape[1]:
             self.logits.add(name, rows[:: -(-len(rows) // (self._room // rows.shape[1]))])

@@ -1,6 +1,7 @@
 """Measures a tensor against its reference where both lie, so that a replay stores figures instead of tensors."""
 
 import math
+from typing import Any
 
 import torch
 
@@ -20,7 +21,8 @@ def own_error(
 ) -> tuple[OwnError, torch.Tensor | None]:
     """The figures, and the difference if it is finite and not zero. `values` are `scale` times too large."""
     dtypes = dtype_name(reference.dtype), dtype_name(values.dtype)
-    figures = OwnError(key.call.module, key.call.number, key.role.value, key.slot, owner, name, dtypes, 0.0, 0.0, 0.0)
+    role: Any = key.role.value
+    figures = OwnError(key.call.module, key.call.number, role, key.slot, owner, name, dtypes, 0.0, 0.0, 0.0)
     if not reference.is_floating_point():
         wrong = reference != values
         if wrong.any():

@@ -50,7 +50,7 @@ class ParameterWatch:
 
     def begin(self, while_called: bool = True) -> None:
         for module in self._modules.values():
-            flat = module._parameters.get(_FLAT)
+            flat = dict(module._parameters.items()).get(_FLAT)
             for view in getattr(flat, "_param_infos", ()):
                 self._views[id(view.module)].append(view.param_name)
         for name, module in self._modules.items():

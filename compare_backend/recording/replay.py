@@ -18,7 +18,7 @@ from compare_backend.recording.dump import TensorDump
 from compare_backend.recording.loss_scale import LossScale
 from compare_backend.recording.own_errors import own_error
 from compare_backend.recording.parameters import ParameterWatch
-from compare_backend.recording.taps import has_gradient, is_plain, stand_in, tapped
+from compare_backend.recording.taps import has_gradient, is_plain, share_memory, stand_in, tapped
 
 
 class Expected(NamedTuple):
@@ -105,7 +105,7 @@ class Replay(Crossings):
 
     def ended(self, frame: Frame, result: object) -> None:
         for given in frame.inputs:
-            replaced = given.received is not given.passed and not torch._C._is_alias_of(given.passed, given.received)
+            replaced = given.received is not given.passed and not share_memory(given.passed, given.received)
             if replaced and given.changed:
                 given.passed.copy_(given.received)  # the caller holds the original
 
@@ -152,4 +152,4 @@ def in_dtype(reference: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 def _answering(frame: Frame | None) -> str | None:
     while frame and not frame.isolated:
         frame = frame.caller
-    return frame and frame.call.module
+    return frame.call.module if frame else None

@@ -32,7 +32,7 @@ def seeded(accelerators: list[torch.device]) -> Iterator[None]:
 
 def generator_state(accelerators: list[torch.device]) -> int:
     """A checksum of torch's global generators, which changes with every draw."""
-    checksum = zlib.crc32(torch.get_rng_state().numpy())
+    checksum = zlib.crc32(torch.get_rng_state().numpy().tobytes())
     for device in accelerators:
-        checksum = zlib.crc32(getattr(torch, device.type).get_rng_state(device).numpy(), checksum)
+        checksum = zlib.crc32(getattr(torch, device.type).get_rng_state(device).numpy().tobytes(), checksum)
     return checksum

@@ -17,7 +17,7 @@ class _StandIn(torch.autograd.Function):
         return values.detach()
 
     @staticmethod
-    def backward(_context: Any, gradient: torch.Tensor | None) -> tuple[torch.Tensor | None, None]:  # type: ignore[override]
+    def backward(_context: Any, gradient: torch.Tensor | None) -> tuple[torch.Tensor | None, None]:
         return gradient, None
 
 
@@ -26,6 +26,10 @@ def is_plain(tensor: torch.Tensor) -> bool:
     ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     special = tensor.is_meta or tensor.is_nested or tensor.is_quantized
     return ordinary and not special and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def share_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return is_plain(first) and is_plain(second) and torch._C._is_alias_of(first, second)  # type: ignore[attr-defined]
 
 
 def has_gradient(tensor: torch.Tensor) -> bool:
@@ -54,5 +58,6 @@ def tapped(tensor: torch.Tensor, on_gradient: OnGradient, shared: bool) -> torch
         return None if other is None else (other,)
 
     # A node's hook runs after those that the receiver put on the tensor, which are the receiver's doing.
+    assert tap.grad_fn is not None
     tap.grad_fn.register_prehook(arriving)
     return tap

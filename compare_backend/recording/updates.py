@@ -105,7 +105,9 @@ class UpdateWatch:
             for name, parameter in ours.items():
                 if parameter.grad is not None:
                     self.gradients.add(name, parameter.grad, 1.0 if scale is None else float(scale))
-            settings = {name: plain for name, value in group.items() if (plain := _setting(name, value)) is not None}
+            settings: dict[str, Setting] = {
+                name: plain for name, value in group.items() if (plain := _setting(name, value)) is not None
+            }
             if ours:
                 self.groups.append(ParameterGroup(type(optimizer).__name__, settings, list(ours)))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from compare_backend.accuracy.checks.masks import MASK_DTYPES
 from compare_backend.accuracy.diagnosis.generation import calls_before_divergence
 from compare_backend.accuracy.diagnosis.notices import ScalerOverflowed, ShardedDifferently, UpdateOnOneSide
 from compare_backend.accuracy.dumps.dump import Role
@@ -17,6 +18,7 @@ _EXPLANATORY = (Role.PARAMETER, Role.OUTPUT_GRADIENT, Role.INPUT_GRADIENT, Role.
 
 def comparable(paired: PairedDumps) -> PairedDumps:
     base, comparison = (dump.step and dump.step.facts for dump in (paired.base, paired.comparison))
+    paired = replace(paired, pairs=[pair for pair in paired.pairs if not _is_mask_in_two_forms(pair)])
     if not (base or comparison):
         return paired
     notices: list[Notice] = []
@@ -45,6 +47,14 @@ def comparable(paired: PairedDumps) -> PairedDumps:
         if (calls := calls_before_divergence(paired)) is not None:
             pairs = [pair for pair in pairs if pair.key.role.of_parameter or pair.key.call in calls]
     return replace(paired, pairs=pairs, notices=[*paired.notices, *notices])
+
+
+def _is_mask_in_two_forms(pair: Pair) -> bool:
+    """One attention kernel takes booleans and another numbers to add. A wrong mask still shows in what it gives."""
+    if pair.key.role is not Role.INPUT or not (pair.base and pair.comparison) or len(pair.base.shape) < 3:
+        return False
+    dtypes = {pair.base.dtype, pair.comparison.dtype}
+    return "bool" in dtypes and not dtypes.isdisjoint(MASK_DTYPES)
 
 
 def _has_both_alike(pair: Pair) -> bool:

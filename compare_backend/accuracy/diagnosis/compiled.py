@@ -6,14 +6,13 @@ import math
 from collections import defaultdict
 from statistics import median
 
-from compare_backend.accuracy.checks.comparison import percent
 from compare_backend.accuracy.checks.precision import ACCUMULATED, IN_GRADIENTS, coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.gradients import describe_gradient
 from compare_backend.accuracy.diagnosis.modules import describe_forward
 from compare_backend.accuracy.diagnosis.notices import BaseMiscompiled, CompiledUnchecked
 from compare_backend.accuracy.diagnosis.origins import Origin
-from compare_backend.accuracy.diagnosis.own_errors import key_of, size_of
+from compare_backend.accuracy.diagnosis.own_errors import how_wrong, key_of, size_of
 from compare_backend.accuracy.dumps.dump import Role
 from compare_backend.accuracy.dumps.step_facts import CompiledCheck, OwnError
 
@@ -35,7 +34,7 @@ def judge_compiled(case: Case) -> None:
             continue  # no worse than the base's, and the warning says so
         key = key_of(figures)
         subject = (describe_forward if key.role.forward else describe_gradient)(key, module)
-        how = "is wrong" if figures.error is None else f"is off by {percent(figures.error)}"
+        how = how_wrong(figures)
         key = key._replace(call=key.call._replace(operator="compiled"))
         case.add_failure(key, f"compiled, it {how} from the eager result", figures.error)
         origin = Origin(key, 0.0, True, f"{subject} {how} from the eager result", "Its compiled code is wrong")

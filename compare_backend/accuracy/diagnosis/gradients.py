@@ -62,6 +62,14 @@ def describe_gradient(key: Key, owner: str) -> str:
     return f"The gradient that its own code sends to {key.call.module.removeprefix(f'{owner}.') or ROOT_KEY}"
 
 
+def cancellation(case: Case, key: Key) -> float:
+    """A bias's gradient sums its module's output gradient over all tokens. What cancels there leaves its error."""
+    total, terms = case.examined[key], case.examined.get(Key(key.call, Role.OUTPUT_GRADIENT))
+    if len(total.base_shape or ()) != 1 or not (total.base_norm and terms and terms.base_norm and terms.base_shape):
+        return 1.0
+    return max(terms.base_norm * math.sqrt(math.prod(terms.base_shape) / terms.count) / total.base_norm, 1.0)
+
+
 class _Tracer:
     """A module's own code makes its inputs' and parameters' gradients, and those of its children's outputs."""
 
@@ -101,7 +109,8 @@ class _Tracer:
             while module and module not in self._at_hand:  # its caller used it without calling it
                 module = module.rpartition(".")[0]
             users = [module, *self._case.facts[1].holders.get(key.name, ())]
-            self._check(key, module, max(self._at_hand.get(user, 0.0) for user in users), spreads=False)
+            at_hand = max(self._at_hand.get(user, 0.0) for user in users)
+            self._check(key, module, at_hand * cancellation(self._case, key), spreads=False)
 
     def _check(self, key: Key, module: str, at_hand: float, spreads: bool = True) -> None:
         result, drift = self._case.results[key], self._drift[module]

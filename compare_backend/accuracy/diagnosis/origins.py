@@ -144,15 +144,12 @@ class _Tracer:
     def _jumped(self, result: TensorComparison, module: str, at_hand: float, growth: float, inputs_known: bool) -> bool:
         if not _has_a_size(result):
             return not at_hand
+        if result.count == 1:  # a lone number such as a loss has no other elements to average an error with
+            growth = max(growth, _GROWTH_IF_SENSITIVE)
         if not self._faulted:
             return result.severity > growth * at_hand
-        # Softmax exponentiates an error, and a lone number such as a loss has no other elements to average it with.
-        kind = self._op_types.get(module)
-        if (
-            result.count == 1
-            or kind in ("attention", "attention_core")
-            or (kind == "attention_out" and not inputs_known)
-        ):
+        kind = self._op_types.get(module)  # softmax exponentiates an error
+        if kind in ("attention", "attention_core") or (kind == "attention_out" and not inputs_known):
             growth = max(growth, _GROWTH_IF_SENSITIVE)
         # Growth in a few elements only is what a module's outlier channels do to an error that they are given.
         widespread = min(result.severity, result.relative_l1_error or 0.0) > growth * at_hand

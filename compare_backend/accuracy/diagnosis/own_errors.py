@@ -10,13 +10,14 @@ from compare_backend.accuracy.checks.comparison import percent
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.case import Case
-from compare_backend.accuracy.diagnosis.gradients import describe_gradient, noise_floor
+from compare_backend.accuracy.diagnosis.gradients import cancellation, describe_gradient, noise_floor
 from compare_backend.accuracy.diagnosis.modules import describe_forward
 from compare_backend.accuracy.diagnosis.notices import IsolatedAgainstAnother
 from compare_backend.accuracy.diagnosis.origins import Origin
 from compare_backend.accuracy.diagnosis.routing import Routings
 from compare_backend.accuracy.dumps.dump import Call, Key, Role, lineage
 from compare_backend.accuracy.dumps.step_facts import OwnError, fingerprint
+from compare_backend.accuracy.tensors import is_integer
 
 # Multiples of `Precision.rounding`, chosen on the tuning models of benchmarks/diagnosis:
 _SIMPLE, _COMPOSITE, _BACKWARD = 1.0, 2.5, 4.0  # attention and other composites round many times, and magnify that
@@ -31,6 +32,12 @@ def key_of(figures: OwnError) -> Key:
 
 def size_of(figures: OwnError) -> float:
     return math.inf if figures.error is None else figures.error
+
+
+def how_wrong(figures: OwnError) -> str:
+    if figures.error is not None:
+        return f"is off by {percent(figures.error)}"
+    return "has other integers" if is_integer(figures.dtypes[0]) else "has a NaN or Inf" if figures.size else "is wrong"
 
 
 def read_own_errors(case: Case) -> None:
@@ -60,7 +67,7 @@ def judge_own_errors(case: Case, routings: Routings) -> None:
         sharers = [*lineage(figures.owner), *case.facts[1].holders.get(key.name, ())]
         if figures.owner in named or (key.role is Role.GRADIENT and not named.keys().isdisjoint(sharers)):
             continue  # a module around it, or one that shares it, may use the parameter too
-        how = "is wrong" if figures.error is None else f"is off by {percent(figures.error)}"
+        how = how_wrong(figures)
         subject = (describe_forward if key.role.forward else describe_gradient)(key, figures.owner)
         given = "inputs" if key.role.forward else "inputs and gradients"
         named[figures.owner] = Origin(key, 0.0, True, f"{subject} {how} on the base's own {given}")
@@ -95,6 +102,7 @@ class _Limits:
         slack = _UNDERFLOW_STEPS * precision.smallest_step / self._smallest_gradient[figures.owner]
         if key.role is Role.GRADIENT and figures.size:
             slack += noise_floor(self._typical_gradient, precision) / figures.size
+            slack += precision.epsilon * (cancellation(case, key) - 1)
         # Rounding that moves an input across a ReLU's corner, or ties a maximum, sends a gradient to other elements.
         # That is wholly wrong in few places, and keeps the norm. A max pool over a smooth image has many such places.
         rescaled = abs(math.sqrt(max(1 + 2 * figures.gain + figures.error**2, 0.0)) - 1)

@@ -162,3 +162,32 @@ def test_a_recording_of_the_first_release_compares_with_a_new_one(tmp_path):
     shutil.rmtree(tmp_path / "base" / "diagnosis")
     report = compare_dumps(tmp_path / "base", tmp_path / "new", AccuracyOptions())
     assert (origins(report), report.one_sided, report.warnings) == ({"blocks.1.act": "forward"}, 0, [])
+
+
+def test_a_bias_gradient_that_nearly_cancels_is_no_origin(tmp_path):
+    signs = (
+        torch.tensor([1.0, -1.0])[:, None, None] * torch.linspace(1, 2, 40) * torch.tensor([1, 1.002])[:, None, None]
+    )
+
+    def step(model):
+        return lambda: (model(TOKENS).float() * signs).sum().backward()
+
+    report = judged(tmp_path, fresh(), fresh().bfloat16(), step)
+    rows = report.sheets[0].to_frame().set_index(["Tensor", "Kind"])
+    assert rows.loc[("head.bias", "gradient"), "Relative Error"] > 0.5
+    assert (origins(report), report.failures) == ({}, [])
+
+
+def test_a_mask_of_booleans_and_one_to_add_are_not_held_against_each_other(tmp_path):
+    class Attention(nn.Module):
+        def forward(self, x, mask):
+            return nn.functional.scaled_dot_product_attention(x, x, x, mask)
+
+    x, allowed = torch.randn(1, 4, 8, generator=torch.Generator().manual_seed(0)), torch.ones(1, 4, 4).tril().bool()
+
+    def masked(mask):
+        return lambda model: lambda: model(x, mask)
+
+    added = masked(torch.where(allowed, 0, -torch.inf))
+    same, other = (judged(tmp_path, Attention(), Attention(), added, masked(m)) for m in (allowed, allowed.mT))
+    assert (same.failures, same.unfit, origins(other)) == ([], None, {"": "forward"})
