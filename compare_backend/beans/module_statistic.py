@@ -84,8 +84,8 @@ def module_statistic(pair: ProfilePair) -> Sheet:
         Column("Device Total Time Diff(ms)", Format.MILLISECONDS, diff(total_time) / MS),
         Column("Device Self Time Diff(ms)", Format.MILLISECONDS, diff(self_time) / MS, tones=self_tones),
         Column("Diff Total Ratio", Format.PERCENT, ratio(compared), tones=total_tones),
-        Column("Base Call Stack", Format.LINES, rows(entries.stacks(0), None)),
-        Column("Comparison Call Stack", Format.LINES, rows(entries.stacks(1), None)),
+        Column("Base Call Stack", Format.STACK, rows(entries.stacks(0), None)),
+        Column("Comparison Call Stack", Format.STACK, rows(entries.stacks(1), None)),
         *entries.trailing_columns(entry),
         Column(
             "Comparison Operator Name",

@@ -19,6 +19,7 @@ class Format(Enum):
     TEXT = auto()
     NAME = auto()  # text that identifies its row
     LINES = auto()  # text with one item per line
+    STACK = auto()  # as LINES, but too many to be shown unasked
     COUNT = auto()
     DECIMAL = auto()  # two decimals
     MILLISECONDS = auto()  # three decimals

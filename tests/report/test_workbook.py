@@ -142,3 +142,10 @@ def test_a_table_past_the_row_limit_continues_on_another_sheet(tmp_path, monkeyp
         None,
     ]
     assert book["Table (3)"]["B3"].value == "Name"
+
+
+def test_rows_grow_to_show_their_text_and_call_stacks_are_folded(tmp_path):
+    details, stacks = ["a", "a\nb\nc", "x" * 5000], ["frame;\n" * 40] * 3
+    sheet = written(tmp_path, Column("Details", Format.LINES, details), Column("Stack", Format.STACK, stacks))["Table"]
+    assert [sheet.row_dimensions[row].height for row in (4, 5, 6)] == [15, 45, 405]
+    assert sheet["A5"].alignment.wrap_text and sheet.column_dimensions["B"].hidden

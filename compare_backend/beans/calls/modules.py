@@ -77,8 +77,8 @@ def module_detail(context: Context) -> Sheet:
         Column("Device Total Time Diff(us)", Format.DECIMAL, diff(total_time) / US),
         Column("Device Self Time Diff(us)", Format.DECIMAL, diff(self_time) / US, tones=tones),
         Column("Diff Total Ratio", Format.PERCENT, ratio(compared)),
-        Column("Base Call Stack", Format.LINES, stacks(0)),
-        Column("Comparison Call Stack", Format.LINES, stacks(1)),
+        Column("Base Call Stack", Format.STACK, stacks(0)),
+        Column("Comparison Call Stack", Format.STACK, stacks(1)),
         *entries.trailing_columns(entry[scope]),
         *source_columns(context.profiles, entry[scope] // 2),
     ]

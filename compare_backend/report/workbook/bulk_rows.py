@@ -22,8 +22,7 @@ from xlsxwriter.worksheet import Worksheet
 from compare_backend.model.sheet import Values
 from compare_backend.model.text import printable
 from compare_backend.report.workbook.cells import fitted, is_markup
-
-ROW_HEIGHT = 15  # fixed, or cells with a line per kernel would fill the screen
+from compare_backend.report.workbook.fitting import LINE_HEIGHT
 
 
 @dataclass(frozen=True)
@@ -42,15 +41,23 @@ class TableWorksheet(Worksheet):
         self._extent = 0, 0
 
     def add_rows(
-        self, first: int, columns: Sequence[Cells], levels: np.ndarray, headings: np.ndarray, heading: CellFormat
+        self,
+        first: int,
+        columns: Sequence[Cells],
+        lines: np.ndarray,
+        levels: np.ndarray,
+        headings: np.ndarray,
+        heading: CellFormat,
     ) -> None:
         """Rows from `first` on, counted from 0, below everything written the usual way."""
         numbers = range(first + 1, first + 1 + len(levels))
         fills = "", f' s="{heading._get_xf_index()}" customFormat="1"'
         outlines = ["", *(f' outlineLevel="{level}"' for level in range(1, int(levels.max()) + 1))]
         opening = [
-            f'<row r="{number}"{fills[heads]} ht="{ROW_HEIGHT}" customHeight="1"{outlines[level]}>'
-            for number, heads, level in zip(numbers, headings.tolist(), levels.tolist(), strict=True)
+            f'<row r="{number}"{fills[heads]} ht="{height}" customHeight="1"{outlines[level]}>'
+            for number, height, heads, level in zip(
+                numbers, (lines * LINE_HEIGHT).tolist(), headings.tolist(), levels.tolist(), strict=True
+            )
         ]
         cells = [part for column in columns for part in (self._openings(column), self._contents(column.values))]
         self._blocks.append("</row>".join(map("".join, zip(opening, *cells, strict=True))) + "</row>")

@@ -33,7 +33,7 @@ from compare_backend.report.workbook.page import Page
 from compare_backend.report.workbook.waterfall import waterfall
 
 NAME = "Summary"
-_WIDTHS = (13, 36, 13, 13, 13, 12, 16, 12, 17, 18, 22)
+_WIDTHS = (13, 36, 15, 13, 13, 12, 16, 12, 17, 18, 22)
 _TOP_FINDINGS = 6
 _MOST_FINDINGS = 2000
 _BRIDGE_ROWS = 6
