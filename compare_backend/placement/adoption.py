@@ -22,7 +22,7 @@ def with_modules_of(own: Profile, lender: Profile, plans: Sequence[tuple[Order, 
     lent, twins = lender.modules, _twins(own, lender, plans)
     places = {place: row for row, place in enumerate(zip(lent.parent.tolist(), lent.frame.tolist(), strict=True))}
     works = np.isin(np.arange(len(own.modules)), own.sites.module[~unplaced_sites(own)])
-    rows, added, parents = [NO_MODULE], [], []
+    rows, added, parents = [NO_MODULE], list[int](), []
     for module, (parent, frame) in enumerate(zip(own.modules.parent.tolist(), own.modules.frame.tolist(), strict=True)):
         if module == NO_MODULE:
             continue

@@ -58,7 +58,7 @@ class _Pass:
 def find_layers(kernels: Launched) -> Layers | None:
     label, time, backward = np.unique(kernels.label, return_inverse=True)[1], kernels.time, kernels.backward
     # A layer's opening norm is often fused with the last one's closing sum, so the first has another name.
-    role = np.where(kernels.named_norm, label.max() + 1, label)
+    role = np.where(kernels.named_norm, len(label), label)
     if not (passes := _likeliest(label, time)):
         return None
     count, first = len(passes[0].marks), passes[0]
@@ -84,7 +84,7 @@ def find_layers(kernels: Launched) -> Layers | None:
 
 def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
     """The passes, in order, of the number of layers that explains most of the time."""
-    elapsed, by_count = np.append(0, np.cumsum(time)), defaultdict(list)
+    elapsed, by_count = np.append(0, np.cumsum(time)), defaultdict[int, list[_Pass]](list)
     for _, marks in members(label):
         by_length = np.argsort(np.diff(marks), kind="stable")
         # Recomputing runs a kernel in two passes whose layers differ, so the shorter stretches get a try as well.

@@ -83,9 +83,9 @@ def _by_keys(sides: Both[Kernels], levels: list[tuple[str, ...]], same_shapes: b
     known = both(lambda side: computes[side] & np.isin(keys[-1][side], keys[-1][1 - side]))
     surplus = both(lambda side: _share(sides[side], known[side], ~paired[side]))
     # The compiler's kernels have no like. New work can dwarf the rest, so either side may vouch.
-    telling = computes[0] & own.movable & (~own.generated | own.matmul | by_name)
+    telling = computes[0] & (~own.generated | own.matmul | by_name)
     fit = max(_share(own, telling, paired[0]), _share(lent, computes[1], lent_by_name) * paired[0][telling].any())
-    if own.time[telling].sum() < MUCH * own.time[own.movable & ~own.wraps].sum():
+    if own.time[telling].sum() < MUCH * own.time[computes[0] & ~own.wraps].sum():
         fit = 0
     _pair_copies(sides, anchor, partner)
     sends = both(lambda side: sides[side].kind == Kind.COMMUNICATION)

@@ -101,8 +101,8 @@ def _with_layers(profiles: Both[Profile]) -> Both[Profile]:
     """On both sides or on neither."""
     base = infer_layers(profiles[0])
     comparison = base if profiles[0] is profiles[1] else infer_layers(profiles[1])
-    first, second = replace(profiles[0], layers=base and base.count), profiles[1]
-    second = replace(second, layers=comparison and comparison.count)
+    first, second = replace(profiles[0], layers=base.count if base else None), profiles[1]
+    second = replace(second, layers=comparison.count if comparison else None)
     if not (base and comparison and (passes := base.passes & comparison.passes)):
         return first, second
     if base.count != comparison.count:

@@ -75,3 +75,8 @@ def test_many_small_kernels_do_not_lead_the_matmuls_astray(tmp_path):
 def test_the_compilers_own_modules_hide_the_models(lender, tmp_path):
     work = [one._replace(modules=("Net_0", "GraphModule_0")) for one in model(slow={(2, "flash"): 2})]
     assert changes(lender, eager(tmp_path / "new.json", work))[1] == [("Attention_2", "slower", 100)]
+
+
+def test_a_small_compiled_function_needs_no_anchor_of_its_own(lender, tmp_path):
+    new = compiled(tmp_path / "new.json", fused(model(), *GELU, 50), lambda one: 4 * one.kernel.startswith("triton"))
+    assert changes(lender, new, module_source=lender)[1] == [("Gelu", "faster", -280)]

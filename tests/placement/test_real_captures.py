@@ -83,3 +83,9 @@ def test_llama_cut_down_to_kernels(tmp_path):
 
 def test_a_recommender_has_no_layers():
     assert analyze(CAPTURES / "kineto/trace_diff/test.json.gz", disable_details=True).base["layers"] is None
+
+
+def test_a_replays_timing_stands_beside_its_accuracy():
+    result, _ = changes(BASE, CAPTURES / "h200/gpt/cuda_graph", comparison_tensors=SAMPLES / "gpt/candidate/tensors")
+    row = result.tables["TimingVsAccuracy"].set_index("Module").loc["blocks.1.mlp"]
+    assert row[["Timing", "Accuracy", "Module Source"]].tolist() == ["same", "origin", "borrowed"]
