@@ -14,12 +14,14 @@ from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Phase
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.thresholds import MANY, MOSTLY, RELATED
+from compare_backend.trees.lost_work import CutShort
 from compare_backend.trees.modules import NO_MODULE
 
 
 def unfit_cause(pair: ProfilePair) -> Notice | None:
     for side in SIDES:
-        if lost := pair[side].lost_work:
+        lost = pair[side].lost_work
+        if lost and not (isinstance(lost, CutShort) and lost == pair[1 - side].lost_work):  # both end alike
             return OfSide(side, lost)
     if pair.serves and not pair.batches_meet:
         return NoBatchInCommon()

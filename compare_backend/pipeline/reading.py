@@ -22,7 +22,7 @@ from compare_backend.profiles.profile import Profile
 from compare_backend.profiles.reduction import profile_of
 from compare_backend.trees.cpu import with_operators_as_work
 from compare_backend.trees.iterations import with_steps
-from compare_backend.trees.lost_work import lost_work
+from compare_backend.trees.lost_work import cut_short, lost_work
 from compare_backend.trees.steps import select_step
 from compare_backend.trees.tree import Tree, build_tree
 from compare_backend.trees.typical_steps import in_steps_like
@@ -109,7 +109,8 @@ def _reduced(trace: Trace, other: Trace | None, step: int | None, names: ModuleL
     trace = in_steps_like(trace, other) if other and step is None else trace
     whole = build_tree(trace)
     tree = whole if step is None else build_tree(select_step(trace, step))
-    profile = replace(profile_of(tree), lost_work=None if trace.capture.platform == "CPU" else lost_work(whole))
+    lost = None if trace.capture.platform == "CPU" else lost_work(whole, step) or cut_short(whole, step)
+    profile = replace(profile_of(tree), lost_work=lost)
     return with_names(profile, names) if names else profile, tree
 
 

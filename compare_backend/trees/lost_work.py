@@ -9,6 +9,7 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Activity, Kind, Role
 from compare_backend.trees.replay_losses import replay_losses
 from compare_backend.trees.tree import Tree
+from compare_backend.trees.typical_steps import typical_steps
 
 _HARMLESS_TIME = 0.005  # of device time, which itself repeats to about 1%
 _HARMLESS_LAUNCHES = 0.02
@@ -23,25 +24,54 @@ class LostWork(Notice, frozen=True):
     share: float  # of the true device time; an estimate
 
 
-def lost_work(tree: Tree) -> LostWork | None:
-    """None if nothing is missing, or only what the end of the recording explains, or too little to matter."""
-    work, missing = tree.trace.work, _unanswered(tree)
-    lost = missing[~_cut_off(tree, missing)]
-    unanswered = max(len(lost) - _untied(tree, lost), 0)
-    replays = replay_losses(tree)
-    time = replays.time + (_likely_times(tree, lost).mean() * unanswered if unanswered else 0)
-    share = float(time / max(time + work.duration.sum(), 1)) if len(work) else float(unanswered > 0)
-    launches = len(_launches(tree, missing))
-    if share <= _HARMLESS_TIME and unanswered <= _HARMLESS_LAUNCHES * launches:
+class CutShort(Notice, frozen=True):
+    """The recording stopped before the only step that is judged had run."""
+
+    kernels: int
+    share: float
+
+
+def lost_work(tree: Tree, step: int | None = None) -> LostWork | None:
+    """None if nothing is missing, or only what the end of the recording explains, or too little to matter.
+
+    `step` is the number of the only one that will be judged.
+    """
+    return _weighed(tree, step, at_the_end=False)
+
+
+def cut_short(tree: Tree, step: int | None = None) -> CutShort | None:
+    """An unfinished step is left out, but not if there is no other. A capture without steps has ragged ends."""
+    if not len(tree.trace.steps) or (step is None and len(np.setdiff1d(typical_steps(tree), unfinished_steps(tree)))):
         return None
-    return LostWork(launches, unanswered, replays.launches, replays.kernels, share)
+    lost = _weighed(tree, step, at_the_end=True)
+    return lost and CutShort(lost.unanswered + lost.replayed_kernels, lost.share)
 
 
 def unfinished_steps(tree: Tree) -> np.ndarray:
     """The steps whose last launches had not run when the recording stopped, so that they look too short."""
-    missing = _unanswered(tree)
-    steps = np.union1d(tree.step[missing[_cut_off(tree, missing)]], replay_losses(tree).stopped_steps).astype(np.int64)
+    missing, replays = _unanswered(tree), replay_losses(tree)
+    steps = np.union1d(tree.step[missing[_cut_off(tree, missing)]], replays.step[replays.stopped])
     return steps[steps >= 0]
+
+
+def _weighed(tree: Tree, step: int | None, at_the_end: bool) -> LostWork | None:
+    def judged(steps: np.ndarray) -> np.ndarray:
+        return np.ones(len(steps), bool) if step is None else pick(tree.trace.steps.number == step, steps, False)
+
+    missing, replays = _unanswered(tree), replay_losses(tree)
+    lost = missing[_cut_off(tree, missing) == at_the_end]
+    lost = lost[judged(tree.step[lost])]
+    replays = replays.take((replays.stopped == at_the_end) & judged(replays.step))
+    if not len(lost) and not len(replays):
+        return None
+    unanswered = max(len(lost) - _untied(tree, lost), 0)
+    time = replays.time.sum() + (_likely_times(tree, lost).mean() * unanswered if unanswered else 0)
+    ran = tree.trace.work.duration[judged(tree.work_step)]
+    share = float(time / max(time + ran.sum(), 1)) if len(ran) else float(unanswered > 0)
+    launches = int(judged(tree.step[_launches(tree, missing)]).sum())
+    if share <= _HARMLESS_TIME and unanswered <= _HARMLESS_LAUNCHES * launches:
+        return None
+    return LostWork(launches, unanswered, int((replays.kernels > 0).sum()), int(replays.kernels.sum()), share)
 
 
 def _unanswered(tree: Tree) -> np.ndarray:

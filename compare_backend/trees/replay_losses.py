@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.model.columns import count_by, extreme_by, group, members, pick, sum_by
+from compare_backend.model.columns import Columns, column, count_by, extreme_by, group, members, pick, sum_by
 from compare_backend.model.intervals import Intervals
 from compare_backend.trees.tree import Tree
 
@@ -24,11 +24,13 @@ _SAME_SPEED = 0.05
 
 
 @dataclass(frozen=True)
-class ReplayLosses:
-    launches: int = 0
-    kernels: int = 0
-    time: int = 0
-    stopped_steps: tuple[int, ...] = ()  # their replay was running when the recording stopped, which is no loss
+class ReplayLosses(Columns):
+    """The launches that are short of work, and what each lacks at least."""
+
+    step: np.ndarray = column(np.int64)
+    kernels: np.ndarray = column(np.int64)
+    time: np.ndarray = column(np.int64)
+    stopped: np.ndarray = column(np.bool_)  # it was running when the recording stopped, which is no loss
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def replay_losses(tree: Tree) -> ReplayLosses:
     work = tree.trace.work
     rows = np.flatnonzero(work.replayed & (work.launch >= 0))
     if not len(rows):
-        return ReplayLosses()
+        return ReplayLosses.of()
     launch, first = group(work.launch[rows])
     label, labels = group(work.label[rows])
     duration, own = work.duration[rows], [some for _, some in members(launch)]
@@ -65,12 +67,14 @@ def replay_losses(tree: Tree) -> ReplayLosses:
 
     step = tree.work_step[rows[first]]
     recording = pick(tree.trace.steps.recording, step, 0)
-    stopped = [
-        some[-1]
-        for _, some in members(recording)
-        if unique[some[-1]] and any(is_cut_from(own[some[-1]], own[other]) for other in some[-_SIBLINGS:])
-    ]
-    batch[stopped] = -1
+    stopped = []
+    for _, (*earlier, last) in members(recording):
+        wholes = (own[other] for other in earlier[-_SIBLINGS:] if unique[last] and is_cut_from(own[last], own[other]))
+        if len(rest := next(wholes, own[last])[len(own[last]) :]):
+            stopped.append(
+                ReplayLosses.of(1, step=step[last], kernels=len(rest), time=duration[rest].sum(), stopped=True)
+            )
+            batch[last] = -1
 
     riddled = unique & (holes.wide >= np.maximum(_RIDDLED_GAPS * size[of_launch], _RIDDLED_HOLES))
     riddled &= holes.wide_time >= _RIDDLED_TIME * (sum_by(launch, duration, len(first)) + holes.time)
@@ -91,7 +95,8 @@ def replay_losses(tree: Tree) -> ReplayLosses:
             room = np.where(scattered[of_launch], holes.time, holes.wide_time)
         short = similar & (missing_time > 0) & (room >= _FILLED * missing_time)
         kernels, time = np.maximum(kernels, missing * short), np.maximum(time, np.minimum(missing_time, room) * short)
-    return ReplayLosses(int((kernels > 0).sum()), int(kernels.sum()), int(time.sum()), tuple(step[stopped].tolist()))
+    lost = ReplayLosses.of(len(first), step=step, kernels=kernels, time=time)
+    return ReplayLosses.concat([lost.take((kernels > 0) | (time > 0)), *stopped])
 
 
 def _holes(tree: Tree, rows: np.ndarray, launch: np.ndarray, size: int) -> _Holes:

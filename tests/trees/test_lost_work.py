@@ -73,6 +73,37 @@ def test_the_end_of_a_recording_explains_the_last_step_only(tmp_path, lost_in):
     assert lost_in(eager(20, lost=range(30, 60), marked=False)).unanswered == 24
 
 
+def verdict(folder, base, new, step=None):
+    for name, events in (("base", base), ("new", new)):
+        (folder / f"{name}.json").write_text(json.dumps({"traceEvents": events}))
+    result = compare(folder / "base.json", folder / "new.json", base_step=step, comparison_step=step, jobs=1)
+    return result.verdict, " ".join(result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "step", "kernels"),
+    [
+        (eager(), eager(lost=(10, 11)), 3, 2),
+        (eager(1, operators=LAYER * 4), eager(1, lost=(18, 19), operators=LAYER * 4), None, 2),
+        (replays([LAYER * 4] * 3), replays([LAYER * 4] * 3, lambda step, place: step == 2 and place >= 16), 2, 4),
+    ],
+    ids=["chosen", "the only one", "a replay"],
+)
+def test_an_unfinished_step_that_stands_alone_is_no_improvement(base, new, step, kernels, tmp_path):
+    said, warnings = verdict(tmp_path, base, new, step)
+    assert (said, f"stopped before {kernels} kernel(s)" in warnings) == ("inconclusive", True)
+    assert verdict(tmp_path, new, new, step)[0] == "unchanged"
+
+
+@pytest.mark.parametrize(
+    ("base", "new"),
+    [(eager(), eager(lost=(3,))), (replays([LAYER * 4] * 4), replays([LAYER * 4] * 4, lambda *at: at == (1, 6)))],
+    ids=["eager", "replayed"],
+)
+def test_a_chosen_step_answers_for_its_own_losses_only(base, new, tmp_path):
+    assert [verdict(tmp_path, base, new, step)[0] for step in (1, 2)] == ["inconclusive", "unchanged"]
+
+
 def test_a_backlog_explains_any_number_of_queued_launches(lost_in):
     trace = Kineto()
     for number in range(40):

@@ -2,7 +2,7 @@
 
 from compare_backend.parsers import notices
 from compare_backend.report.words.saying import say
-from compare_backend.trees.lost_work import LostWork
+from compare_backend.trees.lost_work import CutShort, LostWork
 
 _MOST_LISTED = 8
 
@@ -19,6 +19,14 @@ def _(lost: LostWork) -> str:
     if lost.partial_replays:
         parts.append(f"{lost.partial_replays:,} graph launch(es) lack at least {lost.replayed_kernels:,} kernel(s)")
     return f"the profiler lost device work ({' and '.join(parts)}); record again, with fewer steps"
+
+
+@say.register
+def _(cut: CutShort) -> str:
+    return (
+        f"the recording stopped before {cut.kernels:,} kernel(s) of the step had run, about {cut.share:.1%} of its "
+        "device time; choose an earlier step, or synchronise before stopping"
+    )
 
 
 @say.register
