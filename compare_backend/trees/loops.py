@@ -62,6 +62,9 @@ def _is_believable(trace: Trace, launches: Launches, sign: StepSign) -> bool:
         before, until = np.searchsorted(launches.time, (steps.start[0], steps.end[0]))
         if max(before, len(launches.time) - until) >= until - before:
             return False
+    durations, (first, after) = trace.work.duration[launches.work], (steps.start[0], steps.end[-1])
+    if durations[launches.time > after].sum() > durations[(launches.time >= first) & (launches.time <= after)].sum():
+        return False  # what follows the loop, such as an evaluation, is most of the run and would go unjudged
     return sign == "optimizer" or common_share(trace) >= (_COMMON_IN_RANGES if sign == "range" else _COMMON)
 
 
@@ -89,10 +92,11 @@ def _candidates(trace: Trace, launches: Launches) -> Iterator[_Anchors]:
 
 
 def _updates(trace: Trace, launches: Launches) -> np.ndarray:
-    """The last optimizer step of each update."""
+    """The last optimizer step of each update. One inside the backward pass updates a single parameter."""
     host = trace.host
-    rows = np.flatnonzero(host.role == Role.OPTIMIZER)
+    rows = np.flatnonzero(np.isin(host.role, (Role.OPTIMIZER, Role.AUTOGRAD)))
     rows = not_inside_another(host, rows[trace.map_text(host.name[rows], lambda name: "zero_grad" not in name, bool)])
+    rows = rows[host.role[rows] == Role.OPTIMIZER]
     if not len(rows):
         return rows
     before = launches.between(np.append(launches.time[0], host.end[rows[:-1]]), host.start[rows])

@@ -77,7 +77,7 @@ def _joined_hooks(trace: Trace, rows: np.ndarray, name: np.ndarray) -> tuple[np.
 
 
 def _without_counters(name: np.ndarray, step: np.ndarray, names: Interner[str]) -> np.ndarray:
-    """Numbered names that never come back in another step count something, as `request 17`; `layer 3` does return."""
+    """Numbered names that never come back in another step count something, as `image 17`; `layer 3` does return."""
     texts, family = names.values(), defaultdict(list)
     name_in, step = name[step >= 0], step[step >= 0]
     firsts = group(name_in, step)[1]

@@ -166,6 +166,27 @@ def test_one_iteration_with_two_optimizers_is_not_cut_in_two(cut):
     assert sizes(cut(trace)) == []
 
 
+def test_an_optimizer_for_each_parameter_inside_the_backward_pass_makes_no_steps(cut):
+    trace = Kineto()
+    for _ in range(3):
+        forward(trace)
+        for number in range(12):
+            with trace.node("MmBackward0", number):
+                trace.op("aten::mm", 20)
+            with trace.node("torch::autograd::AccumulateGrad", -1):
+                update(trace)
+    assert sizes(cut(trace)) == [34] * 3
+
+
+def test_a_loop_is_not_cut_if_most_of_the_run_follows_it(cut):
+    trace = Kineto()
+    for _ in range(4):
+        forward(trace)
+        update(trace)
+    trace.op("aten::topk", *[100] * 10)
+    assert sizes(cut(trace)) == []
+
+
 def test_iterations_of_varying_length_are_all_steps(cut):
     trace, counts = Kineto(), [5, 2, 9, 3, 7, 4, 8, 2, 6, 9, 3, 5]
     for count in counts:

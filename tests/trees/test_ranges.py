@@ -49,12 +49,12 @@ def test_a_counter_makes_a_step_and_an_index_a_module(tree_of, layer):
     for number in (17, 18, 19):
         with trace.annotation(f"iteration {number}"):
             in_range(trace, f"copy (step={number})", 1)
-            in_range(trace, f"request {7 * number}", 2)
+            in_range(trace, f"ticket {7 * number}", 2)
             for index in (0, 1):
                 in_range(trace, layer.format(index), 10 + index)
     tree = tree_of(trace)
     assert tree.trace.steps.number.tolist() == [17, 18, 19]
-    assert own_times(tree) == {"copy": 3, "request": 6, layer.format(0): 30, layer.format(1): 33}
+    assert own_times(tree) == {"copy": 3, "ticket": 6, layer.format(0): 30, layer.format(1): 33}
     assert len({class_of(frame) for frame in tree.modules.frames[-2:]}) == 1
 
 
@@ -79,6 +79,15 @@ def test_a_frameworks_label_is_no_module(tree_of, label):
         in_range(trace, "head", 10)
         trace.op("aten::add", 5)
     assert own_times(tree_of(trace)) == {"head": 10, NO_MODULE_NAME: 5}
+
+
+def test_numbered_requests_are_one_module_even_without_steps(tree_of):
+    trace = Kineto()
+    for number in (17, 23):
+        with trace.annotation(f"request {number}"):
+            in_range(trace, "encoder", 10)
+            in_range(trace, "decoder", number)
+    assert own_times(tree_of(trace)) == {"request.encoder": 20, "request.decoder": 40}
 
 
 def test_ranges_that_place_no_work_are_no_modules(tree_of):

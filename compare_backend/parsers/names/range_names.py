@@ -12,6 +12,7 @@ _ANY_COUNTER = re.compile(
     rf"[(\[]?(?:(?<![a-z])(?:epoch|micro[ _-]?(?:batch|step)|(?:global|train(?:ing)?)[ _]step)|{_STEP_WORD}){_COUNTER}",
     re.IGNORECASE,
 )
+_OCCASION = re.compile(r"(?<![a-z])(request|req|trial|run|repeat)[ _:=#-]*\d+(?!\w)", re.IGNORECASE)
 _FRAMEWORK = re.compile(
     r"enumerate\(Data|(Distributed|FullySharded)?DataParallel\.|FSDP::|torch(\.distributed\.|::)|"
     r"(nccl|rccl|gloo|hccl|xccl|mpi|ucc)[:A-Z]|NCCL|record_param_comms|cu(blas|dnn|da)(Lt)?[A-Z:]|(cub|thrust)::|"
@@ -38,7 +39,7 @@ def module_in_range(name: str) -> str:
         return ".".join(part for part in hook[2].split(".") if part not in _WRAPPERS)
     if _FRAMEWORK.match(name) or SERVING_LABEL.match(name):
         return ""
-    return _ANY_COUNTER.sub("", name).strip(" #_:,./|-")
+    return _ANY_COUNTER.sub("", _OCCASION.sub(r"\1", name)).strip(" #_:,./|-")
 
 
 def forward_hook(name: str) -> int:
