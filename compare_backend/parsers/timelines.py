@@ -17,10 +17,14 @@ from compare_backend.parsers.chrome.events import OPERATOR_CATEGORIES, process_o
 from compare_backend.parsers.chrome.pieces import Decoded, TraceFile, decode_piece, peek
 from compare_backend.parsers.chrome.reader import ChromeTrace, read_chrome_trace
 from compare_backend.parsers.kineto import parse_kineto, rank_in_header
+from compare_backend.parsers.names.host_roles import STEP_NAME
 from compare_backend.parsers.source import Listing, Reader, Source
 from compare_backend.parsers.workers import Reading
 
 _NAMED_LIKE_TRACE = re.compile(r"(rank[-_]?\d+|trace)\.json(\.gz)?$")
+_RENAMED = re.compile(r"\.json[^l]|trace", re.IGNORECASE)  # `x.json.1`, `x.trace`
+_STEP = re.compile(STEP_NAME.pattern.encode() + b'"')
+_WINDOW = re.compile(rb'"(?:Iteration Start: PyTorch Profiler|Record Window End)"[^{}]*"ts": *(\d{1,18})')
 _TYPICAL_COMPRESSION = 14
 _BLOCK_BYTES = 1 << 20
 _PROBE_BYTES = 32 << 10
@@ -41,6 +45,22 @@ def is_host_only(source: Source) -> bool:
     return False
 
 
+def first_step(source: Source) -> int | None:
+    """The number of the file's first step marker. Without any, this takes a pass over the file."""
+    with suppress(EOFError, OSError, zlib.error):
+        blocks = _blocks(source.file) if source.timelines else ()
+        return next((int(found[1]) for found in map(_STEP.search, blocks) if found), None)
+    return None
+
+
+def window(source: Source) -> tuple[int, int] | None:
+    """When PyTorch's profiler started and stopped, in microseconds on its host's clock."""
+    with suppress(EOFError, OSError, zlib.error):
+        if source.timelines and len(times := list(map(int, _WINDOW.findall(_tail(source.file))))) == 2:
+            return min(times), max(times)
+    return None
+
+
 def _in_file(path: Path) -> list[Source]:
     if TIMELINE.fullmatch(path.name):
         return [with_tables(path, (path,))]
@@ -48,10 +68,19 @@ def _in_file(path: Path) -> list[Source]:
 
 
 def _in_folder(listing: Listing) -> list[Source]:
-    others = (file for file in listing.files if not TIMELINE.fullmatch(file.name))
-    traces = [file for file in others if file.name.lower().endswith((".json", ".gz")) and _is_trace(file)]
+    others = [file for file in listing.files if not TIMELINE.fullmatch(file.name)]
+    usual = {file for file in others if file.name.lower().endswith((".json", ".gz"))}
+    traces = [file for file in others if file in usual and _is_trace(file)]
+    renamed = [file for file in others if file not in usual and _RENAMED.search(file.name) and peek(file)]
     if exports := timeline_export(listing):
-        return [replace(exports[0], passed_over=(*exports[0].passed_over, *traces))]
+        return [replace(exports[0], passed_over=(*exports[0].passed_over, *traces, *renamed))]
+    if not traces:
+        return _as_sources(listing, renamed)
+    first, *rest = _as_sources(listing, traces)
+    return [replace(first, passed_over=tuple(renamed)), *rest]
+
+
+def _as_sources(listing: Listing, traces: list[Path]) -> list[Source]:
     if len(traces) == 1:  # an export's timeline may have been renamed; only Ascend writes a bare array
         return [replace(with_tables(listing.known_as, (traces[0],)), is_export=b"{" not in (peek(traces[0]) or b"{"))]
     return [Source(file, (file,)) for file in traces]
@@ -95,7 +124,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         block = b""
         while more := stream.read(_BLOCK_BYTES):
-            yield (block := block[-16:] + more)
+            yield (block := block[-32:] + more)
 
 
 def _tail(path: Path) -> bytes:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
@@ -14,16 +13,12 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Phase
 from compare_backend.parsers.folders import capture_names as naming
 from compare_backend.parsers.folders.notices import CapturesUnused, CyclesJoined, RanksByOrder, UnreadableUnused, Unused
-from compare_backend.parsers.folders.rank_numbers import DAMAGE, ranks_of, ranks_recorded
-from compare_backend.parsers.readers import READERS
+from compare_backend.parsers.folders.processes import Cycles, are_one_job, processes_of
+from compare_backend.parsers.folders.rank_numbers import ranks_of, ranks_recorded
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.timelines import is_damaged, is_host_only
 
-_ONE_JOB_SECONDS = 60
 _NAMED_CAPTURES = 3
-
-Cycles = list[Source]
-"""What one process recorded of one rank and stage, oldest first."""
 
 
 def captures_by_rank(root: Path, sources: list[Source], has_tensors: bool) -> tuple[dict[int, Source], list[Notice]]:
@@ -96,11 +91,11 @@ class _Folder:
         grouped: dict[int | None, list[Source]] = defaultdict(list)
         for source, rank in zip(sources, ranks, strict=True):
             grouped[rank].append(source)
-        unnumbered = self._processes(grouped.pop(None, []))
-        numbered = {rank: self._processes(several) for rank, several in grouped.items() if rank is not None}
+        unnumbered = processes_of(self.root, grouped.pop(None, []))
+        numbered = {rank: processes_of(self.root, several) for rank, several in grouped.items() if rank is not None}
         if not numbered and _one_for_each_stage(unnumbered):
             return {0: unnumbered}
-        if not numbered and self._of_one_job(unnumbered):
+        if not numbered and are_one_job(self.root, unnumbered):
             self.notices.append(RanksByOrder(str(self.root)))
             in_order = sorted(unnumbered, key=lambda cycles: naming.natural(self.name(cycles[0])))
             return {rank: [cycles] for rank, cycles in enumerate(in_order)}
@@ -147,34 +142,6 @@ class _Folder:
             return records
         self.note_unused(map(self.name, host_only), Unused.HOST_ONLY)
         return others
-
-    def _processes(self, sources: list[Source]) -> list[Cycles]:
-        """Cycles have one process id, and names that differ only in a time or a counter.
-
-        A damaged file goes with the cycles that it is named like, so that its damage is reported.
-        """
-        if len(sources) == 1:
-            return [sources]
-        series = {source: naming.series(self.name(source)) for source in sources}
-        known = {source: self._process(source) for source in sources if not is_damaged(source)}
-        of_series = {series[source]: process for source, process in known.items()}
-        processes = defaultdict(list)
-        for source in sorted(sources, key=lambda source: naming.age(self.name(source))):
-            processes[series[source], known.get(source) or of_series.get(series[source], source)].append(source)
-        return list(processes.values())
-
-    def _process(self, source: Source) -> object:
-        """By content, else by name; a capture that tells neither way is a process to itself."""
-        with suppress(*DAMAGE):
-            if process := READERS[source.reader].process(source):
-                return process
-        named = naming.process_and_time(self.name(source))
-        return named[0] if named else source
-
-    def _of_one_job(self, processes: list[Cycles]) -> bool:
-        """Captures named `<host>_<pid>.<time>`: each by another process, all at about the same time."""
-        times = dict(filter(None, (naming.process_and_time(self.name(cycles[0])) for cycles in processes)))
-        return len(times) == len(processes) and max(times.values()) - min(times.values()) <= _ONE_JOB_SECONDS
 
     def _refusal(self, sources: list[Source]) -> InputError:
         if unreadable := next((source for source in sources if source.problem), None):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -57,15 +58,22 @@ def coordinates(name: str) -> tuple[int, ...]:
 
 
 def process_and_time(name: str) -> tuple[str, float] | None:
-    """Of `<host>_<pid>.<time>`. torch_npu writes the date to the millisecond, and PyTorch the time since 1970."""
+    """Of `<host>_<pid>.<time>`."""
     found = next(filter(None, map(_PROCESS_AND_TIME.match, reversed(name.split("/")))), None)
-    if not found:
-        return None
-    process, stamp = found.groups()
-    try:
-        return process, datetime.strptime(stamp, "%Y%m%d%H%M%S%f").timestamp() if len(stamp) == 17 else int(stamp[:10])
-    except ValueError:
-        return process, int(stamp)
+    return (found[1], _seconds(found[2])) if found else None
+
+
+def written(name: str) -> float | None:
+    """The time in the name, in seconds."""
+    return next(map(_seconds, _TIME.findall(name)[-1:]), None)
+
+
+def _seconds(stamp: str) -> float:
+    """torch_npu writes the date to the millisecond, and PyTorch the time since 1970."""
+    with suppress(ValueError):
+        if re.fullmatch(r"20\d{15}", stamp):
+            return datetime.strptime(stamp, "%Y%m%d%H%M%S%f").timestamp()
+    return int(stamp[:10])
 
 
 def series(name: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.ascend.layouts import PART_OF_EXPORT, UNPARSED, is_raw, output_folders
+from compare_backend.parsers.folders.capture_names import rank_in_name, says_merged
 from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.source import Listing, Source
 from compare_backend.parsers.sqlite_file import is_database, open_database
@@ -56,6 +57,10 @@ def _in_folder(folder: Path, depth: int) -> list[Source]:
     ]
     subfolders = [entry for entry in entries if entry.is_dir() and depth and not _is_eager_step(entry)]
     stand_ins = _stand_ins(entries, [source for sources in found for source in sources])
+    if found and all(says_merged(source.file.name) for source in found[0]):  # its parts may lie below it
+        parts = [source for inner in subfolders for source in _in_folder(inner, depth - 1)]
+        if len(found) == 1 and sum(rank_in_name(source, folder) is not None for source in parts) > 1:
+            return found[0] + parts + stand_ins
     if found:
         first, *rest = found[0]
         others = [source for sources in found[1:] for source in sources if not _same_export(first, source)]

@@ -17,7 +17,7 @@ _WHY_UNUSED = {
     Unused.HOST_ONLY: "for want of device work, as a server's front end has none",
     Unused.MERGED: "as a merge of the traces that are used",
     Unused.NO_RANK: "since neither contents nor name tell a rank",
-    Unused.EARLIER: "since the last capture of the same rank is of another process",
+    Unused.EARLIER: "since the last capture of the same rank is of another run",
 }
 
 

@@ -150,6 +150,43 @@ def test_two_runs_are_not_taken_for_cycles(names, pids, tmp_path):
         find_job(tmp_path, None)
 
 
+def test_a_later_run_with_the_same_process_id_is_told_by_its_step_numbers(tmp_path):
+    for rank in range(2):
+        for hour, (matmul, steps) in enumerate([(100, (3, 4)), (200, (3, 4)), (300, (13, 14))]):
+            recording(tmp_path / f"rank{rank}/h_9.{STAMP + hour * 3_600_000}.json", matmul, steps)
+    assert [step_work(trace) for trace in traces(tmp_path).values()] == [[200, 200, 300, 300]] * 2
+    assert unused(tmp_path) == {f"rank{rank}/h_9.{STAMP}.json": Unused.EARLIER for rank in range(2)}
+    with pytest.raises(InputError, match="3 captures that are not different ranks"):
+        find_job(tmp_path / "rank0", None)
+
+
+def test_processes_that_recorded_one_after_the_other_are_no_ranks(tmp_path):
+    torch = pytest.importorskip("torch")
+    for pid in (10, 11):
+        with torch.profiler.profile() as profiler:
+            torch.ones(4).sum()
+        profiler.export_chrome_trace(str(path := tmp_path / f"h_{pid}.{STAMP + pid}.pt.trace.json"))
+    with pytest.raises(InputError, match="2 captures that are not different ranks"):
+        find_job(tmp_path, None)
+    shutil.copy(path, tmp_path / f"h_10.{STAMP + 10}.pt.trace.json")
+    assert list(find_job(tmp_path, None).runs) == [0, 1]
+
+
+def test_a_trace_with_another_ending_is_used_alone_and_named_beside_a_usual_one(tmp_path):
+    recording(tmp_path / "run.trace", 7)
+    assert step_work(traces(tmp_path)[0]) == [7]
+    recording(tmp_path / "run.json.1", 8)
+    recording(tmp_path / "run.json", 9)
+    assert (step_work(traces(tmp_path)[0]), set(unused(tmp_path))) == ([9], {"run.trace", "run.json.1"})
+
+
+def test_a_merged_trace_gives_way_to_ranks_in_subfolders(tmp_path):
+    for name, matmul in (("merged.json", 21), ("rank0/a.json", 10), ("rank1/a.json", 11)):
+        recording(tmp_path / name, matmul)
+    assert [step_work(trace) for trace in traces(tmp_path).values()] == [[10], [11]]
+    assert unused(tmp_path) == {"merged.json": Unused.MERGED}
+
+
 def npu(duration):
     run = Recording(0)
     run.op("aten::add", "Add", duration)

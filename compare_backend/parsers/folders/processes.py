@@ -1,0 +1,72 @@
+"""Which captures are cycles of one process, and which processes are one job. All else is separate runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from contextlib import suppress
+from itertools import pairwise
+from pathlib import Path
+
+from compare_backend.parsers.folders.capture_names import age, process_and_time, relative_name, series, written
+from compare_backend.parsers.folders.rank_numbers import DAMAGE
+from compare_backend.parsers.readers import READERS
+from compare_backend.parsers.source import Source
+from compare_backend.parsers.timelines import first_step, is_damaged, window
+
+_ONE_JOB_SECONDS = 60
+
+Cycles = list[Source]
+"""What one process recorded of one rank and stage, oldest first."""
+
+
+def processes_of(root: Path, sources: list[Source]) -> list[Cycles]:
+    """Cycles have one process id, and names that differ only in a time or a counter.
+
+    A damaged file goes with the cycles that it is named like, so that its damage is reported.
+    """
+    if len(sources) == 1:
+        return [sources]
+    names = {source: relative_name(source, root) for source in sources}
+    known = {source: _process(source, name) for source, name in names.items() if not is_damaged(source)}
+    of_series = {series(names[source]): process for source, process in known.items()}
+    processes = defaultdict(list)
+    for source in sorted(sources, key=lambda source: age(names[source])):
+        named_like = series(names[source])
+        processes[named_like, known.get(source) or of_series.get(named_like, source)].append(source)
+    return [run for cycles in processes.values() for run in _runs(cycles, names)]
+
+
+def are_one_job(root: Path, processes: list[Cycles]) -> bool:
+    """Captures named `<host>_<pid>.<time>`: each by another process, all at about the same time."""
+    times = dict(filter(None, (process_and_time(relative_name(cycles[0], root)) for cycles in processes)))
+    if len(times) < len(processes) or max(times.values()) - min(times.values()) > _ONE_JOB_SECONDS:
+        return False
+    if len({process.rpartition("_")[0] for process in times}) > 1:  # two hosts have two clocks
+        return True
+    windows = sorted(filter(None, (window(cycles[0]) for cycles in processes)))
+    return len(windows) < 2 or any(start <= end for (_, end), (start, _) in pairwise(windows))
+
+
+def _process(source: Source, name: str) -> object:
+    """By content, else by name; a capture that tells neither way is a process to itself."""
+    with suppress(*DAMAGE):
+        if process := READERS[source.reader].process(source):
+            return process
+    named = process_and_time(name)
+    return named[0] if named else source
+
+
+def _runs(cycles: Cycles, names: dict[Source, str]) -> list[Cycles]:
+    """In a container or a notebook every run has the same process id, but it counts its steps afresh."""
+    runs = [cycles[:1]]
+    for earlier, later in pairwise(cycles):
+        then, now = written(names[earlier]), written(names[later])
+        if then and now and now - then > _ONE_JOB_SECONDS and _counts_afresh(earlier, later):
+            runs.append([])
+        runs[-1].append(later)
+    return runs
+
+
+def _counts_afresh(earlier: Source, later: Source) -> bool:
+    step = first_step(earlier)
+    return step is not None and (again := first_step(later)) is not None and again <= step
