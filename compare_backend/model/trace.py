@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.model.columns import Columns, column, text_column
+from compare_backend.model.columns import Columns, column, pick, text_column
 from compare_backend.model.notice import Notice
 from compare_backend.model.operands import Scalar
 from compare_backend.model.shapes import Dims
@@ -214,13 +214,15 @@ class Trace:
     allocations: Allocations
     steps: Steps
     busy_until: int | None = None  # of one step cut out of a capture: where it ends, if after its last kernel
-    dims: Mapping[int, Dims] = field(
-        default_factory=dict
-    )  # the numbers behind each id in a column of shapes or strides
+    dims: Mapping[int, Dims] = field(default_factory=dict)  # the numbers behind each id of shapes or strides
     # These two have an entry for each argument, so they line up with `dims` as far as the first list of tensors.
     dtypes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # keys of ELEMENT_BYTES, or empty
     scalars: Mapping[int, tuple[Scalar, ...]] = field(default_factory=dict)
     messages: Messages = field(default_factory=Messages.of)
+
+    def asked_at(self) -> np.ndarray:
+        """When each piece of work was launched; where no launch is recorded, when it began."""
+        return np.where(self.work.launch >= 0, pick(self.host.start, self.work.launch), self.work.start)
 
     def map_text(self, ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
         return map_text(self.text, ids, function, dtype)

@@ -23,6 +23,16 @@ def collective_kind(name: str) -> str:
     return _SAME_AS.get(found[0], found[0]) if found else ""
 
 
+def host_collective(name: str) -> str:
+    """The kind of a collective that runs on the CPU; else empty."""
+    return collective_kind(name) if name.startswith("gloo:") else ""
+
+
+def hands_over(operator: str) -> bool:
+    """Such an operator only passes a collective on and waits for its turn, so its time is the collective's."""
+    return operator.startswith("c10d::")
+
+
 def whole(value: Any) -> int:
     """A count, also if it was saved as text or as a float; else -1."""
     digits = str(value).removesuffix(".0")

@@ -36,7 +36,7 @@ from compare_backend.parsers.chrome.messages import read_stated
 from compare_backend.parsers.chrome.reader import ChromeTrace, header_value
 from compare_backend.parsers.chrome.values import id_text
 from compare_backend.parsers.collectives import numbered, tensor_size
-from compare_backend.parsers.names.gpu_kernels import around_launches, described
+from compare_backend.parsers.names.gpu_kernels import around_launches, collective_ranges, described
 from compare_backend.parsers.notices import UnknownCategories
 
 _RUNTIME = (
@@ -130,7 +130,7 @@ def _device_work(
 
 def _size_by_range(host: HostSpans, launches: np.ndarray, strings: list[str]) -> np.ndarray:
     """The bytes of the tensor that the `nccl:` range around each launch was given."""
-    ranges = around_launches(host, map_text(strings, host.name, re.compile("nccl:").match, bool), launches)
+    ranges = collective_ranges(host, launches, strings)
     shapes, dtypes = pick(host.shapes, ranges, 0), pick(host.dtypes, ranges, 0)
     inputs, first = group(shapes, dtypes)
     return np.array([tensor_size(strings[shapes[row]], strings[dtypes[row]]) for row in first], np.int64)[inputs]

@@ -11,10 +11,10 @@ from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
 from compare_backend.parsers.names import compiled_code
+from compare_backend.parsers.names.equivalents import family
 from compare_backend.placement.orders import Order, unplaced_sites
 from compare_backend.profiles.profile import Profile
 from compare_backend.statistics.thresholds import MOSTLY
-from compare_backend.trees.equivalents import family
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ def positions(tree: Tree, compiled: np.ndarray) -> np.ndarray:
     if steps.phase.any():  # each batch may have its own kernels
         kept[group(signatures(step, work.label, len(steps)))[1]] = True
     # Launches have one order in every step, while the streams that they feed may overtake each other.
-    order = np.argsort(np.where(work.launch >= 0, pick(tree.trace.host.start, work.launch), work.start), kind="stable")
+    order = np.argsort(tree.trace.asked_at(), kind="stable")
     return np.where(pick(kept, step, False), occurrence(step[order])[inverse(order)], -1)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from compare_backend.model import problems
 from compare_backend.model.problems import NOT_THAT_FORMULA, Problem, WorkKind, broadcast, width
 from compare_backend.model.shapes import Dims, Shape
-from compare_backend.trees.equivalents import family
+from compare_backend.parsers.names.equivalents import family
 
 
 class Arguments(NamedTuple):

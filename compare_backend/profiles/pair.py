@@ -12,6 +12,7 @@ from compare_backend.model.columns import Interner, sum_by
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind, Phase
+from compare_backend.parsers.names.equivalents import match_keys
 from compare_backend.profiles.module_pairs import ModulePairs, pair_modules
 from compare_backend.profiles.profile import Costs, Profile
 from compare_backend.profiles.strata import by_batch, by_work, odd_among
@@ -29,7 +30,6 @@ from compare_backend.statistics.thresholds import (
     FloorChoice,
     Floors,
 )
-from compare_backend.trees.equivalents import match_keys
 
 NO_LAUNCH_NAME = "[ NO LAUNCH RECORDED ]"
 

@@ -11,8 +11,8 @@ import numpy as np
 from compare_backend.model.columns import Interner, find_rows, inverse, occurrence, pick
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import Both, both
+from compare_backend.parsers.names.equivalents import match_keys
 from compare_backend.profiles.profile import Profile
-from compare_backend.trees.equivalents import match_keys
 
 
 @dataclass(frozen=True)

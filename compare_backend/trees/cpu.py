@@ -7,18 +7,16 @@ import numpy as np
 from compare_backend.model.columns import Interner, pick
 from compare_backend.model.nesting import nest_some, self_durations
 from compare_backend.model.trace import DeviceWork, Kind, Messages, Role, Trace
-from compare_backend.parsers.collectives import collective_kind, numbered, tensor_size
+from compare_backend.parsers.collectives import hands_over, host_collective, numbered, tensor_size
 
 
 def with_operators_as_work(trace: Trace) -> Trace:
     host, text = trace.host, Interner(*trace.text)
-    collective = trace.map_text(host.name, lambda name: text.id(_gloo_collective(name)), np.int32)
+    collective = trace.map_text(host.name, lambda name: text.id(host_collective(name)), np.int32)
     is_operator = np.isin(host.role, (Role.OPERATOR, Role.AUTOGRAD)) & (collective == 0)
     own = self_durations(host.start, host.end, nest_some(host.start, host.end, host.thread, is_operator))
-    # A c10d operator only hands a collective over and waits for its turn, so its time is the collective's.
-    hands_over = trace.map_text(host.name, lambda name: name.startswith("c10d::"), bool)
-    rows = np.flatnonzero((is_operator & ~hands_over) | (collective > 0))
-    # Gloo runs a collective on a thread of its own, which no operator encloses.
+    rows = np.flatnonzero((is_operator & ~trace.map_text(host.name, hands_over, bool)) | (collective > 0))
+    # A collective runs on a thread of its own, which no operator encloses.
     launch = np.where(is_operator[rows], rows, -1)
     sent = rows[collective[rows] > 0]
     sizes = [tensor_size(trace.text[host.shapes[row]], trace.text[host.dtypes[row]]) for row in sent.tolist()]
@@ -36,7 +34,3 @@ def with_operators_as_work(trace: Trace) -> Trace:
         **dict.fromkeys(("name", "label", "type"), host.name[rows]),
     )
     return replace(trace, text=np.array(text.values(), object), work=work, messages=Messages.of(len(sent), size=sizes))
-
-
-def _gloo_collective(name: str) -> str:
-    return collective_kind(name) if name.startswith("gloo:") else ""

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_backend.model.columns import count_by, members, pick
+from compare_backend.model.columns import count_by, members
 from compare_backend.model.trace import Role, Steps, Trace
 from compare_backend.parsers.names.serving import SERVING_LABEL
 from compare_backend.trees.loops import FoundSteps, loop_steps
@@ -58,10 +58,9 @@ def _in_each_recording(trace: Trace) -> FoundSteps | None:
 
 def _recordings(trace: Trace) -> Iterator[tuple[Trace, int, int]]:
     """Each file's part of the trace, and the time that is its own."""
-    host, work = trace.host, trace.work
+    host, asked = trace.host, trace.asked_at()
     files = [trace.steps.take(rows) for _, rows in members(trace.steps.recording)]
     bounds = np.array([np.iinfo(np.int64).min, *(steps.start[0] for steps in files[1:]), np.iinfo(np.int64).max])
-    asked = np.where(work.launch >= 0, pick(host.start, work.launch), work.start)
     for steps, since, until in zip(files, bounds, bounds[1:], strict=False):
         spans = np.arange(*np.searchsorted(host.start, (since, until)))
         part = with_only(trace, spans, np.flatnonzero((asked >= since) & (asked < until)))

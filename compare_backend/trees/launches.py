@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.model.columns import pick
 from compare_backend.model.trace import HostSpans, Trace
 
 
@@ -17,8 +16,7 @@ class Launches:
 
     @classmethod
     def of(cls, trace: Trace) -> Launches:
-        work = trace.work
-        time = np.where(work.launch >= 0, pick(trace.host.start, work.launch), work.start)
+        work, time = trace.work, trace.asked_at()
         rows = np.flatnonzero(~work.queued_before & ((work.launch >= 0) | ~work.mistimed))
         rows = rows[np.argsort(time[rows], kind="stable")]
         return cls(rows, time[rows])

@@ -32,7 +32,7 @@ def steps_of_work(trace: Trace) -> np.ndarray:
 
 
 def select_step(trace: Trace, number: int) -> Trace:
-    """The part of a trace that one `ProfilerStep#<number>` launched."""
+    """The part of a trace that one step launched."""
     if number not in trace.steps.number:
         valid = ", ".join(map(str, trace.steps.number.tolist()))
         known = f"its steps are {valid}" if valid else "it has no steps; record it with a profiler schedule"

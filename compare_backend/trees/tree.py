@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_backend.model.columns import pick, sum_by
+from compare_backend.model.columns import pick
 from compare_backend.model.nesting import covering, nearest, nest_some, outermost
 from compare_backend.model.trace import Role, Trace
 from compare_backend.trees.backward import autograd_spans, forward_operators
@@ -74,12 +74,6 @@ class Tree:
         within_call[self.calls] = -1
         operator = outermost(within_call, self.is_operator & ~self.is_machinery)
         return self.divided(operator, nearest(within_call, self.is_machinery))
-
-    @cached_property
-    def self_device_time(self) -> np.ndarray:
-        """Per span, the device time that it launched itself, as in `key_averages()`."""
-        launcher = pick(self.innermost_operator, self.trace.work.launch)
-        return sum_by(launcher, self.trace.work.duration, len(self.parent))
 
     @cached_property
     def allocator(self) -> np.ndarray:

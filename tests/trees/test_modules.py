@@ -12,6 +12,7 @@ from compare_backend.parsers.workers import Reading
 from compare_backend.trees.tree import build_tree
 from compare_interface import InputError, compare
 from tests.captures import CAPTURES, SAMPLES, needs_captures
+from tests.parsers.kineto.traces import self_device_time
 from tests.synthetic import Kineto
 
 GPT = SAMPLES / "gpt"
@@ -55,7 +56,7 @@ def test_the_unfused_attention_gained_most(gpt):
 def test_self_device_time_agrees_with_pytorch(run):
     tree = build_tree(read_trace(find_sources(GPT / run)[0], Reading()))
     text = tree.trace.text
-    found = dict(zip(text, sum_by(tree.trace.host.name, tree.self_device_time, len(text)) / 1000, strict=True))
+    found = dict(zip(text, sum_by(tree.trace.host.name, self_device_time(tree), len(text)) / 1000, strict=True))
     rows = json.loads((GPT / run / "torch_totals.json").read_text())
     expected = {row["name"]: row["self_device_us"] for row in rows if row["name"].startswith("aten::")}
     assert len(expected) > 50

@@ -26,7 +26,7 @@ def described(work: DeviceWork, host: HostSpans, text: Interner[str]) -> DeviceW
     by_name = map_text(strings, work.name, lambda name: text.id(_collective(name)), np.int32)
     by_name[work.kind == Kind.COPY] = 0
     rows = np.flatnonzero(by_name)
-    ranges = around_launches(host, map_text(strings, host.name, re.compile("nccl:").match, bool), work.launch[rows])
+    ranges = collective_ranges(host, work.launch[rows], strings)
     for names in (pick(host.name, ranges, 0), work.collective[rows]):
         found = map_text(strings, names, lambda name: text.id(collective_kind(name)), np.int32)
         by_name[rows] = np.where(found > 0, found, by_name[rows])
@@ -34,7 +34,7 @@ def described(work: DeviceWork, host: HostSpans, text: Interner[str]) -> DeviceW
         work,
         kind=np.where(by_name > 0, np.int8(Kind.COMMUNICATION), work.kind),
         collective=by_name,
-        label=map_text(strings, work.name, lambda name: text.id(_without_counter(name)), np.int32),
+        label=map_text(strings, work.name, lambda name: text.id(without_counter(name)), np.int32),
         type=map_text(strings, work.name, lambda name: text.id(_family(name)), np.int32),
         replayed=map_text(strings, pick(host.name, work.launch, 0), runtime_activity, np.int8) == Activity.GRAPH_LAUNCH,
     )
@@ -46,6 +46,11 @@ def around_launches(host: HostSpans, chosen: np.ndarray, launches: np.ndarray) -
     rows = rows[np.lexsort((-host.end[rows], host.start[rows]))]
     spans = host.start[rows], host.end[rows], host.thread[rows]
     return pick(rows, covering(*spans, nest(*spans), pick(host.start, launches), pick(host.thread, launches, 0)))
+
+
+def collective_ranges(host: HostSpans, launches: np.ndarray, strings: list[str]) -> np.ndarray:
+    """PyTorch's `nccl:` range around each launch, or -1."""
+    return around_launches(host, map_text(strings, host.name, re.compile("nccl:").match, bool), launches)
 
 
 def is_named_backward(kernel: str) -> bool:
@@ -70,13 +75,13 @@ def _collective(name: str) -> str:
     return collective_kind(named[0]) if named and not _COMPUTES_ANYWAY.search(qualified) else ""
 
 
-def _without_counter(name: str) -> str:
+def without_counter(name: str) -> str:
     return re.sub(r"_\d+(_\w*\d+de?\w*)?(\.kd)?$", "", name) if name.startswith("triton_") else name
 
 
 def _qualified(name: str) -> str:
     """A kernel's name without its return type, template arguments and parameters."""
-    bare = _without_counter(name).removeprefix("void ").replace("(anonymous namespace)::", "")
+    bare = without_counter(name).removeprefix("void ").replace("(anonymous namespace)::", "")
     bare = re.sub(r"^std::enable_if<.*?>::type ", "", bare)
     return re.split("[<(]", bare)[0].strip()
 

@@ -10,12 +10,13 @@ from compare_backend.model.trace import HostSpans, Role, map_text
 from compare_backend.parsers.names.serving import SERVING_LABEL
 
 STEP_NAME = re.compile(r"ProfilerStep#(\d{1,18})")
-_AUTOGRAD_PREFIX = "autograd::engine::evaluate_function"
-# Recorded as operators, but they only label the operators inside them.
-_LABEL = re.compile(
-    r"##.*##|Torch-Compiled Region|TorchDynamo Cache Lookup|FSDP::|enumerate\(DataLoader\)|"
+AUTOGRAD_PREFIX = "autograd::engine::evaluate_function"
+PYTORCH_LABEL = (
+    r"Torch-Compiled Region|TorchDynamo Cache Lookup|FSDP::|enumerate\(DataLoader\)|"
     r"(Distributed|FullySharded)?DataParallel\.|(nccl|gloo|hccl):[a-z_]"
 )
+# Recorded as operators, but they only label the operators inside them.
+_LABEL = re.compile(f"##.*##|{PYTORCH_LABEL}|{SERVING_LABEL.pattern}")
 
 
 def role_by_name(name: str) -> Role:
@@ -23,9 +24,9 @@ def role_by_name(name: str) -> Role:
         return Role.STEP
     if name.lower().startswith("optimizer") and "::" not in name:
         return Role.OPTIMIZER
-    if name.startswith(_AUTOGRAD_PREFIX):
+    if name.startswith(AUTOGRAD_PREFIX):
         return Role.AUTOGRAD
-    return Role.ANNOTATION if _LABEL.match(name) or SERVING_LABEL.match(name) else Role.OPERATOR
+    return Role.ANNOTATION if _LABEL.match(name) else Role.OPERATOR
 
 
 def annotation_role(name: str) -> Role:

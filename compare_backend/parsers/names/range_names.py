@@ -2,6 +2,7 @@
 
 import re
 
+from compare_backend.parsers.names.host_roles import PYTORCH_LABEL
 from compare_backend.parsers.names.serving import SERVING_LABEL
 
 _STEP_WORD = r"(?<![a-z])(?<!micro[ _-])(?:iter(?:ation)?|(?:train|time)?step|(?:mini)?batch)"
@@ -14,9 +15,9 @@ _ANY_COUNTER = re.compile(
 )
 _OCCASION = re.compile(r"(?<![a-z])(request|req|trial|run|repeat)[ _:=#-]*\d+(?!\w)", re.IGNORECASE)
 _FRAMEWORK = re.compile(
-    r"enumerate\(Data|(Distributed|FullySharded)?DataParallel\.|FSDP::|torch(\.distributed\.|::)|"
+    rf"{PYTORCH_LABEL}|{SERVING_LABEL.pattern}|enumerate\(Data|torch(\.distributed\.|::)|"
     r"(nccl|rccl|gloo|hccl|xccl|mpi|ucc)[:A-Z]|NCCL|record_param_comms|cu(blas|dnn|da)(Lt)?[A-Z:]|(cub|thrust)::|"
-    r"Torch-Compiled Region|TorchDynamo |Pregraph bytecode|AOTDispatcher |## Call CompiledFxGraph|triton_|"
+    r"TorchDynamo |Pregraph bytecode|AOTDispatcher |## Call CompiledFxGraph|triton_|"
     r"CompiledFunction|CUDAGraph|.*\(dynamo_timed\)$|(Iteration Start: )?PyTorch Profiler|ProfilerStep|\{"
 )
 _FSDP_HOOK = re.compile(r"FSDP::(pre_forward|post_forward|pre_backward|post_backward\w*) \((.+)\)")
@@ -37,7 +38,7 @@ def module_in_range(name: str) -> str:
     """The part of the model that a range names, without any step's counter; empty if it names none."""
     if hook := _FSDP_HOOK.fullmatch(name):
         return ".".join(part for part in hook[2].split(".") if part not in _WRAPPERS)
-    if _FRAMEWORK.match(name) or SERVING_LABEL.match(name):
+    if _FRAMEWORK.match(name):
         return ""
     return _ANY_COUNTER.sub("", _OCCASION.sub(r"\1", name)).strip(" #_:,./|-")
 

@@ -7,6 +7,7 @@ from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.trees.ledger import ledger_of
 from compare_backend.trees.tree import build_tree
+from tests.parsers.kineto.traces import self_device_time
 
 
 def read(path):
@@ -28,7 +29,7 @@ def by_type(trace):
 
 def by_launcher(trace):
     """Device time by the name of the innermost operator."""
-    return _sums(trace.text[trace.host.name], build_tree(trace).self_device_time)
+    return _sums(trace.text[trace.host.name], self_device_time(build_tree(trace)))
 
 
 def overall(result):

@@ -2,6 +2,7 @@
 
 import json
 
+from compare_backend.model.columns import pick, sum_by
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.workers import Reading
@@ -96,6 +97,11 @@ def read_events(folder, events, header=None, **reading):
 
 def ledger(trace):
     return ledger_of(build_tree(trace))
+
+
+def self_device_time(tree):
+    """Per span, the device time that it launched itself, as in `key_averages()`."""
+    return sum_by(pick(tree.innermost_operator, tree.trace.work.launch), tree.trace.work.duration, len(tree.parent))
 
 
 def names(trace, ids):

@@ -1,6 +1,6 @@
 import pytest
 
-from compare_backend.trees.equivalents import family
+from compare_backend.parsers.names.equivalents import family
 from tests.beans.building import compared, operators, rows, sides
 from tests.synthetic import Kineto
 

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Mapping
 
-_ENGINE = "autograd::engine::evaluate_function: "
+from compare_backend.parsers.names.gpu_kernels import without_counter
+from compare_backend.parsers.names.host_roles import AUTOGRAD_PREFIX
+
+_ENGINE = f"{AUTOGRAD_PREFIX}: "
 _FAMILIES = [
     (re.compile(pattern, re.IGNORECASE), family)
     for pattern, family in [
@@ -24,7 +27,6 @@ _FAMILIES = [
         (r"(\w+::)?(_|npu|aclnn|fused|apply|multi_tensor)+sgd_?", "fused SGD"),
     ]
 ]  # fmt: skip
-_COUNTERS = re.compile(r"(?<=^triton_)(\w+?)_\d+$")
 _LONGEST_OPERATOR_NAME = 200
 
 
@@ -35,7 +37,7 @@ def family(name: str) -> str:
     if re.match(r"(cuda|hip|cu)[A-Z]", name):
         return re.sub(r"^(cuda|hip|cu)", "runtime ", name)
     matches = (shared for pattern, shared in _FAMILIES if pattern.fullmatch(name[:_LONGEST_OPERATOR_NAME]))
-    return next(matches, _COUNTERS.sub(r"\1", name))
+    return next(matches, without_counter(name))
 
 
 def match_keys(base: set[str], comparison: set[str], name_map: Mapping[str, str]) -> dict[str, str]:
