@@ -136,8 +136,8 @@ _ARITIES = {
     }.items()
     for name in names.split()
 }
-_NORMS = ("native_layer_norm", "native_group_norm", "_fused_rms_norm")
-_NORMS += ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
+_BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm", "miopen_batch_norm")
+_NORMS = ("native_layer_norm", "native_group_norm", "_fused_rms_norm", *_BATCH_NORMS)
 _BY_KIND: dict[WorkKind, dict[str, Formula]] = {
     WorkKind.MATMUL: {"matmul": _matmul, "linear": _linear},
     WorkKind.NORMALISATION: {

@@ -44,7 +44,7 @@ def cut_short(tree: Tree, step: int | None = None) -> CutShort | None:
     if not len(tree.trace.steps) or (step is None and len(np.setdiff1d(typical_steps(tree), unfinished_steps(tree)))):
         return None
     lost = _weighed(tree, step, at_the_end=True)
-    return lost and CutShort(lost.unanswered + lost.replayed_kernels, lost.share)
+    return CutShort(lost.unanswered + lost.replayed_kernels, lost.share) if lost else None
 
 
 def unfinished_steps(tree: Tree) -> np.ndarray:
