@@ -118,8 +118,8 @@ def _judge_late_calls(case: Case, shared: int, routing_modules: set[str]) -> boo
 
 def _late_errors(case: Case, ours: LateCalls, theirs: LateCalls, shared: int) -> tuple[np.ndarray, np.ndarray]:
     """The comparison's index rows that the base has too, in execution order, and each one's relative error."""
-    number_of = {series[:3]: number for number, series in enumerate(theirs.series)}
-    renumbered = np.array([number_of.get((case.paired.rename(module), *rest[:2]), -1) for module, *rest in ours.series])
+    number_of, rename = {series[:3]: number for number, series in enumerate(theirs.series)}, case.paired.rename
+    renumbered = np.array([number_of.get((rename(module), role, slot), -1) for module, role, slot, _ in ours.series])
     same_series = np.array([number_of[series[:3]] for series in theirs.series])
     base_index, index = ours.index.values(), theirs.index.values()
     identities = [

@@ -59,8 +59,10 @@ def module_verdicts(case: Case, results: Mapping[Key, TensorComparison]) -> list
         class_name, base_name = case.paired.classes.get(name, ""), base_names.get(name)
         phase = phase_of(origin.key.role) if origin else None
         effect = case.effects.get(name, 0.0 if case.effects and own_errors.get(name) == 0 else None)
-        diagnosis = reason, rows[main], phase, own_errors.get(name), effect
-        modules.append(ModuleAccuracy(name, base_name, class_name, verdict, *figures, *diagnosis))
+        row, own_error = rows[main], own_errors.get(name)
+        modules.append(
+            ModuleAccuracy(name, base_name, class_name, verdict, *figures, reason, row, phase, own_error, effect)
+        )
     return modules
 
 

@@ -112,7 +112,8 @@ def _own_error(base: _Sample, comparison: _Sample, orthogonalises: bool) -> tupl
 
 def _differences(base: ParameterGroup, comparison: ParameterGroup) -> tuple[list[str], list[str]]:
     """Numbers, which always matter in the end; and choices, which may only be two ways to the same update."""
-    numbers, choices = [], []
+    numbers: list[str] = []
+    choices = []
     if base.optimizer != comparison.optimizer:
         choices.append(f"The optimizer is {comparison.optimizer}, against {base.optimizer} in the base")
     for name in (name for name in base.settings if name in comparison.settings):
