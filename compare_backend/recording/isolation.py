@@ -1,8 +1,8 @@
 """Runs each module on the tensors that a recorded base gave it."""
 
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -78,13 +78,12 @@ class Isolator:
 
     def run(self, step: Callable[[], object]) -> Isolation:
         replay = self._replay
+        modules = self._modules.values()
         with (
-            run_eagerly(self._modules.values()),
+            _as_recorded(modules),
             replay.watching_gradients(self._modules),
-            around_calls_of(
-                self._modules.values(), self._first
-            ),  # inside the replay, so that it keeps the base's inputs
-            around_calls_of(self._modules.values(), replay),
+            around_calls_of(modules, self._first),  # inside the replay, so that it keeps the base's inputs
+            around_calls_of(modules, replay),
         ):
             step()
         replay.measure_gradients()
@@ -100,7 +99,7 @@ class Isolator:
             differences = {self._reference[key].key: difference for key, difference in differences.items()}
         buffers = ModelState(modules, trains=False)
         try:
-            with run_eagerly(modules.values()), warnings.catch_warnings():
+            with _as_recorded(modules.values()), warnings.catch_warnings():
                 warnings.filterwarnings("error", message=".*autograd kernel was not registered")
                 return measure_effects(call, modules, differences, values, returns_logits)
         except (RuntimeError, UserWarning, torch.OutOfMemoryError) as error:
@@ -109,3 +108,13 @@ class Isolator:
             return {}
         finally:
             buffers.restore()
+
+
+@contextmanager
+def _as_recorded(modules: Collection[nn.Module]) -> Iterator[None]:
+    """Eagerly, and with a hook: without one, `nn.TransformerEncoderLayer` runs a fused kernel and calls no child."""
+    with run_eagerly(modules), ExitStack() as hooks:
+        for module in modules:
+            if not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_pre_hook(lambda _module, _args: None))
+        yield

@@ -30,7 +30,6 @@ class Case:
     blame: Blame = field(default_factory=Blame)
     own: dict[Key, OwnError] = field(default_factory=dict)  # from isolation
     effects: dict[str, float] = field(default_factory=dict)
-    reweighted: set[str] = field(default_factory=set)  # modules whose weights differ
     warnings: list[Notice] = field(default_factory=list)
     highlights: list[Notice] = field(default_factory=list)
     unfit: Notice | None = None

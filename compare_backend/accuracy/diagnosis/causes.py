@@ -28,7 +28,6 @@ def explain_by_weights(case: Case, weights: list[Key]) -> None:
         blamed = False
         for holder in case.facts[1].holders.get(key.name, [key.call.module]):
             module = next((name for name in reversed(lineage(holder)) if name in outputs), "")
-            case.reweighted.add(module)
             name = key.slot if holder == module else key.name.removeprefix(f"{module}.")
             sized = result.relative_error is not None and 0 < result.severity < float("inf") and not result.of_integers
             cause = f"Its {name} differs" + (f" by {percent(result.severity)}" if sized else "")

@@ -8,9 +8,12 @@ from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.generation import find_divergence
 from compare_backend.accuracy.diagnosis.notices import KeepPrecise, LogitsAgreement
+from compare_backend.accuracy.dumps.dump import Role, lineage
 
 _MOST_NAMED = 10
 _ENOUGH_EFFECT = 0.8  # of the whole
+_MOST_GAIN = 0.5  # as a share of the error: rounding has no direction, unlike a wrong scale or unrelated weights
+_FINEST = 1e-4  # another order of summation stays below this
 
 
 def compare_distributions(case: Case) -> None:
@@ -30,20 +33,32 @@ def compare_distributions(case: Case) -> None:
 
 
 def name_layers_to_keep(case: Case) -> None:
-    """Among those that lost precision: by a coarser dtype, other weights or another class."""
-    lowered = set(case.reweighted)
-    for key, figures in case.own.items():
-        base_key = case.pairs[key].base_key
-        kinds = base_key and case.paired.base.classes.get(base_key.call.module), case.paired.classes.get(figures.module)
-        if coarsest(figures.dtypes[1]) > coarsest(figures.dtypes[0]) or (
-            "Quant" in str(kinds[1]) and kinds[0] != kinds[1]
-        ):
-            lowered.add(figures.owner)
+    lowered = _lowered(case)
     ranked = sorted((name for name in lowered if case.effects.get(name)), key=lambda name: -case.effects[name])
     if len(ranked) > 1:
         shares = np.cumsum([case.effects[name] for name in ranked]) / sum(case.effects[name] for name in ranked)
         count = min(int(np.searchsorted(shares, _ENOUGH_EFFECT)) + 1, _MOST_NAMED)
         case.highlights.append(KeepPrecise(tuple(ranked[:count]), float(shares[count - 1]), len(ranked)))
+
+
+def _lowered(case: Case) -> set[str]:
+    """Modules in a coarser dtype, or with weights and an error like rounding's: however a quantiser stores them."""
+    base = case.paired.base
+    called = {key.call.module for key in base.records if key.role is Role.OUTPUT}
+    weighted = {
+        next((name for name in reversed(lineage(holder)) if name in called), "")
+        for key in base.records
+        if key.role is Role.PARAMETER
+        for holder in case.facts[0].holders.get(key.name, [key.call.module])
+    }
+    lowered = set()
+    for key, figures in case.own.items():
+        before, after = map(coarsest, figures.dtypes)
+        base_key, error = case.pairs[key].base_key, figures.error or 0.0
+        has_weights = key.role is Role.OUTPUT and base_key and base_key.call.module in weighted
+        if after > before or (has_weights and error > max(before.epsilon / 2, _FINEST, abs(figures.gain) / _MOST_GAIN)):
+            lowered.add(figures.owner)
+    return lowered
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

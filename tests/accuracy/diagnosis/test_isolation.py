@@ -153,3 +153,35 @@ def test_a_base_that_cannot_serve_is_refused_before_any_step(tmp_path):
         with pytest.raises(InputError, match=message):
             record(model, lambda: pytest.fail("ran a step"), out_dir, against=base)
     assert [path.name for path in tmp_path.iterdir()] == ["base"]
+
+
+def test_a_layer_with_a_fused_path_is_isolated_by_the_children_that_were_recorded(tmp_path):
+    def encoder():
+        return nn.Sequential(nn.Embedding(40, 16), nn.TransformerEncoderLayer(16, 2, 32, batch_first=True))
+
+    model = fresh(encoder)
+    model[1].linear2.weight.data *= 1.1
+    report = isolated(tmp_path, fresh(encoder), model)
+    assert origins(report) == {"1.linear2": "forward"}
+    assert module(report, "1").own_error == 0
+
+
+class Packed(nn.Module):
+    """A quantiser's own layer: nothing in its name, its tensors' names or its output's dtype tells what it is."""
+
+    def __init__(self, linear, step):
+        super().__init__()
+        self.register_buffer("codes", (linear.weight.data / step).round().to(torch.int8))
+        self.bias, self.step = linear.bias, step
+
+    def forward(self, x):
+        return nn.functional.linear(x, self.codes * self.step, self.bias)
+
+
+def test_layers_to_keep_are_those_that_round_and_not_those_that_are_wrong(tmp_path):
+    model = fresh()
+    model.blocks[0].up, model.blocks[1].down = Packed(model.blocks[0].up, 0.005), Packed(model.blocks[1].down, 0.1)
+    model.blocks[2].up.weight.data *= 2
+    model.blocks[2].act = nn.ReLU()
+    keep = isolated(tmp_path, fresh(), model.eval()).highlights[-1]
+    assert (keep.modules, keep.among) == (("blocks.1.down",), 2)
