@@ -23,7 +23,7 @@ def module_steps(pair: ProfilePair, all_details: bool) -> Sheet:
     entries = ModuleEntries(pair.module_pairs)
     every = all_details or max(len(profile.captured) for profile in pair) <= MAX_DETAILED_CALLS
     costs = both(lambda side: _listed(pair[side], every))
-    turn = both(lambda side: np.unique(costs[side].step, return_inverse=True)[1])
+    turn = both(lambda side: _turns(costs[side].step))
     site_entry = both(lambda side: entries.of(side, pair[side].sites.module, pair[side].sites.backward))
     entry = both(lambda side: site_entry[side][costs[side].site])
     operator = both(lambda side: pair[side].sites.operator[costs[side].site])
@@ -41,7 +41,7 @@ def module_steps(pair: ProfilePair, all_details: bool) -> Sheet:
     self_time = both(lambda side: np.append(own[side], durations[side]))
     total_time = both(lambda side: np.append(total[side], np.full(size, np.nan)))
     tones = device_tones(pair, site_entry, len(entries)) * ~np.repeat(uncomparable(pair), 2)
-    shared = head_turn <= min(steps.max(initial=0) for steps in turn)
+    shared = (head_turn > 0) & (head_turn <= min(steps.max(initial=0) for steps in turn))
 
     def cells(side: int) -> list[tuple[str, Format, np.ndarray]]:
         names = np.where(operator[side] > 0, pair[side].text[operator[side]], np.array(NO_LAUNCH_NAME, object))
@@ -66,8 +66,8 @@ def module_steps(pair: ProfilePair, all_details: bool) -> Sheet:
             tones=tones[row_entry] * (is_total & shared[scope]),
         ),
         Column("Diff Total Ratio", Format.PERCENT, ratio(both(lambda side: np.append(total[side], durations[side])))),
-        Column("Base Call Stack", Format.LINES, stacks[0]),
-        Column("Comparison Call Stack", Format.LINES, stacks[1]),
+        Column("Base Call Stack", Format.STACK, stacks[0]),
+        Column("Comparison Call Stack", Format.STACK, stacks[1]),
         *entries.trailing_columns(row_entry),
         *source_columns(pair, row_entry // 2),
     ]
@@ -77,12 +77,17 @@ def module_steps(pair: ProfilePair, all_details: bool) -> Sheet:
 
 
 def _listed(profile: Profile, every: bool) -> Costs:
-    costs = profile.captured.take((profile.captured.step >= 0) & (profile.captured.kernels > 0))
+    costs = profile.captured.take(profile.captured.kernels > 0)
     steps = np.flatnonzero(profile.steps.typical & (profile.steps.recording == 0))
     if not every and len(steps):
         times = sum_by(costs.step, costs.device, len(profile.steps))[steps]
         costs = costs.take(costs.step == steps[np.argsort(times, kind="stable")[(len(steps) - 1) // 2]])
     return costs.take(np.lexsort((costs.position, costs.step)))
+
+
+def _turns(steps: np.ndarray) -> np.ndarray:
+    """Work outside every step comes first, so that both sides' steps still meet in their order."""
+    return np.searchsorted(np.unique(steps[steps >= 0]), steps, "right")
 
 
 def _caller(entries: ModuleEntries, entry: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -20,12 +19,12 @@ from compare_backend.model.shapes import tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Unit
 from compare_backend.parsers.ascend import kernel_formulas
+from compare_backend.parsers.names.gpu_kernels import CHANGES_LAYOUT
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.thresholds import DEVICE_FLOORS, MANY, MOSTLY
 
 _NAMED_CALLS = 2
 _A_CAUSE = 0.2  # of the change
-_CHANGES_LAYOUT = re.compile(r"nchwToNhwc|nhwcToNchw|^batched_transpose")
 _PIECES = (WorkKind.ELEMENTWISE, WorkKind.REDUCTION, WorkKind.CAST)
 
 
@@ -179,5 +178,5 @@ class Particulars:
 @cache
 def _conversion(kernel_type: str) -> WorkKind:
     """Libraries convert inside a matrix operator's call, where only the kernel shows it."""
-    kind = WorkKind.COPY if _CHANGES_LAYOUT.search(kernel_type) else kernel_formulas.kind_of(kernel_type)
+    kind = WorkKind.COPY if CHANGES_LAYOUT.search(kernel_type) else kernel_formulas.kind_of(kernel_type)
     return kind if kind in (WorkKind.CAST, WorkKind.COPY) else WorkKind.OTHER

@@ -118,7 +118,7 @@ def without_echoes(rank: int, outcome: Outcome, waiting: Waiting) -> Outcome:
 
     def own(changes: StepChanges) -> StepChanges:
         phases = {phase: change and doubted(change, phase) for phase, change in changes.phases.items()}
-        return replace(changes, step=doubted(changes.step), phases=phases)
+        return replace(changes, step=doubted(changes.step), busy=doubted(changes.busy), phases=phases)
 
     timed, kept = outcome.timed, [f for f in outcome.findings if not any(f is echo for echo in echoes)]
     judged = own(timed.judged)

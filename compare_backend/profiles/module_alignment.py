@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, group
+from compare_backend.model.columns import Interner, group, inverse
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.profiles.profile import Profile
 from compare_backend.trees.modules import NO_MODULE, bare, class_of, is_range
@@ -33,6 +33,14 @@ def align_modules(profiles: Sequence[Profile], name_map: Mapping[str, str]) -> n
     """For each module of the base, its partner or -1."""
     ids: Interner[object] = Interner()
     base, comparison = (_describe(profiles[side], name_map, ids, -1 - side) for side in (0, 1))
+    # Several alignments can be equally good. Which is chosen must not depend on which run is the base.
+    order = [(profile.text[profile.modules.frame].tolist(), profile.modules.parent.tolist()) for profile in profiles]
+    return (
+        _partners(base, comparison) if order[0] <= order[1] else inverse(_partners(comparison, base), len(base.classes))
+    )
+
+
+def _partners(base: _Side, comparison: _Side) -> np.ndarray:
     partner = np.full(len(base.classes), -1)
     partner[NO_MODULE] = NO_MODULE
     waiting = [(base.children[-1], comparison.children[-1])]

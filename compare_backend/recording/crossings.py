@@ -29,6 +29,11 @@ class Given(NamedTuple):
     def changed(self) -> bool:
         return self.version is None or self.version != self.received._version
 
+    def pass_on_changes(self) -> None:
+        """The caller holds the original, and may rely on what the module did in place."""
+        if self.received is not self.passed and not share_memory(self.passed, self.received) and self.changed:
+            self.passed.copy_(self.received)
+
 
 @dataclass
 class Frame:
@@ -86,6 +91,8 @@ class Crossings:
         inputs.write_back()
         result = self._swapper(frame, Role.OUTPUT).result(result)
         self.ended(frame, result)
+        for given in frame.inputs:
+            given.pass_on_changes()
         frame.inputs.clear()  # a gradient's hook may keep the frame alive
         return result
 

@@ -18,7 +18,7 @@ from compare_backend.recording.dump import TensorDump
 from compare_backend.recording.loss_scale import LossScale
 from compare_backend.recording.own_errors import own_error
 from compare_backend.recording.parameters import ParameterWatch
-from compare_backend.recording.taps import has_gradient, is_plain, share_memory, stand_in, tapped
+from compare_backend.recording.taps import has_gradient, is_plain, stand_in, tapped
 
 
 class Expected(NamedTuple):
@@ -102,12 +102,6 @@ class Replay(Crossings):
         if back in self._reference and has_gradient(tensor):
             return tapped(tensor, partial(self._crossing_back, back, _answering(frame.owner(back.role))), shared)
         return tensor
-
-    def ended(self, frame: Frame, result: object) -> None:
-        for given in frame.inputs:
-            replaced = given.received is not given.passed and not share_memory(given.passed, given.received)
-            if replaced and given.changed:
-                given.passed.copy_(given.received)  # the caller holds the original
 
     def _crossing_back(self, key: Key, owner: str | None, gradient: torch.Tensor) -> torch.Tensor | None:
         reference = self._load(key, gradient) if is_plain(gradient) else None

@@ -113,6 +113,9 @@ def _error_of_means(base: np.ndarray, comparison: np.ndarray) -> float:
 
 
 def _error_of_mean(samples: np.ndarray) -> float:
-    """Of something that happens every few steps, a recording may catch one more or one fewer."""
+    """Of something that happens every few steps, a recording may catch one more or one fewer.
+
+    The range also stands in where the spread says little: that of three steps is only the gap between the nearer two.
+    """
     doubt = 1 + FEW_STEPS / max(len(samples) - 1, 1) ** 1.5
-    return max(doubt * float(spread(samples)) / len(samples) ** 0.5, float(np.ptp(samples)) / len(samples))
+    return max(doubt * float(spread(samples)) / len(samples) ** 0.5, float(np.ptp(samples)) / max(len(samples) - 2, 1))

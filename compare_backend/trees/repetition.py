@@ -89,6 +89,6 @@ def _is_iteration(trace: Trace, rows: np.ndarray, until: int) -> bool:
     first, last = pick(host.start, work.launch[rows[[0, -1]]], until)
     since, after, stop = np.searchsorted(host.start, (first, last, until))
     nodes = host.role == Role.AUTOGRAD
-    if nodes[since:stop].any() and not nodes[: since + 1].any():
+    if nodes[since:after].any() and not nodes[: since + 1].any():
         return True
     return bool(np.isin(host.activity[after:stop], (Activity.SYNCHRONISATION, Activity.DATA_LOADING)).any())

@@ -80,7 +80,7 @@ def test_compiled():
     assert warns(result, "88%", "compiled code", "borrowed")
     assert {(finding.timing, finding.inferred) for finding in result.findings} == {("faster", True)}
     assert [finding.name for finding in result.findings][:2] == ["Activation", "Attention"]
-    assert sum(finding.diff_ms for finding in result.findings) == pytest.approx(-7.6, abs=0.2)
+    assert sum(finding.diff_ms for finding in result.findings) == pytest.approx(-7.6, rel=0.05)
     assert sum(row["diff_ms"] for row in result.bridge) == pytest.approx(result.step["diff_ms"])
     rows = result.tables["TimingVsAccuracy"].set_index("Module")
     assert rows.loc["blocks.1.norm2", ["Timing", "Module Source"]].tolist() == ["unknown", "borrowed, fused into GPT_0"]

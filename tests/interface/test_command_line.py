@@ -108,7 +108,7 @@ def test_saved_samples(command):
         ("BASE empty", "empty: the folder is empty"),
         ("BASE notes.json", "notes.json: not a profiler trace"),
         ("BASE list.json", "list.json: not a"),
-        ("BASE", "give two runs"),
+        ("", "give two runs"),
         ("BASE SLOW extra", "one path too many: extra"),
         ("BASE SLOW --nonsense", "--nonsense"),
         ("BASE SLOW --fail_on accuracy", "--fail_on accuracy has nothing to judge"),

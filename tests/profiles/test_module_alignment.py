@@ -108,3 +108,9 @@ def test_every_module_of_either_run_is_in_exactly_one_row(tmp_path_factory, base
     found = pairs(base, comparison, tmp_path_factory.mktemp("models"))
     for side, model in enumerate((base, comparison)):
         assert sorted(row[side] for row in found if row[side]) == sorted(durations(model))
+
+
+@given(MODELS, MODELS)
+def test_swapping_the_runs_pairs_the_same_modules(tmp_path_factory, base, comparison):
+    forth, back = (pairs(*runs, tmp_path_factory.mktemp("models")) for runs in ((base, comparison), (comparison, base)))
+    assert sorted(forth) == sorted(row[::-1] for row in back)

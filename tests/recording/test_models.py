@@ -38,7 +38,7 @@ def test_effect_needs_no_gradient_of_the_candidate(tmp_path):
     linears = {name for name, module in fresh().named_modules() if isinstance(module, torch.nn.Linear)}
     assert set(effects.index[effects > 0]) == linears
     assert any(
-        "keep in higher precision" in remark
+        "Keep in higher precision" in remark
         for remark in json.loads(result.to_json(tmp_path / "r.json").read_text())["remarks"]
     )
 

@@ -43,7 +43,7 @@ def test_the_error_of_a_mean_is_three_standard_errors():
 
 
 def test_a_recording_may_catch_one_more_of_what_recurs():
-    assert change([[10] * 8], [[10, 10, 10, 26] * 3]).scatter == pytest.approx(16 / 12)
+    assert change([[10] * 8], [[10, 10, 10, 26] * 3]).scatter == pytest.approx(16 / (12 - 2))
 
 
 def test_steps_that_vary_alike_on_both_sides_are_no_noise():
@@ -113,4 +113,4 @@ def test_steps_of_random_size_seldom_pass_for_a_change(steps):
         return [np.delete(durations, odd_steps(durations))]
 
     draws = np.random.default_rng(1).uniform(600, 1400, (400, 2, steps))
-    assert sum(change(usual(base), usual(comparison)).direction != "same" for base, comparison in draws) < 0.1 * 400
+    assert sum(change(usual(base), usual(comparison)).direction != "same" for base, comparison in draws) < 0.07 * 400

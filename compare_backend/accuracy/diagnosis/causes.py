@@ -6,7 +6,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from compare_backend.accuracy.checks.comparison import TensorComparison, gate, percent
-from compare_backend.accuracy.checks.precision import coarsest
+from compare_backend.accuracy.checks.precision import REORDERED, coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.notices import DifferentDraws, HarmlessWeights, ModesDiffer, Side
 from compare_backend.accuracy.diagnosis.origins import Origin
@@ -14,7 +14,6 @@ from compare_backend.accuracy.diagnosis.own_errors import size_of
 from compare_backend.accuracy.dumps.dump import Key, Role, lineage
 
 _SIDES: tuple[Side, Side] = ("base", "comparison")
-_FINEST = 1e-4
 _LEAST_CARRIED = 0.25  # of a weight's error, that its module's output must show for the weight to be blamed
 
 
@@ -88,7 +87,7 @@ def _gated_weight(case: Case, result: TensorComparison) -> TensorComparison:
     precision = coarsest(*result.dtypes)
     if (result.max_difference or 0.0) <= precision.smallest_step and case.by_default:
         return result
-    return gate(result, min(precision.rounding, max(precision.epsilon, _FINEST)), case.options)
+    return gate(result, min(precision.rounding, max(precision.epsilon, REORDERED)), case.options)
 
 
 def _is_carried(case: Case, key: Key, module: str, outputs: list[Key]) -> bool:

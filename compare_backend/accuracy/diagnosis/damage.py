@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from compare_backend.accuracy.checks.precision import coarsest
+from compare_backend.accuracy.checks.precision import REORDERED, coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.generation import find_divergence
 from compare_backend.accuracy.diagnosis.notices import KeepPrecise, LogitsAgreement
@@ -13,7 +13,6 @@ from compare_backend.accuracy.dumps.dump import Role, lineage
 _MOST_NAMED = 10
 _ENOUGH_EFFECT = 0.8  # of the whole
 _MOST_GAIN = 0.5  # as a share of the error: rounding has no direction, unlike a wrong scale or unrelated weights
-_FINEST = 1e-4  # another order of summation stays below this
 
 
 def compare_distributions(case: Case) -> None:
@@ -56,7 +55,8 @@ def _lowered(case: Case) -> set[str]:
         before, after = map(coarsest, figures.dtypes)
         base_key, error = case.pairs[key].base_key, figures.error or 0.0
         has_weights = key.role is Role.OUTPUT and base_key and base_key.call.module in weighted
-        if after > before or (has_weights and error > max(before.epsilon / 2, _FINEST, abs(figures.gain) / _MOST_GAIN)):
+        rounds = error > max(before.epsilon / 2, REORDERED, abs(figures.gain) / _MOST_GAIN)
+        if after > before or (has_weights and rounds):
             lowered.add(figures.owner)
     return lowered
 

@@ -11,6 +11,7 @@ from compare_backend.model.trace import Activity, DeviceWork, HostSpans, Kind, m
 from compare_backend.parsers.collectives import collective_kind
 from compare_backend.parsers.names.host_activities import runtime_activity
 
+CHANGES_LAYOUT = re.compile(r"nchwToNhwc|nhwcToNchw|^batched_transpose")
 _LIBRARY = re.compile(r"(\w+::)*(nccl|rccl|msccl|oneccl|nvshmem)", re.IGNORECASE)
 _EXPERT_EXCHANGE = re.compile(
     r"(deep_ep|dpsk::ep::|4dpsk2ep|mori::|moeA2A).*(dispatch(?!_layout)|combine|notify|barrier)", re.IGNORECASE

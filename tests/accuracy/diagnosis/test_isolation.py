@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from compare_backend.accuracy.diagnosis.notices import IsolatedAgainstAnother, KeepPrecise, LogitsAgreement
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
+from compare_backend.recording import effect
 from compare_interface import InputError, record
 from tests.accuracy.diagnosis.subjects import (
     TOKENS,
@@ -99,7 +100,9 @@ def test_a_port_with_other_names_is_isolated(tmp_path):
     assert origins(isolated(tmp_path, fresh(), port)) == {"1.0.up": "forward", "1.2.act": "forward"}
 
 
-def test_effect_estimates_each_layers_own_divergence(tmp_path):
+def test_effect_estimates_each_layers_own_divergence(tmp_path, monkeypatch):
+    monkeypatch.setattr(effect, "DRAWS", 256)  # with the usual 16, one estimate scatters by a fifth
+
     def divergence(model):
         truth, logits = (side(TOKENS).detach().double().flatten(0, 1).log_softmax(-1) for side in (fresh(), model))
         return float(nn.functional.kl_div(logits, truth, log_target=True, reduction="batchmean"))

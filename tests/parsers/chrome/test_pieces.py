@@ -1,0 +1,24 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from compare_backend.model.columns import Columns
+from tests.parsers.kineto.traces import read
+from tests.random_runs import SEEDS, RandomRun, few, written
+
+
+def spelt_out(trace):
+    """Every column, with text in place of its ids, which depend on where strings first appear."""
+    return {
+        (table, name): (trace.text[values] if field.metadata.get("text") or name == "thread" else values).tolist()
+        for table, columns in vars(trace).items()
+        if isinstance(columns, Columns)
+        for (name, values), field in zip(vars(columns).items(), columns.__dataclass_fields__.values(), strict=True)
+    }
+
+
+@few
+@given(SEEDS, st.integers(200, 20_000))
+def test_the_boundaries_of_pieces_change_nothing(seed, piece_bytes):
+    with written(RandomRun(seed)) as (path,):
+        whole, in_pieces = read(path), read(path, piece_bytes=piece_bytes)
+    assert (spelt_out(in_pieces), in_pieces.capture) == (spelt_out(whole), whole.capture)
