@@ -28,6 +28,7 @@ def run() -> NoReturn:
     status = main(sys.argv[1:])
     if cause := output.failure():
         print(f"msprof-compare: standard output: cannot be written: {cause}", file=sys.stderr)
+    gc.freeze()  # or the interpreter would look through everything on its way out
     sys.exit(status or (_UNUSABLE if cause else 0))
 
 

@@ -21,6 +21,7 @@ from typing import IO, Any, NoReturn
 from compare_backend.model.errors import InputError
 
 _ORPHAN_CHECK_SECONDS = 0.5
+_KEPT_HEAP_BYTES = 8 << 20
 _READY = b"worker ready\n"
 # The caller's script is never imported, so `compare()` needs no `__main__` guard and works in a notebook.
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as worker; worker.serve_parent(int(sys.argv[1]))"
@@ -130,6 +131,7 @@ def _serve(calls_from: int, answers_to: int, parent: int) -> NoReturn:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         if os.name == "posix":  # elsewhere an orphan keeps its parent's id, and a launcher may stand between the two
             threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+        bytes(_KEPT_HEAP_BYTES)  # once it has freed such a block, glibc stops returning smaller ones after each call
         calls, answers = os.fdopen(calls_from, "rb"), os.fdopen(answers_to, "wb")
         answers.write(_READY)
         answers.flush()

@@ -38,6 +38,8 @@ def width_of(column: Column) -> int:
 
 def lines_of(text: str, width: float) -> int:
     room = max(width - _MARGIN, 1)
+    if len(text) <= room:
+        return text.count("\n") + 1
     return sum([1 if length <= room else math.ceil(length / room / _FILLED) for length in map(len, text.split("\n"))])
 
 
