@@ -12,7 +12,9 @@ from tests.captures import ROOT, SAMPLES
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), SAMPLES / "README.md"]
 SELF_CONTAINED = [
     "docs/one_run.md",
+    "docs/porting.md",
     "docs/pull_requests.md",
+    "docs/quantising.md",
     "README.md",
     "docs/regression.md",
     "docs/usage.md",
