@@ -32,7 +32,7 @@ def commands(code):
 
 
 @pytest.mark.parametrize("name", SELF_CONTAINED)
-def test_examples_run(name, tmp_path, monkeypatch):
+def test_examples_run_and_print_what_the_page_shows(name, tmp_path, monkeypatch, capsys):
     (tmp_path / "sample_traces").symlink_to(SAMPLES)
     monkeypatch.chdir(tmp_path)
     assert blocks(ROOT / name)
@@ -41,6 +41,10 @@ def test_examples_run(name, tmp_path, monkeypatch):
             exec(code, {})
         for words in commands(code):
             assert main(words) == 0, words
+        if language == "text":
+            printed = " ".join(capsys.readouterr().out.split())
+            for passage in code.split("...\n"):
+                assert " ".join(passage.split()) in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
