@@ -25,7 +25,7 @@ def test_one_run_says_where_its_step_goes(tmp_path):
         None,
         pytest.approx(6),
     )
-    assert "computes for 60% and only communicates for 20% and is idle for 20%" in summary(result)
+    assert "computes for 60%, only communicates for 20% and is idle for 20%" in summary(result)
     assert not [name for table in result.tables.values() for name in table if "Diff" in name or "Comparison" in name]
     assert result.tables["StepBridge"]["Duration(ms)"].sum() == pytest.approx(10)
     rows = [
@@ -33,6 +33,16 @@ def test_one_run_says_where_its_step_goes(tmp_path):
         for row in openpyxl.load_workbook(tmp_path / "one.xlsx")["Summary"].values
     ]
     assert next(row[1:4] for row in rows if row[:1] == ["Mlp"]) == pytest.approx([5, 0.5, 2])
+
+
+@pytest.mark.parametrize(("classes", "lead"), [("ABC", "C (3.00 ms)"), ("AAC", "aten::mm (7.00 ms)")])
+def test_a_class_that_holds_most_of_the_work_is_no_lead(classes, lead, tmp_path):
+    def three_modules(trace, _):
+        for number, (name, duration) in enumerate(zip(classes, (2000, 2000, 3000), strict=True)):
+            with trace.module(f"{name}_{number}"):
+                trace.op("aten::mm", duration)
+
+    assert f"compute is led by {lead}" in summary(analyze(recorded(tmp_path / "run.json", three_modules)))
 
 
 def test_the_command_takes_one_run_and_one_of_its_steps(tmp_path, capsys):

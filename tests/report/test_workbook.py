@@ -14,6 +14,7 @@ from compare_backend.report.workbook import tables
 from compare_backend.report.workbook.book import workbook_bytes
 from compare_interface import compare
 from tests.captures import SAMPLES
+from tests.jobs import scripted
 from tests.synthetic import Kineto
 
 EMPTY = Outcome((RunSummary("a"), RunSummary("b")), [], [])
@@ -92,6 +93,13 @@ def test_summary_links_each_finding_to_its_row_and_has_charts(gpt):
         sheet, place = cell.hyperlink.location.split("!")
         assert book[sheet.strip("'")][place].value == cell.value
     assert (len(book["Summary"]._charts), len(book["TimingVsAccuracy"]._charts)) == (1, 1)
+
+
+def test_a_name_that_must_wrap_leaves_its_link_to_the_next_cell(tmp_path):
+    name = "custom::" + "long_" * 10
+    scripted(tmp_path, lambda trace, slow, _: trace.op(name, 1000 + 1000 * slow), output_path=tmp_path / "long.xlsx")
+    (row,) = (row for row in openpyxl.load_workbook(tmp_path / "long.xlsx")["Summary"].rows if row[1].value == name)
+    assert [cell.value for cell in row if cell.hyperlink] == ["operator"]
 
 
 @pytest.mark.skipif(not shutil.which("soffice"), reason="LibreOffice is not installed")

@@ -13,6 +13,7 @@ from compare_backend.findings.shares import Share
 from compare_backend.model.sheet import Sheet
 from compare_backend.report.words.figures import amount, memory, milliseconds, short_name
 from compare_backend.report.words.findings import bridge_name, name_of
+from compare_backend.statistics.thresholds import MOSTLY
 
 _LISTED = 6
 _NOTICEABLE = 0.005  # of the step
@@ -34,8 +35,11 @@ def one_run_sentence(outcome: Outcome) -> str:
     words = {"compute": "computes", "communication": "only communicates", "idle": "is idle"}
     split = [f"{words[part]} for {time / step:.0%}" for part, time in parts.items() if time > _NOTICEABLE * step]
     whole = "a step" if run.steps else "the capture"
-    clauses = [f"{whole} takes {milliseconds(step)}, of which the device {' and '.join(split)}"]
-    if largest := next(iter(shares.modules if run.module_share > 1 / 2 else shares.work), None):
+    doing = " and ".join(filter(None, [", ".join(split[:-1]), *split[-1:]]))
+    clauses = [f"{whole} takes {milliseconds(step)}, of which the device {doing}"]
+    # A class that holds most of the work, such as `layer`, is no lead.
+    by_class = run.module_share > MOSTLY and all(one.amount < MOSTLY * parts["compute"] for one in shares.modules)
+    if largest := next(iter(shares.modules if by_class else shares.work), None):
         clauses.append(f"compute is led by {short_name(largest.name)} ({milliseconds(largest.amount)})")
     idle = max((row for row in timed.bridge if row.part == "idle"), key=lambda row: row.times[0], default=None)
     if idle and parts["idle"] > 10 * _NOTICEABLE * step:

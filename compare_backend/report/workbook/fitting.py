@@ -25,7 +25,8 @@ def width_of(column: Column) -> int:
         sample = _listed(column.values[:: max(len(column.values) // _ROWS_MEASURED, 1)])
         lines = (line for value in set(sample) if isinstance(value, str) for line in value.split("\n"))
         lengths = sorted(len(line) + 2 * line.count("\t") for line in lines) or [0]
-        longest = lengths[len(lengths) // 2 if column.format is Format.LINES else -1]  # details wrap; names should not
+        # The longest details may wrap; names should not.
+        longest = lengths[len(lengths) * 9 // 10 if column.format is Format.LINES else -1]
         return max(min(longest + _MARGIN + 1, _WIDEST[column.format]), longest_word)
     numbers = np.asarray(column.values)
     if numbers.dtype.kind not in "if":

@@ -75,6 +75,9 @@ class Page:
         self.sheet.write_url(self.row - 1, place, target, style, " ")
         write_across(self.sheet, self.row - 1, (place, place), text, style)
 
+    def fits(self, place: int, text: str) -> bool:
+        return _lines(text, self._widths[place] - 3, 11) == 1
+
     def bar(self, place: int, span: int, share: float, colour: str) -> None:
         """Draws a share into a cell of the last line."""
         length = round(share * sum(self._widths[place : place + span]) * _BLOCKS_PER_WIDTH)

@@ -91,10 +91,11 @@ def _findings(
     for number, finding in enumerate(findings, first):
         fields, tone = finding_fields(finding), TIMING_TONES.get(finding.timing, Tone.NEUTRAL)
         name, tone = short_name(fields["name"], 70), Tone.NEUTRAL if finding.hidden else tone
+        kind = finding.kind.replace("_", " ")
         page.line(
             (("all" if finding.rank is None else finding.rank) if outcome.ranks else number, 1),
             (name, 1),
-            (finding.kind.replace("_", " "), 1),
+            (kind, 1),
             (finding.timing, 1, tone),
             (finding.accuracy, 1, ACCURACY_TONES.get(finding.accuracy, Tone.NEUTRAL)),
             (fields["base_ms"], 1),
@@ -103,7 +104,8 @@ def _findings(
             (fields["reason"], 3),
         )
         if target := finding.link and targets.of(finding.link):
-            page.link(1, name, target)
+            place, text = (1, name) if page.fits(1, name) else (2, kind)  # LibreOffice does not wrap a link
+            page.link(place, text, target)
 
 
 def _runs(page: Page, outcome: Outcome) -> None:
