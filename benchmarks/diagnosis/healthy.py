@@ -84,7 +84,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+")
     parser.add_argument("--keep", type=Path, help="a folder in which to leave the recordings")
     arguments = parser.parse_args()
-    pairs, alarms = 0, [0, 0]
+    pairs, alarms, undecided = 0, [0, 0], [0, 0]
     for name, subject in (TUNING if arguments.tuning else HELD_OUT).items():
         for seed in arguments.seeds if name in (arguments.only or [name]) else ():
             with tempfile.TemporaryDirectory() as scratch:
@@ -94,10 +94,13 @@ def main() -> None:
                     candidate = record_step(model, batch, folder / variant, base, autocast=variant == "autocast")
                     pairs += 1
                     for way, report in enumerate(reports(base, candidate)):
-                        problem = origins(report) or report.failures[:1] or report.unfit
-                        alarms[way] += bool(problem)
+                        alarm = origins(report) or report.failures[:1]
+                        alarms[way] += bool(alarm)
+                        undecided[way] += bool(report.unfit)
+                        problem = alarm or report.unfit
                         print(name, seed, variant, ("isolated", "plain")[way], str(problem or "ok")[:400], flush=True)
     print(f"{pairs} healthy pairs: {alarms[0]} false alarms in isolation, {alarms[1]} without")
+    print(f"inconclusive: {undecided[0]} in isolation, {undecided[1]} without")
 
 
 if __name__ == "__main__":

@@ -60,6 +60,13 @@ class RoundingBuiltUp(Notice, frozen=True):
     isolated: bool
 
 
+class RoundingOrFault(Notice, frozen=True):
+    """An error in half precision crept past its limit, and no module stands out."""
+
+    tensor: str
+    error: float
+
+
 class RoutingFlipped(Notice, frozen=True):
     routers: tuple[str, ...]
 

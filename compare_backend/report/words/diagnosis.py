@@ -79,6 +79,14 @@ def _(notice: notices.RoundingBuiltUp) -> str:
 
 
 @say.register
+def _(notice: notices.RoundingOrFault) -> str:
+    return (
+        f"the error creeps up to {100 * notice.error:.3g}% in {notice.tensor} with no module standing out, as half "
+        "precision can in a sensitive model; record(against=...) tells rounding from a fault"
+    )
+
+
+@say.register
 def _(notice: notices.RoutingFlipped) -> str:
     more = f" and {len(notice.routers) - 1} more" if len(notice.routers) > 1 else ""
     return (

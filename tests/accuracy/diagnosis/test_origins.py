@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-from compare_backend.accuracy.diagnosis.notices import DifferentInputs
+from compare_backend.accuracy.diagnosis.notices import DifferentInputs, RoundingOrFault
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
 from compare_backend.model.errors import InputError
@@ -216,6 +216,17 @@ def test_gradual_error_is_rounding_until_it_passes_five_times_the_limit(tmp_path
     report = compare_dumps(base, drifting, DEFAULTS)
     assert [module.verdict for module in report.modules[1:]] == ["ok"] * 5 + ["origin"] + ["inherited"] * 2
     assert origins(compare_dumps(base, drifting, AccuracyOptions(max_relative_error=1e-4))) == ["1"]
+
+
+@pytest.mark.parametrize(("last", "named"), [([1 + 2**-6] * 4, []), ([1.07], ["3"]), ([1 + 2**-6] * 4 + [2.0], ["7"])])
+def test_an_error_that_creeps_past_the_limit_in_half_precision_has_no_origin(last, named, tmp_path):
+    """Three steps of 1.6% make 4.8%, and seven 11.5%. The limit is 10%."""
+    x, factors = torch.linspace(1, 2, 64).bfloat16().requires_grad_(), [1 + 2**-6] * 3 + last
+    base = chain(tmp_path / "base", [Scale(1.0) for _ in factors], x)
+    report = compare_dumps(base, chain(tmp_path / "creeping", map(Scale, factors), x), DEFAULTS)
+    assert origins(report) == named
+    assert isinstance(report.unfit, RoundingOrFault) == (not named)
+    assert named or "record(against=...)" in say(report.unfit)
 
 
 def test_a_relu_that_drops_most_of_the_signal_is_not_an_origin(tmp_path):
