@@ -2,6 +2,7 @@
 
 import pytest
 
+from compare_backend.findings.verdict import overall_verdict
 from compare_interface import InputError, compare
 from tests.jobs import ALLREDUCE, bridge, host_bound, recorded, scripted, summary
 from tests.synthetic import Kineto
@@ -44,6 +45,13 @@ def test_three_recordings_a_side_prove_a_change_of_the_host(tmp_path, repeats, v
     )
     result = compare(base[0], new[0], base_repeats=base[1 : 1 + repeats], comparison_repeats=new[1 : 1 + repeats])
     assert (result.verdict, result.step.diff_ms) == (verdict, pytest.approx(2))
+
+
+@pytest.mark.parametrize("side", ["base_repeats", "comparison_repeats"])
+def test_repeats_of_one_side_alone_prove_no_change_of_the_host(tmp_path, side):
+    low = {"base_repeats": 1000, "comparison_repeats": 1200}[side]
+    repeats = [recorded(tmp_path / f"{pause}.json", host_bound(pause)) for pause in (low + 20, low + 40)]
+    assert against(tmp_path, host_bound(1000), host_bound(1200), **{side: repeats}).verdict == "unchanged"
 
 
 def test_a_recording_given_three_times_is_one(tmp_path):
@@ -123,6 +131,20 @@ def test_lost_overlap_is_a_regression_even_beside_a_slow_host(tmp_path):
 
     result = scripted(tmp_path, step)
     assert (result.verdict, result.findings, bridge(result)["exposed allreduce"]) == ("regressed", [], 3000)
+
+
+def test_lost_overlap_is_no_regression_if_the_steps_measured_shorter(tmp_path):
+    def step(trace, changed, _):
+        trace.op("aten::mm", 10_000)
+        if changed:
+            trace.synchronize()
+        trace.kernel(ALLREDUCE, 3000, stream=20)
+        trace.synchronize()
+        trace.wait(6800 if changed else 10_000)
+
+    result = scripted(tmp_path, step)
+    assert (result.verdict, bridge(result)["exposed allreduce"]) == ("unchanged", 3000)
+    assert result.step.diff_ms == pytest.approx(-0.2, abs=0.02)
 
 
 @pytest.mark.parametrize(("idle", "verdict"), [(5000, "unchanged"), (0, "regressed")])
@@ -254,3 +276,19 @@ def test_lost_overlap_shows_through_a_jittery_host(tmp_path):
     result = scripted(tmp_path, step)
     assert (result.verdict, result.step.timing) == ("regressed", "same")
     assert "exposed communication (allreduce, +3.00 ms)" in summary(result)
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "verdict"),
+    [
+        ("improved", "inconclusive", "inconclusive"),
+        ("unchanged", "inconclusive", "inconclusive"),
+        ("regressed", "inconclusive", "regressed"),
+        ("improved", "regressed", "regressed"),
+        ("improved", "unchanged", "improved"),
+        ("unchanged", None, "unchanged"),
+        (None, None, "inconclusive"),
+    ],
+)
+def test_a_half_that_was_not_judged_hides_no_fault_and_passes_nothing(one, other, verdict):
+    assert overall_verdict(one, other) == overall_verdict(other, one) == verdict

@@ -120,6 +120,15 @@ def test_new_work_of_many_small_kernels_is_found_together(lender, tmp_path):
     assert "beside LayerNorm_0, Linear_0" in result.findings[0].reason
 
 
+@pytest.mark.parametrize(("blocks", "unplaced"), [(4, 0), (12, 80)])
+def test_a_kernel_keeps_its_module_only_if_it_moved_a_little(blocks, unplaced, tmp_path):
+    first, *rest, last = work = model(blocks)
+    probe = Work(("Net_0", "Probe_0"), "aten::histc", "histogram", 80)
+    lender = eager(tmp_path / "eager.json", [first, probe, *rest, last])
+    result, _ = changes(lender, replayed(tmp_path / "new.json", [first, *rest, probe, last]))
+    assert result.comparison["module_share"] == pytest.approx(1 - unplaced / (80 + sum(one.time for one in work)))
+
+
 @settings(max_examples=8)
 @given(st.integers(0, 33), st.integers(0, 32))
 def test_branches_that_overtake_each_other_keep_their_modules(tmp_path_factory, slow, swapped):

@@ -22,6 +22,13 @@ def test_an_inserted_module_is_told_from_its_siblings_by_its_shapes(tmp_path):
     assert pairs(comparison, base, tmp_path) == [(1, 1), (2, 2), (9, 0), (3, 3), (4, 4)]
 
 
+def test_among_look_alikes_a_changed_block_is_still_told_by_its_shapes(tmp_path):
+    norms = [("Norm", 2), ("Norm", 3)]
+    base = ("Net", 1, *norms, ("Block/8", 4, ("Linear", 5)))
+    comparison = ("Net", 1, *norms, ("Block/99", 9, ("Gate", 8)), ("Block/8", 4, ("Gate", 7)))
+    assert {(4, 4), (0, 9)} <= set(pairs(base, comparison, tmp_path))
+
+
 def test_of_equal_blocks_the_last_is_the_new_one(tmp_path):
     base = ("Net", 1, ("Block", 2), ("Block", 3))
     assert pairs(base, (*base, ("Block", 4)), tmp_path) == [(1, 1), (2, 2), (3, 3), (0, 4)]

@@ -68,6 +68,12 @@ def test_interleave_lists_each_item_once_in_order_with_the_base_first_in_a_gap(f
     assert not ((left[:-1] < 0) & (right[1:] < 0)).any()
 
 
+def test_a_strict_key_that_matches_only_by_chance_shifts_nothing():
+    """As in a wider model, whose first shape happens to be the other's fifth."""
+    shapes, names = (np.arange(6), np.array([4, 7, 8, 9, 10])), (np.array([0, 0, 0, 0, 0, 1]), np.zeros(5, int))
+    assert align([shapes, names]).tolist() == [0, 1, 2, 3, 4, -1]
+
+
 def iterations(layers, backward_runs):
     """Iterations of a model whose layers are all alike."""
     forward, backward = np.tile([0, 1, 0, 2, 3], layers), np.tile([4, 5, 4, 6, 7, 7, 8], layers)

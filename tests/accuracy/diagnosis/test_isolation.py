@@ -53,6 +53,13 @@ def test_half_precision_passes_and_a_wrong_scale_in_it_does_not(tmp_path, dtype)
     assert origins(isolated(tmp_path, fresh(), model)) == {"blocks.1.down": "forward"}
 
 
+def test_a_wrong_scale_shows_below_what_a_composite_may_round(tmp_path):
+    """A bfloat16 block may be off by 5%, but rounding has no direction."""
+    model = fresh().bfloat16()
+    spoil(model.blocks[1], lambda y: y * 1.03)
+    assert origins(isolated(tmp_path, fresh(), model, inference)) == {"blocks.1": "forward"}
+
+
 class InPlace(nn.Module):
     def __init__(self):
         super().__init__()
@@ -63,6 +70,12 @@ class InPlace(nn.Module):
         x = self.first(self.embed(tokens)) + self.shift
         self.act(x)  # its result is not used
         return self.head(x)
+
+
+def test_a_wrong_in_place_effect_is_the_childs_alone(tmp_path):
+    model = fresh(InPlace)
+    model.act = nn.LeakyReLU(0.2, inplace=True)
+    assert origins(isolated(tmp_path, fresh(InPlace), model, inference)) == {"act": "forward"}
 
 
 @pytest.mark.parametrize("step", [training, lambda model: torch.inference_mode()(lambda: model(TOKENS))])
