@@ -22,7 +22,7 @@ from compare_backend.parsers.chrome.pieces import EXPANSION_CHECKED_FROM, MAX_EX
 _MAGIC = b"SQLite format 3\0"
 _GZIP_MAGIC = b"\x1f\x8b"
 _ROWS_AT_ONCE = 50_000
-_LATEST_NS = 2**62
+LATEST_NS = 2**62
 _NO_ROW = 2**63 - 1
 _SLOWER_THAN_JSON = 4  # byte for byte
 _TYPICAL_COMPRESSION = 4
@@ -79,7 +79,7 @@ class Database:
     def timed_chunks(self, table: str, *columns: str) -> Iterator[np.ndarray]:
         """The start, the end and then `columns`, of the rows that have both times."""
         for chunk in self.chunks(table, "startNs", "endNs", *columns):
-            timed = ((chunk[:2] > 0) & (chunk[:2] < _LATEST_NS)).all(axis=0)
+            timed = ((chunk[:2] > 0) & (chunk[:2] < LATEST_NS)).all(axis=0)
             self.untimed[table] += int((~timed).sum())
             yield chunk if timed.all() else chunk[:, timed]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sqlite3
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from compare_backend.model.columns import Columns, Growing, Interner, column, fi
 from compare_backend.model.trace import Kind
 from compare_backend.parsers.nsight.gpus import COPIES, GRAPHS, KERNELS, MEMSETS, THREAD_BITS, WORK_TABLES
 from compare_backend.parsers.source import Gpu
-from compare_backend.parsers.sqlite_file import Database
+from compare_backend.parsers.sqlite_file import LATEST_NS, Database
 
 WHOLE_GRAPH = "CUDA graph"
 PROCESS_SHIFT = 40
@@ -86,7 +87,10 @@ class Cuda:
 
     def _timed(self, table: str, columns: tuple[str, ...], where: str) -> Iterator[np.ndarray]:
         self._database.require(table, *columns[:2])
-        return self._database.chunks(table, *columns, where=where)
+        for chunk in self._database.chunks(table, *columns, where=where):
+            if chunk[:2].min() <= -LATEST_NS or chunk[:2].max() >= LATEST_NS:
+                raise sqlite3.DatabaseError(f"{table} holds a time that no clock gives")
+            yield chunk
 
     def _naming_columns(self, table: str) -> list[str]:
         columns = _NAMED_BY[table]

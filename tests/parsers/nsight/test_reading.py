@@ -179,6 +179,16 @@ def test_a_damaged_export_is_refused(damage, message, by_folder, tmp_path):
         read(tmp_path if by_folder else path)
 
 
+@pytest.mark.parametrize("time", [2**63 - 1, -(2**63)])
+@pytest.mark.parametrize("table", ["CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"])
+def test_a_time_that_would_overflow_is_refused(table, time, tmp_path):
+    path = Nsight().add(training()).write(tmp_path / "run.sqlite")
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"UPDATE {table} SET start = ? WHERE rowid = 2", [time])
+    with pytest.raises(InputError, match=rf"run\.sqlite: .*{table} holds a time that no clock gives"):
+        read(path)
+
+
 def test_a_foreign_database_and_an_export_without_cuda_are_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "users.sqlite")) as database:
         database.execute("CREATE TABLE users (id)")
