@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import tempfile
 import time
@@ -20,12 +21,13 @@ class Measurement(NamedTuple):
     seconds: float
     summed_mb: float  # peak of the resident memory summed over the process tree; shared pages count in each process
     largest_mb: float  # peak of the largest single process
+    cpu_seconds: float
 
 
 def measure(command: Sequence[str | Path]) -> Measurement:
     """Runs `command` without showing its output, and raises with that output if it fails."""
     with tempfile.TemporaryFile() as output:
-        start = time.perf_counter()
+        start, cpu = time.perf_counter(), _cpu_of_children()
         with psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output) as root:
             summed, largest = _peak_bytes(root)
         seconds = time.perf_counter() - start
@@ -33,7 +35,12 @@ def measure(command: Sequence[str | Path]) -> Measurement:
             output.seek(0)
             text = output.read().decode(errors="replace")
             raise RuntimeError(f"{' '.join(map(str, command))} exited with {root.returncode}:\n{text}")
-    return Measurement(seconds, summed / 1e6, largest / 1e6)
+    return Measurement(seconds, summed / 1e6, largest / 1e6, _cpu_of_children() - cpu)
+
+
+def _cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _peak_bytes(root: psutil.Popen) -> tuple[int, int]:

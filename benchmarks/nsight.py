@@ -6,7 +6,6 @@ python benchmarks/nsight.py FOLDER [--kernels 5000000] [--gpus 8]
 from __future__ import annotations
 
 import argparse
-import resource
 import sqlite3
 import sys
 from contextlib import closing
@@ -48,11 +47,6 @@ def write_export(path: Path, kernels: int, gpus: int) -> Path:
     return path
 
 
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the exports, which are deleted afterwards")
@@ -64,9 +58,8 @@ def main() -> None:
     for kernels in (options.kernels // 4, options.kernels // 2, options.kernels):
         export = write_export(options.folder / "export.sqlite", kernels, options.gpus)
         flags = "--disable_details", "--jobs", "1", "-o", options.folder
-        before = _cpu_seconds()
         run = measure([sys.executable, "-m", "compare_interface", export, export, *flags])
-        cpu, size = _cpu_seconds() - before, export.stat().st_size / 1e6
+        cpu, size = run.cpu_seconds, export.stat().st_size / 1e6
         print(
             f"{kernels:10,} {size:8.0f} {run.seconds:7.1f} {cpu:7.1f} {cpu / kernels * 1e6:16.1f} {run.summed_mb:8.0f}"
         )

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import resource
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -55,11 +54,6 @@ def _write(path: Path, events: Iterable[str]) -> Path:
     return path
 
 
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the traces, which are deleted afterwards")
@@ -72,9 +66,9 @@ def main() -> None:
     for steps in (options.kernels // _PER_STEP // part for part in (4, 2, 1)):
         runs = [_write(folder / f"{name}.json", _replayed(steps, name == "new")) for name in ("old", "new")]
         for how, flags in (("inferred", ()), ("borrowed", ("--module_source", source))):
-            before, output = _cpu_seconds(), ("--jobs", "1", "-o", folder / "report.xlsx", "--json", report)
+            output = "--jobs", "1", "-o", folder / "report.xlsx", "--json", report
             run = measure([sys.executable, "-m", "compare_interface", *runs, "--disable_details", *flags, *output])
-            cpu, kernels = _cpu_seconds() - before, steps * _PER_STEP
+            cpu, kernels = run.cpu_seconds, steps * _PER_STEP
             found = ", ".join(finding["name"] for finding in json.loads(report.read_text())["findings"])
             print(f"{kernels:10,} {how:>9} {cpu:7.1f} {cpu / kernels * 1e6:16.1f} {run.largest_mb:8.0f}  {found}")
     for path in (source, *runs):

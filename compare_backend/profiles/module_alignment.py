@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_backend.model.columns import Interner, group, inverse
+from compare_backend.model.ordered_pairs import best_ordered_pairs
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.profiles.profile import Profile
 from compare_backend.trees.modules import NO_MODULE, bare, class_of, is_range
@@ -156,19 +157,7 @@ def _in_order(first: np.ndarray, left: list[int], second: np.ndarray, right: lis
     # A block of another class with the same children holds its place, so that its siblings do not shift.
     stands_in = first[:, [_CHILDREN]] == second[:, _CHILDREN]
     score = np.where(first[:, [_CLASS]] == second[:, _CLASS], score, stands_in * _STAND_IN)
-    best = np.zeros((len(left) + 1, len(right) + 1), np.int64)
-    for row in range(len(left)):
-        best[row + 1, 1:] = np.maximum.accumulate(np.maximum(best[row, 1:], best[row, :-1] + score[row]))
-    pairs, row, column = [], len(left), len(right)
-    while row and column:  # skipping first leaves the later of two equal candidates unpaired
-        if best[row, column] == best[row - 1, column]:
-            row -= 1
-        elif best[row, column] == best[row, column - 1]:
-            column -= 1
-        else:
-            row, column = row - 1, column - 1
-            pairs.append((left[row], right[column]))
-    return pairs[::-1]
+    return [(left[row], right[column]) for row, column in best_ordered_pairs(score)]
 
 
 def _unwrapped(own: _Side, modules: list[int], other: _Side, wanted: list[int], sure: bool = False) -> list[int]:

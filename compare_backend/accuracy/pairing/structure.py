@@ -14,6 +14,7 @@ import numpy as np
 
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.pairing.portraits import Portrait
+from compare_backend.model.ordered_pairs import best_ordered_pairs
 
 _MOST_CELLS = 16_000_000  # modules of one side times those of the other, between two that have the same name
 _RELATED, _ALIKE, _EQUAL = 0.25, 0.9, 0.99  # cosines
@@ -55,20 +56,7 @@ def _stretches(modules: list[Portrait], known: Matches, free: set[Portrait]) -> 
 
 def _aligned(ours: list[Portrait], theirs: list[Portrait]) -> Matches:
     """The pairs of highest total likeness that keep the order of calls."""
-    likeness = _likeness(ours, theirs)
-    best = np.zeros((len(ours) + 1, len(theirs) + 1))
-    for row, scores in enumerate(likeness):
-        best[row + 1, 1:] = np.maximum.accumulate(np.maximum(best[row, 1:], best[row, :-1] + scores))
-    found, row, column = {}, len(ours), len(theirs)
-    while row and column:
-        if best[row, column] == best[row - 1, column]:
-            row -= 1
-        elif best[row, column] == best[row, column - 1]:
-            column -= 1
-        else:
-            row, column = row - 1, column - 1
-            found[ours[row]] = theirs[column]
-    return dict(reversed(found.items()))
+    return {ours[row]: theirs[column] for row, column in best_ordered_pairs(_likeness(ours, theirs))}
 
 
 def _likeness(ours: list[Portrait], theirs: list[Portrait]) -> np.ndarray:
