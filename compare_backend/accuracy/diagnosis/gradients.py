@@ -51,6 +51,13 @@ def trace_gradients(case: Case) -> bool:
     return True
 
 
+def could_be_magnified(origin: Origin, module: str, result: TensorComparison) -> bool:
+    """Code between a module's children, such as attention's softmax, can magnify the rounding that reaches it."""
+    between_children = origin.key.role is Role.OUTPUT_GRADIENT and origin.key.call.module != module
+    reach = min(_GROWTH_AFTER_A_FAULT * origin.inherited_error, _MOST_GRADIENT_ROUNDING)
+    return between_children and result.severity < reach
+
+
 def describe_gradient(key: Key, owner: str) -> str:
     """The subject of a sentence about the owner."""
     if key.role is Role.GRADIENT:

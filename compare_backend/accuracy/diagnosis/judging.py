@@ -11,7 +11,7 @@ from compare_backend.accuracy.diagnosis.causes import explain_by_modes, explain_
 from compare_backend.accuracy.diagnosis.compiled import judge_compiled
 from compare_backend.accuracy.diagnosis.damage import compare_distributions, name_layers_to_keep
 from compare_backend.accuracy.diagnosis.generation import judge_generation
-from compare_backend.accuracy.diagnosis.gradients import BACKWARD, gate_gradients, trace_gradients
+from compare_backend.accuracy.diagnosis.gradients import BACKWARD, could_be_magnified, gate_gradients, trace_gradients
 from compare_backend.accuracy.diagnosis.notices import DifferentInputs, RoundingBuiltUp, RoundingOrFault, RoutingFlipped
 from compare_backend.accuracy.diagnosis.origins import trace_origins
 from compare_backend.accuracy.diagnosis.own_errors import judge_own_errors, read_own_errors
@@ -41,7 +41,7 @@ def judge(case: Case, tree: CallNode) -> None:
     explain_by_weights(case, weights)
     if case.both_recorded:
         explain_by_modes(case)
-    _doubt_creeping_error(case)
+    _doubt_what_rounding_could_do(case)
     if not case.blame.origins and not case.unfit:
         _excuse_rounding(case, routings, followed)
     judge_updates(case)
@@ -67,17 +67,19 @@ def _judge_forward(case: Case, tree: CallNode, routings: Routings, apart: set[Ke
     case.results |= {key: lenient[key] for key in case.blame.accumulated}
 
 
-def _doubt_creeping_error(case: Case) -> None:
+def _doubt_what_rounding_could_do(case: Case) -> None:
     """The module at which rounding happens to pass the limit is no origin. Nor is the model known to be right."""
     origins = case.blame.origins
     if not origins or case.precision <= coarsest("float32"):
         return
     module, origin = next(iter(origins.items()))
-    if origin.key.role.forward and not (origin.cause or origin.reason) and case.fails_only_by_size(origin.key):
-        result = case.results[origin.key]
-        if origin.inputs_known and result.severity < _CREEPING * origin.inherited_error:
-            del origins[module]
-            case.unfit = case.unfit if origins else RoundingOrFault(result.name, result.severity)
+    if origin.cause or origin.key in case.own or not case.fails_only_by_size(origin.key):
+        return
+    result = case.results[origin.key]
+    creeps = not origin.reason and origin.inputs_known and result.severity < _CREEPING * origin.inherited_error
+    if creeps if origin.key.role.forward else could_be_magnified(origin, module, result):
+        del origins[module]
+        case.unfit = case.unfit if origins else RoundingOrFault(result.name, result.severity)
 
 
 def _excuse_rounding(case: Case, routings: Routings, gradients_followed: bool) -> None:

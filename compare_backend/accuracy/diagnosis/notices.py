@@ -61,7 +61,7 @@ class RoundingBuiltUp(Notice, frozen=True):
 
 
 class RoundingOrFault(Notice, frozen=True):
-    """An error in half precision crept past its limit, and no module stands out."""
+    """An error in half precision is past its limit, but within what rounding can do."""
 
     tensor: str
     error: float

@@ -81,8 +81,8 @@ def _(notice: notices.RoundingBuiltUp) -> str:
 @say.register
 def _(notice: notices.RoundingOrFault) -> str:
     return (
-        f"the error creeps up to {100 * notice.error:.3g}% in {notice.tensor} with no module standing out, as half "
-        "precision can in a sensitive model; record(against=...) tells rounding from a fault"
+        f"the error reaches {100 * notice.error:.3g}% in {notice.tensor}, which half precision alone can cause in a "
+        "sensitive model; record(against=...) tells rounding from a fault"
     )
 
 

@@ -7,11 +7,12 @@ import pytest
 import torch
 from torch import nn
 
-from compare_backend.accuracy.diagnosis.notices import DifferentDraws, DifferentInputs, HarmlessWeights
+from compare_backend.accuracy.diagnosis.notices import DifferentDraws, DifferentInputs, HarmlessWeights, RoundingOrFault
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
 from tests.accuracy.diagnosis.subjects import (
     TOKENS,
+    Block,
     fresh,
     judged,
     loss_of,
@@ -32,6 +33,19 @@ def test_a_halved_gradient_begins_in_its_module(tmp_path, name, dtype):
     report = judged(tmp_path, fresh(), model, training)
     assert origins(report) == {name: "backward"}
     assert "gradient" in module(report, name).reason
+
+
+@pytest.mark.parametrize(("dtype", "named"), [(torch.float32, {"blocks.1": "backward"}), (torch.bfloat16, {})])
+def test_in_half_precision_only_isolation_tells_a_parents_small_gradient_fault_from_rounding(tmp_path, dtype, named):
+    class Lossy(Block):
+        def forward(self, x):
+            return x + self.drop(self.down(self.act(scaled_gradient(0.875)(self.up(self.norm(x))))))
+
+    model = fresh().to(dtype)
+    model.blocks[1].__class__ = Lossy
+    report = judged(tmp_path, fresh(), model, training)
+    assert (origins(report), isinstance(report.unfit, RoundingOrFault)) == (named, not named)
+    assert origins(judged(tmp_path, fresh(), model, training, isolate=True))["blocks.1"] == "backward"
 
 
 def test_other_labels_are_not_blamed_on_a_layer(tmp_path):
