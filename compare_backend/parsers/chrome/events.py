@@ -135,9 +135,9 @@ def _batch(events: list[Event]) -> Batch:
     for (phase, category), alike in by_kind.items():
         category = (category or "").lower()
         if phase == "X" and category == FRAME_CATEGORY:
-            modules = [event for event in alike if event.name and event.name.startswith(MODULE_PREFIX)]
-            spans.append(_spans(modules, category, text))
             frames.append(_frames(alike, frame_text))
+            is_module = np.array([name.startswith(MODULE_PREFIX) for name in frame_text.values()])[frames[-1].name]
+            spans.append(_spans([alike[row] for row in np.flatnonzero(is_module).tolist()], category, text))
         elif phase in ("i", "I") or (phase == "X" and category == _INSTANT_CATEGORY):
             memory.append(_memory([event for event in alike if event.name == "[memory]"], text))
         elif phase == "X" and not category:
