@@ -28,7 +28,10 @@ def fused_into(pair: ProfilePair) -> np.ndarray:
     def holder(side: int) -> np.ndarray:
         claims = pair[side].claims.take(~_are_doubts(pair[side]))
         claimant, row = pair.module_pairs.rows[side][claims.module], pair.module_rows[side][claims.site]
-        return np.minimum(extreme_by(np.minimum, claimant, row, len(rows), len(rows)), rows)  # parents come first
+        outermost = extreme_by(np.minimum, claimant, row, len(rows), len(rows))  # parents come first
+        # An inner holder has gained what its claimant lost, so it goes where the claimant does.
+        followed = extreme_by(np.minimum, row, outermost[claimant], len(rows), len(rows))
+        return np.minimum.reduce([outermost, followed, rows])
 
     base, comparison = both(holder)
     return nearest(np.minimum(base, comparison), base == comparison)

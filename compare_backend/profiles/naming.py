@@ -45,7 +45,7 @@ def with_names(profile: Profile, listed: ModuleList) -> Profile:
                 or count > max(MOSTLY * counts[name], 2)
             ):
                 unfit.append(name)
-        if unfit or not named.any():
+        if unfit or not (named.any() or traced.keys() <= agreed):  # compiled code may show only its wrapper
             warning = ModuleListDoesNotFit(listed.path, bare(min(unfit, default="")))
             return replace(profile, capture=replace(profile.capture, warnings=(*profile.capture.warnings, warning)))
     text, modules = Interner(*profile.text), profile.modules

@@ -30,6 +30,17 @@ def test_a_kernel_that_spans_modules_makes_neither_child_faster_nor_parent_slowe
     assert "4 submodule(s) whose work is fused into its kernels (Gelu)" in result.findings[0].reason
 
 
+def test_a_module_split_between_two_holders_makes_neither_slower(tmp_path):
+    """The activation's first half joins the MLP's matmul, and its second half the block's sum, in the same time."""
+    work = model()
+    for place in [place for place, one in enumerate(work) if one.kernel == "mul_kernel"]:
+        work[place : place + 2] = work[place + 1], work[place]
+    new = fused(work, ("gemm_up", "tanh_kernel"), "triton_tem_fused_mm_tanh_0", 360)
+    new = fused(new, ("mul_kernel", "add_kernel"), "triton_poi_fused_add_mul_1", 90)
+    result, found = changes(eager(tmp_path / "eager.json", work), compiled(tmp_path / "new.json", new))
+    assert (result.verdict, found) == ("unchanged", [])
+
+
 def test_matmuls_meet_by_their_shapes_whatever_kernel_runs(lender, tmp_path):
     work = renamed(fused(model(slow={(1, "gemm_up"): 2}), *GELU, 120), "gemm_up", "another_gemm")
     assert changes(lender, compiled(tmp_path / "new.json", work))[1] == [("Linear_3", "slower", 300)]

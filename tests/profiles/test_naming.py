@@ -33,6 +33,13 @@ def test_a_list_of_another_model_lends_none_and_says_so(tmp_path, listed):
     assert names_with(tmp_path, listed) == (["Linear_1"], True)
 
 
+def test_a_trace_that_shows_only_the_compilers_wrapper_fits_its_list(tmp_path):
+    run_of(("OptimizedModule", 5), tmp_path / "trace.json")
+    listed = [{"name": None, "class": "OptimizedModule"}, {"name": "", "class": "Sequential"}]
+    (tmp_path / "modules.json").write_text(json.dumps(listed))
+    assert not any("does not fit" in warning for warning in compare(tmp_path, tmp_path).warnings)
+
+
 @needs_captures
 def test_the_list_of_a_model_with_one_more_layer_does_not_fit(tmp_path):
     shutil.copy(SAMPLES / "gpt/base/rank0.pt.trace.json.gz", tmp_path)
