@@ -7,14 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_backend.model.columns import Columns, Interner, column, group, text_column
+from compare_backend.model.problems import WorkKind
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
 from compare_backend.parsers.names import compiled_code
 from compare_backend.parsers.names.equivalents import family
 from compare_backend.placement.orders import Order, unplaced_sites
+from compare_backend.profiles.operator_formulas import kind_of
 from compare_backend.profiles.profile import Profile
 from compare_backend.statistics.thresholds import MOSTLY
+
+_KEPT_WHOLE = (WorkKind.CONVOLUTION, WorkKind.ATTENTION)
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Kernels(Columns):
     compiled: np.ndarray = column(np.bool_)
     generated: np.ndarray = column(np.bool_)  # by the compiler, from several operators
     matmul: np.ndarray = column(np.bool_)
+    landmark: np.ndarray = column(np.bool_)  # a matmul, convolution or attention, which a compiler keeps
     wraps: np.ndarray = column(np.bool_)  # a compiled region's own time on the CPU, which holds all its fused code
     time: np.ndarray = column(np.float64)
     calls: np.ndarray = column(np.int32)
@@ -75,6 +80,7 @@ def kernels_of(profiles: Both[Profile]) -> Both[Kernels]:
                 size[row] = sizes.id(_factors(dims, text[leaf[site]]) if matmul[site] else tensor_shapes(dims)[:1])
         wraps = profile.map_text(sites.label, compiled_code.is_compiled_region, bool)
         generated = profile.map_text(sites.label, lambda kernel: bool(compiled_code.fused_operators(kernel)), bool)
+        matmul |= profile.map_text(sites.label, compiled_code.is_matmul_template, bool)
         kept = "kind", "module", "backward", "operator", "shapes", "leaf", "leaf_shapes", "compiled"
         return Kernels.of(
             len(sites),
@@ -84,7 +90,8 @@ def kernels_of(profiles: Both[Profile]) -> Both[Kernels]:
             size=size[alike],
             movable=unplaced_sites(profile) & (side == SIDES[0]),
             generated=generated | wraps,
-            matmul=matmul | profile.map_text(sites.label, compiled_code.is_matmul_template, bool),
+            matmul=matmul,
+            landmark=matmul | profile.map_text(leaf, lambda operator: kind_of(operator) in _KEPT_WHOLE, bool),
             wraps=wraps,
         )
 

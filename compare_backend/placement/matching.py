@@ -75,7 +75,7 @@ def _by_keys(sides: Both[Kernels], levels: list[tuple[str, ...]], same_shapes: b
     own, lent = sides
     keys = [_shared_ids(sides, names) for names in levels]
     computes = both(lambda side: sides[side].kind == Kind.COMPUTE)
-    anchor = _matmuls_first(sides, keys, computes) if own.compiled.any() else _aligned(keys, computes)
+    anchor = _landmarks_first(sides, keys, computes) if own.compiled.any() else _aligned(keys, computes)
     partner = np.maximum(anchor, _out_of_order(anchor, keys[-1], computes))
     by_name, lent_by_name = partner >= 0, inverse(partner, len(lent)) >= 0
     _pair_matmuls(sides, anchor, partner)
@@ -110,9 +110,9 @@ def _aligned(levels: list[Both[np.ndarray]], chosen: Both[np.ndarray]) -> np.nda
     return partner
 
 
-def _matmuls_first(sides: Both[Kernels], levels: list[Both[np.ndarray]], chosen: Both[np.ndarray]) -> np.ndarray:
-    """A compiler drops most small operators, and an alignment would sooner pair many of the rest than a few matmuls."""
-    first = _aligned(levels, both(lambda side: chosen[side] & sides[side].matmul))
+def _landmarks_first(sides: Both[Kernels], levels: list[Both[np.ndarray]], chosen: Both[np.ndarray]) -> np.ndarray:
+    """A compiler drops most small operators, and an alignment would sooner pair many of the rest than the few large."""
+    first = _aligned(levels, both(lambda side: chosen[side] & sides[side].landmark))
     anchored = np.flatnonzero(first >= 0)
     gap = np.searchsorted(anchored, np.arange(len(first))), np.searchsorted(first[anchored], np.arange(len(sides[1])))
     ids = (group(np.concatenate(gap), np.concatenate(keys))[0] for keys in levels)

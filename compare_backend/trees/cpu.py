@@ -8,12 +8,15 @@ from compare_backend.model.columns import Interner, pick
 from compare_backend.model.nesting import nest_some, self_durations
 from compare_backend.model.trace import DeviceWork, Kind, Messages, Role, Trace
 from compare_backend.parsers.collectives import hands_over, host_collective, numbered, tensor_size
+from compare_backend.parsers.names.compiled_code import REGION_LABEL
 
 
 def with_operators_as_work(trace: Trace) -> Trace:
     host, text = trace.host, Interner(*trace.text)
     collective = trace.map_text(host.name, lambda name: text.id(host_collective(name)), np.int32)
-    is_operator = np.isin(host.role, (Role.OPERATOR, Role.AUTOGRAD)) & (collective == 0)
+    # The compiler's C++ kernels are not recorded, and without autograd only this label is around them.
+    is_region = trace.map_text(host.name, lambda name: name.startswith(REGION_LABEL), bool)
+    is_operator = (np.isin(host.role, (Role.OPERATOR, Role.AUTOGRAD)) | is_region) & (collective == 0)
     own = self_durations(host.start, host.end, nest_some(host.start, host.end, host.thread, is_operator))
     rows = np.flatnonzero((is_operator & ~trace.map_text(host.name, hands_over, bool)) | (collective > 0))
     # A collective runs on a thread of its own, which no operator encloses.

@@ -3,7 +3,7 @@
 import pytest
 
 from compare_backend.model.errors import InputError
-from tests.placement.runs import Work, changes, compiled, eager, fused, model, renamed, replayed
+from tests.placement.runs import Work, changes, compiled, eager, fused, model, renamed, replayed, traced
 
 GELU = ("tanh_kernel", "mul_kernel"), "triton_poi_fused_mul_tanh_1"
 MLP = ("tanh_kernel", "mul_kernel", "scan"), "triton_per_fused_cumsum_mul_tanh_1"
@@ -81,6 +81,34 @@ def test_many_small_kernels_do_not_lead_the_matmuls_astray(tmp_path):
     after = [*slow[:9], *small * 4, *slow[9:]]
     found = changes(eager(tmp_path / "old.json", before), compiled(tmp_path / "new.json", after))[1]
     assert found == [("Linear_5", "slower", 300)]
+
+
+def test_convolutions_are_landmarks_too(tmp_path):
+    """Eager code accumulates each layer's gradients at once, and compiled code all of them at the end."""
+    convolutions = [Work(("Net_0", f"Conv2d_{n}"), "aten::convolution_backward", "wgrad", 500, [[8]]) for n in range(3)]
+    small = [Work(("Net_0",), "aten::add_", "accumulate", 1, [[1]])] * 60
+    before = [one for work in convolutions for one in (work, *small)]
+    after = [convolutions[0]._replace(time=800), *convolutions[1:], *small * 3]
+    found = changes(eager(tmp_path / "old.json", before), compiled(tmp_path / "new.json", after))[1]
+    assert found == [("Conv2d_0", "slower", 300)]
+
+
+def test_on_a_cpu_fused_code_is_work_though_no_operator_holds_it(tmp_path):
+    def before(trace):
+        with trace.module("Net_0"):
+            for module, operator, time in (("Linear_0", "aten::mm", 5000), ("Gelu_0", "aten::gelu", 3000)):
+                with trace.module(module), trace.operator(operator):
+                    trace.wait(time)
+
+    def after(trace):
+        with trace.module("Net_0"), trace.operator("Torch-Compiled Region: 0/0"):
+            with trace.operator("aten::mm"):
+                trace.wait(5000)
+            trace.wait(3000)
+
+    result, found = changes(traced(tmp_path / "old.json", before), traced(tmp_path / "new.json", after))
+    assert (result.verdict, found) == ("unchanged", [])
+    assert result.device.comparison_ms == pytest.approx(8, abs=0.01)
 
 
 def test_the_compilers_own_modules_hide_the_models(lender, tmp_path):

@@ -2,7 +2,8 @@
 
 import re
 
-_REGION = re.compile(r"Torch-Compiled Region|CompiledFunction(Backward)?$|## Call CompiledFxGraph")
+REGION_LABEL = "Torch-Compiled Region"
+_REGION = re.compile(rf"{REGION_LABEL}|CompiledFunction(Backward)?$|## Call CompiledFxGraph")
 _GENERATED = re.compile(r"(?:triton_(?:\w{3}_fused|\w{3}_?$|_*\d*$)|(?:graph_\d+_)?cpp_fused)(.*)")
 _MATMUL = re.compile(r"(aten::)?_?(addmm(_activation)?|mm|bmm|baddbmm|scaled_mm|int_mm)$")
 
