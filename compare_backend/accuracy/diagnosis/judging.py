@@ -76,8 +76,11 @@ def _doubt_what_rounding_could_do(case: Case) -> None:
     if origin.cause or origin.key in case.own or not case.fails_only_by_size(origin.key):
         return
     result = case.results[origin.key]
-    creeps = not origin.reason and origin.inputs_known and result.severity < _CREEPING * origin.inherited_error
-    if creeps if origin.key.role.forward else could_be_magnified(origin, module, result):
+    if origin.key.role.forward:
+        doubtful = not origin.reason and origin.inputs_known and result.severity < _CREEPING * origin.inherited_error
+    else:
+        doubtful = could_be_magnified(origin, module, result)
+    if doubtful:
         del origins[module]
         case.unfit = case.unfit if origins else RoundingOrFault(result.name, result.severity)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from compare_backend.model.columns import Columns, Interner, column, text_column
 from compare_backend.model.module_names import MODULE_PREFIX
+from compare_backend.model.trace import map_text
 from compare_backend.parsers.call_stacks import Frames
 from compare_backend.parsers.chrome.messages import stated_text
 from compare_backend.parsers.chrome.schema import EVENTS, NO_ARGS, STAMPS, Args, Event
@@ -135,8 +136,9 @@ def _batch(events: list[Event]) -> Batch:
     for (phase, category), alike in by_kind.items():
         category = (category or "").lower()
         if phase == "X" and category == FRAME_CATEGORY:
-            frames.append(_frames(alike, frame_text))
-            is_module = np.array([name.startswith(MODULE_PREFIX) for name in frame_text.values()])[frames[-1].name]
+            calls = _frames(alike, frame_text)
+            frames.append(calls)
+            is_module = map_text(frame_text.values(), calls.name, lambda name: name.startswith(MODULE_PREFIX), bool)
             spans.append(_spans([alike[row] for row in np.flatnonzero(is_module).tolist()], category, text))
         elif phase in ("i", "I") or (phase == "X" and category == _INSTANT_CATEGORY):
             memory.append(_memory([event for event in alike if event.name == "[memory]"], text))

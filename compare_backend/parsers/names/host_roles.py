@@ -7,12 +7,13 @@ import numpy as np
 from compare_backend.model.columns import pick
 from compare_backend.model.nesting import nearest, nest_some
 from compare_backend.model.trace import HostSpans, Role, map_text
+from compare_backend.parsers.names.compiled_code import REGION_LABEL
 from compare_backend.parsers.names.serving import SERVING_LABEL
 
 STEP_NAME = re.compile(r"ProfilerStep#(\d{1,18})")
 AUTOGRAD_PREFIX = "autograd::engine::evaluate_function"
 PYTORCH_LABEL = (
-    r"Torch-Compiled Region|TorchDynamo Cache Lookup|FSDP::|enumerate\(DataLoader\)|"
+    rf"{REGION_LABEL}|TorchDynamo Cache Lookup|FSDP::|enumerate\(DataLoader\)|"
     r"(Distributed|FullySharded)?DataParallel\.|(nccl|gloo|hccl):[a-z_]"
 )
 # Recorded as operators, but they only label the operators inside them.

@@ -1,5 +1,6 @@
 """Words for what was noticed while finding where an error begins."""
 
+from compare_backend.accuracy.checks.comparison import percent
 from compare_backend.accuracy.diagnosis import notices
 from compare_backend.report.words.saying import say
 
@@ -81,7 +82,7 @@ def _(notice: notices.RoundingBuiltUp) -> str:
 @say.register
 def _(notice: notices.RoundingOrFault) -> str:
     return (
-        f"the error reaches {100 * notice.error:.3g}% in {notice.tensor}, which half precision alone can cause in a "
+        f"the error reaches {percent(notice.error)} in {notice.tensor}, which half precision alone can cause in a "
         "sensitive model; record(against=...) tells rounding from a fault"
     )
 
