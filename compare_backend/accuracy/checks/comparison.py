@@ -17,6 +17,7 @@ from compare_backend.accuracy.dumps.dump import Record
 from compare_backend.accuracy.dumps.sampling import shared_elements
 from compare_backend.accuracy.notices import Circumstance
 from compare_backend.accuracy.options import AccuracyOptions
+from compare_backend.accuracy.percent import percent
 from compare_backend.accuracy.tensors import DTYPES, Tensor, is_integer
 
 
@@ -179,10 +180,6 @@ def gate(result: TensorComparison, rounding: float, options: AccuracyOptions) ->
     if result.cosine is not None and result.cosine < least_cosine:
         return _failed(result, f"cosine is {result.cosine:.6f}, below the threshold of {least_cosine:g}")
     return result
-
-
-def percent(share: float) -> str:
-    return f"{share:.0%}" if 1 <= share < 1e4 else f"{100 * share:.3g}%"
 
 
 def _examine_values(

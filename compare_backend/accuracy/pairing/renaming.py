@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from compare_backend.accuracy.dumps.dump import Dump, lineage
 from compare_backend.accuracy.notices import PairedAcrossPrefix, PairedByStructure
 from compare_backend.accuracy.pairing.name_map import NameMap
-from compare_backend.accuracy.pairing.portraits import portraits, sampled_strides
+from compare_backend.accuracy.pairing.signatures import sampled_strides, signatures
 from compare_backend.accuracy.pairing.structure import by_structure
 from compare_backend.accuracy.pairing.wrappers import across_a_prefix, across_wrappers, unwrapped
 from compare_backend.model.notice import Notice
@@ -35,8 +35,8 @@ def extend_names(rename: NameMap, base: Dump, comparison: Dump) -> Renaming:
     structural = {}
     if models and all((unpaired - doubles) & side.keys() for side in (ours, theirs)):
         strides = sampled_strides(base, comparison)
-        first = portraits(base, lambda name: wrapped.get(told := rename(name), told), strides)
-        second = portraits(comparison, str, strides)
+        first = signatures(base, lambda name: wrapped.get(told := rename(name), told), strides)
+        second = signatures(comparison, str, strides)
         structural = by_structure(first, second, doubles | {*paired.values()})
         paired |= structural
         paired |= _following_parents(ours, theirs, paired)

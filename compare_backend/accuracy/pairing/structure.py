@@ -13,7 +13,7 @@ from statistics import median
 import numpy as np
 
 from compare_backend.accuracy.checks.op_types import op_type
-from compare_backend.accuracy.pairing.portraits import Portrait
+from compare_backend.accuracy.pairing.signatures import ModuleSignature
 from compare_backend.model.ordered_pairs import best_ordered_pairs
 
 _MOST_CELLS = 16_000_000  # modules of one side times those of the other, between two that have the same name
@@ -22,10 +22,12 @@ _NEIGHBOURS = 8
 _NOISE = 1e-5
 _FITTING, _UNDISTURBED, _OUTSTANDING = 1.5, 3.0, 10.0  # multiples of the neighbours' distance
 
-Matches = dict[Portrait, Portrait]
+Matches = dict[ModuleSignature, ModuleSignature]
 
 
-def by_structure(base: list[Portrait], comparison: list[Portrait], skipped: Collection[str] = ()) -> dict[str, str]:
+def by_structure(
+    base: list[ModuleSignature], comparison: list[ModuleSignature], skipped: Collection[str] = ()
+) -> dict[str, str]:
     """The comparison's name for each base module that it lacks by name."""
     by_name = {module.name: module for module in comparison}
     known = {module: by_name[module.name] for module in base if module.name in by_name}
@@ -42,27 +44,29 @@ def by_structure(base: list[Portrait], comparison: list[Portrait], skipped: Coll
     return {old.name: known[old].name for old in base if old in known and old.name not in by_name}
 
 
-def _stretches(modules: list[Portrait], known: Matches, free: set[Portrait]) -> dict[Hashable, list[Portrait]]:
+def _stretches(
+    modules: list[ModuleSignature], known: Matches, free: set[ModuleSignature]
+) -> dict[Hashable, list[ModuleSignature]]:
     """The unpaired modules, by the paired module that holds them and the number that ended before them."""
-    stretches: dict[Hashable, list[Portrait]] = defaultdict(list)
+    stretches: dict[Hashable, list[ModuleSignature]] = defaultdict(list)
     passed = 0
     for module in modules:
         passed += module in known
         if module in free and module not in known:
-            holder = module.holder_among(known)
-            stretches[holder and known[holder], passed].append(module)
+            ancestor = module.ancestor_among(known)
+            stretches[ancestor and known[ancestor], passed].append(module)
     return stretches
 
 
-def _aligned(ours: list[Portrait], theirs: list[Portrait]) -> Matches:
+def _aligned(ours: list[ModuleSignature], theirs: list[ModuleSignature]) -> Matches:
     """The pairs of highest total likeness that keep the order of calls."""
     return {ours[row]: theirs[column] for row, column in best_ordered_pairs(_likeness(ours, theirs))}
 
 
-def _likeness(ours: list[Portrait], theirs: list[Portrait]) -> np.ndarray:
+def _likeness(ours: list[ModuleSignature], theirs: list[ModuleSignature]) -> np.ndarray:
     """Zero for those that cannot be a pair."""
 
-    def same(trait: Callable[[Portrait], Hashable]) -> np.ndarray:
+    def same(trait: Callable[[ModuleSignature], Hashable]) -> np.ndarray:
         codes: dict[Hashable, int] = {}
         return np.equal.outer(*([codes.setdefault(trait(m), len(codes)) for m in side] for side in (ours, theirs)))
 
@@ -75,15 +79,15 @@ def _likeness(ours: list[Portrait], theirs: list[Portrait]) -> np.ndarray:
     return possible * (sum(hints, np.float32(1)) / 4 + 2 * given**8 + 2 * made**8)
 
 
-def _cosines(ours: list[Portrait], theirs: list[Portrait], which: int) -> np.ndarray:
+def _cosines(ours: list[ModuleSignature], theirs: list[ModuleSignature], which: int) -> np.ndarray:
     first, second = (np.stack([module.seen[which] for module in side]) for side in (ours, theirs))
     return (first @ second.T).clip(0, 1)
 
 
-def _untangled(found: Matches, ours: list[Portrait], theirs: list[Portrait]) -> Matches:
+def _untangled(found: Matches, ours: list[ModuleSignature], theirs: list[ModuleSignature]) -> Matches:
     """Siblings that take the same input, as query, key and value do, may run in any order. Their values tell."""
 
-    def siblings(modules: list[Portrait]) -> dict[Portrait, list[Portrait]]:
+    def siblings(modules: list[ModuleSignature]) -> dict[ModuleSignature, list[ModuleSignature]]:
         groups = defaultdict(list)
         for module in modules:
             groups[module.parent, module.leaf, module.class_name, module.shapes, module.seen[0].tobytes()].append(
@@ -110,7 +114,7 @@ def _untangled(found: Matches, ours: list[Portrait], theirs: list[Portrait]) -> 
     return settled
 
 
-def _out_of_order(ours: list[Portrait], theirs: list[Portrait], found: Matches) -> Matches:
+def _out_of_order(ours: list[ModuleSignature], theirs: list[ModuleSignature], found: Matches) -> Matches:
     """Leaves that ran at different moments, as two embeddings may, but whose values show that they belong together."""
     taken = {*found, *found.values()}
     ours, theirs = ([m for m in side if m.leaf and not m.passes_through and m not in taken] for side in (ours, theirs))
@@ -128,14 +132,14 @@ def _with_consequences(found: Matches, named: Matches) -> Matches:
     leaves = sorted((module for module in every if module.leaf), key=lambda module: module.place)
     places = [module.place for module in leaves]
 
-    def distances(module: Portrait) -> Sequence[float]:
+    def distances(module: ModuleSignature) -> Sequence[float]:
         first, second = module.seen, every[module].seen
         return np.where(first.any(axis=1) & second.any(axis=1), np.linalg.norm(first - second, axis=1), 0.0).tolist()
 
-    def level(modules: list[Portrait]) -> float:
+    def level(modules: list[ModuleSignature]) -> float:
         return max(_NOISE, median([distances(module)[1] for module in modules] or [0.0]))
 
-    def belongs(module: Portrait) -> bool:
+    def belongs(module: ModuleSignature) -> bool:
         start, end = np.searchsorted(places, [module.place, module.place + 1])
         before, after = level(leaves[max(0, start - _NEIGHBOURS) : start]), leaves[end : end + _NEIGHBOURS]
         given, made = distances(module)
@@ -153,10 +157,10 @@ def _nested_alike(found: Matches, named: Matches) -> Matches:
     leaves = [(old, new) for old, new in {**named, **found}.items() if old.leaf or new.leaf]
     ours, theirs = (np.array([pair[side].place for pair in leaves], int) for side in (0, 1))
 
-    def inside(module: Portrait, places: np.ndarray) -> np.ndarray:
+    def inside(module: ModuleSignature, places: np.ndarray) -> np.ndarray:
         return (module.first_inside <= places) & (places <= module.place)
 
-    def alike(old: Portrait, new: Portrait) -> bool:
+    def alike(old: ModuleSignature, new: ModuleSignature) -> bool:
         return (old.leaf and new.leaf) or np.array_equal(inside(old, ours), inside(new, theirs))
 
     return {old: new for old, new in found.items() if alike(old, new)}

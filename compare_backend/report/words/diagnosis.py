@@ -1,7 +1,7 @@
 """Words for what was noticed while finding where an error begins."""
 
-from compare_backend.accuracy.checks.comparison import percent
 from compare_backend.accuracy.diagnosis import notices
+from compare_backend.accuracy.percent import percent
 from compare_backend.report.words.saying import say
 
 _UNCHECKED = {

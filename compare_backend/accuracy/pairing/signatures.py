@@ -17,8 +17,8 @@ GLIMPSE = 512  # elements
 
 
 @dataclass(eq=False)
-class Portrait:
-    """Of a module's first call."""
+class ModuleSignature:
+    """What identifies a module in a port that renamed it, taken from its first call."""
 
     name: str
     class_name: str
@@ -27,15 +27,15 @@ class Portrait:
     place: int  # in the order in which calls end
     first_inside: int  # the place of its first descendant
     strides: dict[int, int]  # by a tensor's size, where either dump holds only a sample of such tensors
-    parent: Portrait | None = None
+    parent: ModuleSignature | None = None
 
     @property
     def leaf(self) -> bool:
         return self.first_inside == self.place
 
-    def holder_among(self, modules: Container[Portrait]) -> Portrait | None:
+    def ancestor_among(self, modules: Container[ModuleSignature]) -> ModuleSignature | None:
         above = self.parent
-        return above if above is None or above in modules else above.holder_among(modules)
+        return above if above is None or above in modules else above.ancestor_among(modules)
 
     @cached_property
     def shapes(self) -> tuple[tuple[int, ...] | None, ...]:
@@ -56,17 +56,17 @@ def sampled_strides(*dumps: Dump) -> dict[int, int]:
     return {size: stride_of(size, record.load().size) or 1 for size, record in sampled.items() if record.load}
 
 
-def portraits(dump: Dump, rename: Callable[[str], str], strides: dict[int, int]) -> list[Portrait]:
-    found: list[Portrait] = []
+def signatures(dump: Dump, rename: Callable[[str], str], strides: dict[int, int]) -> list[ModuleSignature]:
+    found: list[ModuleSignature] = []
 
-    def visit(node: CallNode) -> list[Portrait]:
+    def visit(node: CallNode) -> list[ModuleSignature]:
         first = len(found)
-        children = [portrait for child in node.children for portrait in visit(child)]
+        children = [signature for child in node.children for signature in visit(child)]
         name = node.call.module
         given, made = (dump.records.get(Key(node.call, role)) for role in (Role.INPUT, Role.OUTPUT))
         if node.call != Call(name) or not made:
             return children
-        found.append(Portrait(rename(name), dump.classes.get(name, ""), given, made, len(found), first, strides))
+        found.append(ModuleSignature(rename(name), dump.classes.get(name, ""), given, made, len(found), first, strides))
         for child in children:
             child.parent = found[-1]
         return found[-1:]
