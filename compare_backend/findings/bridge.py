@@ -10,10 +10,10 @@ import numpy as np
 
 from compare_backend.beans.figures import Joined
 from compare_backend.beans.idle_places import idle_places
-from compare_backend.findings.causes import IdlePlace, Swap
+from compare_backend.findings.explain.named_work import NamedWork
+from compare_backend.findings.explain.reasons import IdlePlace, Swap
 from compare_backend.findings.finding import Finding, Subject
 from compare_backend.findings.levels import Level, Levels
-from compare_backend.findings.reasons import NamedWork
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind

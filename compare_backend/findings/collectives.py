@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from math import isnan
 
-from compare_backend.findings.causes import IncludesWaiting
+from compare_backend.findings.explain.reasons import IncludesWaiting
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.notice import Notice

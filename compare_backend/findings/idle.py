@@ -10,7 +10,7 @@ import numpy as np
 from compare_backend.beans.figures import Joined
 from compare_backend.beans.idle_places import idle_places
 from compare_backend.findings.accuracy_join import AccuracyJoin
-from compare_backend.findings.causes import IdlePlace, Stall
+from compare_backend.findings.explain.reasons import IdlePlace, Stall
 from compare_backend.findings.finding import Finding, Link
 from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.columns import extreme_by, inverse

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.findings.accuracy_join import AccuracyJoin, join_accuracy
+from compare_backend.findings.across_modules import module_findings
 from compare_backend.findings.bridge import bridge
 from compare_backend.findings.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.finding import Finding, ranked
@@ -18,7 +19,6 @@ from compare_backend.findings.notices import NoDeviceWork, NotJoined, TimingUnfi
 from compare_backend.findings.operators import communication_findings, kernel_findings, operator_findings
 from compare_backend.findings.outcome import Checked, Outcome, RunSummary, Timed
 from compare_backend.findings.ports import is_port, port_remarks
-from compare_backend.findings.shared_causes import module_findings
 from compare_backend.findings.step import step_changes, step_notices, unmatched_shares
 from compare_backend.findings.tensors import failure_findings, origin_findings
 from compare_backend.findings.unplaced import unplaced_findings

@@ -10,11 +10,19 @@ from functools import cached_property
 import numpy as np
 
 from compare_backend.findings.accuracy_join import AccuracyJoin
-from compare_backend.findings.causes import Absorbs, Instances, NewClass, OneSided, Recomputed, Routed, WrongTensor
+from compare_backend.findings.explain.explanation import explain
+from compare_backend.findings.explain.reasons import (
+    Absorbs,
+    Instances,
+    NewClass,
+    OneSided,
+    Recomputed,
+    Routed,
+    WrongTensor,
+)
 from compare_backend.findings.finding import Finding, Link, Timing
 from compare_backend.findings.levels import Level, Levels
 from compare_backend.findings.module_times import ModuleTimes
-from compare_backend.findings.reasons import explain
 from compare_backend.model.columns import members
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both

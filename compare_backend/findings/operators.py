@@ -7,7 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_backend.findings.causes import (
+from compare_backend.findings.explain.explanation import explain_named
+from compare_backend.findings.explain.named_work import NamedWork, running
+from compare_backend.findings.explain.reasons import (
     AllCopies,
     CopiesWithoutOperators,
     IncludesWaiting,
@@ -18,9 +20,6 @@ from compare_backend.findings.causes import (
 )
 from compare_backend.findings.finding import Finding, Kind, Link, Timing
 from compare_backend.findings.levels import Level, Levels
-from compare_backend.findings.particulars import Particulars
-from compare_backend.findings.reasons import NamedWork, running
-from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.parts import is_replacement
@@ -85,7 +84,7 @@ def _findings(kind: Kind, work: NamedWork, link: Callable[[str], Link]) -> Itera
             drops = tuple(
                 WorkChange(name, "drops", diff) for name, diff in zip(old, changes.diff[dropped].tolist(), strict=True)
             )
-            reasons = _with_particulars(kind, work.pair, work.sites_of(lone), Replacements(kind, adds, drops))
+            reasons = explain_named(kind, work.pair, work.sites_of(lone), Replacements(kind, adds, drops))
             finding = Finding(
                 kind, Swap(kind, old, new), together.direction(), reasons, together.times(), link=link(new[0])
             )
@@ -99,14 +98,6 @@ def _finding(kind: Kind, work: NamedWork, item: int, link: Callable[[str], Link]
         "added" if first[0][item] < 0 else "removed" if first[1][item] < 0 else work.changes.direction(item)
     )
     sites, times = work.sites_of([item]), work.changes.times(item)
-    reasons = _with_particulars(kind, work.pair, sites, Itself(work.change(item)))
+    reasons = explain_named(kind, work.pair, sites, Itself(work.change(item)))
     finding = Finding(kind, name, timing, reasons, times, link=link(name), base_subject=work.names[1][item])
     return finding.of_sites(work.pair, sites)
-
-
-def _with_particulars(kind: Kind, pair: ProfilePair, sites: Both[np.ndarray], reason: Notice) -> tuple[Notice, ...]:
-    """A kernel may be only part of a call, so it has no rate."""
-    particulars = Particulars(pair, sites)
-    if kind == "operator":
-        return *particulars.causes(), reason, *particulars.calls()
-    return (*particulars.fallbacks(), reason) if kind == "kernel" else (reason,)

@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.beans.figures import Joined
 from compare_backend.beans.kernel_classes import Keywords
-from compare_backend.findings.causes import AgainstTheTrend, ByKindOfWork, Workload
+from compare_backend.findings.explain.reasons import AgainstTheTrend, ByKindOfWork, Workload
 from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.columns import pick
 from compare_backend.model.notice import Notice

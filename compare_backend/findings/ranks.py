@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from msgspec.structs import astuple
 
-from compare_backend.findings.causes import UnevenAcrossRanks
+from compare_backend.findings.explain.reasons import UnevenAcrossRanks
 from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.notices import OfRanks
 from compare_backend.findings.outcome import Checked, Outcome, RankSummary

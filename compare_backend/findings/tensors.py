@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from compare_backend.accuracy.outcome import AccuracyReport, ModuleAccuracy, TensorFailure
-from compare_backend.findings.causes import Instances, WrongTensor
+from compare_backend.findings.explain.reasons import Instances, WrongTensor
 from compare_backend.findings.finding import Finding, Link
 from compare_backend.statistics.instances import is_most
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from compare_backend.findings.explain.explanation import explain
 from compare_backend.findings.finding import Finding, Link
 from compare_backend.findings.levels import Level, Levels
-from compare_backend.findings.reasons import explain
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, both
 from compare_backend.profiles.pair import ProfilePair

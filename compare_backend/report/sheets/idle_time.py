@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_backend.beans.figures import MS, Joined, diff, per_side, reordered
 from compare_backend.beans.idle_places import idle_places
-from compare_backend.findings.causes import IdlePlace
+from compare_backend.findings.explain.reasons import IdlePlace
 from compare_backend.findings.outcome import Timed
 from compare_backend.model.sheet import Column, Format, Sheet, Tone
 from compare_backend.model.sides import both

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from compare_backend.findings import causes
 from compare_backend.findings.bridge import BridgeRow, EitherName, IgnoredWork, RestOfCompute
+from compare_backend.findings.explain import reasons
 from compare_backend.findings.finding import Finding, Subject
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.report.words.figures import SIDE_NAMES, as_clause, listed, short_name, signed
@@ -42,7 +42,7 @@ def name_of(subject: Subject) -> str:
 
 def finding_name(finding: Finding) -> str:
     subject = finding.subject
-    if not isinstance(subject, causes.IdlePlace):
+    if not isinstance(subject, reasons.IdlePlace):
         return name_of(subject)
     if subject.place or subject.cause in (IdleCause.DATA_LOADING, IdleCause.COMPILATION):
         return subject.place or IDLE_CAUSES[subject.cause]
@@ -85,12 +85,12 @@ def bridge_name(row: BridgeRow) -> str:
 
 
 @say.register
-def _idle_place(place: causes.IdlePlace) -> str:
+def _idle_place(place: reasons.IdlePlace) -> str:
     return IDLE_CAUSES[place.cause] + (place.place and f" in {place.place}")
 
 
 @say.register
-def _swap(swap: causes.Swap) -> str:
+def _swap(swap: reasons.Swap) -> str:
     old, new = (
         short_name(names[0], 40) if len(names) == 1 else f"{len(names)} {swap.noun}s" for names in (swap.old, swap.new)
     )
@@ -113,25 +113,25 @@ def _ignored_work(_: IgnoredWork) -> str:
 
 
 @say.register
-def _all_copies(_: causes.AllCopies) -> str:
+def _all_copies(_: reasons.AllCopies) -> str:
     return "copying"
 
 
 @say.register
-def _copies_without_operators(_: causes.CopiesWithoutOperators) -> str:
+def _copies_without_operators(_: reasons.CopiesWithoutOperators) -> str:
     return "all copies together, since a capture does not say which operator asked for them"
 
 
-def _calls(change: causes.WorkChange) -> str:
+def _calls(change: reasons.WorkChange) -> str:
     return f"{change.calls[0]:g} to {change.calls[1]:g}" if change.how.endswith("_calls") else ""
 
 
-def _work(change: causes.WorkChange, limit: int = 60) -> str:
+def _work(change: reasons.WorkChange, limit: int = 60) -> str:
     return f"{short_name(change.name, limit)} ({', '.join(filter(None, [_calls(change), signed(change.diff)]))})"
 
 
 @say.register
-def _by_operators(reason: causes.ByOperators) -> str:
+def _by_operators(reason: reasons.ByOperators) -> str:
     by_how = defaultdict(list)
     for change in reason.changes:
         by_how[_HOW[change.how]].append(_work(change))
@@ -139,7 +139,7 @@ def _by_operators(reason: causes.ByOperators) -> str:
 
 
 @say.register
-def _itself(reason: causes.Itself) -> str:
+def _itself(reason: reasons.Itself) -> str:
     change = reason.change
     phrases = {"adds": "added: only the comparison runs it", "drops": "removed: only the base runs it"}
     return phrases.get(change.how, _HOW[change.how].rpartition(" ")[0]) + (
@@ -148,56 +148,56 @@ def _itself(reason: causes.Itself) -> str:
 
 
 @say.register
-def _replacements(reason: causes.Replacements) -> str:
+def _replacements(reason: reasons.Replacements) -> str:
     added, dropped = (listed([_work(change, 40) for change in some]) for some in (reason.added, reason.dropped))
     return f"other {reason.noun}s do the work: adds {added}; drops {dropped}"
 
 
 @say.register
-def _instances(reason: causes.Instances) -> str:
+def _instances(reason: reasons.Instances) -> str:
     some = f" ({listed([short_name(name) for name in reason.names], 2)})" if len(reason.names) < reason.of else ""
     return f"{len(reason.names):,} of {reason.of:,} instances{some}"
 
 
 @say.register
-def _one_sided(reason: causes.OneSided) -> str:
+def _one_sided(reason: reasons.OneSided) -> str:
     return f"{('removed', 'added')[reason.side]}: only the {SIDE_NAMES[reason.side]} has it"
 
 
 @say.register
-def _new_class(reason: causes.NewClass) -> str:
+def _new_class(reason: reasons.NewClass) -> str:
     return f"now a {reason.name}"
 
 
 @say.register
-def _absorbs(reason: causes.Absorbs) -> str:
+def _absorbs(reason: reasons.Absorbs) -> str:
     if reason.gone and reason.new:
         return f"replaces {listed(reason.gone)} with {listed(reason.new)}"
     return f"counts {reason.count} submodule(s) that only one run calls, as after compiling or fusing"
 
 
 @say.register
-def _recomputed(reason: causes.Recomputed) -> str:
+def _recomputed(reason: reasons.Recomputed) -> str:
     return f"{'now' if reason.side else 'no longer'} recomputed in the backward pass"
 
 
 @say.register
-def _routed(_: causes.Routed) -> str:
+def _routed(_: reasons.Routed) -> str:
     return "siblings that are called by routing, such as experts, count as one"
 
 
 @say.register
-def _wrong_tensor(reason: causes.WrongTensor) -> str:
+def _wrong_tensor(reason: reasons.WrongTensor) -> str:
     return (reason.name and f"{reason.name} fails: ") + as_clause(reason.reason)
 
 
 @say.register
-def _includes_waiting(_: causes.IncludesWaiting) -> str:
+def _includes_waiting(_: reasons.IncludesWaiting) -> str:
     return "a collective's time includes waiting for other ranks"
 
 
 @say.register
-def _stall(stall: causes.Stall) -> str:
+def _stall(stall: reasons.Stall) -> str:
     when = "in every step" if stall.steps == stall.of else f"in {stall.steps} of {stall.of} steps"
     waits = f"the {'CPU' if stall.on_cpu else 'device'} {'waits' if stall.side else 'no longer waits'}"
     asker = stall.asker and f" that {short_name(stall.asker)} asks for"
@@ -213,5 +213,5 @@ def _stall(stall: causes.Stall) -> str:
 
 
 @say.register
-def _uneven_across_ranks(reason: causes.UnevenAcrossRanks) -> str:
+def _uneven_across_ranks(reason: reasons.UnevenAcrossRanks) -> str:
     return f"most on rank {reason.most_on}, and down to {signed(reason.least)} on the others"

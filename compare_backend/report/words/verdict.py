@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from compare_backend.findings.bridge import PARTS, BridgeRow, RestOfCompute
-from compare_backend.findings.causes import IdlePlace, Swap
+from compare_backend.findings.explain.reasons import IdlePlace, Swap
 from compare_backend.findings.finding import BETTER, WORSE, Finding
 from compare_backend.findings.gates import Gate
 from compare_backend.findings.outcome import Outcome, Timed

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import takewhile
 
-from compare_backend.findings import causes
+from compare_backend.findings.explain import reasons
 from compare_backend.model.problems import WorkKind, size_text
 from compare_backend.report.words.figures import amount, counted, listed, short_name, signed
 from compare_backend.report.words.saying import say
@@ -25,7 +25,7 @@ def _operator(name: str) -> str:
 
 
 @say.register
-def _workload(work: causes.Workload) -> str:
+def _workload(work: reasons.Workload) -> str:
     names = " / ".join(_operator(name) for name in work.operators[:2]) + " / ..." * (len(work.operators) > 2)
     if work.shapes > 1:
         return f"{names} on {work.shapes} shapes"
@@ -33,25 +33,25 @@ def _workload(work: causes.Workload) -> str:
 
 
 @say.register
-def _in_modules(reason: causes.InModules) -> str:
+def _in_modules(reason: reasons.InModules) -> str:
     names = [short_name(name) for name in reason.names[:_LISTED_MODULES]]
     return f"in {len(reason.names):,} modules: {listed(names, _LISTED_MODULES, len(reason.names))}"
 
 
 @say.register
-def _remainder(_: causes.Remainder) -> str:
+def _remainder(_: reasons.Remainder) -> str:
     return "without the work that an operator's finding covers"
 
 
 @say.register
-def _call_change(change: causes.CallChange) -> str:
+def _call_change(change: reasons.CallChange) -> str:
     old, new = change.calls
     sizes = dict.fromkeys(size_text(call.kind, call.size, call.inputs) for call in change.calls)
     subject = f"{_operator(new.operator)} {' -> '.join(filter(None, sizes))}".strip()
     return f"{subject}: " * change.named + ", ".join(_differences(old, new))
 
 
-def _differences(old: causes.Call, new: causes.Call) -> Iterator[str]:
+def _differences(old: reasons.Call, new: reasons.Call) -> Iterator[str]:
     if old.flops and new.flops:
         yield f"{_figure(old.flops / old.time / 1e3)} -> {_figure(new.flops / new.time / 1e3)} TFLOP/s"
     elif old.bytes and new.bytes:
@@ -78,32 +78,32 @@ def _figure(value: float) -> str:
 
 
 @say.register
-def _conversions(reason: causes.Conversions) -> str:
+def _conversions(reason: reasons.Conversions) -> str:
     count = abs(reason.more) or 1
     what = counted(count, "cast") if reason.casts else f"{count:,} {'copies' if count > 1 else 'copy'}"
     return f"{what} {'added' if reason.diff > 0 else 'gone'} ({signed(reason.diff)})"
 
 
 @say.register
-def _unfused(reason: causes.Unfused) -> str:
+def _unfused(reason: reasons.Unfused) -> str:
     return f"falls back to unfused {reason.name}" if reason.side else f"now fused into {reason.name}"
 
 
 @say.register
-def _falls_back(reason: causes.FallsBack) -> str:
+def _falls_back(reason: reasons.FallsBack) -> str:
     return (
         f"{reason.kernel} {'falls back to' if reason.side else 'no longer runs on'} the {reason.core.replace('_', ' ')}"
     )
 
 
 @say.register
-def _against_the_trend(remark: causes.AgainstTheTrend) -> str:
+def _against_the_trend(remark: reasons.AgainstTheTrend) -> str:
     outliers = " and ".join(f"{say(work)} takes {ratio:.2f}x as long" for work, ratio in remark.outliers)
     return f"while all device work takes {remark.trend:.2f}x as long, {outliers}"
 
 
 @say.register
-def _by_kind_of_work(remark: causes.ByKindOfWork) -> str:
+def _by_kind_of_work(remark: reasons.ByKindOfWork) -> str:
     return "by kind of work, in ms a step: " + ", ".join(
         f"{_KINDS.get(kind, kind.name.lower())} {amount(base)} -> {amount(comparison)}"
         for kind, base, comparison in remark.times

@@ -1,24 +1,18 @@
-"""Why some work got slower or faster, by the operators that account for it."""
+"""Work of both runs, grouped by the name of its operator or kernel."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.beans.figures import Joined
-from compare_backend.findings.causes import ByOperators, How, WorkChange
-from compare_backend.findings.particulars import Particulars
-from compare_backend.model.notice import Notice
+from compare_backend.findings.explain.reasons import How, WorkChange
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.statistics.parts import Changes
-from compare_backend.statistics.thresholds import MUCH
 
-_NAMED_OPERATORS = 4
-_WORTH_NAMING = 0.1  # of the largest contribution
 _OPERATOR_COLUMNS = ("operator", "top_operator", "leaf")
 
 
@@ -84,23 +78,3 @@ class NamedWork:
 def running(pair: ProfilePair, sites: Both[np.ndarray]) -> Both[np.ndarray]:
     """Those of the sites that have work in the steps that are compared."""
     return both(lambda side: sites[side][pair.site_kernels[side][sites[side]] > 0])
-
-
-def explain(pair: ProfilePair, sites: Both[np.ndarray]) -> Iterator[Notice]:
-    """By operator; by kernel where a side's work was replayed, or much of it has no operator."""
-    sites = running(pair, sites)
-    blind = any(_is_blind(pair, side, own) for side, own in enumerate(sites))
-    work = NamedWork(pair, sites, pair.kernel_column if blind else "operator")
-    items, sizes = work.largest_first[:_NAMED_OPERATORS], np.abs(work.changes.diff)
-    particulars = Particulars(pair, sites)
-    yield from () if blind else particulars.causes()
-    if len(items):
-        yield ByOperators(
-            tuple(work.change(item) for item in items.tolist() if sizes[item] > _WORTH_NAMING * sizes.max())
-        )
-    yield from () if blind else particulars.calls()
-
-
-def _is_blind(pair: ProfilePair, side: int, own: np.ndarray) -> bool:
-    sites, time = pair[side].sites, pair.site_time[side][own]
-    return bool(sites.replayed[own].any() or time[sites.leaf[own] == 0].sum() > MUCH * time.sum())

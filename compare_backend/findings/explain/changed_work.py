@@ -11,7 +11,7 @@ from msgspec import structs
 
 from compare_backend.beans.figures import Joined
 from compare_backend.beans.kernel_names import kernel_name
-from compare_backend.findings.causes import Call, CallChange, Conversions, FallsBack, Unfused
+from compare_backend.findings.explain.reasons import Call, CallChange, Conversions, FallsBack, Unfused
 from compare_backend.model.columns import pick
 from compare_backend.model.notice import Notice
 from compare_backend.model.problems import WorkKind

@@ -10,13 +10,13 @@ from functools import cached_property
 import numpy as np
 
 from compare_backend.beans.figures import Joined
-from compare_backend.findings.causes import Absorbs, InModules, NewClass, OneSided, Recomputed, Remainder
+from compare_backend.findings.explain.changed_work import Particulars
+from compare_backend.findings.explain.explanation import explain
+from compare_backend.findings.explain.reasons import Absorbs, InModules, NewClass, OneSided, Recomputed, Remainder
 from compare_backend.findings.finding import Finding, Link, Timing
 from compare_backend.findings.module_times import ModuleTimes
 from compare_backend.findings.modules import ModuleFindings
-from compare_backend.findings.particulars import Particulars
 from compare_backend.findings.ports import workload_of
-from compare_backend.findings.reasons import explain
 from compare_backend.model.columns import inverse, members, pick
 from compare_backend.model.problems import MATRIX_KINDS
 from compare_backend.model.sides import Both, both
