@@ -43,6 +43,7 @@ class Activity(IntEnum):
     DATA_LOADING = 7
     CAPTURE_BEGIN = 8  # from here to the capture's end, launches go into a graph and nothing runs
     CAPTURE_END = 9
+    GARBAGE_COLLECTION = 10
 
 
 class Kind(IntEnum):
@@ -91,6 +92,16 @@ class HostSpans(Columns):
     kernel: np.ndarray = text_column()  # the kernel that a launch asked for, where the launch itself says
     unlisted: np.ndarray = column(np.bool_)  # one of the few calls that are read of a runtime, so in no list of calls
     renumbered: np.ndarray = column(np.bool_)  # a module frame whose number does not tell which instance it is
+
+
+@dataclass(frozen=True)
+class Frames(Columns):
+    """Calls of Python functions, in no order."""
+
+    start: np.ndarray = column(np.int64)
+    end: np.ndarray = column(np.int64)
+    name: np.ndarray = text_column()
+    track: np.ndarray = text_column()  # the thread
 
 
 @dataclass(frozen=True)
@@ -219,6 +230,7 @@ class Trace:
     dtypes: Mapping[int, tuple[str, ...]] = field(default_factory=dict)  # keys of ELEMENT_BYTES, or empty
     scalars: Mapping[int, tuple[Scalar, ...]] = field(default_factory=dict)
     messages: Messages = field(default_factory=Messages.of)
+    frames: Frames = field(default_factory=Frames.of)  # the user's own, and the long ones of libraries
 
     def asked_at(self) -> np.ndarray:
         """When each piece of work was launched; where no launch is recorded, when it began."""

@@ -16,6 +16,7 @@ from compare_backend.model.trace import (
     Capture,
     CollectiveTasks,
     DeviceWork,
+    Frames,
     HostSpans,
     Kind,
     Messages,
@@ -55,6 +56,7 @@ class Draft:
     annotations_are_marked: bool = False
     warnings: list[Notice] = field(default_factory=list)
     messages: Messages = field(default_factory=Messages.of)
+    frames: Frames = field(default_factory=Frames.of)
 
 
 def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = None) -> Trace:
@@ -109,6 +111,7 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
         dtypes=parsed(parse_dtypes, host.dtypes, work.dtypes),
         scalars=parsed(parse_scalars, host.scalars),
         messages=draft.messages,
+        frames=replace(draft.frames, end=_possible_end(draft.frames)),
     )
 
 
@@ -125,7 +128,7 @@ def _possible(durations: np.ndarray) -> np.ndarray:
     return np.where((durations < 0) | (durations > _LONGEST_NS), 0, durations)
 
 
-def _possible_end(spans: HostSpans | DeviceWork | CollectiveTasks) -> np.ndarray:
+def _possible_end(spans: HostSpans | DeviceWork | CollectiveTasks | Frames) -> np.ndarray:
     return spans.start + _possible(spans.end - spans.start)
 
 

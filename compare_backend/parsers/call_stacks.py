@@ -1,7 +1,7 @@
-"""The Python frames around each module call.
+"""The Python frames that are worth keeping: those around each module call, the user's own, and long ones.
 
-Frames are up to 90% of a trace and come in any order, but only those around a module call are ever shown. So they
-wait in a temporary file until the calls are known, and memory does not grow with them.
+Frames are up to 90% of a trace and come in any order, and most are short calls inside PyTorch. So they wait in a
+temporary file until the module calls are known, and memory grows only with those that are kept.
 """
 
 from __future__ import annotations
@@ -9,25 +9,17 @@ from __future__ import annotations
 import pickle
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.model.columns import Columns, Interner, column, members, text_column
+from compare_backend.model.columns import Growing, Interner, members
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.nesting import nest
+from compare_backend.model.trace import Frames, map_text
+from compare_backend.parsers.names.python_frames import is_user_frame, only_calls_module
 
 _IN_MEMORY_BYTES = 4 << 20
-
-
-@dataclass(frozen=True)
-class Frames(Columns):
-    """Calls of Python functions."""
-
-    start: np.ndarray = column(np.int64)
-    end: np.ndarray = column(np.int64)
-    name: np.ndarray = text_column()
-    track: np.ndarray = text_column()
+_LONG_FRAME_NS = 200_000  # a shorter frame of a library cannot explain a pause by itself
 
 
 class FrameStore:
@@ -47,6 +39,20 @@ class FrameStore:
         if len(frames):
             pickle.dump((frames, text), self._file, pickle.HIGHEST_PROTOCOL)
             self._batches += 1
+
+    def telling(self, text: Interner[str]) -> Frames:
+        """The frames that can explain where the host's time went, with their names in `text`."""
+        kept = Growing(Frames)
+        for frames, names in self._stored():
+            long = frames.end - frames.start >= _LONG_FRAME_NS
+            long[long] = ~map_text(names, frames.name[long], only_calls_module, bool)
+            frames = frames.take(long | map_text(names, frames.name, is_user_frame, bool))
+            kept.add(frames.translated(_new_ids(frames, names, text)))
+        return kept.finished()
+
+    def _stored(self) -> Iterator[tuple[Frames, list[str]]]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self._batches))
 
     def stacks_around(self, calls: Frames, text: Interner[str]) -> np.ndarray:
         """For each call, the id in `text` of its enclosing frames, outermost first."""
@@ -80,9 +86,7 @@ class FrameStore:
             rows = rows[np.argsort(calls.start[rows])]
             earliest_middle_from_here = np.minimum.accumulate(middles[rows][::-1])[::-1]
             by_track[strings[track]] = calls.start[rows], np.append(earliest_middle_from_here, np.iinfo(np.int64).max)
-        self._file.seek(0)
-        for _ in range(self._batches):
-            frames, names = pickle.load(self._file)
+        for frames, names in self._stored():
             encloses = np.zeros(len(frames), bool)
             for track, rows in members(frames.track):
                 if names[track] in by_track:
@@ -90,8 +94,13 @@ class FrameStore:
                     next_call = np.searchsorted(starts, frames.start[rows])
                     encloses[rows] = earliest_middle[next_call] <= frames.end[rows]
             kept = frames.take(encloses)
-            new_ids = np.zeros(len(names), np.int32)
-            for used in np.union1d(kept.name, kept.track).tolist():
-                new_ids[used] = 0 if names[used].startswith(MODULE_PREFIX) else text.id(names[used])
-            kept = kept.translated(new_ids)
+            kept = kept.translated(_new_ids(kept, names, text))
             yield kept.take(kept.name > 0)
+
+
+def _new_ids(frames: Frames, names: list[str], text: Interner[str]) -> np.ndarray:
+    """For each of `names` that the frames use, its id in `text`; 0 for a module call."""
+    new_ids = np.zeros(len(names), np.int32)
+    for used in np.union1d(frames.name, frames.track).tolist():
+        new_ids[used] = 0 if names[used].startswith(MODULE_PREFIX) else text.id(names[used])
+    return new_ids

@@ -18,6 +18,7 @@ from compare_backend.model.trace import (
     Capture,
     CollectiveTasks,
     DeviceWork,
+    Frames,
     HostSpans,
     Messages,
     Phase,
@@ -46,6 +47,7 @@ def joined(traces: list[Trace], sources: Sequence[Source]) -> Trace:
         allocations=Allocations.concat([trace.allocations for trace in placed]),
         steps=Steps.concat([trace.steps for trace in placed]),
         messages=Messages.concat([trace.messages for trace in placed]),
+        frames=Frames.concat([trace.frames for trace in placed]),
         dims=_merged(trace.dims for trace in placed),
         dtypes=_merged(trace.dtypes for trace in placed),
         scalars=_merged(trace.scalars for trace in placed),
@@ -78,6 +80,11 @@ def _in_text(trace: Trace, text: Interner[str]) -> Trace:
         tasks=trace.tasks.translated(ids),
         allocations=replace(trace.allocations.translated(ids), thread=pick(ids, trace.allocations.thread)),
         messages=trace.messages.translated(ids),
+        frames=replace(  # those that were open all along must not reach into the next recording
+            trace.frames.translated(ids),
+            start=trace.frames.start.clip(*_extent(trace)),
+            end=trace.frames.end.clip(*_extent(trace)),
+        ),
         dims=_rekeyed(trace.dims, ids),
         dtypes=_rekeyed(trace.dtypes, ids),
         scalars=_rekeyed(trace.scalars, ids),
@@ -117,6 +124,7 @@ def _after(trace: Trace, earlier: list[Trace]) -> Trace:
             release=np.where(memory.release == NEVER, NEVER, memory.release + delay),
         ),
         messages=replace(trace.messages, serial=_raised(trace.messages.serial, len(earlier) * _SERIALS_PER_RECORDING)),
+        frames=replace(trace.frames, start=trace.frames.start + delay, end=trace.frames.end + delay),
         steps=replace(steps, number=steps.number + number, start=steps.start + delay, end=steps.end + delay),
     )
 

@@ -69,7 +69,7 @@ def parse_kineto(trace: ChromeTrace, flow_category: str = "") -> Trace:
     host = host_spans(trace, calls, in_runtime[on_host])
     work, messages = _device_work(trace, device, calls, host, flow_category)
     memory = trace.memory.take((trace.memory.device >= 0) == bool(len(work)))
-    draft = Draft(trace.text, host, work, allocations=_allocations(memory), messages=messages)
+    draft = Draft(trace.text, host, work, allocations=_allocations(memory), messages=messages, frames=trace.frames)
     draft.annotations_are_marked = bool(trace.among(calls.category, "user_annotation").any())
     draft.warnings = trace.warnings + left_out(
         UnknownCategories, spans.category[unknown], spans.duration[unknown], strings

@@ -1,51 +1,97 @@
-"""Why the device waited, and where: each gap is divided by what the thread that ended it did meanwhile."""
+"""Where the host's time went and why the device waited. A gap is divided by what the thread that ended it did."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, fields, replace
+from typing import TypeVar
 
 import numpy as np
 
-from compare_backend.model.columns import extreme_by, group, members, pick, sum_by
+from compare_backend.model.columns import column, extreme_by, group, members, pick, sum_by
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Activity, Kind, Role
-from compare_backend.profiles.host_states import CAUSES, HostStates, host_states
-from compare_backend.profiles.profile import Gaps, Idle, IdleCause
+from compare_backend.profiles.host_states import CAUSES, LONG_STRETCH_NS, Doing, HostStates, host_states
+from compare_backend.profiles.profile import HostTimes, Idle, IdleCause
 from compare_backend.profiles.wall import cut_at
-from compare_backend.statistics.sampling import median
-from compare_backend.statistics.thresholds import STALL_SHARE_OF_CPU_STEP, STALL_TIMES_LONGER
 from compare_backend.trees.modules import NO_MODULE
+from compare_backend.trees.steps import step_at
 from compare_backend.trees.tree import Tree
 
 _GAPS_AT_ONCE = 100_000  # their pieces would otherwise set the peak of memory
-_Pieces = tuple[np.ndarray, Idle]  # each piece's gap, and the pieces
+_AMOUNTS = ("calls", "own", "wall", "host")
+_Table = TypeVar("_Table", "_Spent", Idle, HostTimes)
 
 
-def idle_time(tree: Tree, windows: Intervals, running: Intervals, typical: np.ndarray) -> tuple[Idle, Gaps]:
+@dataclass(frozen=True)
+class _Spent(Doing):
+    """Time that was spent in one way. Both of the profile's tables are sums of these."""
+
+    step: np.ndarray = column(np.int32)
+    long: np.ndarray = column(np.bool_)  # in stretches of LONG_STRETCH_NS or more
+    calls: np.ndarray = column(np.int32)
+    own: np.ndarray = column(np.int64)
+    wall: np.ndarray = column(np.int64)
+
+
+_Pieces = tuple[np.ndarray, _Spent]  # each piece's gap, and the pieces
+
+
+def idle_time(tree: Tree, windows: Intervals, running: Intervals, typical: np.ndarray) -> tuple[Idle, HostTimes]:
     """`running` is when any work runs within the steps' `windows`."""
     if not typical.any():
-        return Idle.of(), Gaps.of()
+        return Idle.of(), HostTimes.of()
     free = running.gaps(int(windows.start[0]), int(windows.end[-1]))
     _, step, start, end = cut_at(windows, free.start, free.end)
-    host, gaps = host_states(tree), Intervals(start, end)
+    host = host_states(tree)
     following = _at_or_after(tree.trace.work.start, end)
-    thread, launched = _launches(tree, host, gaps, following)
-    shortest = STALL_SHARE_OF_CPU_STEP / STALL_TIMES_LONGER * median((windows.end - windows.start)[typical])
-    sums, long_gaps, long_pieces = [_host_time(host, thread)], [], []
+    thread, launched = _launches(tree, host, Intervals(start, end), following)
+    sums = _host_time(tree, host, windows, thread)
     for rows in np.split(np.arange(len(step)), range(_GAPS_AT_ONCE, len(step), _GAPS_AT_ONCE)):
         parts = (
             _until_launched(tree, host, Intervals(start[rows], launched[rows]), thread[rows]),
             *_once_launched(tree, Intervals(launched[rows], end[rows]), thread[rows], following[rows]),
         )
-        gap, pieces = rows[np.concatenate([gap for gap, _ in parts])], Idle.concat([pieces for _, pieces in parts])
-        gap, pieces = gap[pieces.wall > 0], replace(pieces, step=step[gap].astype(np.int32)).take(pieces.wall > 0)
-        of_long = end[gap] - start[gap] > shortest
-        sums.append(_summed(pieces, pieces.step)[0])
-        long_gaps.append(gap[of_long])
-        long_pieces.append(pieces.take(of_long))
-    idle = Idle.concat(sums)
-    stalls = _stalls(tree, gaps, following, np.concatenate(long_gaps), Idle.concat(long_pieces))
-    return _summed(idle, idle.step)[0], stalls
+        for gap, pieces in parts:
+            sums.append(_summed(replace(pieces, step=step[rows[gap]].astype(np.int32)).take(pieces.wall > 0)))
+    spent = _Spent.concat(sums)
+    waits = np.isin(spent.cause, list(CAUSES.values()))
+    idle = _columns_of(Idle, spent, host=spent.own * waits).take((spent.wall > 0) | (waits & (spent.own > 0)))
+    # Short stretches are many, and a module or a library's frame tells nothing about them.
+    brief = _columns_of(HostTimes, spent, module=spent.module * spent.long, frame=spent.frame * spent.long)
+    return _summed(idle), _summed(brief)
+
+
+def _columns_of(kind: type[_Table], spent: _Spent, **given: np.ndarray) -> _Table:
+    columns = vars(spent) | given
+    return kind.of(len(spent), **{field.name: columns[field.name] for field in fields(kind)})
+
+
+def _summed(table: _Table) -> _Table:
+    """Merge the rows that differ only in their amounts."""
+    rows, first = group(*(values for name, values in vars(table).items() if name not in _AMOUNTS))
+    amounts = {name: sum_by(rows, values, len(first)) for name, values in vars(table).items() if name in _AMOUNTS}
+    return table.of(len(first), **vars(table.take(first)) | amounts)
+
+
+def _host_time(tree: Tree, host: HostStates, windows: Intervals, waited_for: np.ndarray) -> list[_Spent]:
+    """Of the threads that the device ever waited for; others may load data or synchronise all the time, at no cost."""
+    steps, threads = tree.trace.steps, np.unique(np.append(waited_for, host.main_thread))
+    stretches, calls = (table.take(np.isin(table.thread, threads)) for table in (host.stretches, host.calls))
+    if len(steps):
+        windows = Intervals(steps.start, np.minimum(steps.end, np.append(steps.start[1:], steps.end[-1])))
+    row, step, start, end = cut_at(windows, stretches.start, stretches.end)
+    long = (stretches.end - stretches.start >= LONG_STRETCH_NS)[row]
+    called_in = step_at(steps, calls.start)
+
+    def summed(state: np.ndarray, step: np.ndarray, long: np.ndarray, name: str, amounts: np.ndarray) -> _Spent:
+        rows, first = group(state, step, long)
+        keys = {"step": step[first], "long": long[first], name: sum_by(rows, amounts, len(first))}
+        return _Spent.of(len(first), **vars(host.states.take(state[first])), **keys).take(step[first] >= 0)
+
+    return [
+        summed(stretches.state[row], step, long, "own", end - start),
+        summed(calls.state, called_in, np.zeros(len(calls), bool), "calls", np.ones(len(calls))),
+    ]
 
 
 def _at_or_after(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -65,20 +111,23 @@ def _launches(tree: Tree, host: HostStates, gaps: Intervals, following: np.ndarr
 
 
 def _until_launched(tree: Tree, host: HostStates, waits: Intervals, thread: np.ndarray) -> _Pieces:
-    gaps, states, walls = ([np.empty(0, np.int64)] for _ in range(3))
+    gaps, found, walls = ([np.empty(0, np.int64)] for _ in range(3))
+    every = host.stretches
     for number, rows in members(np.where(waits.end > waits.start, thread, -1)):
         if number >= 0:
             within = Intervals(waits.start[rows], waits.end[rows])
-            own = np.flatnonzero((host.thread == number) & (host.end > within.start[0]) & (host.start < within.end[-1]))
-            piece, gap, opens, closes = cut_at(within, host.start[own], host.end[own])
+            own = np.flatnonzero((every.thread == number) & (every.end > within.start[0]) & (every.start < within.end[-1]))
+            piece, gap, opens, closes = cut_at(within, every.start[own], every.end[own])
             gaps += [rows[gap], rows]
-            states += [host.state[own[piece]], np.full(len(rows), -1)]
+            found += [own[piece], np.full(len(rows), -1)]
             walls += [closes - opens, within.end - within.start - sum_by(gap, closes - opens, len(rows))]
-    gap, state, wall = map(np.concatenate, (gaps, states, walls))
-    pieces = replace(host.states.take(state), wall=wall)
+    gap, stretch, wall = map(np.concatenate, (gaps, found, walls))
+    doing = host.states.take(pick(every.state, stretch, host.outside))
+    long = pick(every.end, stretch) - pick(every.start, stretch) >= LONG_STRETCH_NS
+    pieces = _Spent.of(len(gap), **vars(doing), long=long, wall=wall)
 
     # A synchronisation empties the queue, so what the host does next, in the same place, holds up the device.
-    drains = _drains_queue(tree, host.span[state], pieces.cause, waits.start[gap])
+    drains = _drains_queue(tree, pick(every.span, stretch), pieces.cause, waits.start[gap])
     drain = extreme_by(np.maximum, gap[drains], np.flatnonzero(drains), len(thread), -1)[gap]
     after = (drain >= 0) & np.isin(pieces.cause, (IdleCause.PYTHON, IdleCause.LAUNCHING, IdleCause.UNRECORDED))
     after &= (pieces.label == pieces.label[drain]) & (pieces.module == pieces.module[drain])
@@ -95,6 +144,7 @@ def _drains_queue(tree: Tree, span: np.ndarray, cause: np.ndarray, idle_from: np
     drains = cause == IdleCause.SYNCHRONISATION
     drains[cause == IdleCause.COPY] = np.isin(span[cause == IdleCause.COPY], blocking)
     # `item()` waits in its copy, and synchronises once the device is idle.
+    drains &= span >= 0
     operator = tree.innermost_operator[span[drains]]
     drains[drains] = host.start[np.where(operator >= 0, operator, span[drains])] <= idle_from[drains]
     return drains
@@ -109,40 +159,10 @@ def _once_launched(tree: Tree, waits: Intervals, thread: np.ndarray, following: 
     gap, held = np.arange(len(thread)), np.flatnonzero(compiled)
     module = pick(tree.work_module, following, NO_MODULE)
     cause = np.where(thread >= 0, IdleCause.QUEUED, IdleCause.UNRECORDED)
+    queued = waits.end - waits.start - compiled
+    long = queued >= LONG_STRETCH_NS
+    before = pick(tree.trace.work.type, following, 0) * long
     return (
-        (gap, Idle.of(len(gap), cause=cause, module=module, wall=waits.end - waits.start - compiled)),
-        (held, Idle.of(len(held), cause=IdleCause.COMPILATION, module=module[held], wall=compiled[held])),
+        (gap, _Spent.of(len(gap), cause=cause, module=module, before=before, long=long, wall=queued)),
+        (held, _Spent.of(len(held), cause=IdleCause.COMPILATION, module=module[held], wall=compiled[held])),
     )
-
-
-def _host_time(host: HostStates, waited_for: np.ndarray) -> Idle:
-    """Of the threads that the device ever waited for; others may load data or synchronise all the time, at no cost."""
-    counts = np.isin(host.states.cause, list(CAUSES.values())) & (host.states.step >= 0)
-    rows = np.flatnonzero(counts[host.state])
-    rows = rows[np.isin(host.thread[rows], np.append(waited_for, host.main_thread))]
-    return replace(host.states.take(host.state[rows]), host=host.end[rows] - host.start[rows])
-
-
-def _summed(pieces: Idle, within: np.ndarray) -> tuple[Idle, np.ndarray]:
-    rows, first = group(within, pieces.cause, pieces.module, pieces.label, pieces.asker)
-    wall, host = (sum_by(rows, times, len(first)) for times in (pieces.wall, pieces.host))
-    return replace(pieces.take(first), wall=wall, host=host), first
-
-
-def _stalls(tree: Tree, gaps: Intervals, following: np.ndarray, gap: np.ndarray, pieces: Idle) -> Gaps:
-    parts, first = _summed(pieces, gap)
-    largest_first = np.argsort(-parts.wall, kind="stable")
-    largest = largest_first[group(gap[first][largest_first])[1]]
-    long = gap[first][largest]
-    host, work, start, end = tree.trace.host, tree.trace.work, gaps.start[long], gaps.end[long]
-    by_end = np.argsort(work.end, kind="stable")
-    before, after = pick(by_end, _at_or_after(work.end[by_end], start)), following[long]
-
-    def name(rows: np.ndarray, touches: np.ndarray) -> np.ndarray:
-        """Nothing where the gap begins or ends with its step."""
-        call = tree.module_operators.of_work[rows]
-        is_operator = pick(host.role, call, Role.RUNTIME) < Role.RUNTIME
-        return np.where(is_operator, pick(host.name, call), work.type[rows]) * touches
-
-    ends = {"before": name(before, work.end[before] == start), "after": name(after, work.start[after] == end)}
-    return Gaps.of(len(long), **vars(parts.take(largest)) | ends | {"wall": end - start})

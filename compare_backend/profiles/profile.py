@@ -37,6 +37,10 @@ class IdleCause(IntEnum):
     PYTHON = 6  # the host is between operators
     QUEUED = 7  # the next kernel had been launched
     UNRECORDED = 8  # the capture does not show the host
+    GARBAGE_COLLECTION = 9
+    OTHER_THREAD = 10  # it holds the GIL
+    CPU_OPERATOR = 11  # an operator that computes on the host
+    BLOCKING_LAUNCH = 12  # a launch that returns only once its kernel has run
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ class Sites(Columns):
     workload: np.ndarray = column(np.int32, -1)
     begins: np.ndarray = column(np.bool_)  # each of its kernels is the first of a call of its workload
     layout: np.ndarray = text_column()  # of a matrix operation's inputs, with `;` between them
+    source: np.ndarray = text_column()  # the user's innermost Python frame around its launch, or its forward operator
 
 
 @dataclass(frozen=True)
@@ -133,11 +138,21 @@ class Idle(Columns):
 
 
 @dataclass(frozen=True)
-class Gaps(Idle):
-    """Single gaps that are long enough to be stalls, each with the cause and place of most of it."""
+class HostTimes(Columns):
+    """The host's time in each step, call by call, on the threads that feed the device. `wall` sums to the idle time."""
 
-    before: np.ndarray = text_column()  # the operator, or else the kernel, that ran last
-    after: np.ndarray = text_column()
+    step: np.ndarray = column(np.int32)
+    cause: np.ndarray = column(np.int8)
+    caller: np.ndarray = text_column()  # the innermost of the user's Python frames, ranges and the optimizer
+    call: np.ndarray = text_column()  # the outermost operator or a runtime call; empty for the caller's own Python
+    before: np.ndarray = text_column()  # with neither of those two, the call or kernel that follows
+    source: np.ndarray = text_column()  # the user's innermost Python frame
+    asker: np.ndarray = text_column()  # as in `Idle`
+    frame: np.ndarray = text_column()  # the innermost frame of a library; this and the module only for long stretches
+    module: np.ndarray = column(np.int32)
+    calls: np.ndarray = column(np.int32)
+    own: np.ndarray = column(np.int64)  # the host's time, without that of other rows
+    wall: np.ndarray = column(np.int64)  # the time for which the device ran nothing meanwhile
 
 
 @dataclass(frozen=True)
@@ -253,7 +268,6 @@ class Profile:
     workloads: Workloads
     costs: Costs
     idle: Idle
-    gaps: Gaps
     steps: StepTimes
     operator_calls: OperatorCalls
     top_operators: TopOperators
@@ -266,6 +280,7 @@ class Profile:
     layers: int | None = None  # how many were inferred
     graphs: GraphNodes = field(default_factory=GraphNodes.of)
     claims: Claims = field(default_factory=Claims.of)
+    host_times: HostTimes = field(default_factory=HostTimes.of)
 
     @property
     def has_steps(self) -> bool:

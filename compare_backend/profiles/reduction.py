@@ -13,6 +13,7 @@ from compare_backend.profiles.hidden_work import compiled_work, graph_nodes, pos
 from compare_backend.profiles.idle import idle_time
 from compare_backend.profiles.profile import Costs, ModuleTree, Placement, Profile, Sites, StepTimes
 from compare_backend.profiles.routing import routed_modules
+from compare_backend.profiles.sources import work_sources
 from compare_backend.profiles.wall import WallTimes, step_windows, wall_times
 from compare_backend.profiles.workloads import workloads_of
 from compare_backend.trees.ledger import ledger_of
@@ -28,7 +29,7 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
     windows = step_windows(tree)
     steps = _step_times(tree, windows)
     walls = wall_times(trace.work, windows, nested=trace.capture.platform == "CPU")
-    idle, gaps = idle_time(tree, windows, walls.running, steps.typical)
+    idle, host_times = idle_time(tree, windows, walls.running, steps.typical)
     text = Interner(*trace.text)
     workloads = workloads_of(tree, text)
     compiled = compiled_work(tree)
@@ -44,7 +45,6 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
         workloads.table,
         _costs(tree, site, positions(tree, compiled), walls),
         idle,
-        gaps,
         steps,
         totals.operator_calls(tree),
         totals.top_operators(tree, top),
@@ -54,6 +54,7 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
         tree.modules.has_model,
         bool(tree.is_operator.any()),
         graphs=graph_nodes(tree),
+        host_times=host_times,
     )
 
 
@@ -119,6 +120,7 @@ def _sites(tree: Tree, top: Operators, further: dict[str, np.ndarray]) -> tuple[
         "kernel": work.name,
         "kernel_shapes": work.shapes if work.shapes.any() or work.task_type.any() else leaf_shapes * ~work.replayed,
         **{name: getattr(work, name) for name in ("label", "type", "core", "unit", "kind", "collective", "replayed")},
+        "source": work_sources(tree),
         **further,
     }
     site, first = group(*facts.values())

@@ -32,7 +32,7 @@ def with_repeat(profile: Profile, repeat: Profile) -> Profile:
         "workloads": replace(repeat.workloads, calls=repeat.workloads.calls * 0),
         "costs": replace(costs, step=costs.step + first_step, site=costs.site + len(profile.sites)),
         "idle": replace(repeat.idle, step=repeat.idle.step + first_step),
-        "gaps": replace(repeat.gaps, step=repeat.gaps.step + first_step),
+        "host_times": replace(repeat.host_times, step=repeat.host_times.step + first_step),
         "steps": replace(repeat.steps, recording=repeat.steps.recording + profile.recordings),
     }
     return replace(

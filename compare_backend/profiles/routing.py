@@ -99,5 +99,5 @@ def pooled(profile: Profile, families: set[Family]) -> tuple[Profile, np.ndarray
 
 def with_modules(profile: Profile, row: np.ndarray) -> Profile:
     """Every reference to a module moved to its new row."""
-    tables = {name: getattr(profile, name) for name in ("sites", "idle", "gaps", "operator_calls", "graphs")}
+    tables = {name: getattr(profile, name) for name in ("sites", "idle", "host_times", "operator_calls", "graphs")}
     return replace(profile, **{name: replace(t, module=row[t.module].astype(np.int32)) for name, t in tables.items()})

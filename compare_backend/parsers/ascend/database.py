@@ -47,7 +47,7 @@ def parse_database(path: Path) -> Trace:
         runtime, telling = read_runtime(database, strings)
         host = HostSpans.concat([framework.host, telling, read_ranges(database, strings)])
         work = replace(device.work, launch=pick(framework.launchers, find(framework.launch_ids, device.connections)))
-        queue = framework.queue
+        queue, frames = framework.queue, framework.frames
         del framework  # its spans are copied, and sorting needs their room
         graphs = graph_launches(host, strings.text.values())
         work = with_replays(work, device.models, device.connections, host, graphs, host.sequence[graphs])
@@ -60,7 +60,7 @@ def parse_database(path: Path) -> Trace:
         lost = launches.take(unanswered(launches.connection, device.every_connection))
         host = queue.add_unanswered(host, lost.start, lost.thread, strings.text.id("launch"))
         draft = Draft(strings.text, host, work, device.tasks, _allocations(database, strings), _steps(database))
-        draft.messages, draft.warnings = device.messages, device.warnings
+        draft.messages, draft.warnings, draft.frames = device.messages, device.warnings, frames
         draft.warnings += [UntimedRows(rows, table) for table, rows in (+database.untimed).items()]
         component, reserved, allocated = database.integers(
             "MEMORY_RECORD", "component", "totalReserved", "totalAllocated"

@@ -11,10 +11,10 @@ import numpy as np
 
 from compare_backend.model.columns import Columns, Growing, Interner, column, count_by, find, group, pick
 from compare_backend.model.module_names import MODULE_PREFIX
-from compare_backend.model.trace import HostSpans, Role, map_text
+from compare_backend.model.trace import Frames, HostSpans, Role, map_text
 from compare_backend.parsers.ascend.device_tasks import optional
 from compare_backend.parsers.ascend.task_queue import TaskQueue
-from compare_backend.parsers.call_stacks import Frames, FrameStore
+from compare_backend.parsers.call_stacks import FrameStore
 from compare_backend.parsers.names.host_activities import is_telling_ascend_call
 from compare_backend.parsers.names.host_roles import annotation_role, role_by_name
 from compare_backend.parsers.sqlite_file import Database
@@ -51,6 +51,7 @@ class Framework:
     queue: TaskQueue
     launch_ids: np.ndarray  # connection ids, and beside each the operator that launched it
     launchers: np.ndarray
+    frames: Frames
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class RuntimeCalls(Columns):
 
 
 def read_framework(database: Database, strings: StringTable) -> Framework:
-    spans, kinds, keys = _read_calls(database, strings)
+    spans, kinds, keys, frames = _read_calls(database, strings)
     links = optional(database.integers("CONNECTION_IDS", "id", "connectionId"))
     link_keys, link_ids = links[:, (links >= 0).all(axis=0)]
     queued = replace(spans, sequence=pick(link_ids, find(link_keys, keys)))
@@ -76,7 +77,7 @@ def read_framework(database: Database, strings: StringTable) -> Framework:
     # An id that an operator shares with its backward node is no launch, though in old files it may equal one.
     sharing, first = group(link_ids, host.sequence[owners])
     launches = (host.sequence[owners] < 0) | (count_by(sharing, len(first))[sharing] == 1)
-    return Framework(host, queue, link_ids[launches], owners[launches])
+    return Framework(host, queue, link_ids[launches], owners[launches], frames)
 
 
 def read_ranges(database: Database, strings: StringTable) -> HostSpans:
@@ -103,8 +104,8 @@ def read_runtime(database: Database, strings: StringTable) -> tuple[RuntimeCalls
     return every.finished(), HostSpans.concat(spans)
 
 
-def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np.ndarray, np.ndarray]:
-    """Operators, module calls and queue events, each with its type and its key into CONNECTION_IDS."""
+def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np.ndarray, np.ndarray, Frames]:
+    """Operators, module calls and queue events, each with its type and its key into CONNECTION_IDS; and frames."""
     chain_ids, chains = _call_chains(database, strings)
     names = strings.text.values()
     parts, kinds, keys = [], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
@@ -139,7 +140,7 @@ def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np
         calls = np.flatnonzero(np.isin(host.role, (Role.MODULE, Role.OPTIMIZER)))
         places = Frames(host.start, host.end, host.name, host.thread).take(calls)
         host.stack[calls] = frames.stacks_around(places, strings.text)
-    return host, np.concatenate(kinds), np.concatenate(keys)
+        return host, np.concatenate(kinds), np.concatenate(keys), frames.telling(strings.text)
 
 
 def _with_shapes_in_place(host: HostSpans, names: list[str]) -> HostSpans:

@@ -80,7 +80,7 @@ def read_timeline(trace: ChromeTrace, listed: np.ndarray) -> tuple[Draft, TaskQu
     host = queue.add_unanswered(host, *_unanswered_launches(trace, lanes), text.id("launch"))
     signals = trace.among(hardware.name, "C_CORE_SQE") | trace.among(hardware.task_type, "C_CORE_SQE")
     work = with_fused_communication(work, hardware.end[signals])
-    draft = Draft(text, host, work, _collective_tasks(trace, lanes.pieces, operations))
+    draft = Draft(text, host, work, _collective_tasks(trace, lanes.pieces, operations), frames=trace.frames)
     draft.messages = read_stated(device.message[device.message > 0], text)[0]
     draft.warnings = trace.warnings + left_out(UnknownTasks, types, unknown.duration, strings) + lanes.warnings
     return draft, queue

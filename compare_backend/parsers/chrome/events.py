@@ -11,8 +11,7 @@ import numpy as np
 
 from compare_backend.model.columns import Columns, Interner, column, text_column
 from compare_backend.model.module_names import MODULE_PREFIX
-from compare_backend.model.trace import map_text
-from compare_backend.parsers.call_stacks import Frames
+from compare_backend.model.trace import Frames, map_text
 from compare_backend.parsers.chrome.messages import stated_text
 from compare_backend.parsers.chrome.schema import EVENTS, NO_ARGS, STAMPS, Args, Event
 from compare_backend.parsers.chrome.values import id_text, inputs, integers, texts

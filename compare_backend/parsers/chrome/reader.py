@@ -17,8 +17,8 @@ import numpy as np
 from compare_backend.model.columns import Growing, Interner
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
-from compare_backend.model.trace import Role, map_text
-from compare_backend.parsers.call_stacks import Frames, FrameStore
+from compare_backend.model.trace import Frames, Role, map_text
+from compare_backend.parsers.call_stacks import FrameStore
 from compare_backend.parsers.chrome.events import FRAME_CATEGORY, FlowEnds, MemoryEvents, Spans
 from compare_backend.parsers.chrome.pieces import (
     MAX_EVENT_BYTES,
@@ -51,6 +51,7 @@ class ChromeTrace:
     header: str  # the JSON around the events
     has_frames: bool
     warnings: list[Notice]
+    frames: Frames
 
     def among(self, ids: np.ndarray, *strings: str) -> np.ndarray:
         return np.isin(ids, self.text.ids(strings))
@@ -95,12 +96,13 @@ def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
         calls = np.flatnonzero((all_spans.category == text.id(FRAME_CATEGORY)) | optimizers)
         places = Frames(all_spans.start, all_spans.end, all_spans.name, all_spans.track).take(calls)
         all_spans.stack[calls] = frames.stacks_around(places, text)
+        telling = frames.telling(text)
     if envelope.repairs:
         envelope.warnings.append(RepairedValues(envelope.repairs))
     if envelope.unread:
         envelope.warnings.append(UnknownPhases(envelope.unread))
     tables = all_spans, flows.finished(), memory.finished()
-    return ChromeTrace(paths[0], text, *tables, labels, envelope.header, frames.used, envelope.warnings)
+    return ChromeTrace(paths[0], text, *tables, labels, envelope.header, frames.used, envelope.warnings, telling)
 
 
 def _decode_file(path: Path, reading: Reading, envelope: _Envelope) -> Iterator[Decoded]:
