@@ -57,7 +57,7 @@ def idle_time(tree: Tree, windows: Intervals, running: Intervals, typical: np.nd
     waits = np.isin(spent.cause, list(CAUSES.values()))
     idle = _columns_of(Idle, spent, host=spent.own * waits).take((spent.wall > 0) | (waits & (spent.own > 0)))
     # Short stretches are many, and a module or a library's frame tells nothing about them.
-    brief = _columns_of(HostTimes, spent, module=spent.module * spent.long, frame=spent.frame * spent.long)
+    brief = _columns_of(HostTimes, spent, **{name: getattr(spent, name) * spent.long for name in ("module", "label", "frame")})
     return _summed(idle), _summed(brief)
 
 

@@ -148,7 +148,8 @@ class HostTimes(Columns):
     before: np.ndarray = text_column()  # with neither of those two, the call or kernel that follows
     source: np.ndarray = text_column()  # the user's innermost Python frame
     asker: np.ndarray = text_column()  # as in `Idle`
-    frame: np.ndarray = text_column()  # the innermost frame of a library; this and the module only for long stretches
+    frame: np.ndarray = text_column()  # the innermost frame of a library; this and the next two only for long stretches
+    label: np.ndarray = text_column()  # as in `Idle`
     module: np.ndarray = column(np.int32)
     calls: np.ndarray = column(np.int32)
     own: np.ndarray = column(np.int64)  # the host's time, without that of other rows
