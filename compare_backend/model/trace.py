@@ -176,6 +176,10 @@ class Allocations(Columns):
     name: np.ndarray = text_column()  # empty: that of the operator
     requested: np.ndarray = column(np.int64)  # when the host asked, which is earlier if a queue lies between
     thread: np.ndarray = column(np.int32, -1)
+    device: np.ndarray = column(np.int32)
+    address: np.ndarray = column(np.int64, -1)
+    total: np.ndarray = column(np.int64, -1)  # all that PyTorch's allocator had handed out afterwards; -1: not its own
+    reserved: np.ndarray = column(np.int64)  # all that it had taken from the device
 
     @property
     def held(self) -> np.ndarray:

@@ -175,8 +175,9 @@ def _allocations(events: MemoryEvents) -> Allocations:
     same_block = (events.address[1:] == events.address[:-1]) & (events.device[1:] == events.device[:-1])
     release = np.full(len(events), NEVER)
     release[:-1] = np.where(same_block & (events.size[1:] < 0), events.time[1:], NEVER)
+    stated = {name: getattr(events, name) for name in ("time", "size", "device", "address", "reserved")}
     every = Allocations.of(
-        len(events), time=events.time, release=release, size=events.size, requested=events.time, thread=events.track
+        len(events), release=release, requested=events.time, thread=events.track, total=events.allocated, **stated
     )
     return every.take(events.size > 0)
 

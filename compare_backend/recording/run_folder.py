@@ -20,6 +20,7 @@ _ENTRY_PATTERNS = (
     "tensors/activations.safetensors",
     "tensors/gradients.safetensors",
     "modules.json",
+    "model_memory.json",
     "diagnosis",
     "eager",
     "rank*.pt.trace.json.gz",

@@ -14,6 +14,7 @@ from compare_backend.accuracy.dumps import step_facts
 from compare_backend.model.errors import InputError
 from compare_backend.recording.devices import find_accelerators
 from compare_backend.recording.hooked_pass import HookedPass
+from compare_backend.recording.model_memory import save_model_memory
 from compare_backend.recording.module_list import TracedModule, as_traced, list_modules
 from compare_backend.recording.names import name_modules
 from compare_backend.recording.run_folder import remove_other_layouts, staged_run
@@ -68,6 +69,7 @@ class RunWriter:
         traced = timed.finish()
         if not timed.failure:
             self._list_modules(timed.folder, traced, hooked)
+            save_model_memory(self._model, timed.folder)
             return
         if timed.folder != self.staging:
             timed.folder.rmdir()

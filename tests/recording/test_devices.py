@@ -52,6 +52,6 @@ def test_a_graphed_module_is_also_run_eagerly_and_checked(tmp_path):
     run = record(model, lambda: model(torch.ones(1)), tmp_path / "graphed", steps=1, warmup=0)
 
     assert order(run, "activations") == ["0.0", "0", "<root>"]
-    assert visible_files(run / "eager") == ["modules.json", "rank0.pt.trace.json.gz"]
+    assert visible_files(run / "eager") == ["model_memory.json", "modules.json", "rank0.pt.trace.json.gz"]
     assert model[0].forward is replay
     assert [finding.name for finding in compare(base, run).findings] == ["0"]

@@ -13,6 +13,7 @@ from tests.recording.runs import record_briefly, values, visible_files
 INFERENCE_FILES = [
     "diagnosis/facts.json",
     "diagnosis/weights.safetensors",
+    "model_memory.json",
     "modules.json",
     "rank0.pt.trace.json.gz",
     "tensors/activations.safetensors",

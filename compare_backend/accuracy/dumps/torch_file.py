@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compare_backend.accuracy.discovery import LEGACY_TORCH_MAGIC
-from compare_backend.accuracy.dumps.inert_pickle import Inert
 from compare_backend.accuracy.dumps.storage import Opener, open_archive, reading, span_of, stored_tensor
 from compare_backend.accuracy.dumps.torch_objects import View, load_objects, named_contents
 from compare_backend.accuracy.tensors import DTYPES, Tensor
+from compare_backend.model.inert_pickle import Inert
 
 MAX_PICKLE_BYTES = 256 << 20  # names and shapes only; the values are stored beside the pickle
 MAX_REPEATED_ELEMENTS = 500_000_000  # in one file: a stride of 0 repeats values for free, but comparing them is not

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
-from compare_backend.accuracy.dumps.inert_pickle import Inert, load_inert
+from compare_backend.model.inert_pickle import Inert, load_inert
 
 MAX_ITEMS = 1_000_000  # a pickle can refer to one list many times over
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, group
+from compare_backend.model.columns import Interner, find, group, pick
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Allocations, DeviceWork, Kind, map_text
 from compare_backend.parsers.ascend.csv_table import (
@@ -113,23 +113,36 @@ def read_allocations(path: Path, text: Interner[str]) -> Allocations:
     return Allocations.of(len(found["name"]), **found).take(found["time"] >= 0)
 
 
-def read_peaks(path: Path) -> dict[str, int]:
+def read_memory_record(path: Path, allocations: Allocations) -> tuple[Allocations, dict[str, int]]:
     text = Interner("")
     fields = {
         "component": Field(("Component",), _interned(text), required=True),
+        "time": Field(("Timestamp(us)",), timestamps),
         "reserved": Field(("Total Reserved(MB)",), numbers, required=True),
         "allocated": Field(("Total Allocated(MB)",), numbers),
     }
     found = read_csv(path, fields)
     by_allocator = found.pop("component") == text.id("PTA")
-    return peaks(by_allocator, **{name: np.nan_to_num(total) * 2**20 for name, total in found.items()})
+    time = found.pop("time", np.full(len(by_allocator), -1))
+    totals = {name: np.nan_to_num(total) * 2**20 for name, total in found.items()}
+    return with_totals(allocations, by_allocator, time, **totals)
 
 
-def peaks(by_allocator: np.ndarray, **totals: np.ndarray) -> dict[str, int]:
-    """Fields of `Capture`. Components overlap; PyTorch's allocator is the one that compares with a GPU's figure."""
+def with_totals(
+    allocations: Allocations, by_allocator: np.ndarray, time: np.ndarray, **totals: np.ndarray
+) -> tuple[Allocations, dict[str, int]]:
+    """The allocations with the totals that were recorded at their times, and the peaks as fields of `Capture`.
+
+    Components overlap; PyTorch's allocator is the one that compares with a GPU's figure.
+    """
     chosen = by_allocator | ~by_allocator.any()
+    if "allocated" in totals:
+        rows = np.flatnonzero(chosen)[np.argsort(-totals["allocated"][chosen], kind="stable")]
+        row = pick(rows, find(time[rows], allocations.time))
+        allocated, reserved = (np.rint(totals[name].clip(0, 2**62)).astype(int) for name in ("allocated", "reserved"))
+        allocations = replace(allocations, total=pick(allocated, row), reserved=pick(reserved, row, 0))
     highest = {f"peak_{name}_bytes": round(total[chosen].max(initial=0).item()) for name, total in totals.items()}
-    return {name: peak for name, peak in highest.items() if peak}
+    return allocations, {name: peak for name, peak in highest.items() if peak}
 
 
 def _interned(text: Interner[str]) -> Converter:

@@ -14,7 +14,7 @@ import numpy as np
 from compare_backend.model.columns import find, pick
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Allocations, HostSpans, Role, Steps, Trace
-from compare_backend.parsers.ascend.csv_files import peaks
+from compare_backend.parsers.ascend.csv_files import with_totals
 from compare_backend.parsers.ascend.database_device import read_device
 from compare_backend.parsers.ascend.database_host import StringTable, read_framework, read_ranges, read_runtime
 from compare_backend.parsers.ascend.device_tasks import optional
@@ -62,8 +62,15 @@ def parse_database(path: Path) -> Trace:
         draft = Draft(strings.text, host, work, device.tasks, _allocations(database, strings), _steps(database))
         draft.messages, draft.warnings, draft.frames = device.messages, device.warnings, frames
         draft.warnings += [UntimedRows(rows, table) for table, rows in (+database.untimed).items()]
-        component, reserved, allocated = database.integers(
-            "MEMORY_RECORD", "component", "totalReserved", "totalAllocated"
+        component, time, reserved, allocated = database.integers(
+            "MEMORY_RECORD", "component", "timestamp", "totalReserved", "totalAllocated"
+        )
+        draft.allocations, peaks = with_totals(
+            draft.allocations,
+            strings(component) == strings.text.id("PTA"),
+            time,
+            reserved=reserved,
+            allocated=allocated,
         )
         return finish(
             draft,
@@ -73,7 +80,7 @@ def parse_database(path: Path) -> Trace:
             _run_info(database, path),
             path=str(path),
             device=next((str(name) for (name,) in database.rows("NPU_INFO", "name") if name), "Ascend NPU"),
-            **peaks(strings(component) == strings.text.id("PTA"), reserved=reserved, allocated=allocated),
+            **peaks,
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.model.columns import Interner, inverse, pick
 from compare_backend.model.trace import CollectiveTasks, DeviceWork, HostSpans, Kind, Trace
-from compare_backend.parsers.ascend.csv_files import KernelRows, read_allocations, read_kernels, read_peaks
+from compare_backend.parsers.ascend.csv_files import KernelRows, read_allocations, read_kernels, read_memory_record
 from compare_backend.parsers.ascend.finish import finish
 from compare_backend.parsers.ascend.messages import record_of
 from compare_backend.parsers.ascend.side_files import CollectiveRecord, read_collectives, read_run_info
@@ -46,6 +46,9 @@ def parse_text(source: Source, timeline: ChromeTrace | None) -> Trace:
     counters = _join_kernel_rows(draft, listed)
     if path := _beside(source, "operator_memory.csv"):
         draft.allocations = read_allocations(path, draft.text)
+    peaks: dict[str, int] = {}
+    if path := _beside(source, "memory_record.csv"):
+        draft.allocations, peaks = read_memory_record(path, draft.allocations)
     records = read_collectives(path) if (path := _beside(source, "communication.json")) else []
     if not timeline:
         _add_groups_and_waits(draft, records)
@@ -57,7 +60,7 @@ def parse_text(source: Source, timeline: ChromeTrace | None) -> Trace:
         read_run_info(source.folder),
         path=str(source.path),
         device="Ascend NPU",
-        **(read_peaks(path) if (path := _beside(source, "memory_record.csv")) else {}),
+        **peaks,
     )
 
 

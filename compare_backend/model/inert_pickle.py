@@ -36,8 +36,13 @@ class Inert:
         self.items.update(enumerate(values, len(self.items)))
 
 
-def load_inert(stream: IO[bytes], known: Mapping[str, Any], persistent: Callable[[Any], Any]) -> Any:
-    """The stream's next pickle. A global is what `known` has under its dotted name, or else a subclass of `Inert`."""
+def load_inert(
+    stream: IO[bytes], known: Mapping[str, Any], persistent: Callable[[Any], Any], *, only_known: bool = False
+) -> Any:
+    """The stream's next pickle. A global is what `known` has under its dotted name, or else a subclass of `Inert`.
+
+    With `only_known`, any other global is a ValueError.
+    """
     start = stream.tell()
     for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
         if opcode.name.endswith("PUT") and (argument or 0) > count + 1:  # the unpickler would allocate that many slots
@@ -49,6 +54,8 @@ def load_inert(stream: IO[bytes], known: Mapping[str, Any], persistent: Callable
         def find_class(self, module: str, name: str) -> Any:
             kind = f"{module}.{name}"
             if kind not in found:
+                if only_known:
+                    raise ValueError(f"it names the class or function {kind}")
                 if len(found) > _MOST_CLASSES:
                     raise ValueError(f"it names more than the limit of {_MOST_CLASSES} classes")
                 found[kind] = type("Inert", (Inert,), {"kind": kind})
