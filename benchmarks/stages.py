@@ -35,7 +35,8 @@ def main(base: str, comparison: str) -> None:
     reading._reduced = timed("profiles", reading._reduced)
     one_rank._judged = timed("findings", one_rank._judged)
     one_rank.sheets_of = timed("sheets", lambda *arguments: list(sheets(*arguments)))
-    timed("workbook", workbook_bytes)(compare(base, comparison)._outcome)
+    result = compare(base, comparison)
+    timed("workbook", workbook_bytes)(result._document, result._outcome)
     print(", ".join(f"{stage} {time:.2f} s" for stage, time in seconds.items()))
 
 

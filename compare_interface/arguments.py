@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 from compare_backend.accuracy.options import VERIFY_MODES, AccuracyOptions
@@ -12,6 +12,11 @@ from compare_backend.pipeline.options import SHEET_GROUPS
 from compare_interface import __version__
 
 SAMPLER_PARAMETERS = ("mean", "std", "low", "high")
+_MAIN_FLAGS = {
+    *("output_path", "html", "json", "markdown", "save", "fail_on", "ignore", "help", "help_all", "version"),
+    *("record", "base_command", "comparison_command", "base_rev", "time_limit"),
+    *("base_repeats", "comparison_repeats", "module_source", "rank"),
+}
 _DESCRIPTION = """\
 What got slower or less accurate between two runs of a model, where, and why; or where
 one run's time goes.
@@ -32,7 +37,9 @@ class _Parser(argparse.ArgumentParser):
 def parse_arguments(words: Sequence[str]) -> dict[str, Any]:
     """The flags that were given, by their long names; the two runs are `base` and `comparison`."""
     stop = words.index("--") if "--" in words else len(words)
-    given = vars(build_parser().parse_intermixed_args([*map(_with_underscores, words[:stop]), *words[stop:]]))
+    given = vars(
+        build_parser(short_help=True).parse_intermixed_args([*map(_with_underscores, words[:stop]), *words[stop:]])
+    )
     given = {name: value for name, value in given.items() if value is not None and value is not False}
     positional = given.pop("runs", [])
     for side, flag in (("base", "benchmark_profiling_path"), ("comparison", "profiling_path")):
@@ -48,14 +55,29 @@ def _with_underscores(word: str) -> str:
     return f"--{name.replace('-', '_')}{equals}{value}" if word.startswith("--") else word
 
 
-def build_parser() -> argparse.ArgumentParser:
+class _ShortHelp(argparse.RawDescriptionHelpFormatter):
+    """Lists only the flags of the main jobs."""
+
+    def add_arguments(self, actions: Iterable[argparse.Action]) -> None:
+        super().add_arguments(action for action in actions if action.dest in _MAIN_FLAGS)
+
+    def add_text(self, text: str | None) -> None:
+        super().add_text(f"--help_all lists the other flags.\n{text}" if text == _EPILOG else text)
+
+
+class _HelpAll(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        build_parser().print_help()
+        parser.exit()
+
+
+def build_parser(short_help: bool = False) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="msprof-compare",
-        usage="%(prog)s BASE CMP [options]\n       %(prog)s -bp BASE -d CMP [options]\n"
-        "       %(prog)s RUN [--save FILE.profile]",
+        usage="%(prog)s BASE CMP [options]\n       %(prog)s RUN [--save FILE.profile]",
         description=_DESCRIPTION,
         epilog=_EPILOG,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=_ShortHelp if short_help else argparse.RawDescriptionHelpFormatter,
         add_help=False,
         allow_abbrev=False,
     )
@@ -79,7 +101,8 @@ def _main_flags(parser: argparse.ArgumentParser) -> None:
     add("--force", action="store_true", help="lift the limit on how far a gzipped trace may expand")
     add("--debug", action="store_true", help="show tracebacks")
     add("--version", action="version", version=f"%(prog)s {__version__}")
-    add("-h", "-H", "--help", action="help", help="show this help")
+    add("-h", "-H", "--help", action="help", help="show the flags of the main jobs")
+    add("--help_all", action=_HelpAll, nargs=0, help="show every flag")
 
 
 def _sheet_flags(parser: argparse.ArgumentParser) -> None:

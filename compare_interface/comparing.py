@@ -10,7 +10,7 @@ from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.pipeline.job import compare_paths
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.profile_file import profile_bytes
-from compare_backend.report.output_files import STANDARD_OUTPUT, check_targets
+from compare_backend.report.output_files import STANDARD_OUTPUT
 from compare_backend.report.progress_bars import progress_bars
 from compare_backend.report.words import say
 from compare_interface.result import PathLike, Result, Targets
@@ -76,8 +76,9 @@ def answered(runs: Sequence[PathLike], settings: Options, targets: Targets, exec
     if "" in runs:
         raise InputError("a run's path is empty")
     given = [Path(run).expanduser() for run in runs]
-    inputs = [*given, *settings.inputs]
-    check_targets(targets, inputs)
+    roles = ("BASE", "COMPARISON") if len(given) > 1 else ("RUN",)
+    inputs = [*zip(roles, given, strict=True), *settings.inputs]
+    targets.check([path for _, path in inputs])
     with as_input_error(), progress_bars() as progress:
         answer = compare_paths(given, settings, executor, progress)
     result, paths = Result(answer.outcome, inputs, settings.fail_on), " and ".join(map(str, given))
@@ -86,6 +87,8 @@ def answered(runs: Sequence[PathLike], settings: Options, targets: Targets, exec
         if not gate.has_data:
             lack = _LACKS.get(gate.kind, "no timing that can be compared")
             raise InputError(f"--fail_on {gate.given} has nothing to judge: {paths} have {lack}")
+    if settings.save and (unfit := answer.unfit_to_save):
+        raise InputError(f"{paths}: not saved, since nothing could be judged against it: {say(unfit)}")
     result._write(targets, lambda: profile_bytes(answer.recorded))
     for gate in result._gates:
         if gate.unfit:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -13,12 +14,16 @@ from compare_backend.accuracy.outcome import StepPhase
 from compare_backend.findings.finding import Accuracy, Kind, Timing
 from compare_backend.findings.gates import judge_gates
 from compare_backend.findings.outcome import Outcome
+from compare_backend.model.errors import as_input_error
 from compare_backend.model.text import printable
+from compare_backend.pipeline.overwriting import check_replaceable
+from compare_backend.report.document.layout import document_of
+from compare_backend.report.document.parts import Document
+from compare_backend.report.document.public import Redactor, redacted
 from compare_backend.report.json_report import json_report, report_fields
 from compare_backend.report.markdown import markdown_report
 from compare_backend.report.output_files import STANDARD_OUTPUT, check_targets, workbook_path, write_files
 from compare_backend.report.progress_bars import progress_bars
-from compare_backend.report.words.verdict import verdict_sentence
 from compare_backend.report.workbook.book import workbook_bytes
 
 if TYPE_CHECKING:
@@ -68,6 +73,13 @@ class Targets(NamedTuple):
         )
         return cls(folder and workbook_path(folder), *files)
 
+    def check(self, inputs: Sequence[Path]) -> None:
+        """Refuses an output that cannot be written, or whose writing would do harm."""
+        check_targets(self, inputs)
+        with as_input_error():
+            for path in filter(None, self):
+                check_replaceable(path, by_profile=path is self.profile)
+
 
 class _Fields(dict[str, Any]):
     """An object of the JSON report, whose keys are attributes too."""
@@ -81,8 +93,9 @@ class _Fields(dict[str, Any]):
 class Result:
     """What `compare()` found."""
 
-    def __init__(self, outcome: Outcome, inputs: Sequence[Path], gates: Sequence[str]) -> None:
-        self._outcome, self._inputs = outcome, [path.absolute() for path in inputs]
+    def __init__(self, outcome: Outcome, inputs: Sequence[tuple[str, Path]], gates: Sequence[str]) -> None:
+        self._outcome, self._inputs = outcome, [path.absolute() for _, path in inputs]
+        self._redact = Redactor(inputs)
         self._written: list[Path] = []
         self._gates = judge_gates(outcome, gates)
         report = report_fields(outcome)
@@ -119,24 +132,39 @@ class Result:
         self._write(Targets.of(json=path))
         return Path(path).expanduser()
 
+    @cached_property
+    def _document(self) -> Document:
+        return document_of(self._outcome, self._gates)
+
     def _write(self, targets: Targets, profile: Callable[[], bytes] = bytes) -> None:
-        check_targets(targets, self._inputs)
+        targets.check(self._inputs)
         with progress_bars() as progress:
             makers = (
-                lambda: workbook_bytes(self._outcome, progress),
+                lambda: workbook_bytes(self._document, self._outcome, progress),
                 lambda: json_report(self._outcome),
-                lambda: markdown_report(self._outcome, self._gates),
+                lambda: markdown_report(redacted(self._document, self._redact)),
                 profile,
             )
             contents = {path: make() for path, make in zip(targets, makers, strict=True) if path}
         printed = contents.pop(STANDARD_OUTPUT, b"")
         self._written += write_files(contents)
-        print(printed.decode(), end="")
+        if printed:
+            _print_utf8(printed)
 
     def __repr__(self) -> str:
-        return f"<Result {printable(verdict_sentence(self._outcome))}>"
+        return f"<Result {printable(self._document.headline)}>"
 
     def _repr_html_(self) -> str:
         from compare_backend.report.notebook import notebook_html
 
-        return notebook_html(self._outcome)
+        return notebook_html(self._document)
+
+
+def _print_utf8(report: bytes) -> None:
+    """As bytes, so that the locale cannot change them. A notebook's output takes only text."""
+    if hasattr(sys.stdout, "buffer"):
+        sys.stdout.flush()
+        sys.stdout.buffer.write(report)
+        sys.stdout.buffer.flush()
+    else:
+        print(report.decode(), end="")

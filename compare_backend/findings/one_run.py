@@ -7,7 +7,9 @@ from dataclasses import replace
 from compare_backend.findings import notices
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.shares import shares_of
+from compare_backend.model.notice import Notice
 from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.profile import Profile
 
 _OF_TWO_RUNS = (
     *(notices.ComparedByKernel, notices.ComparedByOperator, notices.NoSteps, notices.UnevenSteps),
@@ -23,6 +25,13 @@ def of_one_run(outcome: Outcome, pair: ProfilePair) -> Outcome:
         elif not isinstance(warning, _OF_TWO_RUNS):
             warnings.append(warning)
     return replace(outcome, findings=[], warnings=warnings, timing_unfit=None, shares=shares_of(pair))
+
+
+def unfit_alone(profile: Profile) -> Notice | None:
+    """Why a recording cannot be judged, whatever it is compared with."""
+    if not (len(profile.sites) and profile.steps.typical.any()):
+        return notices.NoDeviceWork((0,))
+    return profile.lost_work
 
 
 def busiest_rank(outcomes: dict[int, Outcome]) -> int:

@@ -31,12 +31,16 @@ def made_from(path: Path) -> str:
     return _REPORT.sub("", _PACKED.sub("", path.name))
 
 
+def is_nsight_report(path: Path) -> bool:
+    return bool(_REPORT.search(path.name)) or first_bytes(path, 32).startswith(b"NVIDIA Tegra Profiler Report")
+
+
 def stand_in(path: Path) -> str:
     """What the file is and what to do, as the rest of a sentence about it; empty for any other file."""
     head = first_bytes(path, 262)
     if _POINTER.match(head):
         return "is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"
-    if _REPORT.search(path.name) or head.startswith(b"NVIDIA Tegra Profiler Report"):
+    if is_nsight_report(path):
         return (
             f"is an Nsight Systems report; export it with `nsys export --type sqlite {path.name}` and name the .sqlite"
         )

@@ -13,7 +13,7 @@ from compare_backend.accuracy.discovery import tensor_ranks
 from compare_backend.beans.kernel_classes import Keywords, read_keywords
 from compare_backend.findings import notices
 from compare_backend.findings.collectives import with_splits
-from compare_backend.findings.one_run import busiest_rank
+from compare_backend.findings.one_run import busiest_rank, unfit_alone
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.ranks import combine, merged_notices, worst_rank
 from compare_backend.findings.waiting import MissingFrom, RankRole
@@ -41,6 +41,12 @@ _COLLECTIVES_IN_MEMORY = 16 << 20  # bytes
 class Answer:
     outcome: Outcome
     recorded: dict[int, Recorded]  # of a run that is looked at alone, by rank, for saving
+
+    @property
+    def unfit_to_save(self) -> Notice | None:
+        """What would make every later comparison with the saved run inconclusive."""
+        recordings = (profile for rank in self.recorded.values() for profile in rank.profiles)
+        return next(filter(None, map(unfit_alone, recordings)), None)
 
 
 def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progress: Progress) -> Answer:

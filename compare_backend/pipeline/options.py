@@ -73,16 +73,15 @@ class Options:
         return cls(accuracy=accuracy, **values)
 
     @property
-    def inputs(self) -> list[Path]:
-        """What is read besides the runs."""
-        single = (
-            self.base_tensors,
-            self.comparison_tensors,
-            self.golden_tensors,
-            self.kernel_classes,
-            self.module_source,
-        )
-        return [*self.base_repeats, *self.comparison_repeats, *filter(None, single)]
+    def inputs(self) -> list[tuple[str, Path]]:
+        """What is read besides the runs, each with the name of its flag."""
+        given = ((entry.name, getattr(self, entry.name)) for entry in fields(self) if entry.name != "save")
+        return [
+            (name.upper(), path)
+            for name, value in given
+            for path in (value if isinstance(value, tuple) else [value])
+            if isinstance(path, Path)
+        ]
 
     def wants(self, group: str) -> bool:
         """Naming no group of sheets is naming all."""

@@ -8,11 +8,12 @@ import orjson
 
 from compare_backend.beans.figures import MS
 from compare_backend.findings.outcome import Outcome, RunSummary, StepSplit
+from compare_backend.report.document.layout import summary_sentence
 from compare_backend.report.words import say
 from compare_backend.report.words.findings import bridge_name, finding_fields
 from compare_backend.report.words.ranks import role_of
 from compare_backend.report.words.runs import sheets_not_made
-from compare_backend.report.words.verdict import remarks, verdict_sentence
+from compare_backend.report.words.verdict import remarks
 from compare_backend.statistics.totals import Change
 from compare_backend.trees.ledger import EMPTY_LEDGER
 
@@ -30,7 +31,7 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
     fields = {
         "schema_version": SCHEMA_VERSION,
         "verdict": outcome.verdict,
-        "summary": verdict_sentence(outcome),
+        "summary": summary_sentence(outcome),
         "step": timed and _change(timed.measured.step, judged),
         "device": timed and _change(timed.measured.device, judged),
         "bridge": [
@@ -41,7 +42,7 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
         "peak_memory": {"base_bytes": outcome.runs[0].peak_memory, "comparison_bytes": outcome.runs[1].peak_memory},
         "base": _side(outcome.runs[0]),
         "comparison": _side(outcome.runs[1]),
-        "warnings": [say(warning) for warning in (*outcome.warnings, *filter(None, [tensors.unfit]))],
+        "warnings": list(dict.fromkeys(map(say, (*outcome.warnings, *filter(None, [tensors.unfit]))))),
         "remarks": remarks(outcome),
         "findings": [finding_fields(finding) for finding in outcome.findings],
         "tensors": {"compared": tensors.compared, "failed": tensors.failed, "missing": tensors.missing},

@@ -37,11 +37,20 @@ def workbook_path(output: Path) -> Path:
 def check_targets(targets: Iterable[Path | None], inputs: Sequence[Path]) -> None:
     """Refuse early what would fail, or do harm, after a long comparison."""
     given = list(filter(None, targets))
-    for path in given:
-        if given.count(path) > 1:
+    places = [_identity(path) for path in given]
+    for path, place in zip(given, places, strict=True):
+        if places.count(place) > 1:
             raise InputError(f"{path}: two reports cannot be the same file")
         if path != STANDARD_OUTPUT:
             _check_target(path, inputs)
+
+
+def _identity(path: Path) -> object:
+    """Equal for all spellings of one file, be they links or, where the disk ignores it, in another case."""
+    if path == STANDARD_OUTPUT:
+        return path
+    with _naming(path):
+        return (path.stat().st_dev, path.stat().st_ino) if path.is_file() else os.path.realpath(path)
 
 
 def _check_target(path: Path, inputs: Iterable[Path]) -> None:

@@ -1,192 +1,166 @@
-"""The answer in at most 100 columns, coloured only on a terminal."""
+"""Draws the document in at most 100 columns and 40 lines, coloured only on a terminal."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
 
-from compare_backend.beans import overall
-from compare_backend.beans.figures import MS
-from compare_backend.findings.finding import BETTER, WORSE, Finding
-from compare_backend.findings.outcome import Outcome
-from compare_backend.findings.waiting import WaitsFor
-from compare_backend.model.sheet import Sheet, Tone
+from compare_backend.model.sheet import Tone
 from compare_backend.model.text import printable
-from compare_backend.report.headline import figures_title, largest_bridge_rows, totals
-from compare_backend.report.words import say
-from compare_backend.report.words.figures import name_ranks, short_name
-from compare_backend.report.words.findings import finding_name, reason_of
-from compare_backend.report.words.one_run import Breakdown, breakdowns
-from compare_backend.report.words.ranks import role_of
-from compare_backend.report.words.runs import LEDGER_LABELS, device_of, notes, run_labels, scope_sentence, steps_of
-from compare_backend.report.words.verdict import remarks, verdict_sentence
+from compare_backend.report.document.parts import Document, FindingLine, Table
+from compare_backend.report.words.figures import short_name
 
-_WIDTH = 100
-_LISTED = 10
-_BRIDGE_ROWS = 5
-_VERDICT_STYLES = {
-    "regressed": "bold red",
-    "improved": "bold green",
-    "unchanged": "bold",
-    "inconclusive": "bold yellow",
-}
-_TONE_STYLES: dict[int, str] = {Tone.WORSE: "red", Tone.BETTER: "green"}
+_WIDTH, _HEIGHT = 100, 40
+_COLOURS = {"regressed": "bold red", "improved": "bold green", "inconclusive": "bold yellow"}
+_TONE_STYLES = {Tone.WORSE: "red", Tone.BETTER: "green", Tone.CAUTION: "yellow", Tone.ALARM: "bold red"}
 
 
-def print_outcome(outcome: Outcome, written: Iterable[Path]) -> None:
+class _Detail(NamedTuple):
+    """How much of each part is shown."""
+
+    findings: int
+    tables: int
+    rows: int
+    remarks: int  # and as many warnings, and lines about ranks
+    lines: int  # of one reason, remark or warning
+
+
+# The first of these that fits the height is drawn.
+_DETAILS = (
+    _Detail(5, 9, 6, 9, 5),
+    _Detail(5, 9, 4, 6, 4),
+    _Detail(4, 5, 3, 5, 3),
+    _Detail(3, 4, 3, 4, 3),
+    _Detail(3, 3, 3, 3, 2),
+    _Detail(2, 2, 3, 2, 2),
+    _Detail(1, 1, 3, 2, 2),
+    _Detail(1, 0, 0, 1, 2),
+    _Detail(1, 0, 0, 1, 1),
+)
+
+
+def print_document(document: Document, written: Iterable[Path], appendix: Sequence[Table] = ()) -> None:
+    """The tables of `appendix` were asked for, so they are drawn whole, whatever the height."""
     console = Console(highlight=False)
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
-    blocks: list[Text | Table] = [
-        _text(verdict_sentence(outcome), "bold" if outcome.shares else _VERDICT_STYLES[outcome.verdict])
-    ]
-    per_step = not (outcome.shares or outcome.timing_unfit or (outcome.timed and outcome.timed.measured.phases))
-    blocks += map(_text, remarks(outcome))
-    blocks += (
-        map(_breakdown, breakdowns(outcome))
-        if outcome.shares
-        else [_figures(outcome), _findings(outcome), _ranks(outcome)]
-    )
-    blocks += [
-        _distribution(outcome, sheet)
-        for sheet in outcome.sheets
-        if sheet.name == overall.NAME and sheet.columns and per_step
-    ]
-    blocks += [_runs(outcome), _remarks(outcome)]
-    for block in blocks:
-        if isinstance(block, Text) or block.row_count:
-            with console.capture() as drawn:
-                console.print(block)
-            print(*(line.rstrip() for line in drawn.get().splitlines()), sep="\n", end="\n\n")
-    for path in written:
-        print(printable(f"Wrote {path}"))
+    closing = [printable(f"Wrote {', '.join(map(str, files))}")] if (files := list(written)) else []
+    for detail in _DETAILS:
+        blocks = [lines for block in _blocks(document, detail, console.width) if (lines := _drawn(console, block))]
+        if sum(map(len, blocks)) + len(blocks) - 1 + len(closing) <= _HEIGHT:
+            break
+    blocks[-1:-1] = [_drawn(console, _table(table, len(table.rows))) for table in appendix]
+    blocks[-1] += closing
+    print("\n\n".join("\n".join(lines) for lines in blocks))
+
+
+def _drawn(console: Console, block: Text | Grid) -> list[str]:
+    if isinstance(block, Grid) and not block.row_count:
+        return []
+    with console.capture() as drawn:
+        console.print(block)
+    return [line.rstrip() for line in drawn.get().splitlines()]
+
+
+def _blocks(document: Document, detail: _Detail, width: int) -> Iterator[Text | Grid]:
+    longest = detail.lines * (width - 16)  # wrapping at spaces leaves the end of a line empty
+    headline = _text(document.headline, _COLOURS.get(document.colour or "", "bold"))
+    remarks = (_text(_cut(remark, longest)) for remark in _first(document.remarks, detail.remarks))
+    yield Text("\n").join([headline, *remarks])
+    if document.totals:
+        yield _table(document.totals, len(document.totals.rows))
+    yield _findings(document.findings, detail.findings, longest)
+    yield from (_table(table, detail.rows) for table in document.tables[: detail.tables])
+    notes = _grid()
+    for line in _first(document.ranks, detail.remarks):
+        ranks, _, role = line.partition(": ")
+        notes.add_row(_text(ranks + ":" * bool(role), "bold"), _text(_cut(role, longest)))
+    yield notes
+    notes = _grid()
+    for warning in _first(document.warnings, detail.remarks):
+        notes.add_row(_text("warning:", "yellow"), _text(_cut(warning, longest)))
+    yield notes
+    yield _runs(document, width)
+
+
+def _first(lines: Sequence[str], most: int) -> list[str]:
+    """Saying that one more is left out would take as much room as showing it."""
+    return list(lines) if len(lines) <= most + 1 else [*lines[:most], _more(len(lines) - most)]
+
+
+def _more(count: int) -> str:
+    return f"and {count:,} more, in the workbook"
+
+
+def _cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3].rstrip()}..."
 
 
 def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _table(*headers: str, numbers_from: int = 99) -> Table:
-    table = Table(box=None, pad_edge=False, show_header=any(headers))
-    for place, header in enumerate(headers):
-        table.add_column(header, justify="right" if place >= numbers_from else "left", overflow="fold")
-    return table
+def _grid() -> Grid:
+    grid = Grid(box=None, pad_edge=False, show_header=False)
+    grid.add_column(overflow="fold")
+    grid.add_column(overflow="fold")
+    return grid
 
 
-def _figures(outcome: Outcome) -> Table:
-    table = _table(figures_title(outcome), "Base", "Comparison", "Diff", "", "", numbers_from=1)
-    table.columns[4].justify = table.columns[5].justify = "left"
-    rows = [(figure, "") for figure in totals(outcome)]
-    if outcome.timed and not outcome.timing_unfit:
-        rows[1:1] = [(figure, "  ") for figure in largest_bridge_rows(outcome.timed, _BRIDGE_ROWS)]
-    for figure, indent in rows:
-        style = _TONE_STYLES.get(figure.tone, "")
-        noise = "" if figure.noise is None else f" ± {figure.noise:,.3f}"
-        table.add_row(
-            _text(indent + figure.name, "" if indent else "bold"),
-            f"{figure.base:,.3f}",
-            f"{figure.comparison:,.3f}",
-            _text(f"{figure.diff:+,.3f}", style),
-            "" if indent else figure.unit + noise,
-            _text(figure.judgement, style),
+def _table(table: Table, most: int) -> Grid:
+    grid, rows = Grid(box=None, pad_edge=False), table.rows[:most]
+    cells = [table.texts(row) for row in rows]
+    used = [place for place in range(len(table.headings)) if any(texts[place] for texts in cells)]
+    is_list = any(row.share is not None for row in rows)  # several stand above each other, so their columns line up
+    grid.add_column(_text(table.title), overflow="fold", min_width=60 if is_list else None)
+    for place in used:
+        grid.add_column(_text(table.headings[place].title), justify="right", min_width=8 if is_list else None)
+    grid.add_column()
+    has_parts = any(row.is_part for row in rows)
+    for row, texts in zip(rows, cells, strict=True):
+        style = _TONE_STYLES.get(row.tone, "")
+        name = "  " * row.is_part + short_name(row.name, 60 if is_list else 42)
+        grid.add_row(
+            _text(name, "bold" if has_parts and not row.is_part else ""),
+            *(_text(texts[place], style * table.headings[place].is_change) for place in used),
+            _text(row.note, style),
         )
-    return table
+    return grid
 
 
-def _breakdown(breakdown: Breakdown) -> Table:
-    table = _table(breakdown.title.ljust(60), *(f"{header:>11}" for header in breakdown.headers), numbers_from=1)
-    for name, size, share, count in breakdown.rows:
-        table.add_row(_text(name), f"{size:,.3f}", f"{share:.1%}" if share else "", f"{count:,.0f}" if count else "")
-    return table
+def _findings(findings: Sequence[FindingLine], most: int, longest: int) -> Grid:
+    grid = _grid()
+    for number, finding in enumerate(findings[:most], 1):
+        line = _text(short_name(finding.name, 70))
+        line.stylize("bold")
+        line.append(printable(f" ({', '.join(filter(None, [finding.kind, finding.where]))})"))
+        if finding.milliseconds:
+            line.append(f"  {finding.change}", _TONE_STYLES.get(finding.timing_tone, ""))
+            line.append(" ({:,.3f} -> {:,.3f})".format(*finding.milliseconds))
+        if finding.accuracy:
+            words = finding.accuracy.upper() if finding.finding.accuracy == "origin" else finding.accuracy
+            line.append("  ").append(words, _TONE_STYLES.get(finding.accuracy_tone, ""))
+        grid.add_row(f"{number}.", line)
+        if finding.reason:
+            grid.add_row("", _text(_cut(finding.reason, longest)))
+    if len(findings) > most:
+        grid.add_row("", _more(len(findings) - most))
+    return grid
 
 
-def _runs(outcome: Outcome) -> Table:
-    table = _table("", "")
-    for label, run in zip(run_labels(outcome), outcome.runs, strict=False):
-        table.add_row(_text(label, "bold"), _text(run.path))
-        table.add_row("", _text(", ".join(filter(None, [device_of(run), steps_of(run)])), "dim"))
-    table.add_row("", _text(scope_sentence(outcome), "dim"))
-    return table
-
-
-def _findings(outcome: Outcome) -> Table:
-    table = _table("", "")
-    for number, finding in enumerate(outcome.findings[:_LISTED], 1):
-        table.add_row(f"{number}.", _headline(finding))
-        table.add_row("", _text(reason_of(finding)))
-    if len(outcome.findings) > _LISTED:
-        table.add_row("", f"and {len(outcome.findings) - _LISTED:,} more, in the workbook")
-    return table
-
-
-def _headline(finding: Finding) -> Text:
-    line = _text(short_name(finding_name(finding), 84))
-    line.stylize("bold")
-    line.append(f" ({finding.kind.replace('_', ' ')}{'' if finding.rank is None else f', rank {finding.rank}'})")
-    if finding.times:
-        style = "red" if finding.timing in WORSE else "green" if finding.timing in BETTER else ""
-        line.append(f"  {finding.timing} {finding.diff / MS:+,.3f} ms", style)
-        line.append(f" ({finding.times[0] / MS:,.3f} -> {finding.times[1] / MS:,.3f})")
-    accuracy = {
-        "origin": ("ERROR ORIGIN", "bold red"),
-        "inherited": ("error inherited", "yellow"),
-        "ok": ("accurate", "green"),
-    }
-    if finding.accuracy in accuracy:
-        line.append("  ").append(*accuracy[finding.accuracy])
-    return line
-
-
-def _ranks(outcome: Outcome) -> Table:
-    by_role: dict[str, list[int]] = {}
-    for rank in sorted(
-        (rank for rank in outcome.ranks if rank.roles), key=lambda rank: isinstance(rank.roles[0], WaitsFor)
-    ):
-        by_role.setdefault(role_of(rank), []).append(rank.rank)
-    table = _table("", "")
-    for role in list(by_role)[:_LISTED]:
-        table.add_row(_text(f"{name_ranks(by_role[role])}:", "bold"), _text(role))
-    return table
-
-
-def _distribution(outcome: Outcome, sheet: Sheet) -> Table:
-    """OverallMetrics' upper levels, which sum over each capture."""
-    headers = ("Base ms", "(kernels)", "Comparison ms", "(kernels)", "Diff ms")
-    table = _table("Model Profiling Time Distribution", *headers, numbers_from=1)
-    steps = [run.whole_steps for run in outcome.runs]
-    keys = ("Index", "Base Duration(ms)", "Comparison Duration(ms)", "Base Number", "Comparison Number")
-    tones = sheet.column("Diff Duration(ms)").tones
-    for row, (label, *cells) in enumerate(zip(*(sheet.column(key).values for key in keys), strict=True)):
-        depth = label.count("\t")
-        if depth < 2 or label.strip() == "Wait":
-            base, other = (time / count for time, count in zip(cells[:2], steps, strict=True))
-            counts = ["" if n == "/" else f"({round(n / count):,})" for n, count in zip(cells[2:], steps, strict=True)]
-            change = _text(f"{other - base:+,.3f}", "" if tones is None else _TONE_STYLES.get(tones[row], ""))
-            name = _text("  " * depth + short_name(label.strip(), 36), "" if depth else "bold")
-            table.add_row(name, f"{base:,.3f}", counts[0], f"{other:,.3f}", counts[1], change)
-    for label, unit, values in _other_figures(outcome):
-        if any(values):
-            table.add_row(label, f"{values[0]:,.3f}{unit}", "", f"{values[1]:,.3f}{unit}")
-    return table
-
-
-def _other_figures(outcome: Outcome) -> Iterator[tuple[str, str, list[float]]]:
-    for origin in ("graph_replay", "outside_operators", "no_launch_recorded"):
-        times = [run.ledger.by_origin[origin] / MS / run.whole_steps for run in outcome.runs if run.ledger]
-        yield LEDGER_LABELS[origin], "", times
-    captures = [run.capture for run in outcome.runs if run.capture]
-    yield "Mem Usage (reserved)", " GiB", [capture.peak_reserved_bytes / 2**30 for capture in captures]
-    for transport in ("RDMA", "SDMA"):
-        yield f"{transport} Bandwidth", " GB/s", [capture.bandwidths.get(transport, 0) for capture in captures]
-
-
-def _remarks(outcome: Outcome) -> Table:
-    table = _table("", "")
-    for warning in outcome.warnings:
-        table.add_row(_text("warning:", "yellow"), _text(say(warning)))
-    for note in notes(outcome):
-        table.add_row(_text("note:", "dim"), _text(note, "dim"))
-    return table
+def _runs(document: Document, width: int) -> Grid:
+    grid = _grid()
+    for run in document.runs:
+        grid.add_row(_text(run.label, "bold"), Text.assemble(_text(run.path), _text(f" ({run.about})", "dim")))
+    grid.add_row("", _text(document.scope, "dim"))
+    if missing := document.sheets_not_made:
+        explained = "; ".join(f"{names} ({reason})" for names, reason in missing)
+        names = ", ".join(names for names, _ in missing)
+        why, room = " (the workbook says why)", width - 12
+        line = explained if len(explained) <= room else _cut(names, room - len(why)) + why
+        grid.add_row(_text("Not made", "dim"), _text(line, "dim"))
+    return grid

@@ -73,13 +73,15 @@ def test_a_profile_is_a_repeat_like_any_other_under_any_name(small, tmp_path):
     assert any("2 and 1 recordings" in warning for warning in result.warnings)
 
 
-def test_lost_kernels_are_not_forgotten_in_a_profile(small, tmp_path):
+def test_a_capture_that_lost_kernels_does_not_replace_a_baseline(small, tmp_path):
     trace = json.loads(small.with_suffix(".json").read_text())
     kernels = [event for event in trace["traceEvents"] if event["cat"] == "kernel"][::3]
     trace["traceEvents"] = [event for event in trace["traceEvents"] if event not in kernels]
     (tmp_path / "lossy.json").write_text(json.dumps(trace))
-    analyze(tmp_path / "lossy.json", save=tmp_path / "lossy.profile")
-    assert compare(small, tmp_path / "lossy.profile").verdict == "inconclusive"
+    good = small.read_bytes()
+    with pytest.raises(InputError, match=r"lossy\.json: not saved.*lost device work"):
+        analyze(tmp_path / "lossy.json", save=small)
+    assert small.read_bytes() == good
 
 
 def test_a_newer_format_is_refused(small, tmp_path):

@@ -77,7 +77,7 @@ def leaves(value, path="json"):
 
 def test_every_flag_is_listed_and_accepted(release, capsys):
     flags = surface(release)["flags"]
-    main(["--help"])
+    main(["--help_all"])
     assert missing(set(flags) - {NOT_A_FLAG}, re.findall(r"--\w+", capsys.readouterr().out)) == []
     refused = []
     for flag in (*flags, "--never_offered"):

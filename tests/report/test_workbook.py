@@ -10,6 +10,7 @@ import pytest
 
 from compare_backend.findings.outcome import Outcome, RunSummary
 from compare_backend.model.sheet import Column, Format, Sheet
+from compare_backend.report.document.layout import document_of
 from compare_backend.report.workbook import tables
 from compare_backend.report.workbook.book import workbook_bytes
 from compare_interface import compare
@@ -38,7 +39,7 @@ def as_written(value):
 
 def written(tmp_path, *columns):
     path = tmp_path / "book.xlsx"
-    path.write_bytes(workbook_bytes(replace(EMPTY, sheets=[Sheet("Table", columns)])))
+    path.write_bytes(workbook_bytes(document_of(EMPTY), replace(EMPTY, sheets=[Sheet("Table", columns)])))
     return openpyxl.load_workbook(path)
 
 

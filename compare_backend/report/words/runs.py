@@ -55,10 +55,3 @@ def options_of(run: RunSummary) -> str:
 
 def sheets_not_made(outcome: Outcome) -> dict[str, str]:
     return {sheet.name: sheet.note for sheet in outcome.sheets if not sheet.columns}
-
-
-def notes(outcome: Outcome) -> list[str]:
-    by_reason: dict[str, list[str]] = {}
-    for name, reason in sheets_not_made(outcome).items():
-        by_reason.setdefault(reason, []).append(name)
-    return [f"no {' or '.join(names)} sheet: {reason}" for reason, names in by_reason.items()]

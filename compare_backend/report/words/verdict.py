@@ -21,7 +21,6 @@ from compare_backend.report.words.figures import (
     signed,
 )
 from compare_backend.report.words.findings import finding_name, name_of
-from compare_backend.report.words.one_run import one_run_sentence
 from compare_backend.report.words.saying import say
 from compare_backend.statistics.thresholds import DEVICE_FLOORS, MUCH, RECORDINGS_FOR_PROOF
 from compare_backend.statistics.totals import Change
@@ -33,8 +32,6 @@ RECORD_AGAIN = (
 
 
 def verdict_sentence(outcome: Outcome) -> str:
-    if outcome.shares:
-        return one_run_sentence(outcome)
     wrong, sound = list(_wrong(outcome)), list(_sound(outcome))
     clauses = [*wrong, *_timing(outcome), *_memory(outcome), *sound]
     if unjudged := [rank.rank for rank in outcome.ranks if rank.is_gap]:

@@ -3,6 +3,7 @@
 from compare_backend.beans import efficiency
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.progress import Progress, unwatched
+from compare_backend.report.document.parts import Document
 from compare_backend.report.sheets import ranks, timing_vs_accuracy
 from compare_backend.report.words.runs import run_labels
 from compare_backend.report.workbook.cells import Styles
@@ -16,7 +17,7 @@ _CHARTS_OF_ONE_RUN = {efficiency.NAME: add_roofline_chart}
 _CHARTS = _CHARTS_OF_ONE_RUN | {timing_vs_accuracy.NAME: add_accuracy_charts, ranks.NAME: add_ranks_chart}
 
 
-def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
+def workbook_bytes(document: Document, outcome: Outcome, progress: Progress = unwatched) -> bytes:
     sheets = [sheet for sheet in outcome.sheets if sheet.columns]
     cells, done = sum(len(sheet) * len(sheet.columns) for sheet in sheets), 0
 
@@ -27,7 +28,7 @@ def workbook_bytes(outcome: Outcome, progress: Progress = unwatched) -> bytes:
 
     workbook = QuickWorkbook()
     styles = Styles(workbook)
-    write_summary(workbook, styles, outcome)
+    write_summary(workbook, styles, document, outcome)
     for sheet in sheets:
         of_rank = "" if outcome.detailed_rank is None or sheet.name == ranks.NAME else f", rank {outcome.detailed_rank}"
         worksheet = write_table(

@@ -1,4 +1,4 @@
-"""Summary: the whole answer on one screen."""
+"""Draws the document as the Summary sheet, and adds the ledger and an index of the other sheets."""
 
 from __future__ import annotations
 
@@ -7,111 +7,113 @@ from collections.abc import Sequence
 from xlsxwriter import Workbook
 
 from compare_backend.beans.figures import MS
-from compare_backend.findings.finding import Finding
 from compare_backend.findings.outcome import Outcome
-from compare_backend.model.sheet import Tone
-from compare_backend.report.headline import figures_title, largest_bridge_rows, totals
-from compare_backend.report.palette import MUTED, VERDICT_COLOURS
-from compare_backend.report.sheets.timing_vs_accuracy import ACCURACY_TONES, TIMING_TONES
-from compare_backend.report.words import say
+from compare_backend.model.sheet import Format, Tone
+from compare_backend.report.document.parts import Document, FindingLine, Heading, Table
+from compare_backend.report.palette import BLUE, MUTED, VERDICT_COLOURS
 from compare_backend.report.words.figures import short_name
-from compare_backend.report.words.findings import finding_fields
-from compare_backend.report.words.runs import (
-    LEDGER_LABELS,
-    device_of,
-    notes,
-    options_of,
-    run_labels,
-    scope_sentence,
-    steps_of,
-)
-from compare_backend.report.words.verdict import remarks, verdict_sentence
-from compare_backend.report.workbook.breakdowns import write_breakdowns
+from compare_backend.report.words.runs import LEDGER_LABELS, run_labels
 from compare_backend.report.workbook.cells import Styles
 from compare_backend.report.workbook.links import QUESTIONS, Targets
-from compare_backend.report.workbook.page import Page
+from compare_backend.report.workbook.page import Page, Percent
 from compare_backend.report.workbook.waterfall import waterfall
 
 NAME = "Summary"
 _WIDTHS = (13, 36, 15, 13, 13, 12, 16, 12, 17, 18, 22)
+_GATE_TONES = {"passed": Tone.NEUTRAL, "failed": Tone.WORSE, "undecided": Tone.CAUTION}
 _TOP_FINDINGS = 6
 _MOST_FINDINGS = 2000
-_BRIDGE_ROWS = 6
 _CHART_LINES = 10
 
 
-def write_summary(workbook: Workbook, styles: Styles, outcome: Outcome) -> None:
+def write_summary(workbook: Workbook, styles: Styles, document: Document, outcome: Outcome) -> None:
     page, targets = Page(workbook.add_worksheet(NAME), styles, _WIDTHS), Targets(outcome.sheets)
-    fill, ink = VERDICT_COLOURS["unchanged" if outcome.shares else outcome.verdict]
-    page.paragraph(verdict_sentence(outcome), 13, padding=14, bold=True, bg_color=fill, font_color=ink)
-    for remark in remarks(outcome):
+    fill, ink = VERDICT_COLOURS[document.colour or "unchanged"]
+    page.paragraph(document.headline, 13, padding=14, bold=True, bg_color=fill, font_color=ink)
+    for remark in document.remarks:
         page.paragraph(remark, 11, padding=4)
-    page.paragraph(scope_sentence(outcome), font_color=MUTED)
-    if outcome.shares:
-        write_breakdowns(page, outcome)
-    else:
-        _step(workbook, page, outcome)
-    _findings(page, outcome, targets, "Finding", outcome.findings[:_TOP_FINDINGS], 1)
+    for gate in document.gates:
+        page.paragraph(gate.text, tone=_GATE_TONES[gate.state])
+    page.paragraph(document.scope, font_color=MUTED)
+    if document.totals:
+        _totals(workbook, page, document.totals)
+    findings, by_rank = document.findings, bool(outcome.ranks)
+    _findings(page, targets, "Finding", findings[:_TOP_FINDINGS], 1, by_rank)
+    for table in document.tables:
+        _table(page, table, 3, len(_WIDTHS) - 3 - len(table.headings))
     page.gap()
-    for warning in outcome.warnings:
-        page.paragraph(f"Warning: {say(warning)}", tone=Tone.CAUTION)
-    _runs(page, outcome)
+    for line in document.ranks:
+        page.paragraph(line[0].upper() + line[1:])
+    for warning in document.warnings:
+        page.paragraph(f"Warning: {warning}", tone=Tone.CAUTION)
+    page.header([("Run", 1), ("Path", 3), ("Device and steps", 5), ("Profiler options", 2)])
+    for run in document.runs:
+        page.line((run.label, 1), (run.path, 3), (run.about, 5), (run.options, 2))
     _ledger(page, outcome)
     _index(page, outcome)
-    _findings(
-        page, outcome, targets, "More findings", outcome.findings[_TOP_FINDINGS:_MOST_FINDINGS], _TOP_FINDINGS + 1
-    )
-    if len(outcome.findings) > _MOST_FINDINGS:
-        page.paragraph(f"The JSON report lists all {len(outcome.findings):,} findings.", font_color=MUTED)
+    for names, reason in document.sheets_not_made:
+        page.paragraph(f"Not made: {names}: {reason}", font_color=MUTED)
+    _findings(page, targets, "More findings", findings[_TOP_FINDINGS:_MOST_FINDINGS], _TOP_FINDINGS + 1, by_rank)
+    if len(findings) > _MOST_FINDINGS:
+        page.paragraph(f"The JSON report lists all {len(findings):,} findings.", font_color=MUTED)
 
 
-def _step(workbook: Workbook, page: Page, outcome: Outcome) -> None:
-    if not (figures := totals(outcome)):
-        return
-    rows = largest_bridge_rows(outcome.timed, _BRIDGE_ROWS) if outcome.timed and not outcome.timing_unfit else []
-    page.header([(figures_title(outcome), 2)], ["Base", "Comparison", "Diff", "Noise"], [("", 1)])
-    first_row = page.row - 1
-    for figure in figures:
-        times = (figure.base, 1), (figure.comparison, 1), (figure.diff, 1, figure.tone), (figure.noise, 1)
-        page.line((f"{figure.name} ({figure.unit})", 2), *times, (figure.judgement, 1, figure.tone), bold=True)
-        for row in rows if figure is figures[0] else ():
-            page.line((row.name, 2), (row.base, 1), (row.comparison, 1), (row.diff, 1, row.tone), (None, 2), indent=3)
-    if rows:
-        page.chart_beside(
-            waterfall(workbook, page.sheet, len(_WIDTHS) + 1, figures[0], rows), first_row, 7, _CHART_LINES
+def _totals(workbook: Workbook, page: Page, totals: Table) -> None:
+    first_row = _table(page, totals, 2, 1)
+    if bridge := [row for row in totals.rows if row.is_part]:
+        step = totals.rows[totals.rows.index(bridge[0]) - 1]
+        page.chart_beside(waterfall(workbook, page.sheet, len(_WIDTHS) + 1, step, bridge), first_row, 7, _CHART_LINES)
+
+
+def _table(page: Page, table: Table, name_span: int, note_span: int) -> int:
+    """Returns the row of its header."""
+    page.header([(table.title, name_span)], [heading.title for heading in table.headings], [("", note_span)])
+    header, has_parts = page.row - 1, any(row.is_part for row in table.rows)
+    for row in table.rows:
+        numbers = [*row.numbers, *[None] * len(table.headings)]
+        cells = (
+            (_typed(heading, number), 1, row.tone if heading.is_change else Tone.NEUTRAL)
+            for heading, number in zip(table.headings, numbers, strict=False)
         )
+        look = {"indent": 3} if row.is_part else {"bold": has_parts}
+        note = row.note, note_span, row.tone if row.note else Tone.NEUTRAL
+        page.line((short_name(row.name), name_span), *cells, note, **look)
+        if row.share and not row.note:
+            page.bar(name_span + len(table.headings), note_span, row.share, BLUE)
+    return header
+
+
+def _typed(heading: Heading, number: float | None) -> float | None:
+    """A page formats a number by its type."""
+    if number is None:
+        return None
+    if heading.format is Format.COUNT:
+        return round(number)
+    return Percent(number) if heading.format is Format.PERCENT else float(number)
 
 
 def _findings(
-    page: Page, outcome: Outcome, targets: Targets, title: str, findings: Sequence[Finding], first: int
+    page: Page, targets: Targets, title: str, lines: Sequence[FindingLine], first: int, by_rank: bool
 ) -> None:
-    if findings:
-        titles = ["Rank" if outcome.ranks else "#", title, "Kind", "Timing", "Accuracy"]
+    if lines:
+        titles = ["Rank" if by_rank else "#", title, "Kind", "Timing", "Accuracy"]
         page.header([(title, 1) for title in titles], ["Base (ms)", "Comparison (ms)", "Diff (ms)"], [("Why", 3)])
-    for number, finding in enumerate(findings, first):
-        fields, tone = finding_fields(finding), TIMING_TONES.get(finding.timing, Tone.NEUTRAL)
-        name, tone = short_name(fields["name"], 70), Tone.NEUTRAL if finding.hidden else tone
-        kind = finding.kind.replace("_", " ")
+    for number, line in enumerate(lines, first):
+        finding, name, times = line.finding, short_name(line.name, 70), line.milliseconds
         page.line(
-            (("all" if finding.rank is None else finding.rank) if outcome.ranks else number, 1),
+            (("all" if finding.rank is None else finding.rank) if by_rank else number, 1),
             (name, 1),
-            (kind, 1),
-            (finding.timing, 1, tone),
-            (finding.accuracy, 1, ACCURACY_TONES.get(finding.accuracy, Tone.NEUTRAL)),
-            (fields["base_ms"], 1),
-            (fields["comparison_ms"], 1),
-            (fields["diff_ms"], 1, tone),
-            (fields["reason"], 3),
+            (line.kind, 1),
+            (finding.timing, 1, line.timing_tone),
+            (finding.accuracy, 1, line.accuracy_tone),
+            (times and times[0], 1),
+            (times and times[1], 1),
+            (times and times[1] - times[0], 1, line.timing_tone),
+            (line.reason + (line.where and f" ({line.where})"), 3),
         )
         if target := finding.link and targets.of(finding.link):
-            place, text = (1, name) if page.fits(1, name) else (2, kind)  # LibreOffice does not wrap a link
+            place, text = (1, name) if page.fits(1, name) else (2, line.kind)  # LibreOffice does not wrap a link
             page.link(place, text, target)
-
-
-def _runs(page: Page, outcome: Outcome) -> None:
-    page.header([("Run", 1), ("Path", 3), ("Device", 3), ("Steps", 2), ("Profiler options", 2)])
-    for side, run in zip(run_labels(outcome), outcome.runs, strict=False):
-        page.line((side, 1), (run.path, 3), (device_of(run), 3), (steps_of(run), 2), (options_of(run), 2))
 
 
 def _ledger(page: Page, outcome: Outcome) -> None:
@@ -132,5 +134,3 @@ def _index(page: Page, outcome: Outcome) -> None:
     for name in names:
         page.line((name, 2), (QUESTIONS.get(name), 9))
         page.link(0, name, f"internal:'{name}'!A1")
-    for note in notes(outcome):
-        page.paragraph(f"Note: {note}", font_color=MUTED)

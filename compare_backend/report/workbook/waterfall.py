@@ -9,7 +9,7 @@ from xlsxwriter.chart import Chart
 from xlsxwriter.worksheet import Worksheet
 
 from compare_backend.model.sheet import Tone
-from compare_backend.report.headline import Figure
+from compare_backend.report.document.parts import Row
 from compare_backend.report.palette import BLUE, GREEN, GREY, RED
 from compare_backend.report.words.figures import short_name
 from compare_backend.report.workbook.cells import write_text
@@ -18,13 +18,15 @@ from compare_backend.report.workbook.charts import GRID, axis, new_chart
 _COLOURS = {Tone.WORSE: RED, Tone.BETTER: GREEN}
 
 
-def waterfall(workbook: Workbook, sheet: Worksheet, column: int, step: Figure, rows: Sequence[Figure]) -> Chart:
+def waterfall(workbook: Workbook, sheet: Worksheet, column: int, step: Row, rows: Sequence[Row]) -> Chart:
     """Its numbers go into three hidden columns from `column` on."""
-    bars, level = [("Base", 0.0, step.base, BLUE)], step.base
+    level, last = (number or 0.0 for number in step.numbers[:2])
+    bars = [("Base", 0.0, level, BLUE)]
     for row in rows:
-        bars.append((short_name(row.name, 30), level + min(row.diff, 0), abs(row.diff), _COLOURS.get(row.tone, GREY)))
-        level += row.diff
-    bars.append(("Comparison", 0.0, step.comparison, BLUE))
+        diff = row.numbers[2] or 0.0
+        bars.append((short_name(row.name, 30), level + min(diff, 0), abs(diff), _COLOURS.get(row.tone, GREY)))
+        level += diff
+    bars.append(("Comparison", 0.0, last, BLUE))
     for place, (name, lift, length, _) in enumerate(bars):
         write_text(sheet, place, column, name)
         sheet.write_row(place, column + 1, [lift, length])

@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from compare_backend.beans import efficiency
 from compare_backend.beans.figures import MS
 from compare_backend.findings.bridge import PARTS
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.shares import Share
-from compare_backend.model.sheet import Sheet
+from compare_backend.model.sheet import Format, Sheet
+from compare_backend.report.document.parts import Heading, Row, Table
 from compare_backend.report.words.figures import amount, memory, milliseconds, short_name
 from compare_backend.report.words.findings import bridge_name, name_of
 from compare_backend.statistics.thresholds import MOSTLY
 
 _LISTED = 6
+_MS = Heading("ms")
 _NOTICEABLE = 0.005  # of the step
-
-
-@dataclass(frozen=True)
-class Breakdown:
-    title: str
-    headers: tuple[str, ...]
-    rows: list[tuple[str, float, float | None, float | None]]  # a name, an amount, its share, a count
 
 
 def one_run_sentence(outcome: Outcome) -> str:
@@ -51,41 +45,44 @@ def one_run_sentence(outcome: Outcome) -> str:
     return f"One run: {'; '.join(clauses)}."
 
 
-def breakdowns(outcome: Outcome) -> Iterator[Breakdown]:
+def one_run_tables(outcome: Outcome) -> Iterator[Table]:
     timed, shares = outcome.timed, outcome.shares
     if timed is None or shares is None:
         return
     step = max(timed.measured.step.base, 1)
 
-    def table(title: str, counted: str, listed: Sequence[Share]) -> Breakdown:
+    def table(title: str, counted: str, listed: Sequence[Share]) -> Table:
         rows = [
-            (short_name(one.name), one.amount / MS, one.amount / step, one.count or None) for one in listed[:_LISTED]
+            Row(short_name(one.name), (one.amount / MS, one.amount / step, one.count or None), share=one.amount / step)
+            for one in listed[:_LISTED]
         ]
-        return Breakdown(title, ("ms", "Share of step", counted), [*rows])
+        return Table(title, (_MS, Heading("Share of step", Format.PERCENT), Heading(counted, Format.COUNT)), rows)
 
     parts = (Share(bridge_name(row), row.times[0], 0) for row in timed.bridge if row.times[0] > _NOTICEABLE * step)
     yield table("Where the step goes", "", sorted(parts, key=lambda share: -share.amount))
-    if phases := [Share(phase.name.lower(), one.base, 0) for phase, one in timed.measured.phases.items() if one]:
-        yield Breakdown(
-            "A step of each phase", ("ms", "", ""), [(one.name, one.amount / MS, None, None) for one in phases]
-        )
-    if shares.modules:
-        yield table("Module classes, without submodules", "Instances", shares.modules)
+    phases = [Row(phase.name.lower(), [one.base / MS]) for phase, one in timed.measured.phases.items() if one]
+    yield Table("A step of each phase", [_MS], phases)
+    yield table("Module classes, without submodules", "Instances", shares.modules)
     yield table("Kernels" if shares.by_kernel else "Operators", "Kernels", shares.work)
     yield from (_rates(sheet) for sheet in outcome.sheets if sheet.name == efficiency.NAME and len(sheet))
     if whole := sum(share.amount for share in shares.memory):
-        rows = [(short_name(one.name), one.amount / 2**20, one.amount / whole, one.count) for one in shares.memory[:3]]
-        yield Breakdown("Memory allocated in a step", ("MiB", "Share", "Allocations"), [*rows])
+        rows = [
+            Row(short_name(one.name), (one.amount / 2**20, one.amount / whole, one.count), share=one.amount / whole)
+            for one in shares.memory[:3]
+        ]
+        headings = Heading("MiB"), Heading("Share", Format.PERCENT), Heading("Allocations", Format.COUNT)
+        yield Table("Memory allocated in a step", headings, rows)
 
 
-def _rates(sheet: Sheet) -> Breakdown:
+def _rates(sheet: Sheet) -> Table:
     """The top of OperatorEfficiency."""
     keys = ("Operator", "Size", efficiency.TOTAL, "Share of Peak", efficiency.TFLOPS, efficiency.GBPS, "Bound")
-    table = Breakdown("Costliest shapes", ("ms", "Share of peak", ""), [])
+    rows = []
     for name, size, time, share, tflops, gbps, bound in zip(
         *(sheet.column(key).values[:_LISTED] for key in keys), strict=True
     ):
         rate = f"{tflops:,.0f} TFLOP/s" if tflops > 0 and bound != "memory" else f"{gbps:,.0f} GB/s" if gbps > 0 else ""
         described = " ".join(filter(None, [short_name(name, 36), short_name(size or "", 44)]))
-        table.rows.append((described + (rate and f": {rate}"), float(time), float(share) if share > 0 else None, None))
-    return table
+        of_peak = float(share) if share > 0 else None
+        rows.append(Row(described, (float(time), of_peak), note=rate, share=of_peak or 0))
+    return Table("Costliest shapes", (_MS, Heading("Share of peak", Format.PERCENT)), rows)

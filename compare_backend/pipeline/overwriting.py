@@ -1,0 +1,31 @@
+"""Keeps an output from replacing a run. A recording may have taken hours, and cannot be made again."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from compare_backend.accuracy.discovery import holds_tensors
+from compare_backend.model.errors import InputError
+from compare_backend.parsers.readers import READERS
+from compare_backend.parsers.sqlite_file import is_database
+from compare_backend.parsers.stand_ins import is_nsight_report
+from compare_backend.pipeline.profile_file import is_saved_profile
+
+_PARTS_OF_RUN_FOLDER = ("modules.json", "step_times.json", ".recorded")
+
+
+def check_replaceable(path: Path, by_profile: bool) -> None:
+    """Refuses a `path` that holds a run or a part of one. Only a saved profile may give way, and only to another."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    if _is_capture(path) or _is_capture(path.resolve()) or (is_saved_profile(path) and not by_profile):
+        raise InputError(f"{path}: holds a run, which an output would replace; choose another name for the output")
+
+
+def _is_capture(path: Path) -> bool:
+    if path.name in _PARTS_OF_RUN_FOLDER or holds_tensors(path) or is_database(path) or is_nsight_report(path):
+        return True
+    try:
+        return any(reader.in_file(path) for reader in READERS.values())
+    except InputError:  # a reader knew it for its own, and found fault with it
+        return True

@@ -1,0 +1,111 @@
+"""Lays an outcome out as a document."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from compare_backend.findings.finding import Finding
+from compare_backend.findings.gates import Gate
+from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.verdict import Verdict
+from compare_backend.findings.waiting import WaitsFor
+from compare_backend.model.sheet import Tone
+from compare_backend.report.document.one_run import one_run_sentence, one_run_tables
+from compare_backend.report.document.parts import Document, FindingLine, GateLine, GateState, RunLine, Table
+from compare_backend.report.document.totals import totals_table
+from compare_backend.report.sheets.timing_vs_accuracy import ACCURACY_TONES, TIMING_TONES
+from compare_backend.report.words import say
+from compare_backend.report.words.figures import name_ranks
+from compare_backend.report.words.findings import finding_fields
+from compare_backend.report.words.ranks import role_of
+from compare_backend.report.words.runs import (
+    device_of,
+    options_of,
+    run_labels,
+    scope_sentence,
+    sheets_not_made,
+    steps_of,
+)
+from compare_backend.report.words.verdict import gate_sentence, remarks, verdict_sentence
+
+_ACCURACY = {"origin": "error origin", "inherited": "error inherited", "ok": "accurate"}
+
+
+def document_of(outcome: Outcome, gates: Sequence[Gate] = ()) -> Document:
+    verdict, _, sentence = summary_sentence(outcome).partition(": ")
+    title, colour = (verdict, None) if outcome.shares else _heading(outcome.verdict, gates)
+    return Document(
+        title=title,
+        colour=colour,
+        sentence=sentence,
+        remarks=remarks(outcome),
+        gates=[GateLine(_state(gate), gate_sentence(gate)) for gate in gates],
+        totals=None if outcome.shares else totals_table(outcome),
+        findings=[_finding_line(finding) for finding in outcome.findings],
+        tables=[table for table in _tables(outcome) if table.rows],
+        ranks=_rank_lines(outcome),
+        warnings=list(dict.fromkeys(map(say, outcome.warnings))),
+        runs=[
+            RunLine(label, run.path, ", ".join(filter(None, [device_of(run), steps_of(run)])), options_of(run))
+            for label, run in zip(run_labels(outcome), outcome.runs, strict=False)
+        ],
+        scope=scope_sentence(outcome),
+        sheets_not_made=_by_reason(sheets_not_made(outcome)),
+    )
+
+
+def summary_sentence(outcome: Outcome) -> str:
+    return one_run_sentence(outcome) if outcome.shares else verdict_sentence(outcome)
+
+
+def _tables(outcome: Outcome) -> Iterator[Table]:
+    if outcome.shares:
+        yield from one_run_tables(outcome)
+
+
+def _state(gate: Gate) -> GateState:
+    return "failed" if gate.failed else "undecided" if gate.unfit else "passed"
+
+
+def _heading(verdict: Verdict, gates: Sequence[Gate]) -> tuple[str, Verdict]:
+    """The verdict, unless it is greener than a gate under it."""
+    failed, undecided = (
+        ", ".join(gate.given for gate in gates if _state(gate) == state) for state in ("failed", "undecided")
+    )
+    if failed and verdict != "regressed":
+        return f"Failed the gate {failed}", "regressed"
+    if undecided and verdict in ("improved", "unchanged"):
+        return f"Cannot judge the gate {undecided}", "inconclusive"
+    return verdict.capitalize(), verdict
+
+
+def _finding_line(finding: Finding) -> FindingLine:
+    fields = finding_fields(finding)
+    return FindingLine(
+        name=fields["name"],
+        kind=finding.kind.replace("_", " "),
+        where=", ".join(filter(None, ["" if finding.rank is None else f"rank {finding.rank}", fields.get("source")])),
+        timing=finding.timing if finding.times else "",
+        timing_tone=Tone.NEUTRAL if finding.hidden else TIMING_TONES.get(finding.timing, Tone.NEUTRAL),
+        milliseconds=(fields["base_ms"], fields["comparison_ms"]) if finding.times else None,
+        accuracy=_ACCURACY.get(finding.accuracy, ""),
+        accuracy_tone=ACCURACY_TONES.get(finding.accuracy, Tone.NEUTRAL),
+        reason=fields["reason"],
+        finding=finding,
+    )
+
+
+def _rank_lines(outcome: Outcome) -> list[str]:
+    """Ranks that play the same role share a line, and those that only wait come last."""
+    by_role: dict[str, list[int]] = {}
+    with_roles = (rank for rank in outcome.ranks if rank.roles)
+    for rank in sorted(with_roles, key=lambda rank: isinstance(rank.roles[0], WaitsFor)):
+        by_role.setdefault(role_of(rank), []).append(rank.rank)
+    return [f"{name_ranks(ranks)}: {role}" for role, ranks in by_role.items()]
+
+
+def _by_reason(reasons: dict[str, str]) -> list[tuple[str, str]]:
+    sheets: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        sheets.setdefault(reason, []).append(name)
+    return [(", ".join(names), reason) for reason, names in sheets.items()]

@@ -1,0 +1,102 @@
+"""What a summary is made of: plain text and numbers, with no knowledge of any output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from compare_backend.findings.finding import Finding
+from compare_backend.findings.verdict import Verdict
+from compare_backend.model.sheet import Format, Tone
+
+GateState = Literal["passed", "failed", "undecided"]
+_NUMBER_FORMATS = {Format.COUNT: ",.0f", Format.PERCENT: ".1%", Format.DECIMAL: ",.2f", Format.SCIENTIFIC: ".3g"}
+
+
+@dataclass(frozen=True)
+class Heading:
+    """The head of a column of numbers."""
+
+    title: str
+    format: Format = Format.MILLISECONDS
+    is_change: bool = False  # its numbers are signed, and take their row's tone
+    prefix: str = ""
+
+    def text(self, number: float | None) -> str:
+        spec = "+" * self.is_change + _NUMBER_FORMATS.get(self.format, ",.3f")
+        return "" if number is None else f"{self.prefix}{number:{spec}}"
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    numbers: Sequence[float | None]  # one for each heading, or fewer
+    tone: Tone = Tone.NEUTRAL
+    note: str = ""
+    is_part: bool = False  # of the last row above it that is not
+    share: float | None = None  # from 0 to 1, for outputs that can draw a bar
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: Sequence[Heading]
+    rows: Sequence[Row]
+
+    def texts(self, row: Row) -> list[str]:
+        numbers = [*row.numbers, *[None] * (len(self.headings) - len(row.numbers))]
+        return [heading.text(number) for heading, number in zip(self.headings, numbers, strict=True)]
+
+
+@dataclass(frozen=True)
+class FindingLine:
+    name: str
+    kind: str
+    where: str  # its rank and line of source, where known
+    timing: str  # empty without times
+    timing_tone: Tone
+    milliseconds: tuple[float, float] | None
+    accuracy: str  # empty without tensors
+    accuracy_tone: Tone
+    reason: str
+    finding: Finding  # for outputs that link to it
+
+    @property
+    def change(self) -> str:
+        return f"{self.timing} {self.milliseconds[1] - self.milliseconds[0]:+,.3f} ms" if self.milliseconds else ""
+
+
+@dataclass(frozen=True)
+class GateLine:
+    state: GateState
+    text: str
+
+
+@dataclass(frozen=True)
+class RunLine:
+    label: str
+    path: str  # empty in a document for the public
+    about: str  # its device and steps
+    options: str
+
+
+@dataclass(frozen=True)
+class Document:
+    title: str  # the verdict, or the gates that did worse than it
+    colour: Verdict | None  # None for one run alone
+    sentence: str
+    remarks: Sequence[str]
+    gates: Sequence[GateLine]
+    totals: Table | None  # the step, with its bridge as the parts, then the other totals
+    findings: Sequence[FindingLine]
+    tables: Sequence[Table]  # what else is worth a glance, most important first
+    ranks: Sequence[str]
+    warnings: Sequence[str]
+    runs: Sequence[RunLine]
+    scope: str
+    sheets_not_made: Sequence[tuple[str, str]]  # the sheets that share a reason, and that reason
+
+    @property
+    def headline(self) -> str:
+        return f"{self.title}: {self.sentence}"

@@ -1,0 +1,62 @@
+"""The table that every output leads with: the step and its bridge, device time and peak memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from compare_backend.beans.figures import MS
+from compare_backend.findings.outcome import Outcome, Timed
+from compare_backend.model.sheet import Tone
+from compare_backend.report.document.parts import Heading, Row, Table
+from compare_backend.report.sheets.step_bridge import bridge_tone
+from compare_backend.report.words.figures import counted
+from compare_backend.report.words.findings import bridge_name
+from compare_backend.statistics.totals import Change
+
+_HEADINGS = (Heading("Base"), Heading("Comparison"), Heading("Diff", is_change=True), Heading("Noise", prefix="± "))
+_TONES = {"slower": Tone.WORSE, "faster": Tone.BETTER}
+_BRIDGE_ROWS = 5
+_WORTH_A_ROW = 0.02  # of the largest row's change
+
+
+def totals_table(outcome: Outcome) -> Table | None:
+    title = "Per step" if any(run.steps for run in outcome.runs) or not outcome.timed else "Whole capture, as one step"
+    rows = [*(_times(outcome.timed) if outcome.timed else ()), *_memory(outcome)]
+    if outcome.timed and not outcome.timing_unfit:
+        rows[1:1] = _bridge(outcome.timed)
+    return Table(title, _HEADINGS, rows) if rows else None
+
+
+def _numbers(base: float, comparison: float, unit: float = MS) -> tuple[float, float, float]:
+    return base / unit, comparison / unit, (comparison - base) / unit
+
+
+def _times(timed: Timed) -> Iterator[Row]:
+    def row(name: str, change: Change) -> Row:
+        judgement = "may be drift" if change.only_drift_doubts_it else change.direction.replace("same", "within noise")
+        judgement = "not judged" if timed.verdict.verdict == "inconclusive" else judgement
+        numbers = (*_numbers(change.base, change.comparison), change.noise / MS)
+        return Row(f"{name} (ms)", numbers, _TONES.get(judgement, Tone.NEUTRAL), judgement)
+
+    yield row("Step", timed.measured.step)
+    yield from (row(f"{phase.name.capitalize()} step", one) for phase, one in timed.measured.phases.items() if one)
+    yield row("Device time", timed.measured.device)
+
+
+def _bridge(timed: Timed) -> Iterator[Row]:
+    """The largest rows, and one for all the others, so that they still sum to the step's change."""
+    rows = sorted(timed.bridge, key=lambda row: -abs(row.diff))
+    shown = [row for row in rows[:_BRIDGE_ROWS] if abs(row.diff) > max(_WORTH_A_ROW * abs(rows[0].diff), 1)]
+    shown, rest = (rows, []) if len(rows) == len(shown) + 1 else (shown, rows[len(shown) :])
+    for row in shown:
+        yield Row(bridge_name(row), _numbers(*row.times), bridge_tone(row, timed), is_part=True)
+    if rest:
+        others = (sum(row.times[side] for row in rest) for side in (0, 1))
+        yield Row(counted(len(rest), "smaller row"), _numbers(*others), is_part=True)
+
+
+def _memory(outcome: Outcome) -> Iterator[Row]:
+    base, comparison = (run.peak_memory for run in outcome.runs)
+    if base and comparison:
+        size, unit = (2**30, "GiB") if max(base, comparison) >= 2**30 else (2**20, "MiB")
+        yield Row(f"Peak memory ({unit})", _numbers(base, comparison, size))
