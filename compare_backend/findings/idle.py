@@ -16,7 +16,7 @@ from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.columns import extreme_by, inverse
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.profiles.pair import ProfilePair
-from compare_backend.profiles.profile import Gaps, IdleCause
+from compare_backend.profiles.profile import HostTimes, IdleCause
 from compare_backend.statistics.sampling import median
 from compare_backend.statistics.thresholds import STALL_SHARE_OF_CPU_STEP, STALL_SHARE_OF_STEP
 from compare_backend.statistics.totals import stalls
@@ -24,16 +24,16 @@ from compare_backend.statistics.totals import stalls
 
 @dataclass(frozen=True)
 class _Longest:
-    gaps: Gaps
+    gaps: HostTimes
     place: np.ndarray  # per gap
     table: np.ndarray  # samples x places
 
 
 def idle_findings(pair: ProfilePair, levels: Levels, accuracy: AccuracyJoin) -> Iterator[Finding]:
     steps, pairs = pair.sampling.steps, pair.module_pairs
-    samples = both(lambda side: inverse(steps[side], len(pair[side].steps))[pair[side].gaps.step])
-    judged = both(lambda side: (samples[side] >= 0) & ~levels.ignored_modules[pairs.rows[side][pair[side].gaps.module]])
-    gaps = both(lambda side: pair[side].gaps.take(judged[side]))
+    samples = both(lambda side: inverse(steps[side], len(pair[side].steps))[pair[side].host_times.step])
+    judged = both(lambda side: (samples[side] >= 0) & ~levels.ignored_modules[pairs.rows[side][pair[side].host_times.module]])
+    gaps = both(lambda side: pair[side].host_times.take(judged[side]))
     places = idle_places(pair, gaps, by_module=levels.finest == Level.MODULE)
     loading = both(lambda side: gaps[side].cause == IdleCause.DATA_LOADING)
     joined = Joined.by(places.modules, places.labels, loading)
@@ -54,7 +54,7 @@ def idle_findings(pair: ProfilePair, levels: Levels, accuracy: AccuracyJoin) -> 
             verdict = accuracy.verdict([row])
             gap, text = gaps[side].take(np.array([example])), pair[side].text
             cause, name = IdleCause(gap.cause[0]), places.name(side, example)
-            around = text[gap.asker[0]], text[gap.before[0]], text[gap.after[0]]
+            around = text[gap.asker[0]], "", text[gap.before[0]]
             times = _times(pair, found, place, bool(stalled[:, place].all()))
             yield Finding(
                 "idle",
