@@ -1,0 +1,1 @@
+"""Sets the peak memory of two runs side by side."""

@@ -1,0 +1,137 @@
+"""One side's memory as plain values: the recording that peaks highest, and what all its recordings say together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median_high
+
+from compare_backend.profiles.memory.tables import MemoryCurve, MemoryOwners, MemoryUse, Purpose, StepPass
+from compare_backend.trees.modules import bare, class_of
+
+_MODEL_PARTS = {"weights": Purpose.WEIGHTS, "gradients": Purpose.GRADIENTS, "optimizer_state": Purpose.OPTIMIZER_STATE}
+
+
+@dataclass(frozen=True)
+class Owner:
+    """A row of `MemoryOwners`, with its text spelt out."""
+
+    size: int
+    purpose: Purpose
+    tensors: int = 0
+    growth: int = 0
+    module: str = ""  # the name that the instance has in both runs
+    module_class: str = ""
+    operator: str = ""
+    file: str = ""
+    line: int = 0
+    function: str = ""
+    callee: str = ""
+    step_pass: StepPass = StepPass.UNKNOWN
+
+    @property
+    def was_seen(self) -> bool:
+        """Whether the recording shows it being allocated."""
+        return (self.tensors > 0 or self.growth != 0) and self.purpose is not Purpose.BEFORE_RECORDING
+
+
+@dataclass(frozen=True)
+class OutOfMemory:
+    requested: int
+    device_free: int | None
+    allocated: int
+    reserved: int
+    owners: list[Owner]
+
+
+@dataclass(frozen=True)
+class SideMemory:
+    peaks: list[int]  # of each recording
+    reserved: int
+    growth: int | None  # bytes a step; None if there are too few steps to tell
+    step_pass: StepPass  # in which the peak falls
+    owners: list[Owner]  # their sizes sum to the peak; empty if only the peak was recorded
+    growing: list[Owner]
+    tensors: list[Owner]  # the largest at the peak
+    curve: MemoryCurve = field(compare=False)
+    is_snapshot: bool
+    out_of_memory: OutOfMemory | None
+    rank: int | None = None  # in a job
+
+    @property
+    def peak(self) -> int:
+        return max(self.peaks)
+
+    @property
+    def has_modules(self) -> bool:
+        return any(owner.module and owner.step_pass is not StepPass.OPTIMIZER for owner in self.owners)
+
+
+def knows_model(use: MemoryUse) -> bool:
+    return bool(use.totals.weights[0] >= 0)
+
+
+def side_memory(recordings: Sequence[MemoryUse], names: Mapping[str, str], with_model: bool) -> SideMemory:
+    """`names` maps a trace's module frames to their names. `with_model` uses what `record()` knew of the model."""
+    each = [_of_recording(use, names, with_model) for use in recordings]
+    highest = max(each, key=lambda one: one.peak)
+    rates = [one.growth for one in each if one.growth is not None]
+    growth = median_high(rates) if rates else None
+    return replace(
+        highest,
+        peaks=[one.peak for one in each],
+        reserved=max(one.reserved for one in each),
+        growth=growth,
+        growing=next(one.growing for one in each if one.growth == growth),
+        out_of_memory=next((one.out_of_memory for one in each if one.out_of_memory), None),
+    )
+
+
+def _of_recording(use: MemoryUse, names: Mapping[str, str], with_model: bool) -> SideMemory:
+    totals, owners = use.totals, _spelt_out(use, use.owners, names)
+    tensors = [
+        replace(owners[owner], size=size, tensors=1)
+        for size, owner in zip(use.tensors.size.tolist(), use.tensors.owner.tolist(), strict=True)
+    ]
+    growing, added = [owner for owner in owners if owner.growth], 0
+    if with_model:
+        model = [Owner(int(getattr(totals, name)[0]), purpose) for name, purpose in _MODEL_PARTS.items()]
+        # A device's total counts the model already. A CPU's lacks all that was there before the recording.
+        added = sum(part.size for part in model) * use.on_cpu
+        owners = [*owners, *model] if use.on_cpu else _with_model_named(owners, model)
+    failed = use.failed and OutOfMemory(**vars(use.failed) | {"owners": _spelt_out(use, use.failed.owners, names)})
+    return SideMemory(
+        peaks=[int(totals.peak[0]) + added],
+        reserved=int(totals.reserved[0]),
+        growth=int(totals.growth[0]) if totals.growth[0] >= 0 else None,
+        step_pass=StepPass(totals.step_pass[0]),
+        owners=[owner for owner in owners if owner.size],
+        growing=growing,
+        tensors=tensors,
+        curve=replace(use.curve, allocated=use.curve.allocated + added),
+        is_snapshot=use.is_snapshot,
+        out_of_memory=failed,
+    )
+
+
+def _with_model_named(owners: list[Owner], model: list[Owner]) -> list[Owner]:
+    """Takes the model's parts out of what was there before the recording, as far as that goes."""
+    named = [owner for owner in owners if owner.purpose is not Purpose.BEFORE_RECORDING]
+    left = sum(owner.size for owner in owners) - sum(owner.size for owner in named)
+    for part in model:
+        named.append(replace(part, size=min(part.size, max(left, 0))))
+        left -= named[-1].size
+    return [*named, Owner(left, Purpose.BEFORE_RECORDING)]
+
+
+def _spelt_out(use: MemoryUse, table: MemoryOwners, names: Mapping[str, str]) -> list[Owner]:
+    frames = use.text[table.frame].tolist()
+    columns = {
+        **{name: getattr(table, name).tolist() for name in ("size", "tensors", "growth", "line")},
+        **{name: use.text[getattr(table, name)].tolist() for name in ("operator", "file", "function", "callee")},
+        "purpose": map(Purpose, table.purpose.tolist()),
+        "step_pass": map(StepPass, table.step_pass.tolist()),
+        "module": [names.get(frame) or bare(frame) for frame in frames],
+        "module_class": [bare(class_of(frame)) for frame in frames],
+    }
+    return [Owner(**dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)]

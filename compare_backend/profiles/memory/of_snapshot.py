@@ -1,0 +1,107 @@
+"""Finds what is alive at the peak of an allocator snapshot, and the line of Python that allocated it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import PureWindowsPath
+
+import numpy as np
+
+from compare_backend.model.columns import Interner, members
+from compare_backend.model.trace import NEVER
+from compare_backend.parsers.snapshots import BEFORE_HISTORY, DeviceSnapshot, StackFrame
+from compare_backend.profiles.memory.growth import STEPS_TO_TELL_GROWTH, growth_of
+from compare_backend.profiles.memory.history import STILL_ALIVE, History, curve_of, owners_of
+from compare_backend.profiles.memory.tables import (
+    FailedAllocation,
+    MemoryOwners,
+    MemoryTotals,
+    MemoryUse,
+    Purpose,
+    StepPass,
+)
+
+_PYTHON_FILE = re.compile(r"\.py$|^<.*>$")
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d|(^|[/\\])torch(_npu)?[/\\]|^<frozen")
+_OPTIMIZER_FILE = re.compile(r"(^|[/\\])torch(_npu)?[/\\]optim[/\\]")
+_OPERATOR = re.compile(r"at::_ops::(\w+)::call")
+_EVEN_PERIOD = 0.1  # how far the number of events between two steps may be from the median
+_SPANNED_BY_STEPS = 0.5  # the share of the history that a loop must cover to be the steps
+
+
+def memory_in_snapshot(devices: Sequence[DeviceSnapshot]) -> MemoryUse:
+    """Of the device that ran out of memory, or else of the fullest."""
+    return max(map(_memory_of, devices), key=lambda use: (use.failed is not None, use.totals.peak[0]))
+
+
+def _memory_of(device: DeviceSnapshot) -> MemoryUse:
+    # The empty first block stands for the start, so that a history of nothing but a failed request has a peak.
+    history = History(
+        np.append(BEFORE_HISTORY, device.time),
+        np.append(STILL_ALIVE, np.where(device.release == NEVER, STILL_ALIVE, device.release)),
+        np.append(0, device.size),
+    )
+    stack, text = np.append(0, device.stack), Interner("")
+
+    def describe(rows: np.ndarray) -> MemoryOwners:
+        used, place = np.unique(stack[rows], return_inverse=True)
+        each = MemoryOwners.concat([_owner(device.stacks[one], text) for one in used.tolist()]).take(place)
+        each.purpose[(history.time[rows] == BEFORE_HISTORY) & (stack[rows] == 0)] = Purpose.BEFORE_RECORDING
+        return each
+
+    peak, moment = int(history.totals[history.peak]), int(history.time[history.peak])
+    growth = growth_of(history, _step_ends(device))
+    owners, tensors = owners_of(history, describe, history.alive(moment), peak, growth.gains)
+    step_pass = describe(np.array([history.peak])).step_pass if moment != BEFORE_HISTORY else StepPass.UNKNOWN
+    totals = MemoryTotals.of(1, peak=peak, reserved=device.reserved.max(), step_pass=step_pass, growth=growth.rate)
+    failed = None
+    if oom := device.oom:
+        allocated = int(history.size[alive := history.alive(oom.time)].sum())
+        held = owners_of(history, describe, alive, allocated)[0]
+        failed = FailedAllocation(oom.requested, oom.device_free, allocated, int(device.reserved[oom.time]), held)
+    curve = curve_of(history, BEFORE_HISTORY, len(device.reserved) - 1)
+    return MemoryUse(np.array(text.values(), object), totals, owners, tensors, curve, is_snapshot=True, failed=failed)
+
+
+def _owner(stack: tuple[StackFrame, ...], text: Interner[str]) -> MemoryOwners:
+    """The user's innermost frame. A program that is itself installed has none, so its innermost frame stands in."""
+    python = [frame for frame in stack if _PYTHON_FILE.search(frame[0])]
+    own = [frame for frame in python if not _INSTALLED.search(frame[0])]
+    file, line, function = (own or python or [("", 0, "")])[0]
+    callee = python[0][2] if own and python[0] != own[0] else ""
+    operators = [found[1] for _, _, name in stack if (found := _OPERATOR.match(name))]
+    if any(_OPTIMIZER_FILE.search(frame[0]) for frame in python):
+        step_pass = StepPass.OPTIMIZER
+    elif any("autograd::Engine" in name or name in ("backward", "_engine_run_backward") for _, _, name in stack):
+        step_pass = StepPass.BACKWARD
+    else:
+        step_pass = StepPass.FORWARD if any(name == "forward" for _, _, name in python) else StepPass.UNKNOWN
+    return MemoryOwners.of(
+        1,
+        operator=text.id(f"aten::{operators[-1]}" if operators else callee),
+        file=text.id(PureWindowsPath(file).name),  # which splits at either kind of slash
+        line=line,
+        function=text.id(function),
+        callee=text.id(callee),
+        step_pass=step_pass,
+    )
+
+
+def _step_ends(device: DeviceSnapshot) -> np.ndarray:
+    """A snapshot marks no steps, so take the call stack that allocates at the longest even interval.
+
+    Of several, take the one that comes last in the step, when the first step's set-up is over.
+    """
+    best, best_rank = np.zeros(0, np.int64), (0, 0)
+    made = device.time != BEFORE_HISTORY
+    made_at = device.time[made]
+    for _, rows in members(device.stack[made]):
+        if len(times := made_at[rows]) < STEPS_TO_TELL_GROWTH:
+            continue
+        gaps, rank = np.diff(times), (-len(times), int(times[0]))
+        is_even = np.abs(gaps - np.median(gaps)).max() <= _EVEN_PERIOD * np.median(gaps)
+        spans = len(times) * gaps.mean() >= _SPANNED_BY_STEPS * len(device.reserved)
+        if is_even and spans and (not len(best) or rank > best_rank):
+            best, best_rank = times, rank
+    return best - 1
