@@ -4,6 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+# The estimator. `benchmarks/calibration.py` measures what these give.
+ERROR_RATE = 0.0025  # for each direction of each test; a verdict rests on several, and may be wrong in 2% of pairs
+ERROR_RATE_OF_ALL_PARTS = 0.008  # shared among the modules or operators that are tested at once
+LARGEST_T = 30  # standard errors; Student's own figure for two steps, over 100, would hide a doubling
+LONE_STEP_SCATTER = 0.01  # assumed where the base has one step; `gpt`'s modules repeat to 1.4%, its device time to 0.2%
+PAIR_SCATTER = 0.02  # at least, between two processes that take turns; 4% was measured on shared cores
+SPIKE_RATE = 0.1  # the share of steps that may spike for no reason, without that passing for a pattern
+SPIKES_ON_ONE_SIDE = 0.02  # the chance under which the longest steps are no longer all on one side by luck
+CLEAR_GAP = 0.75  # of a step, between one step a side; it shrinks with the root of the number of pairs of steps
+LONGEST_PERIOD = 32  # steps; what recurs more rarely must show in the mean
+VARYING_WORK = 0.1  # of the mean; steps that scatter more may differ in their work, and not only by noise
+
 # Noise within a recording
 STEPS_FOR_NOISE = 3  # the fewest that have a median and a spread
 SPREADS = 3 * 1.4826  # three standard deviations, from the median absolute deviation

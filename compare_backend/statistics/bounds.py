@@ -1,0 +1,147 @@
+"""Lower bounds on how much longer one set of samples is than another, each for one shape that a change can take.
+
+Every table is samples x items. No bound falls when a sample of `longer` grows, or rises when one of `shorter` does,
+given the scatter. That is why a regression cannot hide in the noise that it makes itself.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from compare_backend.statistics.distributions import (
+    longest_by_chance,
+    normal_quantile,
+    rank_sum_quantile,
+    student_quantile,
+)
+from compare_backend.statistics.thresholds import (
+    CLEAR_GAP,
+    LARGEST_T,
+    LONGEST_PERIOD,
+    SPIKE_RATE,
+    SPIKES_ON_ONE_SIDE,
+)
+
+_MOST_RANKED = 24  # samples a side; more are stood for by as many quantiles, so that the pairs stay few
+
+
+class Bound(NamedTuple):
+    """Per item: the change that a test measures, which no single sample sways, and the least that it can be."""
+
+    measured: np.ndarray
+    least: np.ndarray
+
+
+class Scatter(NamedTuple):
+    """Per item, the standard deviation of one sample."""
+
+    deviation: np.ndarray
+    freedom: int
+
+    def margin(self, error_rate: float) -> np.ndarray:
+        return min(student_quantile(self.freedom, error_rate), LARGEST_T) * self.deviation
+
+
+def by_ranks(longer: np.ndarray, shorter: np.ndarray, error_rate: float) -> list[Bound]:
+    """Most samples moved: the interval of Hodges and Lehmann, which holds whatever the noise looks like."""
+    sizes = len(longer), len(shorter)
+    if 1 / math.comb(sum(sizes), min(*sizes, _MOST_RANKED)) > error_rate:
+        return []
+    pairs = (_quantiles(longer).T[:, :, None] - _quantiles(shorter).T[:, None, :]).reshape(longer.shape[1], -1)
+    pairs.sort(axis=1)
+    count = pairs.shape[1]
+    if max(sizes) <= _MOST_RANKED:
+        place = rank_sum_quantile(*sizes, error_rate)
+    else:
+        deviation = math.sqrt((sum(sizes) + 1) / (12 * math.prod(sizes)))
+        place = math.floor(count * (0.5 - normal_quantile(error_rate) * deviation))
+    return [Bound(pairs[:, (count - 1) // 2], pairs[:, place])] if place >= 0 else []
+
+
+def _quantiles(samples: np.ndarray) -> np.ndarray:
+    kept = min(len(samples), _MOST_RANKED)
+    return np.sort(samples, axis=0)[((np.arange(kept) + 0.5) * len(samples) / kept).astype(np.int64)]
+
+
+def by_means(longer: np.ndarray, shorter: np.ndarray, margin: np.ndarray) -> list[Bound]:
+    """The mean moved, even without as many of the longest samples as could be spikes that fell on one side by chance.
+
+    `margin` is how far one sample may stray. This is the test for few samples, and for a change in only some.
+    """
+    measured = mean_without_spikes(longer, len(shorter)) - shorter.mean(axis=0)
+    return [Bound(measured, measured - margin * math.sqrt(1 / len(longer) + 1 / len(shorter)))]
+
+
+def mean_without_spikes(samples: np.ndarray, others: int) -> np.ndarray:
+    kept = len(samples) - longest_by_chance(len(samples), others, SPIKES_ON_ONE_SIDE)
+    return np.sort(samples, axis=0)[:kept].mean(axis=0)
+
+
+def _winsorised(samples: np.ndarray) -> np.ndarray:
+    """In order, with the longest quarter cut down to the next."""
+    ordered = np.sort(samples, axis=0)
+    return np.minimum(ordered, ordered[-1 - len(samples) // 4])
+
+
+def by_usual_samples(longer: np.ndarray, shorter: np.ndarray, base: np.ndarray, error_rate: float) -> list[Bound]:
+    """The test of means for when both sides have spikes, which would swell the scatter: Yuen's, trimmed at one end."""
+    cut = len(base) // 4
+    if not cut:
+        return []
+    deviation = _winsorised(base).std(axis=0, ddof=1) * (len(base) - 1) / (len(base) - 1 - cut)
+    usual = np.sort(longer, axis=0)[: len(longer) - len(longer) // 4]
+    return by_means(usual, _winsorised(shorter), Scatter(deviation, len(base) - 1 - cut).margin(error_rate))
+
+
+def by_recurrence(recordings: Sequence[np.ndarray], shorter: np.ndarray, chance: float) -> list[Bound]:
+    """Every sample, or every n-th of each recording, is clearly longer than the other side's longest.
+
+    A period is tried only if random spikes would fall into such a pattern with no more than this chance.
+    """
+    longest, fewest, bounds = shorter.max(axis=0), min(map(len, recordings)), []
+    for period in range(1, min(max(fewest // 2, 1), LONGEST_PERIOD) + 1):
+        if period == 2 and not any((one.max(axis=0) > longest).any() for one in recordings):
+            break
+        phases = [[one[start::period] for start in range(period)] for one in recordings]
+        if math.prod(sum(SPIKE_RATE ** len(phase) for phase in own) for own in phases) > chance:
+            break
+        level = np.min([np.max([phase.min(axis=0) for phase in own], axis=0) for own in phases], axis=0)
+        gap = CLEAR_GAP / math.sqrt(len(shorter) * sum(len(one) // period for one in recordings))
+        excess = level - longest
+        # A pattern that is absent says nothing of the other samples.
+        bounds.append(
+            Bound(excess / period, np.where(excess > gap * longest, (excess - gap * longest) / period, -np.inf))
+        )
+    return bounds
+
+
+def by_pairs(
+    differences: np.ndarray, least_scatter: np.ndarray | float, error_rate: float, robust: bool
+) -> list[Bound]:
+    """Each sample has a partner, and their differences agree: Student's interval.
+
+    With `robust`, the largest differences are first cut down to whichever level gives the best bound, so that one very
+    large difference cannot weaken what the others show.
+    """
+    count = len(differences)
+    if count < 2:
+        return []
+    times = min(student_quantile(count - 1, error_rate), LARGEST_T) / math.sqrt(count)
+    ordered = np.sort(differences, axis=0)
+    measured = ordered[: max(count - 1, 2)].mean(axis=0)
+    if not robust:
+        return [Bound(measured, ordered.mean(axis=0) - times * np.hypot(ordered.std(axis=0, ddof=1), least_scatter))]
+    # With the lowest `kept` as they are and the others `rise` above their mean, the variance is a + b rise^2.
+    kept = np.arange(1, count)[:, None]
+    centred = ordered - ordered[0]
+    mean = np.cumsum(centred, axis=0)[:-1] / kept
+    a = np.maximum(np.cumsum(centred**2, axis=0)[:-1] - kept * mean**2, 0) / (count - 1) + np.square(least_scatter)
+    share = 1 - kept / count
+    b = kept * share / (count - 1)
+    best = share * np.sqrt(a / (b * np.maximum(times**2 * b - share**2, 1e-12)))
+    rise = np.clip(best, centred[:-1] - mean, centred[1:] - mean)
+    return [Bound(measured, ordered[0] + (mean + share * rise - times * np.sqrt(a + b * rise**2)).max(axis=0))]
