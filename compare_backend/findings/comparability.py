@@ -16,7 +16,9 @@ from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Placement, Profile
 from compare_backend.statistics.sampling import median
 from compare_backend.statistics.thresholds import MUCH, NOTICEABLE, RECORDINGS_FOR_PROOF, STEPS_FOR_NOISE, UNEVEN_STEPS
+from compare_backend.trees.notices import SetAside
 
+_SET_UP_WORTH_SAYING = 0.1  # of the shortest step
 _UNNAMED_DEVICES = {"GPU": "GPU", "NPU": "Ascend NPU"}
 
 
@@ -24,6 +26,7 @@ def setup_notices(pair: ProfilePair) -> Iterator[Notice]:
     base, comparison = (profile.capture for profile in pair)
     if pair.on_cpu:
         yield notices.CpuIsDevice()
+    yield from _set_aside(pair)
     for side in SIDES:
         yield from (notices.OfSide(side, warning) for warning in pair[side].capture.warnings)
     devices = base.device, comparison.device
@@ -46,6 +49,12 @@ def setup_notices(pair: ProfilePair) -> Iterator[Notice]:
         yield notices.OnlyOneHas(int(serving[1]), "batches")
     for side in SIDES:
         yield from (notices.OfSide(side, hidden) for hidden in hidden_time(pair[side]))
+
+
+def _set_aside(pair: ProfilePair) -> Iterator[Notice]:
+    durations = both(lambda side: 0 if pair[side].cold_start else pair[side].warm_up)
+    if any(durations[side] > _SET_UP_WORTH_SAYING * pair[side].steps.duration.min() for side in SIDES):
+        yield SetAside(both(lambda side: int(pair[side].steps.warm_up.sum())), durations)
 
 
 def hidden_time(profile: Profile) -> Iterator[Notice]:

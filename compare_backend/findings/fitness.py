@@ -16,6 +16,7 @@ from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.thresholds import MANY, MOSTLY, RELATED
 from compare_backend.trees.lost_work import CutShort
 from compare_backend.trees.modules import NO_MODULE
+from compare_backend.trees.notices import ColdStart
 
 
 def unfit_cause(pair: ProfilePair) -> Notice | None:
@@ -23,6 +24,8 @@ def unfit_cause(pair: ProfilePair) -> Notice | None:
         lost = pair[side].lost_work
         if lost and not (isinstance(lost, CutShort) and lost == pair[1 - side].lost_work):  # both end alike
             return OfSide(side, lost)
+    if cold := tuple(side for side in SIDES if pair[side].cold_start):
+        return ColdStart(cold, tuple(pair[side].warm_up for side in cold))
     if pair.serves and not pair.batches_meet:
         return NoBatchInCommon()
     if (shared := kinship(pair)) is not None and shared < RELATED:

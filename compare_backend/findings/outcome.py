@@ -44,6 +44,7 @@ class RunSummary:
     layers: int | None = None
     peak_memory: int | None = None  # allocated bytes; in a job, of the rank that needs most
     collectives: StepSplits = field(default_factory=dict)
+    warm_up: int = 0  # nanoseconds of set-up and warm-up
 
     @classmethod
     def of(cls, path: str, profile: Profile) -> RunSummary:
@@ -60,7 +61,9 @@ class RunSummary:
             profile.module_share,
             profile.layers,
         )
-        return cls(path, profile.capture, profile.ledger, *facts, profile.capture.peak_allocated_bytes)
+        return cls(
+            path, profile.capture, profile.ledger, *facts, profile.capture.peak_allocated_bytes, warm_up=profile.warm_up
+        )
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,10 @@ class Intervals:
     end: np.ndarray
 
     @classmethod
+    def none(cls) -> Intervals:
+        return cls(np.empty(0, np.int64), np.empty(0, np.int64))
+
+    @classmethod
     def union(cls, start: np.ndarray, end: np.ndarray) -> Intervals:
         order = np.argsort(start, kind="stable")
         start, reach = start[order], np.maximum.accumulate(end[order])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, pick, text_column
+from compare_backend.model.intervals import Intervals
 from compare_backend.model.notice import Notice
 from compare_backend.model.operands import Scalar
 from compare_backend.model.shapes import Dims
@@ -235,6 +236,7 @@ class Trace:
     scalars: Mapping[int, tuple[Scalar, ...]] = field(default_factory=dict)
     messages: Messages = field(default_factory=Messages.of)
     frames: Frames = field(default_factory=Frames.of)  # the user's own, and the long ones of libraries
+    overheads: Intervals = field(default_factory=Intervals.none)  # the profiler's own work, and lazy loading
 
     def asked_at(self) -> np.ndarray:
         """When each piece of work was launched; where no launch is recorded, when it began."""

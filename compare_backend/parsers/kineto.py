@@ -10,6 +10,7 @@ import numpy as np
 
 from compare_backend.model.columns import find, group, inverse, pick
 from compare_backend.model.errors import InputError
+from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import (
     NEVER,
     Allocations,
@@ -87,7 +88,9 @@ def parse_kineto(trace: ChromeTrace, flow_category: str = "") -> Trace:
     )
     opening_order = calls.external_id
     del calls, device  # sorting needs their room
-    return assemble(draft, capture, opening_order)
+    overheads = spans.take(trace.among(spans.category, "overhead") & (spans.duration > 0))
+    assembled = assemble(draft, capture, opening_order)
+    return replace(assembled, overheads=Intervals.union(overheads.start, overheads.start + overheads.duration))
 
 
 def rank_in_header(header: str) -> tuple[int | None, int | None]:

@@ -169,7 +169,8 @@ class StepTimes(Columns):
     number: np.ndarray = column(np.int64, -1)
     recording: np.ndarray = column(np.int32)  # 0, or which repeat it is from
     duration: np.ndarray = column(np.int64)
-    typical: np.ndarray = column(np.bool_)  # not empty or cut short at an end of the recording
+    typical: np.ndarray = column(np.bool_)  # not warm-up, empty or cut short at an end of the recording
+    warm_up: np.ndarray = column(np.bool_)
     guessed: np.ndarray = column(np.bool_)  # from what repeats, for lack of a marker
     pause_before: np.ndarray = column(np.int64)  # since the step numbered one lower; it is in no step
     launches: np.ndarray = column(np.int64)
@@ -284,6 +285,8 @@ class Profile:
     has_model: bool  # more modules than the optimizer, which is recorded even without Python frames
     has_operators: bool
     lost_work: Notice | None = None
+    warm_up: int = 0  # the set-up and the warm-up steps; of a cold start, its one-off work
+    cold_start: bool = False
     layers: int | None = None  # how many were inferred
     graphs: GraphNodes = field(default_factory=GraphNodes.of)
     claims: Claims = field(default_factory=Claims.of)
@@ -309,7 +312,7 @@ class Profile:
 
     @property
     def captured_steps(self) -> int:
-        return max(int(self.steps.typical[self.steps.recording == 0].sum()), 1)
+        return max(int((self.steps.typical | self.steps.warm_up)[self.steps.recording == 0].sum()), 1)
 
     @cached_property
     def captured(self) -> Costs:

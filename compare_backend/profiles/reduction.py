@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from compare_backend.model.columns import Interner, count_by, extreme_by, group, inverse, pick, sum_by
@@ -19,8 +21,10 @@ from compare_backend.profiles.workloads import workloads_of
 from compare_backend.trees.ledger import ledger_of
 from compare_backend.trees.lost_work import unfinished_steps
 from compare_backend.trees.modules import bare, is_range
+from compare_backend.trees.notices import are_guessed
 from compare_backend.trees.tree import Operators, Tree
-from compare_backend.trees.typical_steps import are_guessed, typical_steps
+from compare_backend.trees.typical_steps import typical_steps
+from compare_backend.trees.warm_up import warm_up_of
 
 
 def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
@@ -28,6 +32,9 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
     trace, top = tree.trace, top_operators or tree.top_operators
     windows = step_windows(tree)
     steps = _step_times(tree, windows)
+    warm_up = warm_up_of(trace, windows, np.flatnonzero(steps.typical))
+    opening = steps.typical & (np.cumsum(steps.typical) <= warm_up.steps)
+    steps = replace(steps, typical=steps.typical & ~opening, warm_up=opening)
     walls = wall_times(trace.work, windows, nested=trace.capture.platform == "CPU")
     idle, host_times = idle_time(tree, windows, walls.running, steps.typical)
     text = Interner(*trace.text)
@@ -53,6 +60,8 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
         collectives_of(tree),
         tree.modules.has_model,
         bool(tree.is_operator.any()),
+        warm_up=warm_up.duration,
+        cold_start=warm_up.cold_start,
         graphs=graph_nodes(tree),
         host_times=host_times,
     )

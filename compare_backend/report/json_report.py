@@ -83,6 +83,7 @@ def _side(run: RunSummary) -> dict[str, Any]:
         "device": capture and capture.device,
         "rank": capture and capture.rank,
         "steps": run.steps,
+        "warm_up_ms": run.warm_up / MS,
         "profiler_options": capture.options if capture else {},
         "device_events": ledger.events,
         "device_time_us": {

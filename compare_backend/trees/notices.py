@@ -3,6 +3,7 @@
 from typing import Literal
 
 from compare_backend.model.notice import Notice
+from compare_backend.model.trace import Trace
 
 StepSign = Literal["serving", "optimizer", "range", "loader", "module", "graph", "sequence"]
 
@@ -16,3 +17,20 @@ class StepsFound(Notice, frozen=True):
 
 class StepsMerged(Notice, frozen=True):
     steps: int
+
+
+class SetAside(Notice, frozen=True):
+    """Set-up and warm-up, which are in no step. Both fields have the base's figure and the comparison's."""
+
+    steps: tuple[int, int]
+    durations: tuple[int, int]
+
+
+class ColdStart(Notice, frozen=True):
+    sides: tuple[int, ...]
+    one_off: tuple[int, ...]  # nanoseconds, for each of those sides
+
+
+def are_guessed(trace: Trace) -> bool:
+    """Whether the steps were found from what repeats, for lack of markers."""
+    return any(isinstance(one, StepsFound) and one.sign != "serving" for one in trace.capture.warnings)

@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_backend.model.columns import count_by, sum_by
 from compare_backend.model.trace import Kind, Steps, Trace
-from compare_backend.trees.notices import StepsFound, StepsMerged
+from compare_backend.trees.notices import StepsFound, StepsMerged, are_guessed
 from compare_backend.trees.tree import Tree
 
 _SEVERAL_TIMES, _AGREEING = 1.9, 1.25
@@ -50,10 +50,6 @@ def _whole_recordings(steps: Steps) -> Steps:
         return Steps.of()
     shared = {name: getattr(steps, name)[firsts] for name in ("number", "start", "phase", "recording")}
     return Steps.of(len(firsts), end=np.maximum.reduceat(steps.end, firsts), unmarked=True, **shared)
-
-
-def are_guessed(trace: Trace) -> bool:
-    return any(isinstance(one, StepsFound) and one.sign != "serving" for one in trace.capture.warnings)
 
 
 def _cut_differently(trace: Trace, other: Trace) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, count_by, extreme_by, find
+from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Capture, DeviceWork, HostSpans, Role, Trace
 from compare_backend.parsers.assembly import Draft, assemble
 from compare_backend.parsers.names.gpu_kernels import described
@@ -36,6 +37,7 @@ class Export:
     device: str
     host: Arrays
     work: Arrays
+    overheads: Intervals
 
 
 def read_export(path: Path, gpu: Gpu) -> Export:
@@ -52,7 +54,8 @@ def read_export(path: Path, gpu: Gpu) -> Export:
         del work
         ranges = read_ranges(database, on_threads_of(cuda.processes[residents]), text)
         host_columns = _host_columns(calls, ranges, cuda.threads(ranges.global_thread))
-        return Export(text.values(), device_name(database, gpu), host_columns, work_columns)
+        overheads = Intervals.union(*database.integers("PROFILER_OVERHEAD", "start", "end"))
+        return Export(text.values(), device_name(database, gpu), host_columns, work_columns, overheads)
 
 
 def as_trace(export: Export, path: Path, rank: int | None) -> Trace:
@@ -67,7 +70,8 @@ def as_trace(export: Export, path: Path, rank: int | None) -> Trace:
     draft.work = described(draft.work, draft.host, text)
     draft.annotations_are_marked = not (draft.host.role == Role.OPERATOR).any()
     draft.warnings += [GraphsNotOpened(graphs)] if graphs else []
-    return assemble(draft, Capture(str(path), "GPU", export.device, rank, options=options))
+    capture = Capture(str(path), "GPU", export.device, rank, options=options)
+    return replace(assemble(draft, capture), overheads=export.overheads)
 
 
 def _residents(here: np.ndarray, elsewhere: np.ndarray, processes: int) -> np.ndarray:

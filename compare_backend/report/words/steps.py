@@ -1,7 +1,8 @@
 """Words for what was noticed while finding a trace's steps and modules."""
 
+from compare_backend.report.words.figures import SIDE_NAMES, milliseconds
 from compare_backend.report.words.saying import say
-from compare_backend.trees.notices import StepsFound, StepsMerged
+from compare_backend.trees.notices import ColdStart, SetAside, StepsFound, StepsMerged
 
 _SIGNS = {
     "serving": "the serving engine's annotations",
@@ -28,3 +29,22 @@ def _(found: StepsFound) -> str:
 @say.register
 def _(merged: StepsMerged) -> str:
     return f"its {merged.steps} steps count as one, since the other run cannot be cut into like steps"
+
+
+@say.register
+def _(aside: SetAside) -> str:
+    base, comparison = (
+        milliseconds(duration) + ("", " with the first step", f" with the first {steps} steps")[min(steps, 2)]
+        for steps, duration in zip(aside.steps, aside.durations, strict=True)
+    )
+    sides = base if base == comparison else f"{base} in the base, {comparison} in the comparison"
+    return f"set-up and warm-up are set aside, and not judged: {sides}"
+
+
+@say.register
+def _(cold: ColdStart) -> str:
+    who = f"the {SIDE_NAMES[cold.sides[0]]} is" if len(cold.sides) == 1 else "each run is"
+    return (
+        f"{who} only a cold start, with {' and '.join(map(milliseconds, cold.one_off))} of loading, compiling or first "
+        "allocations; run the model a few times before profiling it, or profile several passes"
+    )
