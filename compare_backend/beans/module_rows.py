@@ -9,9 +9,10 @@ import numpy as np
 
 from compare_backend.beans.figures import where_different
 from compare_backend.model.columns import pick
-from compare_backend.model.nesting import subtree_sums
+from compare_backend.model.nesting import depths, subtree_sums
 from compare_backend.model.sheet import Column, Format
 from compare_backend.model.sides import Both, both
+from compare_backend.model.text import without_middle
 from compare_backend.placement.caution import fused_into, unsure_modules
 from compare_backend.profiles.module_pairs import ModulePairs
 from compare_backend.profiles.pair import ProfilePair
@@ -51,9 +52,13 @@ class ModuleEntries:
     def leading_columns(self, entries: np.ndarray) -> list[Column]:
         names = self._names[0]
         classes = np.array([class_of(frame) for frame in self.pairs.frames[0]], object)
+        by_side = both(lambda side: pick(depths(self.pairs.profiles[side].modules.parent), self.pairs.modules[side]))
+        level = np.where(by_side[0] >= 0, *by_side) + 1
+        level[-1] = 0  # [ NO MODULE ]
+        levels = np.column_stack([level, level + 1]).ravel()
         return [
             Column("Module Class", Format.TEXT, classes[entries // 2]),
-            Column("Module Level", Format.COUNT, np.array([name.count("/") for name in names])[entries]),
+            Column("Module Level", Format.COUNT, levels[entries]),
             Column("Module Name", Format.TEXT, names[entries]),
         ]
 
@@ -71,7 +76,7 @@ class ModuleEntries:
         for frame, parent in zip(
             profile.text[profile.modules.frame[1:]], profile.modules.parent[1:].tolist(), strict=True
         ):
-            chains.append(f"{chains[parent]};\n{frame}" if parent >= 0 else frame)
+            chains.append(without_middle(f"{chains[parent]};\n{frame}") if parent >= 0 else frame)
         stacks = np.where(profile.modules.stack > 0, profile.text[profile.modules.stack], np.array(chains, object))
         return np.repeat(pick(stacks, self.pairs.modules[side], None), 2)
 
@@ -84,7 +89,8 @@ class ModuleEntries:
             for frame, parent in zip(
                 profile.text[profile.modules.frame[1:]], profile.modules.parent[1:].tolist(), strict=True
             ):
-                found.append(f"{found[parent] if parent >= 0 else ''}/{' ' * (bare(frame) != frame)}{bare(frame)}")
+                path = f"{found[parent] if parent >= 0 else ''}/{' ' * (bare(frame) != frame)}{bare(frame)}"
+                found.append(without_middle(path))
             return np.array(found, object)[self.pairs.modules[side]]
 
         own = both(paths)

@@ -18,7 +18,6 @@ from compare_backend.model.trace import (
     DeviceWork,
     Frames,
     HostSpans,
-    Kind,
     Messages,
     Role,
     Steps,
@@ -32,15 +31,14 @@ from compare_backend.parsers.notices import (
     EndlessDurations,
     MistimedKernels,
     NegativeDurations,
-    OverrunningKernels,
 )
+from compare_backend.parsers.overlong_kernels import shorten_overlong
 from compare_backend.parsers.shapes import MAX_INPUTS_BYTES, OVERSIZED_INPUTS, parse_dims, parse_dtypes, parse_scalars
 
 Value = TypeVar("Value")
 
 _CLOCK_SKEW_NS = 60 * 10**9
 _LONGEST_NS = 24 * 3600 * 10**9  # an event with one end unstamped lasts since 1970, or since the machine started
-_OVERRUN_NS = 1_000_000  # kernels on one stream really overlap by a few microseconds
 
 
 @dataclass
@@ -87,7 +85,10 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     allocations = allocations.take(np.lexsort((allocations.release, allocations.size, allocations.time)))
 
     work = replace(work, mistimed=_mistimed(host, work))
-    warnings += _suspect_work(work, strings)
+    if work.mistimed.any():
+        warnings.append(MistimedKernels(int(work.mistimed.sum()), strings[work.name[work.mistimed][0]]))
+    work, overlong = shorten_overlong(work, strings)
+    warnings += overlong
     steps = draft.steps if len(draft.steps) else _steps(host, work, strings)
     if capture.platform == "CPU" and host.expects_work.any():  # it lost every kernel
         capture = replace(capture, platform="GPU", device="GPU", peak_reserved_bytes=0, peak_allocated_bytes=None)
@@ -145,20 +146,6 @@ def _mistimed(host: HostSpans, work: DeviceWork) -> np.ndarray:
     if len(host):
         return ((work.start == 0) & (host.start[0] > 0)) | (work.start < np.median(host.start[:9]) - _CLOCK_SKEW_NS)
     return (work.start == 0) & (np.median(work.start) > _CLOCK_SKEW_NS)
-
-
-def _suspect_work(work: DeviceWork, strings: list[str]) -> list[Notice]:
-    warnings: list[Notice] = []
-    if work.mistimed.any():
-        warnings.append(MistimedKernels(int(work.mistimed.sum()), strings[work.name[work.mistimed][0]]))
-    kernels = np.flatnonzero((work.kind == Kind.COMPUTE) & ~work.mistimed & ~work.replayed & (work.stream > 0))
-    kernels = kernels[np.argsort(work.stream[kernels], kind="stable")]
-    overrun = np.where(np.diff(work.stream[kernels]) == 0, -np.diff(work.end[kernels]), 0)
-    if count := int((overrun > _OVERRUN_NS).sum()):
-        warnings.append(
-            OverrunningKernels(count, strings[work.name[kernels[overrun.argmax()]]], int(overrun.max()) / 1e6)
-        )
-    return warnings
 
 
 def _steps(host: HostSpans, work: DeviceWork, strings: list[str]) -> Steps:

@@ -15,11 +15,13 @@ import numpy as np
 from compare_backend.model.columns import Growing, Interner, members
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.nesting import nest
+from compare_backend.model.text import without_middle
 from compare_backend.model.trace import Frames, map_text
 from compare_backend.parsers.names.python_frames import is_user_frame, only_calls_module
 
 _IN_MEMORY_BYTES = 4 << 20
 _LONG_FRAME_NS = 200_000  # a shorter frame of a library cannot explain a pause by itself
+_LONGEST_STACK = 12_000  # characters, which is over a hundred frames
 
 
 class FrameStore:
@@ -71,7 +73,7 @@ class FrameStore:
             chain = chain_of[parent]
             if name and (chain := chains.setdefault((chain, name), len(lines))) == len(lines):
                 outer = lines[chain_of[parent]]
-                lines.append(f"{outer};\n{strings[name]}" if outer else strings[name])
+                lines.append(without_middle(f"{outer};\n{strings[name]}" if outer else strings[name], _LONGEST_STACK))
             chain_of[row] = chain
         by_row = np.empty(len(order), np.int64)
         by_row[order] = chain_of[:-1]

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from compare_backend.parsers.chrome.pieces import EXPANSION_CHECKED_FROM, MAX_EX
 
 _MAGIC = b"SQLite format 3\0"
 _GZIP_MAGIC = b"\x1f\x8b"
+_JOURNAL_MODE_AT, _NOT_WAL = 18, b"\1\1"  # in the header; in WAL mode SQLite would look for files beside it
 _ROWS_AT_ONCE = 50_000
 LATEST_NS = 2**62
 _NO_ROW = 2**63 - 1
@@ -121,15 +122,43 @@ def _is_gzipped(path: Path) -> bool:
         return file.read(2) == _GZIP_MAGIC
 
 
-def _unpack(path: Path, copy: Path) -> None:
+def _unpack(path: Path, plain: IO[bytes]) -> None:
     limit = max(EXPANSION_CHECKED_FROM, MAX_EXPANSION * path.stat().st_size)
     try:
-        with gzip.open(path) as packed, copy.open("wb") as plain:
+        with gzip.open(path) as packed:
             while plain.write(packed.read(1 << 20)):
                 if plain.tell() > limit:
                     raise InputError(f"{path}: expands more than {MAX_EXPANSION} times, the limit; unpack it first")
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path}: the gzip data is cut short or corrupt ({error})") from error
+
+
+def _connect_to_copy(path: Path, log: Path | None, stack: ExitStack) -> tuple[sqlite3.Connection, int]:
+    """Open a temporary, unpacked copy, and return it with its size.
+
+    The copy loses its name as soon as SQLite has it open, so the system frees it however this process ends.
+    """
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    file = folder / "capture.db"
+    with file.open("w+b") as plain:
+        uri = file.as_uri() + "?mode=ro" * (not log)
+        connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
+        if not log:
+            shutil.rmtree(folder, ignore_errors=True)  # Windows keeps a file that is open
+        if _is_gzipped(path):
+            _unpack(path, plain)
+        else:
+            with path.open("rb") as original:
+                shutil.copyfileobj(original, plain)
+        size = plain.tell()
+        if not log:
+            plain.seek(_JOURNAL_MODE_AT)
+            plain.write(_NOT_WAL)
+    if log:  # SQLite looks for it by name, at the first read
+        shutil.copyfile(log, f"{file}-wal")
+        connection.execute("PRAGMA schema_version")
+        shutil.rmtree(folder, ignore_errors=True)
+    return connection, size
 
 
 @contextmanager
@@ -141,20 +170,19 @@ def open_database(path: Path) -> Iterator[Database]:
     """
     try:
         with ExitStack() as stack:
-            file, log = path.resolve(), Path(f"{path.resolve()}-wal")
-            packed, logged = _is_gzipped(path), log.is_file() and log.stat().st_size > 0
-            if packed or logged:
-                file = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "capture.db"
-                (_unpack if packed else shutil.copyfile)(path, file)
-            if logged:
-                shutil.copyfile(log, f"{file}-wal")
-            uri = file.as_uri() + "?mode=ro&immutable=1" * (not logged)
-            connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
+            log = Path(f"{path.resolve()}-wal")
+            logged = log.is_file() and log.stat().st_size > 0
+            if logged or _is_gzipped(path):
+                connection, size = _connect_to_copy(path, log if logged else None, stack)
+            else:
+                uri, size = path.resolve().as_uri() + "?mode=ro&immutable=1", path.stat().st_size
+                connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
             connection.text_factory = lambda data: data.decode(errors="replace")
+            database = Database(connection)
             (page,) = connection.execute("PRAGMA page_size").fetchone()
-            if is_database(file) and file.stat().st_size % page:  # SQLite would fill up the last page with zeros
+            if is_database(path) and size % page:  # SQLite would fill up the last page with zeros
                 raise sqlite3.DatabaseError("it is cut short")
-            yield Database(connection)
+            yield database
     except (sqlite3.Error, UnicodeDecodeError) as error:  # the latter when SQLite's message quotes damaged bytes
         raise InputError(f"{path}: the database cannot be read ({printable(str(error)[:200])})") from error
 

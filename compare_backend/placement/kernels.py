@@ -14,6 +14,7 @@ from compare_backend.model.trace import Kind
 from compare_backend.parsers.names import compiled_code
 from compare_backend.parsers.names.equivalents import family
 from compare_backend.placement.orders import Order, unplaced_sites
+from compare_backend.profiles.kernel_ids import kernel_ids
 from compare_backend.profiles.operator_formulas import kind_of
 from compare_backend.profiles.profile import Profile
 from compare_backend.statistics.thresholds import MOSTLY
@@ -61,11 +62,10 @@ def in_one_text(borrower: Profile, lender: Profile) -> Both[Profile]:
 def kernels_of(profiles: Both[Profile]) -> Both[Kernels]:
     jobs, sizes = Interner[object](None), Interner[object](())
 
-    def met(name: str) -> float:
-        own, other = (getattr(profile.sites, name) for profile in profiles)
-        return float(profiles[0].site_device[np.isin(own, other)].sum())
-
-    name = "type" if met("label") < MOSTLY * met("type") else "label"  # as two profilers may spell templates
+    ids = Interner(*profiles[0].text)
+    names = {"label": kernel_ids(profiles, ids), "type": both(lambda side: profiles[side].sites.type)}
+    met = {name: profiles[0].site_device[np.isin(*both_sides)].sum() for name, both_sides in names.items()}
+    labels = names["type" if met["label"] < MOSTLY * met["type"] else "label"]  # releases change templates
 
     def described(side: int) -> Kernels:
         profile, sites = profiles[side], profiles[side].sites
@@ -85,7 +85,7 @@ def kernels_of(profiles: Both[Profile]) -> Both[Kernels]:
         return Kernels.of(
             len(sites),
             **{key: getattr(sites, key) for key in kept},
-            label=np.where(sites.kind == Kind.COPY, sites.type, getattr(sites, name)),  # replay forgets whose memory
+            label=np.where(sites.kind == Kind.COPY, sites.type, labels[side]),  # replay forgets whose memory
             call=call[alike],
             size=size[alike],
             movable=unplaced_sites(profile) & (side == SIDES[0]),

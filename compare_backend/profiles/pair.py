@@ -13,6 +13,7 @@ from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind, Phase
 from compare_backend.parsers.names.equivalents import match_keys
+from compare_backend.profiles.kernel_ids import kernel_ids
 from compare_backend.profiles.module_pairs import ModulePairs, pair_modules
 from compare_backend.profiles.profile import Costs, Profile
 from compare_backend.profiles.strata import by_batch, by_work, odd_among
@@ -107,7 +108,10 @@ class ProfilePair:
     def names(self, column: str) -> Both[np.ndarray]:
         """Per site, an id that is equal for equal text on both sides. 0 is empty."""
         if column not in self._names:
-            self._names[column] = self.shared_ids(both(lambda side: getattr(self[side].sites, column)))
+            texts = both(lambda side: getattr(self[side].sites, column))
+            self._names[column] = (
+                kernel_ids(self.profiles, Interner("")) if column == "label" else self.shared_ids(texts)
+            )
         return self._names[column]
 
     @cached_property

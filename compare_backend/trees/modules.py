@@ -12,6 +12,7 @@ import numpy as np
 from compare_backend.model.columns import Interner, find, group, members, pick
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.nesting import depths, nearest
+from compare_backend.model.text import without_middle
 from compare_backend.model.trace import Role, Trace
 from compare_backend.trees.ranges import Ranges
 
@@ -38,7 +39,7 @@ class Modules:
             elif frame == self.frames[parent]:
                 return parent
             elif not frame.startswith(tuple(self.frames[parent] + mark for mark in ".:/")):
-                frame = f"{self.frames[parent]}.{bare(frame)}"
+                frame = without_middle(f"{self.frames[parent]}.{bare(frame)}")
         module = self._ids.setdefault((parent, frame), len(self))
         if module == len(self):
             self.frames.append(frame)

@@ -10,6 +10,7 @@ from compare_backend.model.nesting import covering, nest
 from compare_backend.model.trace import Activity, DeviceWork, HostSpans, Kind, map_text
 from compare_backend.parsers.collectives import collective_kind
 from compare_backend.parsers.names.host_activities import runtime_activity
+from compare_backend.parsers.names.spellings import demangled
 
 CHANGES_LAYOUT = re.compile(r"nchwToNhwc|nhwcToNchw|^batched_transpose")
 _LIBRARY = re.compile(r"(\w+::)*(nccl|rccl|msccl|oneccl|nvshmem)", re.IGNORECASE)
@@ -17,12 +18,16 @@ _EXPERT_EXCHANGE = re.compile(
     r"(deep_ep|dpsk::ep::|4dpsk2ep|mori::|moeA2A).*(dispatch(?!_layout)|combine|notify|barrier)", re.IGNORECASE
 )
 _NAMED_COLLECTIVE = re.compile(r"all_?(reduce|gather)|reduce_?scatter|all_?to_?all", re.IGNORECASE)
+# Ways of writing straight into other GPUs' memory. A kernel that names one and what it does with it is a collective.
+_PEER_TRANSPORT = re.compile(r"multimem|lamport|direct_dcp", re.IGNORECASE)
+_OVER_TRANSPORT = {"a2a": "alltoall", "gather": "allgather", "reduce": "allreduce"}
 # Inductor names a kernel after the operators around it, and a fused matmul is mostly a matmul.
 _COMPUTES_ANYWAY = re.compile(r"^triton_[a-z]{3}_|gemm|matmul", re.IGNORECASE)
 
 
 def described(work: DeviceWork, host: HostSpans, text: Interner[str]) -> DeviceWork:
     """Fills in what follows from `name` and `launch`. Copies come marked; a stated `collective` is respelt and kept."""
+    work = replace(work, name=map_text(text.values(), work.name, lambda name: text.id(demangled(name)), np.int32))
     strings = text.values()
     by_name = map_text(strings, work.name, lambda name: text.id(_collective(name)), np.int32)
     by_name[work.kind == Kind.COPY] = 0
@@ -72,8 +77,12 @@ def _collective(name: str) -> str:
         return "alltoall"
     if "cross_device_reduce" in qualified:
         return "reducescatter" if "reduce_scatter" in qualified else "allreduce"
-    named = _NAMED_COLLECTIVE.search(qualified)
-    return collective_kind(named[0]) if named and not _COMPUTES_ANYWAY.search(qualified) else ""
+    if _COMPUTES_ANYWAY.search(qualified):
+        return ""
+    if named := _NAMED_COLLECTIVE.search(qualified):
+        return collective_kind(named[0])
+    kinds = (kind for word, kind in _OVER_TRANSPORT.items() if word in qualified.lower())
+    return next(kinds, "") if _PEER_TRANSPORT.search(qualified) else ""
 
 
 def without_counter(name: str) -> str:

@@ -15,6 +15,7 @@ _TENSORRT = re.compile(
 _ATOM = re.compile(rf"(prefill|decode)\[(bs={_COUNT}(?:/{_COUNT})?.*)\]")
 _SGLANG_PHASES = {
     "DECODE": Phase.DECODE,
+    "VERIFY": Phase.DECODE,
     "TARGET_VERIFY": Phase.DECODE,
     "EXTEND": Phase.PREFILL,
     "SPLIT_PREFILL": Phase.PREFILL,

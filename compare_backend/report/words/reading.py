@@ -80,7 +80,7 @@ def _(notice: notices.MistimedKernels) -> str:
 @say.register
 def _(notice: notices.OverrunningKernels) -> str:
     return (
-        f"{notice.count:,} kernel(s) run far past the next one on their stream, so their duration is suspect; "
+        f"{notice.count:,} kernel(s) are stamped as running past later work on their stream, and were shortened; "
         f"the worst is {notice.worst[:60]}, by {notice.milliseconds:,.1f} ms"
     )
 
