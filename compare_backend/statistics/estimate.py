@@ -149,7 +149,7 @@ def _of_steps(
     varies = (scatter.deviation > VARYING_WORK * level) & (steps[0] > 0).all(axis=0)
     if varies.any() and len({len(one) for side in sides for one in side}) == 1 and len(own) > 2:
         # The steps' work may vary alike in both runs, as with batches of varying length. Then step meets step.
-        profile = both(lambda side: np.mean(sides[side], axis=0))
+        profile = both(lambda side: np.mean(sides[side][: min(map(len, sides))], axis=0))
         growth = _growth(profile[longer], profile[1 - longer]) * level
         robust = 0.5 ** len(growth) <= error_rate  # with fewer, that all differences have one sign proves nothing
         bounds += [
