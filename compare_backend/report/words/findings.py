@@ -22,6 +22,10 @@ IDLE_CAUSES = {
     IdleCause.PYTHON: "Python",
     IdleCause.QUEUED: "between queued kernels",
     IdleCause.UNRECORDED: "host not recorded",
+    IdleCause.GARBAGE_COLLECTION: "garbage collection",
+    IdleCause.OTHER_THREAD: "another thread",
+    IdleCause.CPU_OPERATOR: "a CPU operator",
+    IdleCause.BLOCKING_LAUNCH: "blocking launches",
 }
 _HOW = {
     "adds": "adds",
