@@ -1,0 +1,142 @@
+"""Say what a group of changed host calls is: its cause, its place, the user's function and the call that takes the time."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from compare_backend.findings.host.paired_calls import PairedCalls
+from compare_backend.findings.host.reasons import CallCount, HostDelay, IdlePlace, OtherCalls
+from compare_backend.findings.levels import Level, Levels
+from compare_backend.model.notice import Notice
+from compare_backend.model.sides import Both, both
+from compare_backend.parsers.names.python_frames import function_name, python_function
+from compare_backend.profiles.profile import IdleCause
+from compare_backend.trees.modules import NO_MODULE
+
+Answer = Literal["slower", "faster", "same", "unknown"]
+_STANDS_FOR_ALL = 0.5  # one call or function is named for a change if it has more than this share of it
+_IN_ONE_MODULE = 0.8  # likewise for a module, which must not be blamed for a pause that wanders
+_COUNTS_SHOWN = 3
+_STRIKE_ANYWHERE = (IdleCause.GARBAGE_COLLECTION, IdleCause.BLOCKING_LAUNCH)
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Items of `PairedCalls` that changed together."""
+
+    answer: Answer
+    side: int  # the run in which they take longer
+    items: np.ndarray
+    left: float  # by how much, beyond the common factor
+    is_spread: bool = False  # they are all the calls whose counts differ
+
+
+class _Excess:
+    """The time by which a suspect's rows on one side exceed those on the other, by the values of any column."""
+
+    def __init__(self, calls: PairedCalls, suspect: Suspect, column: str) -> None:
+        self.calls, self.side = calls, suspect.side
+        self.rows = both(lambda side: np.flatnonzero(np.isin(calls.item[side], suspect.items)))
+        self.amounts = both(lambda side: self._weighted(side, column))
+        self.total = float(self.amounts[self.side].sum() - self.amounts[1 - self.side].sum())
+
+    def _weighted(self, side: int, column: str) -> np.ndarray:
+        table, rows = self.calls.rows[side], self.rows[side]
+        weight = np.zeros(len(self.calls.pair[side].steps))
+        weight[self.calls.pair.sampling.steps[side]] = self.calls.pair.sampling.weights[side]
+        return getattr(table, column)[rows] * weight[table.step[rows]]
+
+    def by(self, keys: Both[np.ndarray]) -> Both[Counter[object]]:
+        """Each side's sums. `keys` has a value for every row of a side."""
+        sums: Both[Counter[object]] = Counter(), Counter()
+        for side, rows in enumerate(self.rows):
+            for key, amount in zip(keys[side][rows].tolist(), self.amounts[side].tolist(), strict=True):
+                sums[side][key] += amount
+        return sums
+
+    def leading_row(self, keys: Both[np.ndarray], share: float = _STANDS_FOR_ALL) -> int | None:
+        """The heaviest row with the key that has most of the excess, if that is at least `share` of it."""
+        sums, rows = self.by(keys), self.rows[self.side]
+        key, most = next(iter((sums[self.side] - sums[1 - self.side]).most_common(1)), (None, 0))
+        if most <= max(share * self.total, 0):
+            return None
+        return int(rows[np.argmax(self.amounts[self.side] * (keys[self.side][rows] == key))])
+
+    def text(self, column: str, keys: Both[np.ndarray] | None = None, share: float = _STANDS_FOR_ALL) -> str:
+        row = self.leading_row(keys or self.calls.names(column), share)
+        return "" if row is None else self.calls.pair[self.side].text[getattr(self.calls.rows[self.side], column)[row]]
+
+    def cause(self) -> IdleCause | None:
+        causes = both(lambda side: self.calls.rows[side].cause)
+        row = self.leading_row(causes, 0)
+        return None if row is None else IdleCause(causes[self.side][row])
+
+
+def named(calls: PairedCalls, suspect: Suspect, levels: Levels) -> tuple[IdlePlace, Notice, str | None, int]:
+    """The subject, the reason, the source, and the module pair that it lies in or -1."""
+    idle = _Excess(calls, suspect, "wall")
+    host = _Excess(calls, suspect, "own")
+    host = host if host.total > 0 else idle
+    cause = host.cause() or IdleCause.UNRECORDED
+    frame = "" if cause in _STRIKE_ANYWHERE else host.text("source", calls.functions("source"))
+    source = function.source if (function := python_function(frame)) else None
+    counts = _counts(calls, suspect)
+    if suspect.is_spread:
+        totals = both(lambda side: float(calls.calls[side][calls.timed & (calls.call > 0)].sum()))
+        return IdlePlace(IdleCause.LAUNCHING), OtherCalls(totals, counts), source, -1
+
+    is_whole = calls.whole_cause[suspect.items[0]] >= 0
+    caller = frame if is_whole else host.text("caller", calls.functions("caller"), 0)
+    waits = cause in (IdleCause.SYNCHRONISATION, IdleCause.COPY)
+    call = host.text("asker") if waits else host.text("call") or host.text("frame")
+    call = call or (host.text("call") if waits else "")
+    after_sync = idle.text("asker") if idle.cause() == IdleCause.SYNCHRONISATION and not waits else ""
+    side, items = suspect.side, suspect.items
+    reason = HostDelay(
+        side,
+        cause,
+        *_steps_that_show_it(calls, suspect, "wall" if host is idle else "own"),
+        calls.pair.on_cpu,
+        both(lambda own: float(calls.own[own][items].sum())),
+        caller,
+        "" if cause in _STRIKE_ANYWHERE else call,
+        after_sync,
+        counts,
+        bool(caller) and not is_whole and not calls.own[1 - side][calls.caller == calls.caller[items[0]]].any(),
+    )
+    if is_whole:
+        return IdlePlace(cause), reason, source, -1
+    module = _module(calls, host) if levels.finest == Level.MODULE else -1
+    place = calls.pair.module_pairs.name(module, side) if module >= 0 else host.text("label")
+    # A loop or a model's `forward` makes many calls, and says less than the one call that got slower.
+    is_one_call = call and not waits and not reason.is_new and cause != IdleCause.PYTHON
+    place = place or function_name(call if is_one_call else caller or call)
+    return IdlePlace(cause, place, "" if place else host.text("before")), reason, source, module
+
+
+def _module(calls: PairedCalls, excess: _Excess) -> int:
+    """A range inside a module says more than the module."""
+    modules = both(lambda side: np.where(calls.rows[side].label == 0, calls.rows[side].module, NO_MODULE))
+    pairs = both(lambda side: calls.pair.module_pairs.rows[side][modules[side]])
+    row = excess.leading_row(pairs, _IN_ONE_MODULE)
+    return -1 if row is None or modules[excess.side][row] == NO_MODULE else int(pairs[excess.side][row])
+
+
+def _counts(calls: PairedCalls, suspect: Suspect) -> tuple[CallCount, ...]:
+    """The calls whose number changed most, in the suspect's direction."""
+    names = both(lambda side: calls.pair[side].text[calls.rows[side].call])
+    sums = _Excess(calls, suspect, "calls").by(names)
+    more = [name for name, count in (sums[suspect.side] - sums[1 - suspect.side]).most_common() if name and count > 0.01]
+    return tuple(CallCount(str(name), sums[0][name], sums[1][name]) for name in more[:_COUNTS_SHOWN])
+
+
+def _steps_that_show_it(calls: PairedCalls, suspect: Suspect, column: str) -> tuple[int, int]:
+    """How many steps lie above the other run's mean by a good part of the mean change, and how many there are."""
+    chosen = np.where(np.isin(np.arange(calls.size), suspect.items), 0, -1)
+    tables = calls.by_step(column, chosen, 1)
+    own, other = tables[suspect.side][:, 0], tables[1 - suspect.side].mean()
+    return max(int((own - other > (own.mean() - other) / 3).sum()), 1), len(own)

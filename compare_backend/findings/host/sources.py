@@ -1,0 +1,79 @@
+"""Point findings on device work to the user's code, and state work that differs although no time shows it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from compare_backend.findings.finding import Finding
+from compare_backend.findings.host.paired_calls import function_keys
+from compare_backend.findings.host.reasons import CallCount, RecomputationDiffers, WorkDiffers
+from compare_backend.model.notice import Notice
+from compare_backend.model.sides import Both, both
+from compare_backend.model.trace import Kind
+from compare_backend.parsers.names.python_frames import python_function
+from compare_backend.profiles.pair import ProfilePair
+
+_OTHER_WORK = 0.02  # of the calls of a step; they repeat exactly between reruns
+_COUNTS_SHOWN = 3
+
+
+def with_source(finding: Finding, pair: ProfilePair) -> Finding:
+    if finding.sites is None:
+        return finding
+    return replace(finding, source=_source(pair, finding.sites, pair.site_time))
+
+
+def _source(pair: ProfilePair, sites: Both[np.ndarray], amounts: Both[np.ndarray]) -> str | None:
+    """The function whose work changed most in the direction of the whole, at its line in the comparison if it is there."""
+    sums = both(lambda side: _sums(pair[side].text[pair[side].sites.source[sites[side]]], amounts[side][sites[side]]))
+    if not all(profile.sites.source.any() for profile in pair):  # a run without frames has nothing to subtract
+        frames = [frame for frame, _ in (sums[0] + sums[1]).most_common() if frame]
+    else:
+        keys = function_keys(both(lambda side: pair[side].text[np.unique(pair[side].sites.source)].tolist()))
+        sign = 1 if sums[1].total() >= sums[0].total() else -1
+        change: Counter[object] = Counter()
+        for side, of_side in enumerate(sums):
+            for frame, amount in of_side.items():
+                change[keys[side][frame]] += sign * amount * (2 * side - 1) if frame else -np.inf
+        leading = [key for key, _ in change.most_common(1)]
+        frames = [frame for side in (1, 0) for frame, _ in sums[side].most_common() if keys[side][frame] in leading]
+    return function.source if frames and (function := python_function(frames[0])) else None
+
+
+def _sums(names: np.ndarray, amounts: np.ndarray) -> Counter[str]:
+    sums: Counter[str] = Counter()
+    for name, amount in zip(names.tolist(), amounts.tolist(), strict=True):
+        sums[name] += amount
+    return sums
+
+
+def work_notices(pair: ProfilePair, findings: Sequence[Finding]) -> Iterator[Notice]:
+    """Counts have no noise, so a change in what runs is certain even where its time is not."""
+    if any(finding.sites is not None and finding.timing not in ("same", "unknown") for finding in findings):
+        return
+    if not all(profile.has_steps and profile.has_operators and not profile.sites.replayed.any() for profile in pair):
+        return
+    recomputed = both(lambda side: int(pair[side].modules.recomputed.sum()))
+    if pair.has_modules and recomputed[0] != recomputed[1]:
+        yield RecomputationDiffers(recomputed)
+        return
+    computes = both(lambda side: np.flatnonzero(pair[side].sites.kind == Kind.COMPUTE))
+    counts = both(
+        lambda side: _sums(pair[side].text[pair[side].sites.leaf[computes[side]]], pair.site_kernels[side][computes[side]])
+    )
+    changes = (counts[1] - counts[0]) + (counts[0] - counts[1])
+    totals = float(counts[0].total()), float(counts[1].total())
+    if changes.total() >= max(_OTHER_WORK * min(totals), 1) and _same_in_every_step(pair):
+        leading = [name for name, _ in changes.most_common() if name][:_COUNTS_SHOWN]
+        shown = tuple(CallCount(name, counts[0][name], counts[1][name]) for name in leading)
+        yield WorkDiffers(totals, pair.on_cpu, shown, _source(pair, computes, pair.site_kernels))
+
+
+def _same_in_every_step(pair: ProfilePair) -> bool:
+    """In one run at least. Where the counts follow the data in both, their means differ by chance."""
+    kernels = both(lambda side: pair[side].by_step(pair[side].costs.kernels, pair[side].sites.kind == Kind.COMPUTE))
+    return any(np.ptp(own[steps]) == 0 for own, steps in zip(kernels, pair.sampling.steps, strict=True) if len(steps))
