@@ -47,6 +47,7 @@ class Finding:
     rank: int | None = None  # None in a single run, and in a job if every rank shares it
     inferred: bool = False  # its module was not in the trace
     phase: StepPhase | None = None  # where its error begins
+    source: str | None = None  # "train.py:24": the innermost Python function outside torch and the standard library
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -49,6 +49,7 @@ class Finding:
     hidden: bool = False  # a collective whose change lies behind compute
     rank: int | None = None  # None in a single run, and in a job if every rank shares it
     link: Link | None = None
+    source: str | None = None  # the file and line of the user's function that is behind it
     base_subject: Subject | None = None  # what it would be called with the sides swapped, if that differs
     sites: Both[np.ndarray] | None = field(default=None, repr=False, compare=False)
 

@@ -11,7 +11,9 @@ from compare_backend.findings.bridge import bridge
 from compare_backend.findings.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.fitness import unfit_cause, unjudged_phase
-from compare_backend.findings.idle import idle_findings
+from compare_backend.findings.host.changes import host_changes
+from compare_backend.findings.host.findings import host_findings
+from compare_backend.findings.host.sources import with_source, work_notices
 from compare_backend.findings.levels import Ignores, Level, Levels, choose_levels
 from compare_backend.findings.module_times import ModuleTimes
 from compare_backend.findings.modules import ModuleFindings
@@ -78,12 +80,12 @@ def _with_timing(
     modules, warnings = None, outcome.warnings
     if unfit is None:
         findings, modules = _timing_findings(pair, levels, accuracy)
-        warnings += [*pairing_notices(pair, levels), *noise_notices(pair)]
+        warnings += [*pairing_notices(pair, levels), *noise_notices(pair), *work_notices(pair, findings)]
     elif isinstance(unfit, UnequalWork):
         findings = list(kernel_findings(pair, levels))
     measured = step_changes(pair, findings)
     judged = step_changes(pair, findings, levels) if levels.ignored_modules.any() else measured
-    rows = bridge(pair, levels, findings)
+    rows = bridge(pair, levels, findings, host_changes(pair, levels))
     if unfit:
         timed = Timed(measured, judged, rows, TimingVerdict("inconclusive", Ground.NOTHING))
         findings = [replace(finding, cost=None) for finding in findings]
@@ -111,9 +113,10 @@ def _timing_findings(
         *operator_findings(pair, levels),
         *kernel_findings(pair, modules.remaining_levels if modules else levels),
         *communication_findings(pair, levels),
-        *idle_findings(pair, levels, join),
+        *host_findings(host_changes(pair, levels), join),
     ]
-    return [*findings, *unplaced_findings(pair, levels, findings)], modules
+    findings += unplaced_findings(pair, levels, list(findings))
+    return [with_source(finding, pair) for finding in findings], modules
 
 
 def _phase_by_phase(

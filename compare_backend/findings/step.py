@@ -45,7 +45,11 @@ def step_changes(pair: ProfilePair, findings: Sequence[Finding], ignoring: Level
     device = both(lambda side: pair[side].by_step(pair[side].costs.wall, kept[side] & ~collective[side]))
     exposed = both(lambda side: pair[side].by_step(pair[side].costs.wall, kept[side] & collective[side]))
     collectives = both(lambda side: pair[side].by_step(pair[side].costs.busy, collective[side]))
-    stalls = {1 if finding.timing == "slower" else -1 for finding in findings if finding.kind == "idle"}
+    stalls = {
+        1 if finding.timing == "slower" else -1
+        for finding in findings
+        if finding.kind == "idle" and finding.timing != "unknown"
+    }
 
     def judged(times: Both[np.ndarray], sampling: Sampling, waits: bool) -> Change:
         change = mean_change(times, sampling)

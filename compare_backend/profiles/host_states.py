@@ -207,7 +207,9 @@ def _without_gaps(tree: Tree, stretches: Stretches, main: int, outside: int) -> 
     first = min(stretches.start[own].min(initial=tree.trace.host.start[0]), steps.start.min(initial=2**62))
     last = max(stretches.end[own].max(initial=first), steps.end.max(initial=first))
     gaps = Intervals(stretches.start[own], stretches.end[own]).gaps(int(first), int(last))
-    return _in_order(stretches, Stretches.of(len(gaps.start), start=gaps.start, end=gaps.end, thread=main, state=outside))
+    return _in_order(
+        stretches, Stretches.of(len(gaps.start), start=gaps.start, end=gaps.end, thread=main, state=outside)
+    )
 
 
 def _in_order(*parts: Stretches) -> Stretches:
@@ -229,7 +231,9 @@ def _with_other_threads(tree: Tree, states: Doing, stretches: Stretches, main: i
     for _, rows in members(stretches.thread[runs]):
         others = stretches.take(np.flatnonzero(runs)[rows])
         still = (stretches.thread == main) & (stretches.end - stretches.start >= LONG_STRETCH_NS)
-        waiting = np.flatnonzero(still & pick(can_wait, np.where(stretches.state < len(can_wait), stretches.state, -1), False))
+        waiting = np.flatnonzero(
+            still & pick(can_wait, np.where(stretches.state < len(can_wait), stretches.state, -1), False)
+        )
         windows = Intervals(stretches.start[waiting], stretches.end[waiting])
         other, window, start, end = cut_at(windows, others.start, others.end)
         held = 2 * sum_by(window, end - start, len(waiting)) > windows.end - windows.start
@@ -246,7 +250,9 @@ def _with_other_threads(tree: Tree, states: Doing, stretches: Stretches, main: i
 
 def _with_next_calls(states: Doing, stretches: Stretches) -> tuple[Doing, Stretches]:
     """Python that no function or range names is told apart by the call that follows it."""
-    is_nameless = (states.caller == 0) & (states.call == 0) & np.isin(states.cause, (IdleCause.PYTHON, IdleCause.UNRECORDED))
+    is_nameless = (
+        (states.caller == 0) & (states.call == 0) & np.isin(states.cause, (IdleCause.PYTHON, IdleCause.UNRECORDED))
+    )
     call = states.call[stretches.state]
     nameless, named = np.flatnonzero(is_nameless[stretches.state]), np.flatnonzero(call)
     following = np.append(named, -1)[np.searchsorted(named, nameless)]

@@ -57,7 +57,9 @@ def idle_time(tree: Tree, windows: Intervals, running: Intervals, typical: np.nd
     waits = np.isin(spent.cause, list(CAUSES.values()))
     idle = _columns_of(Idle, spent, host=spent.own * waits).take((spent.wall > 0) | (waits & (spent.own > 0)))
     # Short stretches are many, and a module or a library's frame tells nothing about them.
-    brief = _columns_of(HostTimes, spent, **{name: getattr(spent, name) * spent.long for name in ("module", "label", "frame")})
+    brief = _columns_of(
+        HostTimes, spent, **{name: getattr(spent, name) * spent.long for name in ("module", "label", "frame")}
+    )
     return _summed(idle), _summed(brief)
 
 
@@ -116,7 +118,9 @@ def _until_launched(tree: Tree, host: HostStates, waits: Intervals, thread: np.n
     for number, rows in members(np.where(waits.end > waits.start, thread, -1)):
         if number >= 0:
             within = Intervals(waits.start[rows], waits.end[rows])
-            own = np.flatnonzero((every.thread == number) & (every.end > within.start[0]) & (every.start < within.end[-1]))
+            own = np.flatnonzero(
+                (every.thread == number) & (every.end > within.start[0]) & (every.start < within.end[-1])
+            )
             piece, gap, opens, closes = cut_at(within, every.start[own], every.end[own])
             gaps += [rows[gap], rows]
             found += [own[piece], np.full(len(rows), -1)]

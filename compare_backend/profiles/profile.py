@@ -138,12 +138,6 @@ class Idle(Columns):
 
 
 @dataclass(frozen=True)
-class Gaps(Idle):
-    before: np.ndarray = text_column()
-    after: np.ndarray = text_column()
-
-
-@dataclass(frozen=True)
 class HostTimes(Columns):
     """The host's time in each step, call by call, on the threads that feed the device. `wall` sums to the idle time."""
 
@@ -291,7 +285,6 @@ class Profile:
     graphs: GraphNodes = field(default_factory=GraphNodes.of)
     claims: Claims = field(default_factory=Claims.of)
     host_times: HostTimes = field(default_factory=HostTimes.of)
-    gaps: Gaps = field(default_factory=Gaps.of)
 
     @property
     def has_steps(self) -> bool:

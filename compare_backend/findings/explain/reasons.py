@@ -5,7 +5,6 @@ from typing import Literal
 from compare_backend.model.notice import Notice
 from compare_backend.model.problems import WorkKind
 from compare_backend.model.shapes import Dims
-from compare_backend.profiles.profile import IdleCause
 
 How = Literal["adds", "drops", "more_calls", "fewer_calls", "other_shapes", "other_kernel", "slower", "faster"]
 
@@ -21,12 +20,6 @@ class Swap(Notice, frozen=True):
 
 class AllCopies(Notice, frozen=True):
     pass
-
-
-class IdlePlace(Notice, frozen=True):
-    cause: IdleCause
-    place: str = ""  # a module or a user's range
-    before: str = ""  # where there is no place, the work that the device waited for
 
 
 class WorkChange(Notice, frozen=True):
@@ -94,17 +87,6 @@ class IncludesWaiting(Notice, frozen=True):
 
 class CopiesWithoutOperators(Notice, frozen=True):
     pass
-
-
-class Stall(Notice, frozen=True):
-    side: int
-    steps: int
-    of: int
-    cause: IdleCause
-    asker: str
-    before: str
-    after: str
-    on_cpu: bool
 
 
 class UnevenAcrossRanks(Notice, frozen=True):

@@ -33,7 +33,13 @@ _UNLIKE_DRIFTS_BY, _UNLIKE_FLOOR = 2.0, 0.25  # the same for runs that were reco
 _MOVED = 0.5  # calls were moved or renamed, not added, if others lose this share of what they gain
 _NAMED_APART = 3  # more callers with other calls than this are one change, such as compiling
 _BLOCKING_SHARE = 0.5  # of device time; under CUDA_LAUNCH_BLOCKING it is all, and otherwise next to none
-_SPREAD_IDLE = (IdleCause.LAUNCHING, IdleCause.PYTHON, IdleCause.SYNCHRONISATION, IdleCause.QUEUED, IdleCause.UNRECORDED)
+_SPREAD_IDLE = (
+    IdleCause.LAUNCHING,
+    IdleCause.PYTHON,
+    IdleCause.SYNCHRONISATION,
+    IdleCause.QUEUED,
+    IdleCause.UNRECORDED,
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,9 @@ def _common_factor(calls: PairedCalls) -> float | None:
     """The median ratio of time over the calls that both runs make equally often, whoever calls them."""
     items = np.flatnonzero(calls.timed & (calls.whole_cause < 0) & calls.judged)
     name, first = group(calls.call[items], (calls.caller * (calls.call == 0))[items], calls.before[items])
-    own, counts = (both(lambda side, of=of: np.bincount(name, of[side][items], len(first))) for of in (calls.own, calls.calls))  # type: ignore[misc]
+    own, counts = (
+        both(lambda side, of=of: np.bincount(name, of[side][items], len(first))) for of in (calls.own, calls.calls)
+    )  # type: ignore[misc]
     usable = np.isclose(*counts, rtol=0.02) & (np.minimum(*own) >= _MEASURABLE_NS)
     if usable.sum() < _CALLS_FOR_FACTOR:
         return None
@@ -89,7 +97,9 @@ class _Search:
     def __init__(self, calls: PairedCalls, factor: float) -> None:
         self.calls, self.factor, pair = calls, factor, calls.pair
         sampling = pair.sampling
-        self.step = min(float(sampling.weights[side] @ pair[side].steps.duration[sampling.steps[side]]) for side in SIDES)
+        self.step = min(
+            float(sampling.weights[side] @ pair[side].steps.duration[sampling.steps[side]]) for side in SIDES
+        )
         self.floor = pair.chosen_floors.of_totals * self.step
         # Where the CPU is the device, operators are its work and are judged as such.
         self.free = calls.judged & ~(pair.on_cpu & (calls.call > 0))
@@ -106,7 +116,9 @@ class _Search:
         gained, lost = (np.maximum(sign * self.left[changed], 0).sum() for sign in (1, -1))
         apart = ordinary & ~(changed & (min(gained, lost) >= _MOVED * max(gained, lost)))
         single = self._standing_out(np.where(apart, every, -1), "own")
-        callers = self._merged([*single, *self._standing_out(np.where(apart & (calls.caller > 0), calls.caller, -1), "own")])
+        callers = self._merged(
+            [*single, *self._standing_out(np.where(apart & (calls.caller > 0), calls.caller, -1), "own")]
+        )
         if len(new := [one for one in callers if changed[one.items].all()]) > _NAMED_APART:
             callers = [one for one in callers if not changed[one.items].all()]
             self.free[np.concatenate([one.items for one in new])] = True
@@ -194,7 +206,9 @@ class _Search:
         self.free[items] = False
         return [Suspect(answer, side, items, np.inf)]
 
-    def charged(self, suspects: list[Suspect], levels: Levels) -> tuple[list[HostRemainder], dict[IdleCause, Both[float]]]:
+    def charged(
+        self, suspects: list[Suspect], levels: Levels
+    ) -> tuple[list[HostRemainder], dict[IdleCause, Both[float]]]:
         """Charge each suspect the idle time during its calls, and drop those that cost the step nothing.
 
         A slow call may also use up the host's lead, so that the device waits later, during other calls. So a suspect
@@ -218,7 +232,9 @@ class _Search:
             later = min(suspect.left - during, unexplained) if not calls.pair.on_cpu else 0
             taken = loose[side] * later / loose[side].sum() if later > self.floor else 0
             times[side] += taken
-            if during + np.sum(taken) > (self.floor if suspect.answer != "unknown" else max(self.floor, self._doubt(suspect))):
+            if during + np.sum(taken) > (
+                self.floor if suspect.answer != "unknown" else max(self.floor, self._doubt(suspect))
+            ):
                 loose[side] -= taken
                 rest -= times
                 totals = float(times[0].sum()), float(times[1].sum())

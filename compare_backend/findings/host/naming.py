@@ -130,7 +130,9 @@ def _counts(calls: PairedCalls, suspect: Suspect) -> tuple[CallCount, ...]:
     """The calls whose number changed most, in the suspect's direction."""
     names = both(lambda side: calls.pair[side].text[calls.rows[side].call])
     sums = _Excess(calls, suspect, "calls").by(names)
-    more = [name for name, count in (sums[suspect.side] - sums[1 - suspect.side]).most_common() if name and count > 0.01]
+    more = [
+        name for name, count in (sums[suspect.side] - sums[1 - suspect.side]).most_common() if name and count > 0.01
+    ]
     return tuple(CallCount(str(name), sums[0][name], sums[1][name]) for name in more[:_COUNTS_SHOWN])
 
 

@@ -63,7 +63,9 @@ def work_notices(pair: ProfilePair, findings: Sequence[Finding]) -> Iterator[Not
         return
     computes = both(lambda side: np.flatnonzero(pair[side].sites.kind == Kind.COMPUTE))
     counts = both(
-        lambda side: _sums(pair[side].text[pair[side].sites.leaf[computes[side]]], pair.site_kernels[side][computes[side]])
+        lambda side: _sums(
+            pair[side].text[pair[side].sites.leaf[computes[side]]], pair.site_kernels[side][computes[side]]
+        )
     )
     changes = (counts[1] - counts[0]) + (counts[0] - counts[1])
     totals = float(counts[0].total()), float(counts[1].total())

@@ -6,14 +6,14 @@ import numpy as np
 
 from compare_backend.beans.figures import MS, Joined, diff, per_side, reordered
 from compare_backend.beans.idle_places import idle_places
-from compare_backend.findings.explain.reasons import IdlePlace
+from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.outcome import Timed
 from compare_backend.model.sheet import Column, Format, Sheet, Tone
 from compare_backend.model.sides import both
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.report.sheets.step_bridge import bridge_tone
-from compare_backend.report.words.findings import IDLE_CAUSES
+from compare_backend.report.words.host import IDLE_CAUSES
 
 NAME = "IdleTime"
 _NOTE = (

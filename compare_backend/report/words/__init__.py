@@ -5,6 +5,7 @@ from compare_backend.report.words import (  # noqa: F401
     diagnosis,
     findings,
     folders,
+    host,
     placement,
     ranks,
     reading,

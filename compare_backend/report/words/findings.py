@@ -8,25 +8,11 @@ from typing import Any
 from compare_backend.findings.bridge import BridgeRow, EitherName, IgnoredWork, RestOfCompute
 from compare_backend.findings.explain import reasons
 from compare_backend.findings.finding import Finding, Subject
-from compare_backend.profiles.profile import IdleCause
+from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.report.words.figures import SIDE_NAMES, as_clause, listed, short_name, signed
+from compare_backend.report.words.host import place_name
 from compare_backend.report.words.saying import say
 
-IDLE_CAUSES = {
-    IdleCause.DATA_LOADING: "data loading",
-    IdleCause.COMPILATION: "compilation",
-    IdleCause.SYNCHRONISATION: "synchronisation",
-    IdleCause.COPY: "a copy",
-    IdleCause.ALLOCATOR: "the allocator",
-    IdleCause.LAUNCHING: "launching",
-    IdleCause.PYTHON: "Python",
-    IdleCause.QUEUED: "between queued kernels",
-    IdleCause.UNRECORDED: "host not recorded",
-    IdleCause.GARBAGE_COLLECTION: "garbage collection",
-    IdleCause.OTHER_THREAD: "another thread",
-    IdleCause.CPU_OPERATOR: "a CPU operator",
-    IdleCause.BLOCKING_LAUNCH: "blocking launches",
-}
 _HOW = {
     "adds": "adds",
     "drops": "drops",
@@ -45,12 +31,7 @@ def name_of(subject: Subject) -> str:
 
 
 def finding_name(finding: Finding) -> str:
-    subject = finding.subject
-    if not isinstance(subject, reasons.IdlePlace):
-        return name_of(subject)
-    if subject.place or subject.cause in (IdleCause.DATA_LOADING, IdleCause.COMPILATION):
-        return subject.place or IDLE_CAUSES[subject.cause]
-    return f"before {short_name(subject.before) or 'the end of the step'}"
+    return place_name(finding.subject) if isinstance(finding.subject, IdlePlace) else name_of(finding.subject)
 
 
 def reason_of(finding: Finding) -> str:
@@ -61,6 +42,8 @@ def reason_of(finding: Finding) -> str:
     elif finding.cost is not None and finding.timing not in ("same", "unknown"):
         plain = abs(finding.cost - finding.diff) <= _COST_IS_PLAIN * abs(finding.diff)
         parts += [] if plain else [f"the step's share of it is {signed(finding.cost)}"]
+    if finding.source and finding.source not in "".join(parts):
+        parts.append(f"called from {finding.source}")
     if finding.inferred:
         parts.append("the module is inferred, not recorded")
     return "; ".join(parts)
@@ -81,16 +64,12 @@ def finding_fields(finding: Finding) -> dict[str, Any]:
         "rank": finding.rank,
         "inferred": finding.inferred,
         "phase": finding.phase,
+        "source": finding.source,
     }
 
 
 def bridge_name(row: BridgeRow) -> str:
     return {"compute": "{}", "communication": "exposed {}", "idle": "idle: {}"}[row.part].format(name_of(row.subject))
-
-
-@say.register
-def _idle_place(place: reasons.IdlePlace) -> str:
-    return IDLE_CAUSES[place.cause] + (place.place and f" in {place.place}")
 
 
 @say.register
@@ -198,22 +177,6 @@ def _wrong_tensor(reason: reasons.WrongTensor) -> str:
 @say.register
 def _includes_waiting(_: reasons.IncludesWaiting) -> str:
     return "a collective's time includes waiting for other ranks"
-
-
-@say.register
-def _stall(stall: reasons.Stall) -> str:
-    when = "in every step" if stall.steps == stall.of else f"in {stall.steps} of {stall.of} steps"
-    waits = f"the {'CPU' if stall.on_cpu else 'device'} {'waits' if stall.side else 'no longer waits'}"
-    asker = stall.asker and f" that {short_name(stall.asker)} asks for"
-    what = {
-        IdleCause.SYNCHRONISATION: f"for the host after a synchronisation{asker}",
-        IdleCause.COPY: f"for a copy{asker}",
-        IdleCause.LAUNCHING: "for the host to launch its work",
-        IdleCause.QUEUED: "with its next kernel queued",
-        IdleCause.UNRECORDED: "for the host",
-    }.get(stall.cause, f"for {IDLE_CAUSES[stall.cause]}")
-    before, after = short_name(stall.before) or "the step's start", short_name(stall.after) or "the step's end"
-    return f"{when} {waits} {what}, between {before} and {after}"
 
 
 @say.register

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from compare_backend.findings.bridge import PARTS, BridgeRow, RestOfCompute
-from compare_backend.findings.explain.reasons import IdlePlace, Swap
+from compare_backend.findings.explain.reasons import Swap
 from compare_backend.findings.finding import BETTER, WORSE, Finding
 from compare_backend.findings.gates import Gate
+from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.outcome import Outcome, Timed
 from compare_backend.findings.verdict import Ground
 from compare_backend.report.words.figures import (
