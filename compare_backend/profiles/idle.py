@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Activity, Kind, Role
 from compare_backend.profiles.host_states import CAUSES, LONG_STRETCH_NS, Doing, HostStates, host_states
 from compare_backend.profiles.profile import HostTimes, Idle, IdleCause
-from compare_backend.profiles.wall import cut_at
+from compare_backend.profiles.wall import cut_at, step_windows, wall_times
 from compare_backend.trees.modules import NO_MODULE
 from compare_backend.trees.steps import step_at
 from compare_backend.trees.tree import Tree
@@ -33,27 +34,53 @@ class _Spent(Doing):
     wall: np.ndarray = column(np.int64)
 
 
-_Pieces = tuple[np.ndarray, _Spent]  # each piece's gap, and the pieces
+class _Pieces(NamedTuple):
+    """Parts of gaps, each with one cause."""
+
+    gap: np.ndarray
+    start: np.ndarray
+    spent: _Spent
+
+
+class _Gaps:
+    """The times in which no work runs, within steps."""
+
+    def __init__(self, tree: Tree, windows: Intervals, running: Intervals) -> None:
+        free = running.gaps(int(windows.start[0]), int(windows.end[-1]))
+        _, self.step, self.start, self.end = cut_at(windows, free.start, free.end)
+        self.tree, self.host = tree, host_states(tree)
+        self.following = _at_or_after(tree.trace.work.start, self.end)
+        self.thread, self.launched = _launches(tree, self.host, Intervals(self.start, self.end), self.following)
+
+    def pieces(self) -> Iterator[tuple[np.ndarray, _Spent]]:
+        """Their starts and the pieces, some at a time."""
+        for rows in np.split(np.arange(len(self.step)), range(_GAPS_AT_ONCE, len(self.step), _GAPS_AT_ONCE)):
+            thread, launched = self.thread[rows], self.launched[rows]
+            for gap, start, spent in (
+                _until_launched(self.tree, self.host, Intervals(self.start[rows], launched), thread),
+                *_once_launched(self.tree, Intervals(launched, self.end[rows]), thread, self.following[rows]),
+            ):
+                kept = spent.wall > 0
+                yield start[kept], replace(spent, step=self.step[rows[gap]].astype(np.int32)).take(kept)
+
+
+def idle_pieces(tree: Tree) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The start, end and `IdleCause` of each part of the steps in which the device runs nothing, in order of time."""
+    windows = step_windows(tree)
+    running = wall_times(tree.trace.work, windows, nested=tree.trace.capture.platform == "CPU").running
+    parts = [(start, start + spent.wall, spent.cause) for start, spent in _Gaps(tree, windows, running).pieces()]
+    start, end, cause = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(start, kind="stable")
+    return start[order], end[order], cause[order]
 
 
 def idle_time(tree: Tree, windows: Intervals, running: Intervals, typical: np.ndarray) -> tuple[Idle, HostTimes]:
     """`running` is when any work runs within the steps' `windows`."""
     if not typical.any():
         return Idle.of(), HostTimes.of()
-    free = running.gaps(int(windows.start[0]), int(windows.end[-1]))
-    _, step, start, end = cut_at(windows, free.start, free.end)
-    host = host_states(tree)
-    following = _at_or_after(tree.trace.work.start, end)
-    thread, launched = _launches(tree, host, Intervals(start, end), following)
-    sums = _host_time(tree, host, windows, thread)
-    for rows in np.split(np.arange(len(step)), range(_GAPS_AT_ONCE, len(step), _GAPS_AT_ONCE)):
-        parts = (
-            _until_launched(tree, host, Intervals(start[rows], launched[rows]), thread[rows]),
-            *_once_launched(tree, Intervals(launched[rows], end[rows]), thread[rows], following[rows]),
-        )
-        for gap, pieces in parts:
-            sums.append(_summed(replace(pieces, step=step[rows[gap]].astype(np.int32)).take(pieces.wall > 0)))
-    spent = _Spent.concat(sums)
+    gaps = _Gaps(tree, windows, running)
+    sums = [_summed(pieces) for _, pieces in gaps.pieces()]
+    spent = _Spent.concat([*_host_time(tree, gaps.host, windows, gaps.thread), *sums])
     waits = np.isin(spent.cause, list(CAUSES.values()))
     idle = _columns_of(Idle, spent, host=spent.own * waits).take((spent.wall > 0) | (waits & (spent.own > 0)))
     # Short stretches are many, and a module or a library's frame tells nothing about them.
@@ -113,7 +140,7 @@ def _launches(tree: Tree, host: HostStates, gaps: Intervals, following: np.ndarr
 
 
 def _until_launched(tree: Tree, host: HostStates, waits: Intervals, thread: np.ndarray) -> _Pieces:
-    gaps, found, walls = ([np.empty(0, np.int64)] for _ in range(3))
+    gaps, found, starts, ends = ([np.empty(0, np.int64)] for _ in range(4))
     every = host.stretches
     for number, rows in members(np.where(waits.end > waits.start, thread, -1)):
         if number >= 0:
@@ -122,13 +149,16 @@ def _until_launched(tree: Tree, host: HostStates, waits: Intervals, thread: np.n
                 (every.thread == number) & (every.end > within.start[0]) & (every.start < within.end[-1])
             )
             piece, gap, opens, closes = cut_at(within, every.start[own], every.end[own])
-            gaps += [rows[gap], rows]
-            found += [own[piece], np.full(len(rows), -1)]
-            walls += [closes - opens, within.end - within.start - sum_by(gap, closes - opens, len(rows))]
-    gap, stretch, wall = map(np.concatenate, (gaps, found, walls))
+            between = Intervals(every.start[own], every.end[own]).gaps(int(within.start[0]), int(within.end[-1]))
+            _, in_no_call, begins, ceases = cut_at(within, between.start, between.end)
+            gaps += [rows[gap], rows[in_no_call]]
+            found += [own[piece], np.full(len(in_no_call), -1)]
+            starts += [opens, begins]
+            ends += [closes, ceases]
+    gap, stretch, start, end = map(np.concatenate, (gaps, found, starts, ends))
     doing = host.states.take(pick(every.state, stretch, host.outside))
     long = pick(every.end, stretch) - pick(every.start, stretch) >= LONG_STRETCH_NS
-    pieces = _Spent.of(len(gap), **vars(doing), long=long, wall=wall)
+    pieces = _Spent.of(len(gap), **vars(doing), long=long, wall=end - start)
 
     # A synchronisation empties the queue, so what the host does next, in the same place, holds up the device.
     drains = _drains_queue(tree, pick(every.span, stretch), pieces.cause, waits.start[gap])
@@ -136,7 +166,7 @@ def _until_launched(tree: Tree, host: HostStates, waits: Intervals, thread: np.n
     after = (drain >= 0) & np.isin(pieces.cause, (IdleCause.PYTHON, IdleCause.LAUNCHING, IdleCause.UNRECORDED))
     after &= (pieces.label == pieces.label[drain]) & (pieces.module == pieces.module[drain])
     pieces.cause[after], pieces.asker[after] = IdleCause.SYNCHRONISATION, pieces.asker[drain[after]]
-    return gap, pieces
+    return _Pieces(gap, start, pieces)
 
 
 def _drains_queue(tree: Tree, span: np.ndarray, cause: np.ndarray, idle_from: np.ndarray) -> np.ndarray:
@@ -166,7 +196,6 @@ def _once_launched(tree: Tree, waits: Intervals, thread: np.ndarray, following: 
     queued = waits.end - waits.start - compiled
     long = queued >= LONG_STRETCH_NS
     before = pick(tree.trace.work.type, following, 0) * long
-    return (
-        (gap, _Spent.of(len(gap), cause=cause, module=module, before=before, long=long, wall=queued)),
-        (held, _Spent.of(len(held), cause=IdleCause.COMPILATION, module=module[held], wall=compiled[held])),
-    )
+    in_queue = _Spent.of(len(gap), cause=cause, module=module, before=before, long=long, wall=queued)
+    in_compiler = _Spent.of(len(held), cause=IdleCause.COMPILATION, module=module[held], wall=compiled[held])
+    return _Pieces(gap, waits.start + compiled, in_queue), _Pieces(held, waits.start[held], in_compiler)

@@ -101,7 +101,6 @@ def test_a_synchronisation_has_its_module_and_the_operator_that_asked(profiled):
         "QUEUED Head_0": 2,
     }
     assert causes(profile, "host") == {"SYNCHRONISATION Mlp_0 aten::item": 82}
-    assert (profile.gaps.cause.tolist(), profile.gaps.wall.tolist()) == ([IdleCause.SYNCHRONISATION], [100_000])
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Say what a group of changed host calls is: its cause, its place, the user's function and the call that takes the time."""
+"""Name a group of changed host calls: its cause, its place, the user's function and the call that takes the time."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ def with_source(finding: Finding, pair: ProfilePair) -> Finding:
 
 
 def _source(pair: ProfilePair, sites: Both[np.ndarray], amounts: Both[np.ndarray]) -> str | None:
-    """The function whose work changed most in the direction of the whole, at its line in the comparison if it is there."""
+    """The function whose work changed most in the direction of the whole. Its line is the comparison's if possible."""
     sums = both(lambda side: _sums(pair[side].text[pair[side].sites.source[sites[side]]], amounts[side][sites[side]]))
     if not all(profile.sites.source.any() for profile in pair):  # a run without frames has nothing to subtract
         frames = [frame for frame, _ in (sums[0] + sums[1]).most_common() if frame]

@@ -28,7 +28,8 @@ def timing_vs_accuracy(judgement: Judgement) -> Sheet:
     modules, join = judgement.modules, judgement.join
     if not modules and not join.unjoined:
         return Sheet(NAME, note="it needs modules that pair (record with with_stack=True) or tensors by module")
-    idle = {f.subject.place: f.timing for f in judgement.outcome.findings if isinstance(f.subject, IdlePlace)}
+    shown = [finding for finding in judgement.outcome.findings if finding.timing in TIMING_TONES]
+    idle = {finding.subject.place: finding.timing for finding in shown if isinstance(finding.subject, IdlePlace)}
     timed = _finishing_order(modules.pairs.depth[:-1].tolist()) if modules else []
     rest = [join.unjoined[row] for row in _finishing_order(_depths_by_name(join.unjoined))]
     checked = [*(join.by_row.get(row) for row in timed), *rest]

@@ -66,7 +66,7 @@ def waited_for(delay: reasons.HostDelay) -> str:
         IdleCause.SYNCHRONISATION: f"the host after a synchronisation{asker}{in_caller}",
         IdleCause.COPY: f"a copy{asker}{in_caller}",
         IdleCause.OTHER_THREAD: f"another thread, which holds the GIL{call and f' in {call}'}{in_caller}",
-        IdleCause.BLOCKING_LAUNCH: "the host, since launches block until their kernels end, as with CUDA_LAUNCH_BLOCKING=1",
+        IdleCause.BLOCKING_LAUNCH: "the host: launches block until their kernels end, as with CUDA_LAUNCH_BLOCKING=1",
         IdleCause.GARBAGE_COLLECTION: "Python's garbage collection",
         IdleCause.DATA_LOADING: f"data loading{in_caller}",
         IdleCause.QUEUED: "its next kernel, which is already queued",
@@ -112,6 +112,6 @@ def _work_differs(work: reasons.WorkDiffers) -> str:
 def _recomputation(differs: reasons.RecomputationDiffers) -> str:
     base, comparison = differs.modules
     return (
-        f"the comparison recomputes {counted(comparison, 'module')} in the backward pass and the base {base or 'none'}, "
-        "though no part's time is shown to change"
+        f"the comparison recomputes {counted(comparison, 'module')} in the backward pass "
+        f"and the base {base or 'none'}, though no part's time is shown to change"
     )
