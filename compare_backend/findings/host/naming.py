@@ -70,10 +70,10 @@ class _Excess:
         row = self.leading_row(keys or self.calls.names(column), share)
         return "" if row is None else self.calls.pair[self.side].text[getattr(self.calls.rows[self.side], column)[row]]
 
-    def cause(self) -> IdleCause | None:
+    def cause(self) -> IdleCause:
         causes = both(lambda side: self.calls.rows[side].cause)
         row = self.leading_row(causes, 0)
-        return None if row is None else IdleCause(causes[self.side][row])
+        return IdleCause.UNRECORDED if row is None else IdleCause(causes[self.side][row])
 
 
 def named(calls: PairedCalls, suspect: Suspect, levels: Levels) -> tuple[IdlePlace, Notice, str | None, int]:
@@ -81,7 +81,7 @@ def named(calls: PairedCalls, suspect: Suspect, levels: Levels) -> tuple[IdlePla
     idle = _Excess(calls, suspect, "wall")
     host = _Excess(calls, suspect, "own")
     host = host if host.total > 0 else idle
-    cause = host.cause() or IdleCause.UNRECORDED
+    cause = host.cause()
     frame = "" if cause in _STRIKE_ANYWHERE else host.text("source", calls.functions("source"))
     source = function.source if (function := python_function(frame)) else None
     counts = _counts(calls, suspect)
