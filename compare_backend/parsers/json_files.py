@@ -4,7 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from compare_backend.model.errors import InputError
+from compare_backend.model.model_memory import MODEL_MEMORY_FILE, ModelMemory
 from compare_backend.parsers.stand_ins import stand_in
 
 
@@ -22,6 +25,16 @@ def read_module_list(path: Path) -> list[tuple[str | None, str]]:
     if not isinstance(entries, list) or not all(map(_is_module, entries)):
         raise InputError(f'{path}: expected a list of {{"name": ..., "class": ...}}')
     return [(entry["name"], entry["class"]) for entry in entries]
+
+
+def read_model_memory(folder: Path) -> dict[str, ModelMemory]:
+    """A run folder's model_memory.json, by device; empty without one."""
+    if not (path := folder / MODEL_MEMORY_FILE).is_file():
+        return {}
+    try:
+        return msgspec.convert(read_json(path), dict[str, ModelMemory])
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path}: not as record() writes it: {error}") from error
 
 
 def _is_module(entry: Any) -> bool:

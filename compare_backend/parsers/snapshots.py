@@ -24,7 +24,6 @@ from compare_backend.model.text import printable
 from compare_backend.model.trace import NEVER
 from compare_backend.parsers.sqlite_file import first_bytes
 
-SNAPSHOT_SUFFIXES = (".pickle", ".pkl", ".pickle.gz", ".pkl.gz", ".snapshot")
 BEFORE_HISTORY = -1  # the time of a block that was there before the first event
 _HEAD_BYTES = 512
 _RESERVING = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}

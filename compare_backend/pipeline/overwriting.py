@@ -7,11 +7,12 @@ from pathlib import Path
 from compare_backend.accuracy.discovery import holds_tensors
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.readers import READERS
+from compare_backend.parsers.snapshots import is_snapshot
 from compare_backend.parsers.sqlite_file import is_database
 from compare_backend.parsers.stand_ins import is_nsight_report
 from compare_backend.pipeline.profile_file import is_saved_profile
 
-_PARTS_OF_RUN_FOLDER = ("modules.json", "step_times.json", ".recorded")
+_PARTS_OF_RUN_FOLDER = ("modules.json", "model_memory.json", "step_times.json", ".recorded")
 
 
 def check_replaceable(path: Path, by_profile: bool) -> None:
@@ -24,6 +25,8 @@ def check_replaceable(path: Path, by_profile: bool) -> None:
 
 def _is_capture(path: Path) -> bool:
     if path.name in _PARTS_OF_RUN_FOLDER or holds_tensors(path) or is_database(path) or is_nsight_report(path):
+        return True
+    if is_snapshot(path):
         return True
     try:
         return any(reader.in_file(path) for reader in READERS.values())

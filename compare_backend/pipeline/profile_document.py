@@ -16,6 +16,7 @@ from compare_backend.model.columns import Columns, inverse
 from compare_backend.model.problems import WorkKind
 from compare_backend.model.shapes import Dims
 from compare_backend.model.trace import Capture, Kind, Phase
+from compare_backend.profiles.memory.tables import Purpose, StepPass
 from compare_backend.profiles.profile import IdleCause, Placement, Profile
 from compare_backend.report.words import say
 from compare_backend.trees.ledger import KINDS, ORIGINS
@@ -125,6 +126,9 @@ def _check(profile: Profile) -> None:
         "recording": (0, 1),
         "workload": (-1, len(profile.workloads)),
         "work_kind": (0, len(WorkKind)),
+        "owner": (0, len(profile.memory_owners)),
+        "step_pass": (0, len(StepPass)),
+        "purpose": (0, len(Purpose)),
     }
     for name in _table_types():
         table = getattr(profile, name)

@@ -10,13 +10,14 @@ from compare_backend.findings.notices import RepeatGivenTwice
 from compare_backend.model.errors import InputError
 from compare_backend.model.progress import Progress
 from compare_backend.model.trace import Trace
-from compare_backend.parsers.json_files import read_module_list
+from compare_backend.parsers.json_files import read_model_memory, read_module_list
 from compare_backend.parsers.read import decode, interpret, read_trace
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.workers import Reading, worker_pool
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.profile_file import Recorded, load_rank
 from compare_backend.pipeline.runs import Run
+from compare_backend.profiles.memory.of_trace import with_memory
 from compare_backend.profiles.naming import ModuleList, with_names
 from compare_backend.profiles.profile import Profile
 from compare_backend.profiles.reduction import profile_of
@@ -63,6 +64,7 @@ class Reader:
             other, tree = traces.get(1 - place), None
             if place in traces:
                 profile, tree = _reduced(traces[place], other, side.step, _module_list(side.run) or dumped[place])
+                profile = _with_memory(profile, tree, side.run, side.step)
             first = saved.get(place) or Recorded([profile])
             repeats = [one for run in side.repeats for one in self._recorded(run, on_cpu, other, side.step).profiles]
             donor = self._recorded(side.donor, on_cpu, None, None).profiles[0] if side.donor else first.donor
@@ -72,7 +74,8 @@ class Reader:
     def _recorded(self, run: Run, on_cpu: bool, other: Trace | None, step: int | None) -> Recorded:
         if run.source is None:
             return _saved(run, step)
-        return Recorded([_reduced(_in_steps(self._traces([run.source])[0], on_cpu), other, step, _module_list(run))[0]])
+        profile, tree = _reduced(_in_steps(self._traces([run.source])[0], on_cpu), other, step, _module_list(run))
+        return Recorded([_with_memory(profile, tree, run, step)])
 
     def _traces(self, sources: Sequence[Source]) -> list[Trace]:
         jobs = min(self.jobs, max(sum(source.weight for source in sources) // _WORTH_A_PROCESS_BYTES, 1))
@@ -102,6 +105,11 @@ def _in_steps(trace: Trace, on_cpu: bool) -> Trace:
 
 def _module_list(run: Run) -> ModuleList | None:
     return ModuleList(read_module_list(path), str(path)) if (path := run.module_list) else None
+
+
+def _with_memory(profile: Profile, tree: Tree, run: Run, step: int | None) -> Profile:
+    model = read_model_memory(path.parent) if (path := run.module_list) else {}
+    return with_memory(profile, tree, model, is_one_step=step is not None)
 
 
 def _reduced(trace: Trace, other: Trace | None, step: int | None, names: ModuleList | None) -> tuple[Profile, Tree]:

@@ -29,6 +29,7 @@ class Run:
     source: Source | None = None
     tensors: Path | None = None
     saved_rank: int | None = None  # if `path` is a saved profile, which of its ranks this is
+    snapshot: Path | None = None  # of the allocator
 
     @property
     def has_timing(self) -> bool:

@@ -14,6 +14,7 @@ from compare_backend.model.columns import Columns, column, pick, sum_by, text_co
 from compare_backend.model.notice import Notice
 from compare_backend.model.shapes import Dims
 from compare_backend.model.trace import Capture, Kind, map_text
+from compare_backend.profiles.memory.tables import LargestTensors, MemoryCurve, MemoryOwners, MemoryTotals
 from compare_backend.trees.ledger import Ledger
 from compare_backend.trees.modules import NO_MODULE
 
@@ -284,6 +285,10 @@ class Profile:
     layers: int | None = None  # how many were inferred
     graphs: GraphNodes = field(default_factory=GraphNodes.of)
     claims: Claims = field(default_factory=Claims.of)
+    memory_totals: MemoryTotals = field(default_factory=MemoryTotals.of)
+    memory_owners: MemoryOwners = field(default_factory=MemoryOwners.of)
+    largest_tensors: LargestTensors = field(default_factory=LargestTensors.of)
+    memory_curve: MemoryCurve = field(default_factory=MemoryCurve.of)
     host_times: HostTimes = field(default_factory=HostTimes.of)
 
     @property

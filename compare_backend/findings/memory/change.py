@@ -46,6 +46,10 @@ class MemoryChange:
         base, comparison = self.peaks
         return bool(base and comparison and abs(comparison - base) > PEAK_MOVED * min(base, comparison))
 
+    def recordings_differ(self, side: int) -> bool:
+        one = self.sides[side]
+        return bool(one and one.peak > (1 + PEAK_MOVED) * min(one.peaks))
+
     @property
     def has_owners(self) -> bool:
         return all(one.owners for one in self.sides if one)

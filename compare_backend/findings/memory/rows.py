@@ -55,13 +55,13 @@ class MemoryRow:
         return self.sizes[1] - self.sizes[0]
 
 
-def rows_of(view: View, owners: Owners) -> list[MemoryRow]:
+def rows_of(view: View, owners: Owners, by_instance: bool = True) -> list[MemoryRow]:
     """First the rows that moved as the total did, then those that moved against it, then the rest; largest first."""
     parts = _grouped(owners, lambda owner: _is_named_by_purpose(owner, view))
     by_purpose, by_place = parts[True], parts[False]
     rows = list(_named(by_purpose, lambda owner: _PURPOSES[owner.purpose]))
     if view is View.MODULE:
-        rows += _by_module(by_place)
+        rows += _by_module(by_place, by_instance)
     elif view is View.SOURCE:
         rows += _by_line(by_place)
     else:
@@ -109,7 +109,7 @@ def _pass(owner: Owner) -> str:
     return "no known pass" if owner.step_pass is StepPass.UNKNOWN else owner.step_pass.name.lower()
 
 
-def _by_module(owners: Owners) -> Iterator[MemoryRow]:
+def _by_module(owners: Owners, by_instance: bool) -> Iterator[MemoryRow]:
     """A row for each class, and another for its backward pass. A change in a few instances is theirs by name."""
     classes = _grouped(owners, lambda owner: (owner.module_class, owner.step_pass is StepPass.BACKWARD))
     for (name, backward), members in classes.items():
@@ -121,14 +121,14 @@ def _by_module(owners: Owners) -> Iterator[MemoryRow]:
         instances = list(_named(members, lambda owner: owner.module))
         largest = max(abs(row.diff) for row in instances)
         changed = {row.name: row for row in instances if abs(row.diff) > _CARRIES_CHANGE * largest}
-        if not changed or len(changed) > min(_NAMED_INSTANCES, max(len(instances) // 2, 1)):
+        if not (by_instance and changed) or len(changed) > min(_NAMED_INSTANCES, max(len(instances) // 2, 1)):
             yield MemoryRow(name + suffix, members)
             continue
         for instance, row in changed.items():
             label = f"{instance} ({name})" if not instance.startswith(name) else instance if instances[1:] else name
             yield MemoryRow(label + suffix, row.owners)
-        others = _grouped(members, lambda owner: owner.module in changed)[False]  # noqa: B023
-        yield MemoryRow(f"other {name}{suffix}", others)
+        base, comparison = ([owner for owner in side if owner.module not in changed] for side in members)
+        yield MemoryRow(f"other {name}{suffix}", (base, comparison))
 
 
 def _by_line(owners: Owners) -> Iterator[MemoryRow]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from compare_backend.model.columns import Interner, members
 from compare_backend.model.trace import NEVER
+from compare_backend.parsers.names.python_frames import is_user_frame
 from compare_backend.parsers.snapshots import BEFORE_HISTORY, DeviceSnapshot, StackFrame
 from compare_backend.profiles.memory.growth import STEPS_TO_TELL_GROWTH, growth_of
 from compare_backend.profiles.memory.history import STILL_ALIVE, History, curve_of, owners_of
@@ -23,7 +24,7 @@ from compare_backend.profiles.memory.tables import (
 )
 
 _PYTHON_FILE = re.compile(r"\.py$|^<.*>$")
-_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]lib[/\\]python\d|(^|[/\\])torch(_npu)?[/\\]|^<frozen")
+_INSTALLED = re.compile(r"[/\\](site|dist)-packages[/\\]|(^|[/\\])torch(_npu)?[/\\]")
 _OPTIMIZER_FILE = re.compile(r"(^|[/\\])torch(_npu)?[/\\]optim[/\\]")
 _OPERATOR = re.compile(r"at::_ops::(\w+)::call")
 _EVEN_PERIOD = 0.1  # how far the number of events between two steps may be from the median
@@ -65,9 +66,10 @@ def _memory_of(device: DeviceSnapshot) -> MemoryUse:
 
 
 def _owner(stack: tuple[StackFrame, ...], text: Interner[str]) -> MemoryOwners:
-    """The user's innermost frame. A program that is itself installed has none, so its innermost frame stands in."""
+    """The innermost frame outside installed packages, else outside PyTorch and the standard library, else any."""
     python = [frame for frame in stack if _PYTHON_FILE.search(frame[0])]
-    own = [frame for frame in python if not _INSTALLED.search(frame[0])]
+    outside_torch = [frame for frame in python if is_user_frame("{}({}): {}".format(*frame))]
+    own = [frame for frame in outside_torch if not _INSTALLED.search(frame[0])] or outside_torch
     file, line, function = (own or python or [("", 0, "")])[0]
     callee = python[0][2] if own and python[0] != own[0] else ""
     operators = [found[1] for _, _, name in stack if (found := _OPERATOR.match(name))]

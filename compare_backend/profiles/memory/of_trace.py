@@ -10,10 +10,12 @@ import numpy as np
 from compare_backend.model.columns import Interner, members, pick
 from compare_backend.model.model_memory import ModelMemory
 from compare_backend.model.trace import NEVER, Allocations, Role, Steps, Trace
+from compare_backend.parsers.names.python_frames import PythonFunction, python_function
 from compare_backend.profiles.memory.growth import growth_of
 from compare_backend.profiles.memory.history import STILL_ALIVE, History, curve_of, owners_of
 from compare_backend.profiles.memory.tables import MemoryOwners, MemoryTotals, MemoryUse, Purpose, StepPass
 from compare_backend.profiles.profile import Profile
+from compare_backend.profiles.sources import user_frames_at
 from compare_backend.trees.modules import NO_MODULE
 from compare_backend.trees.tree import Tree
 
@@ -137,7 +139,14 @@ def _backward_ends(tree: Tree, times: np.ndarray) -> np.ndarray:
 
 
 def _sources(trace: Trace, times: np.ndarray, threads: np.ndarray, text: Interner[str]) -> dict[str, np.ndarray]:
-    return {}
+    """The file, line and name of the user's innermost function at each time."""
+    frames, place = np.unique(user_frames_at(trace, times, threads), return_inverse=True)
+    functions = [python_function(frame) or PythonFunction("", 0, "") for frame in trace.text[frames]]
+    return {
+        "file": text.ids(function.file.rpartition("/")[2] for function in functions)[place],
+        "line": np.array([function.line for function in functions], np.int64)[place],
+        "function": text.ids(function.name for function in functions)[place],
+    }
 
 
 def _on_device(model: dict[str, ModelMemory], on_cpu: bool, number: int) -> ModelMemory | None:

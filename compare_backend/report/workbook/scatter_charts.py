@@ -42,7 +42,7 @@ def add_roofline_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -
         chart = chart or new_chart(workbook, "Roofline of matrix operators (lines: the peaks)", type="scatter")
         row, name = _ROOFLINE_ROW + 4 * place, side.value if side else "Calls"
         x, y = 1e3 * tflops[rows] / gbps[rows], tflops[rows]
-        chart.add_series(_series(workbook, row, x, y) | {"name": name, "marker": _marker(colour, place)})
+        chart.add_series(hidden_series(workbook, row, x, y) | {"name": name, "marker": _marker(colour, place)})
         every.append((x, y))
         top, slope = peak[rows[0]], bandwidth[rows[0]] / 1e3
         if np.isfinite(top) or np.isfinite(slope):
@@ -50,7 +50,7 @@ def add_roofline_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -
             along = np.array([_decade(min([*x, *knee]) / 1.5), *knee, 10 * _decade(max([*x, *knee]))])
             roof = np.fmin(top, along * slope)
             line = {"name": f"{name} peak" if side else "Peak", "line": {"color": colour, "width": 1.25}}
-            chart.add_series(_series(workbook, row + 2, along, roof) | line | {"marker": {"type": "none"}})
+            chart.add_series(hidden_series(workbook, row + 2, along, roof) | line | {"marker": {"type": "none"}})
             every.append((along, roof))
     if chart:
         for set_axis, title, values in zip(
@@ -82,7 +82,7 @@ def _effect_chart(workbook: Workbook, sheet: Sheet) -> Chart | None:
     for point in _with_room(saved[rows], np.log10(effect[rows])):
         labels[point] = {"value": short_name(names[rows[point]], 32).lstrip("=")}  # `=` would make it a formula
     chart.add_series(
-        _series(workbook, _EFFECT_ROW, saved[rows], effect[rows])
+        hidden_series(workbook, _EFFECT_ROW, saved[rows], effect[rows])
         | {"marker": _marker(BLUE)}
         | {"data_labels": {"value": True, "custom": labels, "position": "right", "font": FONT | {"size": 7}}}
     )
@@ -102,7 +102,7 @@ def _with_room(x: np.ndarray, y: np.ndarray) -> list[int]:
     return chosen
 
 
-def _series(workbook: Workbook, row: int, *figures: np.ndarray) -> dict[str, Any]:
+def hidden_series(workbook: Workbook, row: int, *figures: np.ndarray) -> dict[str, Any]:
     host, series = workbook.worksheets()[0], {}
     last = _FIRST_COLUMN + len(figures[0]) - 1
     host.set_column(_FIRST_COLUMN, last, None, None, {"hidden": True})
