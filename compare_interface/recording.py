@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,9 +14,12 @@ from compare_backend.model.errors import InputError
 if TYPE_CHECKING:
     from torch import nn
 
-    from compare_backend.recording.recorder import Plan
+    from compare_backend.recording.recorded_steps import Plan
 
 PathLike = str | os.PathLike[str]
+
+_UNPROFILED_PER_PROFILED = 4  # record() makes these calls only for the timing
+_UNPROFILED_IN_A_LOOP = 50  # a loop runs them anyway
 
 
 def record(
@@ -27,12 +31,14 @@ def record(
     *,
     max_elements: int | None = 65_536,
     against: PathLike | None = None,
+    tensors_at: int = 0,
 ) -> Path:
-    """Write a trace, `modules.json` and tensors into `out_dir`, and return the run folder.
+    """Write a trace, step times, training curves and tensors into `out_dir`, and return the run folder.
 
-    `step()` runs one iteration and is called `1 + warmup + steps` times: once under watch for the tensors, then
-    freely for the timing. `against` and compiled code take further calls. Random generators are seeded meanwhile and
-    restored afterwards. In a distributed job the run folder is `out_dir/rank<N>`. An earlier recording is replaced.
+    `step()` runs one iteration and is called once under watch for the tensors, `warmup` times to warm up, `steps`
+    times under the profiler, and `1 + 4 * steps` times without it. `against` and compiled code take further calls.
+    Random generators are seeded meanwhile and restored afterwards.
+    In a distributed job the run folder is `out_dir/rank<N>`. An earlier recording is replaced.
 
     Args:
         model: The module that `step` runs, bare or wrapped by DDP, FSDP or torch.compile.
@@ -43,13 +49,15 @@ def record(
         max_elements: A larger tensor is stored as a sample of at most this size; None stores every tensor whole.
         against: A run folder with whole tensors. Each module is then also run on that run's inputs, which shows
             every fault at once. Its `max_elements` is used.
+        tensors_at: The step whose tensors are stored, counted from 0.
 
     Raises:
         InputError: An argument is unusable, torch is missing, or a file in the way was not written by `record`.
     """
     check_function("step", step, "runs one iteration", ())
     folder, base = _path("out_dir", out_dir), None if against is None else _path("against", against)
-    plan = checked_plan(steps, warmup, max_elements, base)
+    plan = checked_plan(steps, warmup, max_elements, base, tensors_at)
+    plan = replace(plan, unprofiled=_UNPROFILED_PER_PROFILED * plan.steps)
 
     from compare_backend.recording.recorder import record_run
 
@@ -57,10 +65,11 @@ def record(
 
 
 class Recorder:
-    """Records the first steps of a loop that you do not own: `with Recorder(model, out_dir): trainer.train()`.
+    """Records a loop that you do not own: `with Recorder(model, out_dir): trainer.train()`.
 
-    The arguments are `record()`'s. The loop runs on undisturbed once `1 + warmup + steps` steps have passed, and its
-    random generators are not touched. After entering, `folder` is the run folder.
+    The arguments are `record()`'s. Tensors and the trace take the first `1 + warmup + steps` steps, up to 50 more are
+    timed, and training curves are kept to the end. Random generators are not touched.
+    After entering, `folder` is the run folder.
     """
 
     def __init__(
@@ -71,9 +80,11 @@ class Recorder:
         warmup: int = 3,
         *,
         max_elements: int | None = 65_536,
+        tensors_at: int = 0,
     ) -> None:
         self.folder = self._out_dir = _path("out_dir", out_dir)
-        self._model, self._plan = model, checked_plan(steps, warmup, max_elements)
+        plan = checked_plan(steps, warmup, max_elements, tensors_at=tensors_at)
+        self._model, self._plan = model, replace(plan, unprofiled=_UNPROFILED_IN_A_LOOP if plan.steps else 0)
 
     def __enter__(self) -> "Recorder":
         from compare_backend.recording.loop_recorder import LoopRecorder
@@ -87,7 +98,10 @@ class Recorder:
         self._loop.stop(error)
 
 
-def checked_plan(steps: int, warmup: int, max_elements: int | None, against: Path | None = None) -> "Plan":
+def checked_plan(
+    steps: int, warmup: int, max_elements: int | None, against: Path | None = None, tensors_at: int = 0
+) -> "Plan":
+    _check_count("tensors_at", tensors_at, minimum=0)
     _check_count("steps", steps, minimum=0)
     _check_count("warmup", warmup, minimum=0)
     if max_elements is not None:
@@ -95,9 +109,9 @@ def checked_plan(steps: int, warmup: int, max_elements: int | None, against: Pat
     if importlib.util.find_spec("torch") is None:
         raise InputError('recording needs PyTorch; install the torch extra: pip install ".[torch]"')
 
-    from compare_backend.recording.recorder import Plan
+    from compare_backend.recording.recorded_steps import Plan
 
-    return Plan(int(steps), int(warmup), max_elements and int(max_elements), against)
+    return Plan(int(steps), int(warmup), max_elements and int(max_elements), against, tensors_at=int(tensors_at))
 
 
 def check_function(name: str, function: Callable[..., object], purpose: str, arguments: tuple[str, ...]) -> None:

@@ -18,10 +18,10 @@ from compare_backend.recording.interception import around_calls_of
 from compare_backend.recording.keys import tensors_in
 from compare_backend.recording.loss_scale import LossScale
 from compare_backend.recording.model_state import without_training
-from compare_backend.recording.names import unwrap
 from compare_backend.recording.outer_calls import checksum
 from compare_backend.recording.own_errors import own_error
 from compare_backend.recording.parameters import ParameterWatch
+from compare_backend.recording.portable.names import unwrap
 from compare_backend.recording.replay import Expected, Replay
 from compare_backend.recording.seeding import generator_state, seeded
 from compare_backend.recording.taps import has_gradient, tapped

@@ -1,5 +1,6 @@
 """Follows the calls of a model's modules, and shows a subclass each tensor that enters or leaves one."""
 
+import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,10 +10,10 @@ import torch
 from torch import nn
 
 from compare_backend.accuracy.dumps.dump import Call, Key, Role
-from compare_backend.recording.devices import is_capturing_graph
-from compare_backend.recording.interception import is_recomputing
 from compare_backend.recording.keys import Swapper
-from compare_backend.recording.names import unwrap
+from compare_backend.recording.portable.devices import is_capturing_graph
+from compare_backend.recording.portable.names import unwrap
+from compare_backend.recording.portable.training_events import is_recomputing
 from compare_backend.recording.taps import share_memory
 
 GRADIENT_OF = {Role.INPUT: Role.INPUT_GRADIENT, Role.OUTPUT: Role.OUTPUT_GRADIENT}
@@ -110,11 +111,12 @@ class Crossings:
 
         def swap(slot: str, tensor: torch.Tensor) -> torch.Tensor:
             # One tensor in two slots stays one: attention tells self-attention by `query is key`.
-            fixed = id(tensor) in swapped or (role is Role.INPUT and swapper.in_mutable)
+            fixed = id(tensor) in swapped or (role is Role.INPUT and bool((live := weak()) and live.in_mutable))
             crossed = swapped.setdefault(id(tensor), self.cross(frame, Key(frame.call, role, slot), tensor, fixed))
             if role is Role.INPUT:
                 frame.inputs.append(Given(tensor, crossed, None if crossed.is_inference() else crossed._version))
             return crossed
 
         swapper = Swapper(swap)
+        weak = weakref.ref(swapper)  # a cycle would keep every tensor that crossed alive
         return swapper

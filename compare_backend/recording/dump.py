@@ -64,13 +64,6 @@ def widened(values: torch.Tensor) -> torch.Tensor:
     return values if values.dtype == torch.float64 else values.float()
 
 
-def is_shard(tensor: torch.Tensor) -> bool:
-    """Whether it is this rank's part of a DTensor, or of a parameter that FSDP1 has flattened."""
-    if getattr(tensor, "_fsdp_flattened", False) and isinstance(tensor, nn.Parameter):
-        return True
-    return any(not placement.is_replicate() for placement in getattr(tensor, "placements", ()))
-
-
 def plain_values(tensor: torch.Tensor) -> torch.Tensor | None:
     """A dense, real tensor that safetensors can hold, or None where there are no values to read."""
     if nn.parameter.is_lazy(tensor) or tensor.is_meta or tensor.is_nested:

@@ -1,6 +1,6 @@
 """One step under watch: what each module received and returned, the gradients that went back, and the update."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,6 @@ from compare_backend.accuracy.dumps.dump import Key, Role
 from compare_backend.accuracy.dumps.run_folder import FILE_OF_ROLE
 from compare_backend.accuracy.dumps.step_facts import STORED_CALLS, StepFacts
 from compare_backend.recording.crossings import GRADIENT_OF, Crossings, Frame
-from compare_backend.recording.devices import find_accelerators
 from compare_backend.recording.dump import TensorDump
 from compare_backend.recording.eager import CompiledCode, run_eagerly
 from compare_backend.recording.interception import around_calls_of, before_any_call
@@ -22,6 +21,8 @@ from compare_backend.recording.late_calls import SKETCHED_CALLS, LateSketches
 from compare_backend.recording.loss_scale import LossScale
 from compare_backend.recording.outer_calls import OuterCalls, find_logits
 from compare_backend.recording.parameters import STATE_ELEMENTS, ParameterWatch
+from compare_backend.recording.portable.devices import find_accelerators
+from compare_backend.recording.portable.training_events import UpdateSign
 from compare_backend.recording.seeding import generator_state
 from compare_backend.recording.taps import has_gradient, is_plain, share_memory, tapped
 from compare_backend.recording.updates import UpdateWatch
@@ -34,13 +35,13 @@ class HookedPass(Crossings):
         self._dumps = {role: TensorDump(max_elements) for role in FILE_OF_ROLE.keys() - {Role.UPDATE}}
         self._dumps[Role.PARAMETER] = TensorDump(STATE_ELEMENTS)
         self._parameters = ParameterWatch(modules, LossScale(), self._hooks)
-        self._updates, self._late = UpdateWatch(), LateSketches()
+        self._updates, self._sign, self._late = UpdateWatch(), UpdateSign(), LateSketches()
         self._shards: set[str] = set()
         self._accelerators: list[torch.device] = []
         self._generator_state = 0
-        self._at_entry: Callable[[nn.Module], None] | None = None
         self._latest_linear: torch.Tensor | None = None
         self._crossed_back_twice = self._expects_backward = self._updated = False
+        self.update_was_idle = False  # a learning rate of 0, or a GradScaler, kept the weights from moving
         self.outer = OuterCalls()
         self.facts = StepFacts(max_elements)
         self.compiled = CompiledCode()
@@ -48,18 +49,11 @@ class HookedPass(Crossings):
         self.entry: nn.Module | None = None  # the first that is a part of the model, or wraps it
 
     @contextmanager
-    def watching(self, at_entry: Callable[[nn.Module], None] | None = None) -> Iterator[None]:
-        """`at_entry` is told the `entry` during its first call."""
-        self._at_entry = at_entry
+    def watching(self) -> Iterator[None]:
         with run_eagerly(self._modules.values(), self.compiled), self._parameters.scale.watching(), self._hooks:
             self._hooks.enter_context(before_any_call(self._note))
             self._hooks.enter_context(around_calls_of(self._modules.values(), self))
             yield
-
-    @property
-    def is_complete(self) -> bool:
-        """For a loop that calls the model again: whether that call begins another step."""
-        return not self._expects_backward or self._updates.sign.happened or self._parameters.scale.overflowed
 
     @property
     def trained(self) -> bool:
@@ -67,15 +61,15 @@ class HookedPass(Crossings):
 
     def save(self, folder: Path) -> None:
         """Writes the tensors and lets go of them. `facts` are then ready to be written too."""
-        facts, self._updated = self.facts, self._updates.sign.happened
+        facts, self._updated = self.facts, self._sign.happened
         facts.overflowed = self._parameters.scale.overflowed
         for role, dump in self._dumps.items():
             ambiguous = self._crossed_back_twice and role in GRADIENT_OF.values()
             if role.forward or not (facts.overflowed or ambiguous):
                 dump.save(folder / FILE_OF_ROLE[role])
         diagnosis = folder / step_facts.FOLDER
-        if not facts.overflowed:
-            self._updates.save(folder)
+        moved = not facts.overflowed and self._updates.save(folder)
+        self.update_was_idle = not moved and (facts.overflowed or bool(self._updates.groups))
         self._late.save(diagnosis / step_facts.LATE_CALLS)
         self.outer.logits.save(diagnosis / step_facts.LOGITS)
         facts.holders = {name: holders for name, holders in self._parameters.holders.items() if len(holders) > 1}
@@ -98,8 +92,7 @@ class HookedPass(Crossings):
         self._parameters.keep_gradients(self._updates.gradients)
         self._parameters.begin()
         self._updates.begin(self._modules, self._hooks)
-        if self._at_entry:
-            self._at_entry(entry)
+        self._sign.begin(self._modules, self._hooks)
 
     def starting(self, frame: Frame, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if frame.recomputed:

@@ -47,25 +47,45 @@ def around_calls_of(modules: Iterable[nn.Module], handler: Handler) -> Iterator[
 
 
 @contextmanager
-def before_calls_of(module: nn.Module, before: Callable[[], None], after: Callable[[], None]) -> Iterator[None]:
-    """Runs outside the frame that the profiler labels with the module, which only the module's class can do."""
-    kind, call = type(module), type(module).__call__
-    own = vars(kind).get("__call__")
+def around_outer_calls(modules: Iterable[nn.Module], handler: Handler) -> Iterator[None]:
+    """Follows the calls of the model's entry: the first module called that is one of `modules` or wraps one.
 
-    def intercepted(called: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if called is not module:
-            return call(called, *args, **kwargs)
-        before()
+    The handler runs outside the frame that the profiler labels with the module, which only the module's class can do.
+    """
+    parts, depth = {id(module) for module in modules}, [0]
+
+    def handled(entry: nn.Module, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if torch.compiler.is_compiling():
+            return handler(entry, partial(call, entry), args, kwargs)
+        if depth[0]:  # the entry calls itself
+            return call(entry, *args, **kwargs)
+        depth[0] += 1
         try:
-            return call(called, *args, **kwargs)
+            return handler(entry, partial(call, entry), args, kwargs)
         finally:
-            after()
+            depth[0] -= 1
 
-    kind.__call__ = intercepted  # type: ignore[method-assign]
-    try:
+    def follow(entry: nn.Module) -> None:
+        kind, call = type(entry), type(entry).__call__
+        own = vars(kind).get("__call__")
+
+        def intercepted(called: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            return handled(entry, call, args, kwargs) if called is entry else call(called, *args, **kwargs)
+
+        kind.__call__ = intercepted  # type: ignore[method-assign]
+        undo.callback(lambda: setattr(kind, "__call__", own) if own else delattr(kind, "__call__"))
+
+    def searching(called: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling() or not any(id(part) in parts for part in called.modules()):
+            return plain_call(called, *args, **kwargs)
+        search.close()
+        follow(called)
+        return handled(called, plain_call, args, kwargs)
+
+    plain_call = nn.Module.__call__
+    with ExitStack() as undo, ExitStack() as search:
+        search.enter_context(replaced(nn.Module, "__call__", searching))
         yield
-    finally:
-        setattr(kind, "__call__", own) if own else delattr(kind, "__call__")
 
 
 @contextmanager
@@ -78,15 +98,10 @@ def before_any_call(note: Callable[[nn.Module], None]) -> Iterator[None]:
 
 
 @contextmanager
-def replaced(holder: object, name: str, value: object) -> Iterator[None]:
-    earlier = getattr(holder, name)
-    setattr(holder, name, value)
+def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    earlier = getattr(owner, name)
+    setattr(owner, name, value)
     try:
         yield
     finally:
-        setattr(holder, name, earlier)
-
-
-def is_recomputing() -> bool:
-    """A forward call made from inside backward is activation checkpointing at work."""
-    return torch._C._current_graph_task_id() != -1
+        setattr(owner, name, earlier)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from compare_backend.recording.names import dotted
+from compare_backend.recording.portable.names import dotted
 
 Swap = Callable[[str, torch.Tensor], torch.Tensor]
 

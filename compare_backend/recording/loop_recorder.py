@@ -1,107 +1,135 @@
 """Records a loop that somebody else runs. A step begins where the loop calls the model again after an update."""
 
 import warnings
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
+import torch
+import torch._dynamo
 from torch import nn
 
 from compare_backend.accuracy.dumps.step_facts import CompiledCheck
 from compare_backend.model.errors import InputError
-from compare_backend.recording.hooked_pass import HookedPass
-from compare_backend.recording.interception import before_calls_of, is_recomputing
-from compare_backend.recording.recorder import Plan
-from compare_backend.recording.run_writer import RunWriter
-from compare_backend.recording.timed_pass import TimedPass
-from compare_backend.recording.updates import UpdateSign
+from compare_backend.recording.interception import around_outer_calls
+from compare_backend.recording.keys import tensors_in
+from compare_backend.recording.portable.run_writer import RunWriter
+from compare_backend.recording.portable.training_events import UpdateSign, is_recomputing
+from compare_backend.recording.recorded_steps import Plan, RecordedSteps
+from compare_backend.recording.recorder import as_input_errors
 
-_USER_FRAME = 3
+_USER_FRAME = 4  # the stack level of the `with` block, for warnings
+
+
+class _StartOver(Exception):
+    """Makes the staging folder be dropped."""
 
 
 class LoopRecorder:
     def __init__(self, model: nn.Module, out_dir: Path, plan: Plan) -> None:
-        self.run, self._plan = RunWriter(model, out_dir, profiles=plan.steps > 0), plan
-        self._hooked = HookedPass(self.run.modules, plan.max_elements)
-        self._staging, self._following, self._hooks = ExitStack(), ExitStack(), ExitStack()
-        self._timed: TimedPass | None = None
-        self._timed_steps = self._depth = 0
+        with as_input_errors():
+            self.run, self._plan = RunWriter(model, out_dir, profiles=plan.steps > 0), plan
+        self._staging, self._collecting, self._following = ExitStack(), ExitStack(), ExitStack()
         self._updates = UpdateSign()
-        self._done = False
+        self._was_called = self._trains = self._has_used_gradients = self._is_published = False
+        self.when_enough: Callable[[], None] | None = None
+        """If set, it is called between two steps, with the folder complete, once only the curves could still grow."""
 
     def start(self) -> None:
         with ExitStack() as undo:
-            undo.enter_context(self._staging).enter_context(self.run.staged())
-            undo.enter_context(self._hooks).enter_context(self._hooked.watching(self._follow))
+            undo.push(self._drop)
+            self._begin_recording()
+            undo.enter_context(self._following)
+            self._following.enter_context(around_outer_calls(self.run.modules.values(), self._around_call))
             undo.pop_all()
 
     def stop(self, error: BaseException | None) -> None:
-        if self._done:
-            return
-        if error is not None:
-            if self._timed:
-                self._timed.abandon()
-            for stack in (self._hooks, self._following, self._staging):  # the earlier recording stays
-                stack.__exit__(type(error), error, error.__traceback__)
-            return
-        with self._staging, self._following:
-            if self._timed is None:
-                self._end_first_step()
-                if not self._hooked.facts.outer_calls:
+        """After an error the earlier recording stays, unless this one has already taken its place."""
+        with as_input_errors(), self._following:
+            if error is not None and not self._is_published:
+                self._drop(type(error), error, error.__traceback__)
+                return
+            with self._staging, self._collecting:
+                if not self._was_called:
                     raise InputError("the block called neither the model nor any of its submodules")
-            self._save_what_was_timed()
+                if error is not None:
+                    with suppress(RuntimeError):  # a broken device must not hide the loop's own error
+                        self._steps.finish()
+                    return
+                self._note_compiled_code()
+                self._steps.finish()
+                self._check_length()
 
-    def _save_what_was_timed(self) -> None:
-        """The last step is cut by the block's end, and so holds whatever the loop did to wind up."""
-        wanted = 1 + self._plan.warmup + self._plan.steps
-        ran = self._timed_steps + 2 if self._timed else 1
-        if self._timed and self._timed_steps >= self._plan.warmup:
-            self._timed.synchronize()
-            self.run.save_trace(self._timed, self._hooked)
-        elif self._timed:
-            self._timed.abandon()
-        if self._plan.steps and ran < wanted:
-            kept = "fewer steps are timed" if ran > 1 + self._plan.warmup else "only tensors are recorded"
-            message = f"the loop ran {ran} of the {wanted} steps that were to be recorded, so {kept}"
-            warnings.warn(message, stacklevel=_USER_FRAME + 1)
+    def _begin_recording(self) -> None:
+        with as_input_errors():
+            self._staging.enter_context(self.run.staged())
+        self._is_published = False
+        self._steps = RecordedSteps(self.run, self._plan, self._plan.max_elements)
+        self._collecting.enter_context(self._steps.curves.watching())
+        self._collecting.callback(self._steps.abandon)
+        self._steps.begin_step()
 
-    def _follow(self, entry: nn.Module) -> None:
-        self._following.enter_context(before_calls_of(entry, self._before_call, self._after_call))
+    def _drop(self, *error: Any) -> None:
+        self._collecting.close()
+        self._staging.__exit__(*error)
 
-    def _before_call(self) -> None:
-        self._depth += 1
-        if self._depth > 1 or self._hooked.open or is_recomputing():
+    def _around_call(self, entry: nn.Module, proceed: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        self._before_call(entry, args, kwargs)
+        result = proceed(*args, **kwargs)
+        if not self._trains and torch.is_grad_enabled():
+            self._after_call(result)
+        return result
+
+    @torch._dynamo.disable
+    def _before_call(self, entry: nn.Module, args: Any, kwargs: Any) -> None:
+        if self._steps.hooked.open or is_recomputing():
             return
-        if self._timed is None:
-            if self._hooked.is_complete:
-                self._start_timing()
-        elif not self._hooked.trained or self._updates.happened:
+        if not self._was_called:
+            self._was_called = True
+            self._updates.begin(self.run.modules, self._following)
+        elif not self._has_used_gradients and _is_training_call(entry):
+            # What came before was an evaluation, and the steps that are wanted begin only now.
+            self._drop(_StartOver, _StartOver(), None)
+            self._begin_recording()
+        elif self._updates.happened or not (self._trains or self._steps.curves.saw_backward):
             self._updates.reset()
-            self._timed.end_step()
-            self._timed_steps += 1
-            if self._timed_steps == self._timed.all_steps:
-                self.run.save_trace(self._timed, self._hooked)
-                self._finish()
+            self._next_step()
+        self._steps.curves.note_inputs(args, kwargs)
 
-    def _after_call(self) -> None:
-        self._depth -= 1
+    @torch._dynamo.disable
+    def _after_call(self, result: object) -> None:
+        self._trains = any(tensor.requires_grad for tensor in tensors_in(result).values())
+        self._has_used_gradients = True
 
-    def _start_timing(self) -> None:
-        self._end_first_step()
-        if not self._plan.steps:
-            self._finish()
-            return
-        self._updates.begin(self.run.modules, self._following)
-        self._timed = self.run.timed_pass(self._plan.steps, self._plan.warmup)
-        self._timed.start()
+    def _next_step(self) -> None:
+        self._note_compiled_code()
+        with as_input_errors():
+            self._steps.end_step()
+        if self._is_published:
+            self._steps.curves.append_to(self.run.folder)
+        elif self._steps.number >= self._plan.needed_steps:
+            self._staging.close()  # the folder can be compared from here on, however long the loop still runs
+            self._is_published = True
+        if self.when_enough and self._steps.has_enough:
+            self._steps.curves.save(self.run.folder)
+            self.when_enough()
+        self._steps.begin_step()
 
-    def _end_first_step(self) -> None:
-        self._hooks.close()
-        if self._hooked.compiled:
-            self._hooked.facts.compiled = CompiledCheck(unchecked="loop not owned")
-        self.run.save_tensors(self._hooked)
+    def _note_compiled_code(self) -> None:
+        if self._steps.hooked.compiled:
+            self._steps.hooked.facts.compiled = CompiledCheck(unchecked="loop not owned")
 
-    def _finish(self) -> None:
-        """The folder is complete from here on, however long the loop still runs."""
-        self._done = True
-        self._following.close()
-        self._staging.close()
+    def _check_length(self) -> None:
+        plan, ran = self._plan, self._steps.number
+        if ran < plan.needed_steps:
+            if not self._steps.has_tensors:
+                kept = f"step {plan.tensors_at}'s tensors are not recorded"
+            else:
+                kept = "fewer steps are timed" if ran > plan.profiled.start else "only tensors are recorded"
+            message = f"the loop ran {ran} of the {plan.needed_steps} steps that were to be recorded, so {kept}"
+            warnings.warn(message, stacklevel=_USER_FRAME)
+
+
+def _is_training_call(entry: nn.Module) -> bool:
+    return torch.is_grad_enabled() and any(parameter.requires_grad for parameter in entry.parameters())

@@ -1,12 +1,9 @@
 """The factor by which a `GradScaler` multiplies every gradient of a step."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
-import torch
-
-from compare_backend.recording.interception import replaced
+from compare_backend.recording.portable.training_events import before_scaler_calls
 
 
 class LossScale:
@@ -14,27 +11,13 @@ class LossScale:
         self.factor = 1.0
         self._scaler: Any = None
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        def noting(scale: Any) -> Any:
-            def scale_and_note(scaler: Any, outputs: Any) -> Any:
-                self._scaler, self.factor = scaler, scaler.get_scale()
-                return scale(scaler, outputs)
+    def watching(self) -> AbstractContextManager[None]:
+        return before_scaler_calls("scale", self._note)
 
-            return scale_and_note
-
-        with ExitStack() as undo:
-            for scaler_class in _family(torch.amp.GradScaler):
-                if "scale" in vars(scaler_class):
-                    undo.enter_context(replaced(scaler_class, "scale", noting(vars(scaler_class)["scale"])))
-            yield
+    def _note(self, scaler: Any, *_outputs: object) -> None:
+        self._scaler, self.factor = scaler, scaler.get_scale()
 
     @property
     def overflowed(self) -> bool:
         """The scaler lowers its factor after a step whose gradients were not finite."""
         return self._scaler is not None and self._scaler.get_scale() < self.factor
-
-
-def _family(parent: type) -> list[type]:
-    children: list[type] = parent.__subclasses__()
-    return [parent, *(member for child in children for member in _family(child))]

@@ -11,15 +11,16 @@ from torch import nn
 
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.model.errors import InputError
-from compare_backend.recording.devices import find_accelerators
 from compare_backend.recording.eager import run_eagerly
 from compare_backend.recording.first_call import FirstCall
 from compare_backend.recording.interception import around_calls_of
 from compare_backend.recording.isolation import LiveBase, open_base
 from compare_backend.recording.keys import tensors_in
 from compare_backend.recording.model_state import without_training
-from compare_backend.recording.names import name_modules
-from compare_backend.recording.recorder import Plan, record_run
+from compare_backend.recording.portable.devices import find_accelerators
+from compare_backend.recording.portable.names import name_modules
+from compare_backend.recording.recorded_steps import Plan
+from compare_backend.recording.recorder import record_run
 from compare_backend.recording.seeding import seeded
 
 Forward = Callable[[nn.Module], Any]

@@ -8,10 +8,10 @@ from functools import partial
 import torch
 from torch import nn
 
-from compare_backend.recording.devices import is_capturing_graph
-from compare_backend.recording.dump import TensorDump, is_shard
+from compare_backend.recording.dump import TensorDump
 from compare_backend.recording.loss_scale import LossScale
-from compare_backend.recording.names import dotted
+from compare_backend.recording.portable.devices import is_capturing_graph
+from compare_backend.recording.portable.names import dotted, is_shard
 
 STATE_ELEMENTS = 8192  # of a weight or an update: they only explain an error that the outputs show
 _FLAT = "_flat_param"  # FSDP1 keeps a unit's parameters in one, and gives each module views of it while it runs

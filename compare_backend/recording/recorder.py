@@ -1,11 +1,12 @@
-"""Records a step that can be called: the hooked pass, isolation, the timed pass, then what compiled code needs."""
+"""Records a step that can be called. The calls that isolation and compiled code need come after the training steps."""
 
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
+import torch
 from torch import nn
 
 from compare_backend.accuracy.dumps.dump import Role
@@ -14,59 +15,103 @@ from compare_backend.model.errors import InputError
 from compare_backend.recording.compiled_check import check_compiled
 from compare_backend.recording.eager import run_eagerly
 from compare_backend.recording.hooked_pass import HookedPass
+from compare_backend.recording.interception import around_outer_calls
 from compare_backend.recording.isolation import Base, Isolator, open_base
+from compare_backend.recording.model_memory import save_model_memory
 from compare_backend.recording.model_state import ModelState, without_training
-from compare_backend.recording.run_writer import RunWriter
+from compare_backend.recording.portable.run_folder import RecordingError
+from compare_backend.recording.portable.run_writer import RunWriter
+from compare_backend.recording.recorded_steps import Plan, RecordedSteps
 from compare_backend.recording.seeding import seeded
-from compare_backend.recording.timed_pass import TimedPass
 
-_USER_FRAME = 4  # the stack level of record()'s caller, for warnings
+_USER_FRAME = 5  # the stack level of record()'s caller, for warnings
 
 
-@dataclass(frozen=True)
-class Plan:
-    steps: int
-    warmup: int
-    max_elements: int | None
-    against: Path | Base | None = None
-    returns_logits: bool = False  # whatever tensor the step returns is known to be logits
+@contextmanager
+def as_input_errors() -> Iterator[None]:
+    """The portable files cannot import `InputError`."""
+    try:
+        yield
+    except RecordingError as error:
+        raise InputError(str(error)) from error
 
 
 def record_run(model: nn.Module, step: Callable[[], object], out_dir: Path, plan: Plan) -> Path:
-    run = RunWriter(model, out_dir, profiles=plan.steps > 0)
-    base = _open_base(run, plan.against) if isinstance(plan.against, Path) else plan.against
-    with run.staged(), seeded(run.accelerators):
-        base_trained = base is not None and any(key.role is Role.GRADIENT for key in base.dump.records)
-        at_start = base and ModelState(run.modules, base_trained)
-        hooked = HookedPass(run.modules, base.max_elements if base else plan.max_elements)
-        with hooked.watching():
-            result = step()
-        if plan.returns_logits:
-            hooked.outer.step_returned(result)
-        del result
-        run.save_tensors(hooked)
-        _check_calls(hooked, may_replay_graph=bool(run.accelerators and plan.steps))
-        if base and at_start and hooked.facts.outer_calls:
-            with without_training(run.modules, hooked.trained):
-                hooked.facts.isolation = _isolate(run, step, base, at_start, hooked)
-        del at_start
-
-        if plan.steps:
-            _profile(run, step, run.timed_pass(plan.steps, plan.warmup), hooked)
-        if plan.steps and hooked.compiled:
-            with run_eagerly(run.modules.values()):
-                _profile(run, step, run.timed_pass(1, 1, "eager"), hooked)
-        if hooked.compiled:
-            hooked.facts.compiled = check_compiled(run.modules, hooked, step, run.accelerators)
-        run.save_facts(hooked.facts)
+    with as_input_errors():
+        run = RunWriter(model, out_dir, profiles=plan.steps > 0)
+        base = _open_base(run, plan.against, plan) if isinstance(plan.against, Path) else plan.against
+        with run.staged(), seeded(run.accelerators):
+            steps = RecordedSteps(run, plan, base.max_elements if base else plan.max_elements)
+            at_start, hooked = _run_steps(run, steps, step, plan, base), steps.hooked
+            if base and at_start and hooked.facts.outer_calls:
+                with without_training(run.modules, hooked.trained):
+                    hooked.facts.isolation = _isolate(run, step, base, at_start, hooked)
+            del at_start
+            if plan.steps and hooked.compiled:
+                _profile_eager_step(run, step, hooked)
+            if hooked.compiled:
+                hooked.facts.compiled = check_compiled(run.modules, hooked, step, run.accelerators)
+            steps.save_facts()
     return run.folder
 
 
-def _open_base(run: RunWriter, against: Path) -> Base:
+def _run_steps(
+    run: RunWriter, steps: RecordedSteps, step: Callable[[], object], plan: Plan, base: Base | None
+) -> ModelState | None:
+    """Returns the model's state before the watched step, if isolation will need it."""
+
+    def note_inputs(_module: nn.Module, proceed: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if not torch.compiler.is_compiling():  # a step that is compiled whole must stay one graph
+            steps.curves.note_inputs(args, kwargs)
+        return proceed(*args, **kwargs)
+
+    at_start = None
+    with ExitStack() as training:
+        training.callback(steps.abandon)
+        training.enter_context(steps.curves.watching())
+        following = training.enter_context(ExitStack())
+        following.enter_context(around_outer_calls(run.modules.values(), note_inputs))
+        while steps.number < plan.needed_steps:
+            is_watched = steps.number == plan.tensors_at
+            if is_watched and base:
+                at_start = ModelState(run.modules, any(key.role is Role.GRADIENT for key in base.dump.records))
+            steps.begin_step()
+            result = step()
+            if is_watched and plan.returns_logits:
+                steps.hooked.outer.step_returned(result)
+            del result
+            steps.end_step()
+            if is_watched:
+                _check_calls(steps.hooked, may_replay_graph=bool(run.accelerators and plan.steps))
+            if not steps.curves.steps:  # inference has no curves
+                following.close()
+        _run_unprofiled(steps, step, plan)
+        steps.finish()
+    return at_start
+
+
+def _run_unprofiled(steps: RecordedSteps, step: Callable[[], object], plan: Plan) -> None:
+    """The number of calls is fixed, since every rank of a job must make the same."""
+    while plan.unprofiled and steps.number <= plan.profiled.stop + plan.unprofiled:
+        steps.begin_step()
+        try:
+            step()
+        except Exception as error:  # it may have run out of batches, and the trace and the tensors are worth keeping
+            steps.abandon()
+            problem = f"step() raised {error!r:.200} in call {steps.number + 1}"
+            warnings.warn(f"{problem}, so fewer steps are timed without the profiler", stacklevel=_USER_FRAME)
+            return
+        steps.end_step()
+
+
+def _open_base(run: RunWriter, against: Path, plan: Plan) -> Base:
     folder = run.of_rank(against) if run.of_rank(against).is_dir() else against
     if folder.resolve() == run.folder.resolve():
         raise InputError(f"{against}: `against` and `out_dir` are the same folder, so the base would be replaced")
-    return open_base(folder)
+    base = open_base(folder)
+    if base.dump.step and (stored := base.dump.step.facts.step) != plan.tensors_at:
+        raise InputError(f"{against}: holds the tensors of step {stored}, so pass tensors_at={stored}")
+    return base
 
 
 def _isolate(
@@ -84,16 +129,20 @@ def _isolate(
     return isolation
 
 
-def _profile(run: RunWriter, step: Callable[[], object], timed: TimedPass, hooked: HookedPass) -> None:
-    timed.start()
-    try:
-        for _ in range(timed.all_steps):
-            step()
-            timed.end_step()
-    except BaseException:
-        timed.abandon()
-        raise
-    run.save_trace(timed, hooked)
+def _profile_eager_step(run: RunWriter, step: Callable[[], object], hooked: HookedPass) -> None:
+    profiled = run.profiled_steps(1, 1, "eager")
+    with run_eagerly(run.modules.values()):
+        profiled.start()
+        try:
+            for _ in range(profiled.all_steps):
+                step()
+                profiled.end_step()
+        except BaseException:
+            profiled.abandon()
+            raise
+        run.save_trace(profiled, hooked.called.values())
+    if not profiled.failure:
+        save_model_memory(run.model, profiled.folder)
 
 
 def _check_calls(hooked: HookedPass, may_replay_graph: bool) -> None:

@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 import torch
 
+from compare_backend.recording.portable.devices import SUPPORTED_ACCELERATORS
+
 # The same on every rank: ranks that disagreed on a random branch, such as a dropped layer, would hang in a collective.
 _SEED = 0
 
@@ -22,7 +24,7 @@ def seeded(accelerators: list[torch.device]) -> Iterator[None]:
         np.random.seed(_SEED)
         restore.callback(torch.set_rng_state, torch.get_rng_state())
         torch.default_generator.manual_seed(_SEED)  # torch.manual_seed would also reseed devices that we do not restore
-        for device in accelerators:
+        for device in (device for device in accelerators if device.type in SUPPORTED_ACCELERATORS):
             backend = getattr(torch, device.type)
             restore.callback(backend.set_rng_state, backend.get_rng_state(device), device)
             with backend.device(device):

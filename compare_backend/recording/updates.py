@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch._dynamo
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -14,52 +15,16 @@ from compare_backend.accuracy.dumps import step_facts
 from compare_backend.accuracy.dumps.dump import Role
 from compare_backend.accuracy.dumps.run_folder import FILE_OF_ROLE
 from compare_backend.accuracy.dumps.step_facts import ParameterGroup, Setting
-from compare_backend.recording.devices import is_capturing_graph
-from compare_backend.recording.dump import TensorDump, is_shard, widened
-from compare_backend.recording.names import dotted
+from compare_backend.recording.dump import TensorDump, widened
 from compare_backend.recording.parameters import STATE_ELEMENTS
+from compare_backend.recording.portable.devices import is_capturing_graph
+from compare_backend.recording.portable.names import is_shard, name_parameters
 
-_WATCHED_VERSIONS = 8
 _NO_EFFECT_ON_VALUES = frozenset({"foreach", "fused", "capturable", "differentiable", "initial_lr"})
 
 
 def trained_parameters(modules: Mapping[str, nn.Module]) -> dict[str, nn.Parameter]:
-    """As they are between steps, which under FSDP is sharded. A shared one has its first name."""
-    found: dict[int, tuple[str, nn.Parameter]] = {}
-    for name, module in modules.items():
-        for attribute, parameter in module._parameters.items():
-            if parameter is not None and parameter.requires_grad:
-                found.setdefault(id(parameter), (dotted(name, attribute), parameter))
-    return dict(found.values())
-
-
-class UpdateSign:
-    """Whether the weights have been updated, cheaply enough to ask in a timed step."""
-
-    def __init__(self) -> None:
-        self._parameters: list[nn.Parameter] = []
-        self._versions = 0
-        self._optimizer_stepped = False
-
-    def begin(self, modules: Mapping[str, nn.Module], hooks: ExitStack) -> None:
-        countable = [p for p in trained_parameters(modules).values() if not nn.parameter.is_lazy(p)]
-        self._parameters = [p for p in countable if not p.is_inference() and not is_shard(p)][-_WATCHED_VERSIONS:]
-        self.reset()
-        hooks.enter_context(register_optimizer_step_pre_hook(self._stepping))
-
-    def reset(self) -> None:
-        self._optimizer_stepped, self._versions = False, self._count_changes()
-
-    @property
-    def happened(self) -> bool:
-        return self._optimizer_stepped or self._count_changes() != self._versions
-
-    def _count_changes(self) -> int:
-        return sum(parameter._version for parameter in self._parameters)
-
-    @torch._dynamo.disable
-    def _stepping(self, *_call: object) -> None:
-        self._optimizer_stepped = True
+    return {name: parameter for name, parameter in name_parameters(modules).items() if parameter.requires_grad}
 
 
 class UpdateWatch:
@@ -70,11 +35,9 @@ class UpdateWatch:
         self._parameters: dict[str, nn.Parameter] = {}
         self.gradients = TensorDump(STATE_ELEMENTS)  # backward's, until an optimizer shows what it was given
         self.groups: list[ParameterGroup] = []
-        self.sign = UpdateSign()
 
     def begin(self, modules: Mapping[str, nn.Module], hooks: ExitStack) -> None:
         self._parameters = trained_parameters(modules)
-        self.sign.begin(modules, hooks)
         for name, parameter in self._parameters.items():
             self._before.add(name, parameter)
         hooks.enter_context(register_optimizer_step_pre_hook(self._stepping))
@@ -83,18 +46,22 @@ class UpdateWatch:
     def shards(self) -> set[str]:
         return {name for name, parameter in self._parameters.items() if is_shard(parameter)}
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, only_if_moved: bool = False) -> bool:
+        """Returns whether any weight moved."""
         updates = TensorDump(STATE_ELEMENTS)
         for name, before in self._before.tensors.items():
             updates.add(name, self._parameters[name])
             after = updates.tensors.pop(name)
             if after.shape == before.shape:
                 updates.tensors[name] = widened(after) - widened(before)
-        if self.groups or any(update.any() for update in updates.tensors.values()):
+        moved = any(update.any() for update in updates.tensors.values())
+        if moved or (self.groups and not only_if_moved):
             updates.save(folder / FILE_OF_ROLE[Role.UPDATE])
             self._before.save(folder / step_facts.FOLDER / step_facts.UPDATED_WEIGHTS)
             self.gradients.save(folder / step_facts.FOLDER / step_facts.APPLIED_GRADIENTS)
+        return moved
 
+    @torch._dynamo.disable
     def _stepping(self, optimizer: torch.optim.Optimizer, _args: object, _kwargs: object) -> None:
         if is_capturing_graph():
             return

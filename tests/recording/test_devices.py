@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from compare_backend.recording import run_writer
+from compare_backend.recording.portable import run_writer
 from compare_interface import compare, record
 from tests.recording.runs import modules, order, values, visible_files
 
@@ -28,9 +28,9 @@ def test_a_failing_npu_profiler_does_not_cost_the_tensors(tmp_path, monkeypatch,
         **dict.fromkeys(("schedule", "tensorboard_trace_handler", "_ExperimentalConfig"), lambda *_, **__: None),
     )
     monkeypatch.setitem(sys.modules, "torch_npu", SimpleNamespace(profiler=api))
-    timed = run_writer.TimedPass
+    timed = run_writer.ProfiledSteps
     monkeypatch.setattr(timed, "synchronize", lambda _: None)
-    monkeypatch.setattr(run_writer, "TimedPass", lambda *plan: timed(*plan[:-1], [SimpleNamespace(type="npu")]))
+    monkeypatch.setattr(run_writer, "ProfiledSteps", lambda *plan: timed(*plan[:-1], [SimpleNamespace(type="npu")]))
     model = nn.Identity()
 
     cause = "wrote no trace" if failing == "silently" else "acl api failed"

@@ -35,7 +35,7 @@ def test_default_schedule_profiles_five_steps_without_hooks(tmp_path):
 
     names = [event["name"] for event in trace(record(model, step, tmp_path))["traceEvents"]]
 
-    assert hooked == [True] + [False] * 8
+    assert hooked == [True] + [False] * (3 + 5 + 1 + 20)
     assert sorted(name for name in names if name.startswith("ProfilerStep")) == [
         f"ProfilerStep#{n}" for n in range(3, 8)
     ]

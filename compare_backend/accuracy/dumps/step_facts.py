@@ -75,6 +75,8 @@ class StepFacts(Struct):
     sharded_weights: list[str] = []  # only this rank's part is stored
     sharded_updates: list[str] = []
     ranks: int = 1
+    step: int = 0  # which step of the run this is
+    update_step: int | None = None  # if this step moved no weight, the later one whose update is stored
     overflowed: bool = False  # a GradScaler's gradients were not finite, so none are stored
     groups: list[ParameterGroup] = []
     outer_calls: list[OuterCall] = []

@@ -1,5 +1,10 @@
 """Dotted names that are the same whether or not the model, or a part of it, is wrapped."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import torch
 from torch import nn
 
 # Wrapper class -> the attribute that holds what it wraps. By name, as importing these is slow or depends on the build.
@@ -39,3 +44,20 @@ def unwrap(module: nn.Module) -> nn.Module:
         if cls.__name__ in _WRAPPED_ATTRIBUTE and cls.__module__.startswith("torch."):
             return unwrap(getattr(module, _WRAPPED_ATTRIBUTE[cls.__name__]))
     return module
+
+
+def name_parameters(modules: Mapping[str, nn.Module]) -> dict[str, nn.Parameter]:
+    """The parameters as they are between steps, which under FSDP is sharded. A shared one has its first name."""
+    found: dict[int, tuple[str, nn.Parameter]] = {}
+    for name, module in modules.items():
+        for attribute, parameter in module._parameters.items():
+            if parameter is not None:
+                found.setdefault(id(parameter), (dotted(name, attribute), parameter))
+    return dict(found.values())
+
+
+def is_shard(tensor: torch.Tensor) -> bool:
+    """Whether it is this rank's part of a DTensor, or of a parameter that FSDP1 has flattened."""
+    if getattr(tensor, "_fsdp_flattened", False) and isinstance(tensor, nn.Parameter):
+        return True
+    return any(not placement.is_replicate() for placement in getattr(tensor, "placements", ()))

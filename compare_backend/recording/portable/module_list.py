@@ -1,5 +1,7 @@
 """Build `modules.json`, whose n-th entry of a class is the trace's `nn.Module: <class>_<n>`."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

@@ -4,6 +4,8 @@ Names cannot tell whose a file is (sentence-transformers also writes a `modules.
 manifest of what it wrote.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import shutil
@@ -11,7 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from compare_backend.model.errors import InputError
+FORMAT_VERSION = 2
+STEP_TIMES = "step_times.json"
+CURVES = "curves.jsonl"
 
 _MANIFEST = ".recorded"
 _STAGING = ".recording"
@@ -25,7 +29,21 @@ _ENTRY_PATTERNS = (
     "eager",
     "rank*.pt.trace.json.gz",
     "rank*_ascend_pt",
+    STEP_TIMES,
+    CURVES,
 )
+_WRITTEN_LATER = (STEP_TIMES, CURVES)  # a loop runs on after its recording has been put in place
+
+
+class RecordingError(ValueError):
+    """The recording cannot be made. The message is one line that gives the cause."""
+
+
+def write_whole(path: Path, text: str) -> None:
+    """A reader finds the earlier file or the new one, even if the process is killed meanwhile."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
 
 
 @contextmanager
@@ -38,7 +56,7 @@ def staged_run(folder: Path) -> Iterator[Path]:
         shutil.rmtree(staging, ignore_errors=True)  # left by a killed process
         staging.mkdir(parents=True)
     except OSError as error:
-        raise InputError(f"{folder}: cannot record into this folder: {error.strerror}") from error
+        raise RecordingError(f"{folder}: cannot record into this folder: {error.strerror}") from error
     try:
         yield staging
         _publish(staging, folder)
@@ -65,13 +83,14 @@ def _refuse_foreign_entries(folder: Path) -> None:
     if (folder / "tensors").is_file():
         foreign.append("tensors")
     if foreign:
-        raise InputError(f"{folder / foreign[0]}: not written by record(); move it or record into another folder")
+        raise RecordingError(f"{folder / foreign[0]}: not written by record(); move it or record into another folder")
 
 
 def _publish(staging: Path, folder: Path) -> None:
     entries = _entries(staging)
     _remove_recording(folder)
-    (folder / _MANIFEST).write_text("".join(f"{entry}\n" for entry in entries), encoding="utf-8")
+    listed = dict.fromkeys([*entries, *_WRITTEN_LATER])
+    (folder / _MANIFEST).write_text("".join(f"{entry}\n" for entry in listed), encoding="utf-8")
     for entry in entries:
         (folder / entry).parent.mkdir(exist_ok=True)
         shutil.move(staging / entry, folder / entry)

@@ -1,5 +1,7 @@
 """The profiled steps. A profiler that fails costs the trace and nothing else."""
 
+from __future__ import annotations
+
 import gzip
 import shutil
 from collections.abc import Iterator
@@ -9,10 +11,13 @@ from typing import Any
 
 import torch
 
-from compare_backend.recording.module_list import TracedModule, read_traced_modules
+from .devices import synchronize
+from .module_list import TracedModule, read_traced_modules
+
+_PARSED_ON_NPU = ("trace_view.json", "ascend_pytorch_profiler*.db")
 
 
-class TimedPass:
+class ProfiledSteps:
     """Call `start()`, then `end_step()` after each step, then `finish()`, or `abandon()` if a step fails."""
 
     def __init__(self, folder: Path, rank: int, steps: int, warmup: int, accelerators: list[torch.device]) -> None:
@@ -43,7 +48,8 @@ class TimedPass:
                 if not self._on_npu:
                     self._write_kineto_trace()
                     return read_traced_modules(self._profiler)
-                if not any(self.folder.glob("*_ascend_pt")):  # torch_npu logs its failures instead of raising them
+                # torch_npu makes its folder at the start, and logs a failure to parse instead of raising it.
+                if not any(path for name in _PARSED_ON_NPU for path in self.folder.glob(f"*_ascend_pt/*/{name}")):
                     raise RuntimeError("torch_npu.profiler wrote no trace; its log above gives the cause")
         return None
 
@@ -96,5 +102,4 @@ class TimedPass:
         plain.unlink()
 
     def synchronize(self) -> None:
-        for device in self._accelerators:
-            getattr(torch, device.type).synchronize(device)
+        synchronize(self._accelerators)

@@ -1,0 +1,147 @@
+"""Splits a model's parameters into top-level blocks, and measures each block's gradient and update on the device."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from torch import nn
+from torch.nn.parameter import is_lazy
+
+from .names import is_shard, name_parameters
+
+_SAMPLED_ELEMENTS = 1024  # of each parameter; a copy of all the weights would raise the memory's peak
+_START_ELEMENTS = 8  # of each block, enough to tell other initial weights
+_DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+def block_names(parameters: Sequence[str]) -> list[str]:
+    """Each parameter's block: the item of a list that holds it (`model.layers.3`), or a module beside such lists."""
+    paths = [tuple(name.split(".")) for name in parameters]
+    containers: set[tuple[str, ...]] = {()}
+    for path in paths:
+        first_index = next((place for place, part in enumerate(path) if part.isdigit()), 0)
+        containers.update(path[:length] for length in range(first_index + 1))
+
+    def cut(path: tuple[str, ...]) -> tuple[str, ...]:
+        return next((path[:length] for length in range(len(path)) if path[:length] not in containers), path)
+
+    while len(blocks := set(map(cut, paths))) == 1 and max(map(len, paths)) > len(only := min(blocks)) + 1:
+        containers.add(only)  # a wrapper around the whole model
+    return [".".join(cut(path)) for path in paths]
+
+
+class BlockMeter:
+    """Its measuring methods give one number for each parameter, still on the device; `by_block` sums them later."""
+
+    def __init__(self, modules: Mapping[str, nn.Module]) -> None:
+        named = {name: parameter for name, parameter in name_parameters(modules).items() if _is_dense(parameter)}
+        of_parameter = block_names(list(named))
+        places = {name: place for place, name in enumerate(dict.fromkeys(of_parameter))}
+        self.parameters = list(named.values())
+        self.names = list(places)
+        self.block_of = [places[name] for name in of_parameter]
+        self.place_of = {id(parameter): place for place, parameter in enumerate(self.parameters)}
+        self.is_sharded = any(map(is_shard, self.parameters))
+        self._shapes = [tuple(_local(parameter).shape) for parameter in self.parameters]
+        self.strides = [_stride(math.prod(shape)) for shape in self._shapes]
+        self._views: dict[int, tuple[int, torch.Tensor]] = {}
+        self._on_device: list[list[int]] = []
+        self._samples: list[torch.Tensor] = []
+
+    def describe(self) -> list[dict[str, object]]:
+        """Each block's name, its number of elements, and a checksum of its parameters' shapes."""
+        shapes: list[list[tuple[int, ...]]] = [[] for _ in self.names]
+        for place, block in enumerate(self.block_of):
+            shapes[block].append(self._shapes[place])
+        return [
+            {
+                "name": name,
+                "elements": sum(map(math.prod, shapes[block])),
+                "shapes": zlib.crc32(repr(shapes[block]).encode()),
+            }
+            for block, name in enumerate(self.names)
+        ]
+
+    def first_weights(self) -> list[torch.Tensor]:
+        """A few weights of each block's largest parameter."""
+        by_size = sorted(range(len(self.parameters)), key=lambda place: math.prod(self._shapes[place]))
+        largest = {self.block_of[place]: place for place in by_size}
+        return [self._sample(largest[block])[:_START_ELEMENTS].clone() for block in range(len(self.names))]
+
+    def gradient_norms(self, places: Iterable[int]) -> list[tuple[list[int], torch.Tensor]]:
+        """For each device, the parameters that have a gradient there, and the gradients' norms."""
+        groups: dict[torch.device, tuple[list[int], list[torch.Tensor]]] = {}
+        for place in places:
+            if (gradient := self.parameters[place].grad) is not None:
+                values = gradient.coalesce().values() if gradient.is_sparse else _local(gradient)
+                found, gradients = groups.setdefault(values.device, ([], []))
+                found.append(place)
+                gradients.append(values)
+        return [(found, torch.stack(torch._foreach_norm(gradients))) for found, gradients in groups.values()]
+
+    @property
+    def has_weights(self) -> bool:
+        return bool(self._samples)
+
+    def keep_weights(self) -> None:
+        groups: dict[torch.device, list[int]] = {}
+        for place, parameter in enumerate(self.parameters):
+            groups.setdefault(parameter.device, []).append(place)
+        self._on_device = list(groups.values())
+        self._samples = [self._sample_all(places) for places in self._on_device]
+
+    def forget_weights(self) -> None:
+        self._samples = []
+
+    def update_norms(self) -> list[tuple[list[int], torch.Tensor]]:
+        """Like `gradient_norms`, of the sampled weights' change since they were last kept. It keeps the new ones."""
+        norms = []
+        for group, places in enumerate(self._on_device):
+            before, self._samples[group] = self._samples[group], self._sample_all(places)
+            sizes = [-(-math.prod(self._shapes[place]) // self.strides[place]) for place in places]
+            changes = (self._samples[group] - before).split(sizes)
+            norms.append((places, torch.stack(torch._foreach_norm(changes))))
+        return norms
+
+    def by_block(self, places: Sequence[int], values: Iterable[float]) -> list[float]:
+        sums = [0.0] * len(self.names)
+        for position, value in enumerate(values):
+            sums[self.block_of[places[position]]] += value
+        return sums
+
+    def _sample_all(self, places: list[int]) -> torch.Tensor:
+        joined = torch.cat([self._sample(place) for place in places])
+        return joined if joined.dtype == torch.float64 else joined.float()
+
+    def _sample(self, place: int) -> torch.Tensor:
+        """The same elements whatever the memory's layout. Views are kept, since making them costs more than reading."""
+        values = _local(self.parameters[place])
+        address, view = self._views.get(place, (0, None))
+        if view is None or address != values.data_ptr():
+            if not values.is_contiguous():
+                return values.take(torch.arange(0, values.numel(), self.strides[place], device=values.device))
+            view = values.detach().view(-1)[:: self.strides[place]]
+            self._views[place] = values.data_ptr(), view
+        return view
+
+
+def _stride(elements: int) -> int:
+    """One that shares no factor with the size, so that the sample visits every column of a matrix."""
+    stride = max(-(-elements // _SAMPLED_ELEMENTS), 1)
+    while elements and math.gcd(stride, elements) > 1:
+        stride += 1
+    return stride
+
+
+def _local(tensor: torch.Tensor) -> torch.Tensor:
+    """This rank's part of a DTensor. Gathering the others would be a collective."""
+    return getattr(tensor, "_local_tensor", tensor)
+
+
+def _is_dense(parameter: nn.Parameter) -> bool:
+    if is_lazy(parameter) or parameter.is_meta or parameter.dtype not in _DTYPES or parameter.layout != torch.strided:
+        return False
+    return not hasattr(_local(parameter), "__tensor_flatten__")  # a quantised weight has no memory of its own
