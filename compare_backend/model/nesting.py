@@ -111,12 +111,25 @@ def own_pieces(
     start: np.ndarray, end: np.ndarray, thread: np.ndarray, parent: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each stretch in which one span is the innermost of its thread: start, end and span, by thread and time."""
+    end = _without_overhangs(start, end, thread, parent)
     inner_first = np.flatnonzero(end > start)[::-1]
     times = np.concatenate([end[inner_first], start[inner_first[::-1]]])
     owner = np.concatenate([parent[inner_first], inner_first[::-1]])
     threads = np.concatenate([thread[inner_first], thread[inner_first[::-1]]])
     order = np.lexsort((times, threads))
     times, owner, threads = times[order], owner[order], threads[order]
-    stop = np.minimum(times[1:], end[owner[:-1]])
-    kept = np.flatnonzero((owner[:-1] >= 0) & (stop > times[:-1]) & (threads[1:] == threads[:-1]))
-    return times[kept], stop[kept], owner[kept]
+    kept = np.flatnonzero((owner[:-1] >= 0) & (times[1:] > times[:-1]) & (threads[1:] == threads[:-1]))
+    return times[kept], times[kept + 1], owner[kept]
+
+
+def _without_overhangs(start: np.ndarray, end: np.ndarray, thread: np.ndarray, parent: np.ndarray) -> np.ndarray:
+    """The ends, cut back so that no span outlasts its parent or the start of its next sibling."""
+    end, family = end.copy(), np.where(parent >= 0, parent, -1 - thread)
+    order = np.argsort(family, kind="stable")
+    followed = np.flatnonzero(family[order[1:]] == family[order[:-1]])
+    end[order[followed]] = np.minimum(end[order[followed]], start[order[followed + 1]])
+    above = parent.copy()
+    while len(rows := np.flatnonzero(above >= 0)):
+        end[rows] = np.minimum(end[rows], end[above[rows]])
+        above[rows] = above[above[rows]]
+    return end

@@ -12,7 +12,7 @@ from typing import Literal
 
 import numpy as np
 
-from compare_backend.findings.host.naming import Answer, Suspect, named
+from compare_backend.findings.host.naming import Suspect, named
 from compare_backend.findings.host.paired_calls import PairedCalls
 from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.levels import Levels
@@ -21,8 +21,8 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import IdleCause
+from compare_backend.statistics.estimate import Answer, error_rate_among, estimate
 from compare_backend.statistics.sampling import median
-from compare_backend.statistics.totals import mean_change
 
 _MEASURABLE_NS = 20_000  # a step; the times of shorter calls are mostly the profiler's own
 _CALLS_FOR_FACTOR = 3  # the fewest whose median is not moved by a change in one
@@ -248,11 +248,6 @@ class _Search:
 
 def _answers(pair: ProfilePair, tables: Both[np.ndarray], floors: np.ndarray) -> list[Answer]:
     """The estimator's answer for each column of steps."""
-    answers: list[Answer] = []
-    for column, floor in enumerate(floors):
-        times = both(lambda side: np.zeros(len(pair[side].steps)))
-        for side in SIDES:
-            times[side][pair.sampling.steps[side]] = tables[side][:, column]
-        change = replace(mean_change(times, pair.sampling), floor=floor)
-        answers.append(change.direction if change.direction != "same" or abs(change.diff) <= floor else "unknown")
-    return answers
+    base, comparison = both(lambda side: [tables[side][rows] for rows in pair.sampling.recordings[side]])
+    estimated = estimate(base, comparison, floors, error_rate=error_rate_among(len(floors)))
+    return [estimated.answer(column) for column in range(len(floors))]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.names.python_frames import function_name, python_function
 from compare_backend.profiles.profile import IdleCause
+from compare_backend.statistics.estimate import Answer
 from compare_backend.trees.modules import NO_MODULE
 
-Answer = Literal["slower", "faster", "same", "unknown"]
 _STANDS_FOR_ALL = 0.5  # one call or function is named for a change if it has more than this share of it
 _IN_ONE_MODULE = 0.8  # likewise for a module, which must not be blamed for a pause that wanders
 _COUNTS_SHOWN = 3
