@@ -1,5 +1,7 @@
 """OperatorCompareStatistic and MemoryCompareStatistic: the outermost operators by name. Frees are not subtracted."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from compare_backend.beans.figures import MS, Joined, diff, order_id, per_side, ratio, reordered, where_different
@@ -10,6 +12,7 @@ from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
 
 STATISTIC, MEMORY_STATISTIC = "OperatorCompareStatistic", "MemoryCompareStatistic"
+ADDS_UP_ALLOCATIONS = "Sizes add up every allocation and subtract no frees. PeakMemory shows what is alive at once."
 _MB = 2**20
 
 
@@ -56,7 +59,7 @@ def memory_statistic(pair: ProfilePair) -> Sheet:
         Column("Diff Memory(MB)", Format.DECIMAL, diff(size) / _MB, tones=tones),
         Column("Diff Ratio", Format.PERCENT, ratio(size), tones=tones),
     ]
-    return _largest_first(MEMORY_STATISTIC, columns, diff(size))
+    return replace(_largest_first(MEMORY_STATISTIC, columns, diff(size)), note=ADDS_UP_ALLOCATIONS)
 
 
 def operators_recorded_alike(pair: ProfilePair) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from compare_backend.findings import notices
 from compare_backend.findings.outcome import Outcome
-from compare_backend.findings.shares import shares_of
+from compare_backend.findings.shares import Shares, shares_of
 from compare_backend.model.notice import Notice
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Profile
@@ -17,7 +17,9 @@ _OF_TWO_RUNS = (
 )
 
 
-def of_one_run(outcome: Outcome, pair: ProfilePair) -> Outcome:
+def of_one_run(outcome: Outcome, pair: ProfilePair | None) -> Outcome:
+    if pair is None:  # an allocator snapshot
+        return replace(outcome, shares=Shares([], [], by_kernel=False))
     warnings = [pair[0].lost_work] if pair[0].lost_work else []
     for warning in outcome.warnings:
         if isinstance(warning, notices.OfSide):

@@ -9,6 +9,7 @@ import numpy as np
 
 from compare_backend.findings.bridge import BridgeRow
 from compare_backend.findings.finding import WORSE, Finding
+from compare_backend.findings.memory.change import MemoryChange
 from compare_backend.findings.shares import Shares
 from compare_backend.findings.step import StepChanges
 from compare_backend.findings.verdict import Ground, TimingVerdict, Verdict, overall_verdict
@@ -99,6 +100,7 @@ class RankSummary:
     judged: StepChanges | None = None
     is_gap: bool = False  # it was not compared as the others were
     collectives: Both[CollectiveSplit | None] = (None, None)
+    memory: MemoryChange | None = None
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,14 @@ class Outcome:
     ranks: list[RankSummary] = field(default_factory=list)
     detailed_rank: int | None = None
     shares: Shares | None = None  # only for a run that is looked at alone, which then stands on both sides
+    memory: MemoryChange | None = None  # in a job, of the rank that needs most
+    snapshots: MemoryChange | None = None  # of allocator snapshots beside traces that have memory records too
+
+    @property
+    def memory_verdict(self) -> Verdict | None:
+        """Only allocator snapshots whose runs were not timed are judged by their memory."""
+        memory = None if self.timed or self.timing_unfit else self.memory
+        return memory.verdict if memory and all(one and one.is_snapshot for one in memory.sides) else None
 
     @property
     def timing_verdict(self) -> Verdict | None:
@@ -136,4 +146,4 @@ class Outcome:
             return "inconclusive"
         accuracy: Verdict | None = "unchanged" if self.tensors.compared else None
         accuracy = "inconclusive" if self.tensors.unfit else "regressed" if self.inaccurate else accuracy
-        return overall_verdict(self.timing_verdict, accuracy)
+        return overall_verdict(self.timing_verdict or self.memory_verdict, accuracy)

@@ -10,6 +10,7 @@ from msgspec.structs import astuple
 
 from compare_backend.findings.explain.reasons import UnevenAcrossRanks
 from compare_backend.findings.finding import Finding, ranked
+from compare_backend.findings.memory.change import of_fullest_ranks
 from compare_backend.findings.notices import OfRanks
 from compare_backend.findings.outcome import Checked, Outcome, RankSummary
 from compare_backend.findings.verdict import Ground, TimingVerdict
@@ -67,6 +68,7 @@ def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Out
             changes[rank].judged if rank in changes else None,
             rank in gaps,
             _of_all_collectives(outcome),
+            memory=outcome.memory,
         )
     peaks = both(lambda side: max((o.runs[side].peak_memory or 0 for o in outcomes.values()), default=0) or None)
     return replace(
@@ -79,6 +81,8 @@ def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Out
         tensors=_tensors(own, detailed),
         ranks=[ranks[rank] for rank in sorted(ranks)],
         detailed_rank=detailed_rank,
+        memory=of_fullest_ranks({rank: outcome.memory for rank, outcome in outcomes.items()}),
+        snapshots=of_fullest_ranks({rank: outcome.snapshots for rank, outcome in outcomes.items()}),
     )
 
 

@@ -16,7 +16,7 @@ from compare_backend.trees.modules import NO_MODULE
 @dataclass(frozen=True)
 class Share:
     name: str
-    amount: float  # nanoseconds of the mean step, or bytes allocated in it
+    amount: float  # nanoseconds of the mean step
     count: float  # of instances, or of calls a step
 
 
@@ -27,7 +27,6 @@ class Shares:
     modules: list[Share]  # by class, without submodules
     work: list[Share]  # by operator, or by kernel
     by_kernel: bool
-    memory: list[Share]
 
 
 def shares_of(pair: ProfilePair) -> Shares:
@@ -38,12 +37,10 @@ def shares_of(pair: ProfilePair) -> Shares:
     classes = np.array([name.partition("#")[0] for name in pair.module_pairs.classes[0]], object)
     by_kernel = wall[sites.replayed | (sites.leaf == 0)].sum() > MOSTLY * wall.sum()
     names = profile.text[sites.type if by_kernel else np.where(sites.leaf > 0, sites.leaf, sites.operator)]
-    tops, steps = profile.top_operators, profile.captured_steps
     return Shares(
         _largest_first(classes, by_module, by_module > 0) if profile.has_model else [],
         _largest_first(np.where(names == "", NO_LAUNCH_NAME, names), wall, pair.site_kernels[0] * (wall > 0)),
         bool(by_kernel),
-        _largest_first(profile.text[tops.name], tops.allocated * (tops.name > 0) / steps, tops.allocations / steps),
     )
 
 

@@ -30,6 +30,7 @@ from compare_backend.pipeline.profile_file import Recorded
 from compare_backend.pipeline.runs import Job, at_step, checked_dump
 from compare_backend.pipeline.sides import find_side
 from compare_backend.report.sheets.one_run import sheets_of_one_run
+from compare_backend.report.sheets.peak_memory import with_peak_memory_sheet
 from compare_backend.report.sheets.ranks import ranks_sheet
 from compare_backend.report.words.figures import name_ranks
 
@@ -63,7 +64,10 @@ def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progre
             raise InputError(f"{shared[0]}: is given for both sides, which would hide any change")
     sides = [find_side(path, side, options, reachable) for side, path in enumerate(paths)]
     if len(sides) == 1 and not any(run.has_timing for run in sides[0].job.runs.values()):
-        raise InputError(f"{paths[0]}: holds only tensors, which take a second run to compare them with")
+        if not any(run.snapshot for run in sides[0].job.runs.values()):
+            raise InputError(f"{paths[0]}: holds only tensors, which take a second run to compare them with")
+        if options.save:
+            raise InputError(f"{paths[0]}: --save needs a trace; keep the snapshot itself as the baseline")
     golden = options.golden_tensors and at_step(checked_dump(reachable(options.golden_tensors)), options.base_step)
     golden_ranks = tensor_ranks(golden) if golden else {}
     several = any(len(side.job.runs) > 1 for side in sides)
@@ -80,9 +84,8 @@ def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progre
     cores = options.jobs or usable_cores()
     recorded: dict[int, Recorded] = {}
     if several and options.rank is None:
-        tasks = {
-            rank: task(rank, rank) for rank in _shared_ranks(jobs) if len(sides) > 1 or jobs[0].runs[rank].has_timing
-        }
+        readable = {rank for rank, run in jobs[0].runs.items() if run.has_timing or run.snapshot}
+        tasks = {rank: task(rank, rank) for rank in _shared_ranks(jobs) if len(sides) > 1 or rank in readable}
         kept = recorded if options.save else None
         with SpooledTemporaryFile(_COLLECTIVES_IN_MEMORY) as scratch:
             outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress, kept, JobCollectives(scratch))
@@ -93,7 +96,8 @@ def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progre
     warnings = [warning for side in sides for warning in side.warnings]
     if options.use_kernel_type and not options.wants("kernel"):
         warnings.append(notices.UnusedFlag("--use_kernel_type", "--enable_kernel_compare"))
-    sheets = sheets_of_one_run(outcome.sheets) if outcome.shares else outcome.sheets
+    sheets = with_peak_memory_sheet(outcome) if options.wants("memory") else outcome.sheets
+    sheets = sheets_of_one_run(sheets) if outcome.shares else sheets
     return Answer(replace(outcome, warnings=[*dict.fromkeys(warnings), *outcome.warnings], sheets=sheets), recorded)
 
 

@@ -3,44 +3,75 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from compare_backend.findings.memory.change import compare_memory
 from compare_backend.findings.outcome import Outcome
+from compare_backend.model.errors import InputError
+from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
+from compare_backend.parsers.folders.notices import UnreadableUnused
 from compare_backend.parsers.snapshots import read_snapshot
-from compare_backend.pipeline.reading import SideFiles
+from compare_backend.pipeline.profile_file import Recorded
+from compare_backend.pipeline.reading import Reader, SideFiles
+from compare_backend.pipeline.runs import Run
 from compare_backend.profiles.memory.of_snapshot import memory_in_snapshot
 from compare_backend.profiles.memory.of_trace import memory_of
 from compare_backend.profiles.memory.tables import MemoryUse
 from compare_backend.profiles.module_pairs import ModulePairs
-from compare_backend.profiles.profile import Profile
 
 
-def read_snapshots(sides: Sequence[SideFiles]) -> Both[list[MemoryUse]]:
-    """Those of each side's recordings. One run alone is read once and stands on both sides."""
-    read = [
-        [memory_in_snapshot(read_snapshot(run.snapshot)) for run in (side.run, *side.repeats) if run.snapshot]
-        for side in sides
-    ]
-    return read[0], read[-1]
+@dataclass(frozen=True)
+class RecordedMemory:
+    """The memory of each side's recordings. One run alone stands on both sides."""
+
+    traced: Both[list[MemoryUse]]
+    snapshots: Both[list[MemoryUse]]
+    warnings: list[Notice]
 
 
-def with_peak_memory(
-    outcome: Outcome,
-    recordings: Both[Sequence[Profile]],
-    snapshots: Both[list[MemoryUse]],
-    modules: ModulePairs | None,
-) -> Outcome:
+def read_memory(sides: Sequence[SideFiles], recorded: Both[Recorded] | None, reader: Reader) -> RecordedMemory:
+    """`recorded` is None unless both sides have a trace. A trace that faces a mere snapshot is read here."""
+    warnings: list[Notice] = []
+    snapshots = [[use for run in (side.run, *side.repeats) if (use := _snapshot(run, warnings))] for side in sides]
+
+    def traced(side: int) -> list[MemoryUse]:
+        if recorded:
+            return list(filter(None, map(memory_of, recorded[side].profiles)))
+        if len(sides) == 1 or snapshots[side] or not (snapshots[1 - side] and sides[side].run.has_timing):
+            return []
+        return list(filter(None, map(memory_of, reader.sides([sides[side]], [None])[0][0].profiles)))
+
+    memory = RecordedMemory(both(traced), (snapshots[0], snapshots[-1]), warnings)
+    if not recorded and not all(side.run.tensors for side in sides):
+        for side, files in enumerate(sides):
+            if not (memory.traced[side] or snapshots[side]):
+                lack = "holds no memory records to set against a snapshot; record with profile_memory=True"
+                raise InputError(f"{files.run.path}: {lack}")
+    return memory
+
+
+def _snapshot(run: Run, warnings: list[Notice]) -> MemoryUse | None:
+    """A damaged snapshot does not keep the trace beside it from being compared."""
+    try:
+        return memory_in_snapshot(read_snapshot(run.snapshot)) if run.snapshot else None
+    except InputError as error:
+        if not (run.snapshot and run.has_timing):
+            raise
+        problem = str(error).removeprefix(f"{run.snapshot}: ")
+        warnings.append(UnreadableUnused(str(run.snapshot.parent), run.snapshot.name, problem, 0))
+        return None
+
+
+def with_peak_memory(outcome: Outcome, memory: RecordedMemory, modules: ModulePairs | None) -> Outcome:
     """Traces know modules, so they lead where both sides have their memory. Like is compared with like if it can be."""
-    traced = both(lambda side: [use for use in map(memory_of, recordings[side]) if use])
-    leading = traced if all(traced) else snapshots if all(snapshots) else both(lambda s: traced[s] or snapshots[s])
+    traced, snapshots = memory.traced, memory.snapshots
+    leading = traced if all(traced) else both(lambda side: snapshots[side] or traced[side])
     change = compare_memory(leading, both(lambda side: _module_names(modules, side)))
-    if change is None:
-        return outcome
     return replace(
         outcome,
-        runs=both(lambda side: replace(outcome.runs[side], peak_memory=change.peaks[side])),
+        runs=both(lambda side: replace(outcome.runs[side], peak_memory=change and change.peaks[side])),
+        warnings=[*outcome.warnings, *memory.warnings],
         memory=change,
         snapshots=compare_memory(snapshots) if all(traced) else None,
     )

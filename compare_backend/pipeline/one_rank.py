@@ -18,6 +18,7 @@ from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.model.sides import Both, both
+from compare_backend.pipeline.memory import RecordedMemory, read_memory, with_peak_memory
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.placing import placed_sides
 from compare_backend.pipeline.profile_file import Recorded
@@ -53,6 +54,7 @@ class Reduced:
     recorded: Both[Recorded] | None
     accuracy: AccuracyReport | None
     warnings: list[Notice]
+    memory: RecordedMemory
 
 
 def reduce_rank(task: RankTask) -> Reduced:
@@ -76,12 +78,14 @@ def compare_rank(task: RankTask, jobs: int = 1, progress: Progress = unwatched) 
 def _read(task: RankTask, jobs: int, progress: Progress) -> tuple[Reduced, Both[Tree] | None]:
     warnings = _one_sided(task)
     accuracy = _compare_tensors(task, progress) if len(task.sides) > 1 else None
+    reader = Reader(task.options, jobs, progress)
     if not all(run.has_timing for run in task.runs):
-        return Reduced(None, accuracy, warnings), None
+        return Reduced(None, accuracy, warnings, read_memory(task.sides, None, reader)), None
     calls = (accuracy.base_calls, accuracy.comparison_calls) if accuracy else (None, None)
-    read = Reader(task.options, jobs, progress).sides(task.sides, [ModuleList(own) if own else None for own in calls])
+    read = reader.sides(task.sides, [ModuleList(own) if own else None for own in calls])
     (base, base_tree), (comparison, tree) = read[0], read[-1]
-    return Reduced((base, comparison), accuracy, warnings), (base_tree, tree) if base_tree and tree else None
+    memory = read_memory(task.sides, (base, comparison), reader)
+    return Reduced((base, comparison), accuracy, warnings, memory), (base_tree, tree) if base_tree and tree else None
 
 
 def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | None, Both[np.ndarray] | None]:
@@ -100,7 +104,8 @@ def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | 
     outcome = replace(judgement.outcome, warnings=[*reduced.warnings, *judgement.outcome.warnings])
     if pair:
         outcome = with_splits(outcome, both(lambda side: step_splits(RankCollectives.of(pair[side]))))
-    if len(task.sides) == 1 and pair:
+    outcome = with_peak_memory(outcome, reduced.memory, pair.module_pairs if pair else None)
+    if len(task.sides) == 1:
         outcome = of_one_run(outcome, pair)
     if not options.timing_decides:
         wrong = [finding for finding in outcome.findings if finding.accuracy == "origin" or finding.times is None]
@@ -112,8 +117,10 @@ def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | 
 def _one_sided(task: RankTask) -> list[Notice]:
     base, comparison = task.runs
     traces, tensors = (base.has_timing, comparison.has_timing), (base.tensors, comparison.tensors)
-    if not all(traces) and not all(tensors):
-        first, second = ("a trace", "tensors") if base.has_timing else ("tensors", "a trace")
+    if not all(tensors) and not all(run.has_timing or run.snapshot for run in task.runs):
+        first, second = (
+            "a trace" if run.has_timing else "a snapshot" if run.snapshot else "tensors" for run in task.runs
+        )
         raise InputError(f"nothing to compare: {base.path} holds only {first}, and {comparison.path} only {second}")
     if task.golden and not all(tensors):
         raise InputError(f"{task.golden}: the three-way check needs tensors of both runs as well")

@@ -1,4 +1,4 @@
-"""What a path holds: one run or a job's ranks, each with a trace, tensors or both."""
+"""What a path holds: one run or a job's ranks, each with a trace, tensors or an allocator snapshot."""
 
 from __future__ import annotations
 
@@ -17,8 +17,9 @@ from compare_backend.model.notice import Notice
 from compare_backend.parsers.folders.arranging import captures_by_rank
 from compare_backend.parsers.folders.capture_names import rank_in_name
 from compare_backend.parsers.folders.locate import find_sources
-from compare_backend.parsers.folders.notices import TensorsOfOneRank
+from compare_backend.parsers.folders.notices import CapturesUnused, TensorsOfOneRank, Unused
 from compare_backend.parsers.folders.rank_numbers import rank_implied, rank_recorded
+from compare_backend.parsers.snapshot_files import find_snapshots
 from compare_backend.parsers.source import Source
 from compare_backend.pipeline.profile_file import is_saved_profile, saved_ranks
 
@@ -57,20 +58,43 @@ class Job:
 def find_job(path: Path, tensors_elsewhere: Path | None, step: int | None = None) -> Job:
     if is_saved_profile(path):
         return _saved_job(path, tensors_elsewhere and at_step(checked_dump(tensors_elsewhere), step))
-    sources = [] if path.is_file() and holds_tensors(path) else find_sources(path)
+    snapshots = find_snapshots(path)
+    sources = [] if path.is_file() and (snapshots or holds_tensors(path)) else find_sources(path)
     # Checkpoints in the subfolders of a folder of traces are seldom what is meant.
     holds = holds_tensors if any(source.files for source in sources) else holds_tensors_below
     tensors = checked_dump(tensors_elsewhere) if tensors_elsewhere else path if holds(path) else None
     traces, warnings = captures_by_rank(path, sources, has_tensors=tensors == path)
-    if not traces and not tensors:
+    if not traces and not tensors and not snapshots:
         contents = "holds no profiler trace and no tensors" if any(path.iterdir()) else "is empty"
         raise InputError(f"{path}: the folder {contents}")
+    if step is not None and not traces and not tensors:
+        raise InputError(f"{path}: there is no step {step}; an allocator snapshot does not mark its steps")
     if tensors and step is not None and not traces and not numbered_dumps(tensors, "step"):
         raise InputError(f"{path}: there is no step {step}; its tensors are not split by step")
     runs, notices = _runs(path, traces, tensors and at_step(tensors, step), elsewhere=bool(tensors_elsewhere))
     if not tensors_elsewhere and step is None:
         notices += unused_tensors(path, (run.tensors for run in runs.values()))
-    return Job(path, runs, warnings + notices)
+    return _with_snapshots(Job(path, runs, warnings + notices), snapshots)
+
+
+def _with_snapshots(job: Job, snapshots: dict[int | None, list[Path]]) -> Job:
+    """Gives each rank its snapshot. One whose rank is in doubt, or that has a rival, is not used."""
+    files = [file for own in snapshots.values() for file in own]
+    is_all = not any(run.has_timing or run.tensors for run in job.runs.values())
+    if len(files) == len(job.runs) == 1 and (is_all or None in snapshots):
+        return replace(job, runs={rank: replace(run, snapshot=files[0]) for rank, run in job.runs.items()})
+    own = {rank: found[0] for rank, found in snapshots.items() if rank is not None and len(found) == 1}
+    if is_all and len(own) < len(files):
+        names = ", ".join(str(file.relative_to(job.path)) for file in files[:3])
+        raise InputError(f"{job.path}: holds {len(files)} snapshots that are not one for each rank ({names}); give one")
+    if is_all:
+        return replace(job, runs={rank: Run(file, snapshot=file) for rank, file in own.items()})
+    ranks = dict(zip(job.runs, numbered(job).runs if own else job.runs, strict=True))
+    runs = {rank: replace(run, snapshot=own.get(ranks[rank])) for rank, run in job.runs.items()}
+    used = {run.snapshot for run in runs.values()}
+    unused = tuple(str(file.relative_to(job.path)) for file in files if file not in used)
+    notices = [CapturesUnused(str(job.path), unused, Unused.SNAPSHOT_IN_DOUBT)] if unused else []
+    return Job(job.path, runs, [*job.warnings, *notices])
 
 
 def _saved_job(path: Path, tensors: Path | None) -> Job:
@@ -105,7 +129,7 @@ def numbered(job: Job) -> Job:
     if len(job.runs) > 1 or any(run.saved_rank is not None for run in job.runs.values()):
         return job
     (run,) = job.runs.values()
-    source = run.source or Source(run.tensors or run.path)
+    source = run.source or Source(run.tensors or run.snapshot or run.path)
     ranks = (
         rank_recorded(run.source) if run.source else None,
         rank_in_name(Source(job.path), job.path) if job.path.name.startswith("rank") else None,  # not `lora_rank8`

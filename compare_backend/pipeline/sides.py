@@ -39,7 +39,8 @@ class Side:
     def _repeat_of(self, rank: int, other: Job) -> Run:
         single = len(self.job.runs) == len(other.runs) == 1
         run = next(iter(other.runs.values())) if single else numbered(other).runs.get(rank)
-        if run is None or not run.has_timing:
+        is_timed = any(own.has_timing for own in self.job.runs.values())
+        if run is None or not (run.has_timing or (run.snapshot and not is_timed)):
             raise InputError(
                 f"{other.path}: not a repeat of {self.job.path}: it holds no trace{'' if run else f' of rank {rank}'}"
             )

@@ -9,6 +9,7 @@ import orjson
 from compare_backend.beans.figures import MS
 from compare_backend.findings.outcome import Outcome, RunSummary, StepSplit
 from compare_backend.report.document.layout import summary_sentence
+from compare_backend.report.memory_fields import memory_fields
 from compare_backend.report.words import say
 from compare_backend.report.words.findings import bridge_name, finding_fields
 from compare_backend.report.words.ranks import role_of
@@ -39,7 +40,7 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
             for row in (timed.bridge if timed else ())
         ],
         "phases": [{"name": phase.name.lower(), **_change(change, judged)} for phase, change in phases.items()],
-        "peak_memory": {"base_bytes": outcome.runs[0].peak_memory, "comparison_bytes": outcome.runs[1].peak_memory},
+        "peak_memory": memory_fields(outcome.memory, alone=outcome.shares is not None),
         "base": _side(outcome.runs[0]),
         "comparison": _side(outcome.runs[1]),
         "warnings": list(dict.fromkeys(map(say, (*outcome.warnings, *filter(None, [tensors.unfit]))))),
@@ -63,11 +64,7 @@ def _without_comparison(fields: dict[str, Any]) -> dict[str, Any]:
         change.update(comparison_ms=None, diff_ms=None, noise_ms=None, timing="unknown")
     for rank in fields["ranks"]:
         rank.update(comparison_step_ms=None, verdict="inconclusive")
-    return fields | {
-        "comparison": None,
-        "bridge": [],
-        "peak_memory": fields["peak_memory"] | {"comparison_bytes": None},
-    }
+    return fields | {"comparison": None, "bridge": []}
 
 
 def _change(change: Change | None, judged: bool) -> dict[str, Any]:

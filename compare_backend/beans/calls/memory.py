@@ -5,6 +5,7 @@ import numpy as np
 from compare_backend.beans.calls.cells import call_columns
 from compare_backend.beans.calls.context import Context
 from compare_backend.beans.figures import US, diff, lines_by_row, order_id, per_side, ratio
+from compare_backend.beans.operators import ADDS_UP_ALLOCATIONS
 from compare_backend.beans.tones import tones_of
 from compare_backend.model.columns import inverse, pick, sum_by
 from compare_backend.model.sheet import Column, Format, Sheet
@@ -37,7 +38,7 @@ def memory_detail(context: Context) -> Sheet:
         Column("Diff Size(KB)", Format.DECIMAL, diff(size) / _KB, tones=tones),
         Column("Diff Ratio", Format.PERCENT, ratio(size), tones=tones),
     ]
-    return Sheet(NAME, columns, context.detail_note, frozen_columns=2)
+    return Sheet(NAME, columns, f"{ADDS_UP_ALLOCATIONS} {context.detail_note}".strip(), frozen_columns=2)
 
 
 def _allocation_lines(tree: Tree, row: np.ndarray, rows: int) -> np.ndarray:

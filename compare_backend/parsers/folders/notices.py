@@ -13,6 +13,7 @@ class Unused(Enum):
     MERGED = "merged"
     NO_RANK = "no rank"
     EARLIER = "earlier"
+    SNAPSHOT_IN_DOUBT = "snapshot in doubt"
 
 
 class CapturesUnused(Notice, frozen=True):

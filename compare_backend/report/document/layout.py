@@ -10,6 +10,7 @@ from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.verdict import Verdict
 from compare_backend.findings.waiting import WaitsFor
 from compare_backend.model.sheet import Tone
+from compare_backend.report.document.memory import memory_tables
 from compare_backend.report.document.one_run import one_run_sentence, one_run_tables
 from compare_backend.report.document.parts import Document, FindingLine, GateLine, GateState, RunLine, Table
 from compare_backend.report.document.totals import totals_table
@@ -42,7 +43,7 @@ def document_of(outcome: Outcome, gates: Sequence[Gate] = ()) -> Document:
         gates=[GateLine(_state(gate), gate_sentence(gate)) for gate in gates],
         totals=None if outcome.shares else totals_table(outcome),
         findings=[_finding_line(finding) for finding in outcome.findings],
-        tables=[table for table in _tables(outcome) if table.rows],
+        tables=[table for table in _tables(outcome, gates) if table.rows],
         ranks=_rank_lines(outcome),
         warnings=list(dict.fromkeys(map(say, outcome.warnings))),
         runs=[
@@ -58,9 +59,10 @@ def summary_sentence(outcome: Outcome) -> str:
     return one_run_sentence(outcome) if outcome.shares else verdict_sentence(outcome)
 
 
-def _tables(outcome: Outcome) -> Iterator[Table]:
+def _tables(outcome: Outcome, gates: Sequence[Gate]) -> Iterator[Table]:
     if outcome.shares:
         yield from one_run_tables(outcome)
+    yield from memory_tables(outcome, gates)
 
 
 def _state(gate: Gate) -> GateState:

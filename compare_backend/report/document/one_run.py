@@ -11,8 +11,9 @@ from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.shares import Share
 from compare_backend.model.sheet import Format, Sheet
 from compare_backend.report.document.parts import Heading, Row, Table
-from compare_backend.report.words.figures import amount, memory, milliseconds, short_name
+from compare_backend.report.words.figures import amount, milliseconds, short_name
 from compare_backend.report.words.findings import bridge_name, name_of
+from compare_backend.report.words.memory import memory_clauses
 from compare_backend.statistics.thresholds import MOSTLY
 
 _LISTED = 6
@@ -23,7 +24,7 @@ _NOTICEABLE = 0.005  # of the step
 def one_run_sentence(outcome: Outcome) -> str:
     timed, shares, run = outcome.timed, outcome.shares, outcome.runs[0]
     if timed is None or shares is None:
-        return "One run: it has no device work to account for."
+        return f"One run: {'; '.join(memory_clauses(outcome)) or 'it has no device work to account for'}."
     step = max(timed.measured.step.base, 1)
     parts = {part: sum(row.times[0] for row in timed.bridge if row.part == part) for part in PARTS}
     words = {"compute": "computes", "communication": "only communicates", "idle": "is idle"}
@@ -40,8 +41,7 @@ def one_run_sentence(outcome: Outcome) -> str:
         clauses.append(f"the largest cause of idle time is {name_of(idle.subject)} ({milliseconds(idle.times[0])})")
     if computes := sorted(rank.splits[0].compute for rank in outcome.ranks if rank.splits[0]):
         clauses.append(f"the ranks compute for {amount(computes[0])} to {milliseconds(computes[-1])}")
-    if run.peak_memory:
-        clauses.append(f"peak memory is {memory(run.peak_memory)}")
+    clauses += memory_clauses(outcome)
     return f"One run: {'; '.join(clauses)}."
 
 
@@ -65,13 +65,6 @@ def one_run_tables(outcome: Outcome) -> Iterator[Table]:
     yield table("Module classes, without submodules", "Instances", shares.modules)
     yield table("Kernels" if shares.by_kernel else "Operators", "Kernels", shares.work)
     yield from (_rates(sheet) for sheet in outcome.sheets if sheet.name == efficiency.NAME and len(sheet))
-    if whole := sum(share.amount for share in shares.memory):
-        rows = [
-            Row(short_name(one.name), (one.amount / 2**20, one.amount / whole, one.count), share=one.amount / whole)
-            for one in shares.memory[:3]
-        ]
-        headings = Heading("MiB"), Heading("Share", Format.PERCENT), Heading("Allocations", Format.COUNT)
-        yield Table("Memory allocated in a step", headings, rows)
 
 
 def _rates(sheet: Sheet) -> Table:

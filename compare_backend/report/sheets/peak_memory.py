@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compare_backend.beans.figures import per_side
+from compare_backend.beans.operators import MEMORY_STATISTIC
 from compare_backend.findings.memory.change import PEAK_MOVED, MemoryChange
 from compare_backend.findings.memory.rows import MemoryRow, View, rows_of
 from compare_backend.findings.memory.side import Owner
@@ -38,14 +39,20 @@ def row_tone(change: MemoryChange, row: MemoryRow) -> Tone:
     return Tone.WORSE if row.diff > 0 else Tone.BETTER
 
 
-def peak_memory(outcome: Outcome) -> Sheet:
-    if (change := outcome.memory) is None:
-        return Sheet(NAME, note="neither run has memory records; record with profile_memory=True")
+def with_peak_memory_sheet(outcome: Outcome) -> list[Sheet]:
+    """The outcome's sheets, with this one before the other memory sheets, which say so if there are no records."""
+    sheets = outcome.sheets
+    place = next((place for place, sheet in enumerate(sheets) if sheet.name == MEMORY_STATISTIC), len(sheets))
+    return [*sheets[:place], _sheet(outcome, outcome.memory), *sheets[place:]] if outcome.memory else sheets
+
+
+def _sheet(outcome: Outcome, change: MemoryChange) -> Sheet:
     lines = [*_views(change), *_largest_tensors(change), *_further(change)]
     if snapshots := outcome.snapshots:
         rows = snapshots.rows_by(View.SOURCE)
         lines += _section("Allocator snapshots, by source line", "snapshot", snapshots.peaks, rows, snapshots)
         lines += _further(snapshots)
+    lines += _ranks(outcome)
     sizes = np.array([line.sizes for line in lines], np.float64).T / MIB
     columns = [
         Column("Name", Format.NAME, [line.name for line in lines]),
@@ -81,6 +88,16 @@ def _section(
         tone = row_tone(change, row) if change else Tone.NEUTRAL
         origins = origin_of(row.owners[0]), origin_of(row.owners[1])
         yield _Line(row.name, (sizes[0], sizes[1]), view, (base, comparison), origins, tone)
+
+
+def _ranks(outcome: Outcome) -> Iterator[_Line]:
+    """Each rank's peak, with the row that leads its change, or else its largest."""
+    if ranks := {rank.rank: rank.memory for rank in outcome.ranks if rank.memory}:
+        yield _Line("The peak of each rank", (None, None))
+    for rank, change in ranks.items():
+        leader = change.rows[0].name if change.rows else ""
+        tone = Tone.NEUTRAL if not change.moved else Tone.WORSE if (change.rise or 0) > 0 else Tone.BETTER
+        yield _Line(f"Rank {rank}", change.peaks, "rank", origins=(leader, leader), tone=tone)
 
 
 def _largest_tensors(change: MemoryChange) -> Iterator[_Line]:

@@ -34,7 +34,7 @@ def memory_clauses(outcome: Outcome) -> Iterator[str]:
             yield f"peak memory is {memory(base)}"
     elif change.moved:
         yield f"peak memory {_movement(change)}"
-    elif outcome.memory_decides and base and comparison:
+    elif not outcome.timed and base and comparison and any(one and one.is_snapshot for one in change.sides):
         yield f"peak memory went from {memory(base)} to {memory(comparison)}"
     if change.grows(1) and (outcome.shares or change.growth_differs):
         yield f"memory grows {_growth(change, 1)}"

@@ -21,7 +21,7 @@ def scope_sentence(outcome: Outcome) -> str:
         ranks = (
             f"; {len(outcome.ranks):,} ranks, and the details are those of rank {outcome.detailed_rank}, the busiest"
         )
-        return f"Times are per step{ranks * bool(outcome.ranks)}."
+        return f"{'Times are per step' if outcome.timed else 'Nothing was timed'}{ranks * bool(outcome.ranks)}."
     compared = outcome.tensors.compared
     parts = [
         "Times are per step" if outcome.timed else "Timing was not compared",
@@ -39,7 +39,7 @@ def run_labels(outcome: Outcome) -> tuple[str, ...]:
 
 def device_of(run: RunSummary) -> str:
     if run.capture is None:
-        return "tensors only"
+        return "allocator snapshot" if run.peak_memory else "tensors only"
     return run.capture.device + ("" if run.capture.rank is None else f", rank {run.capture.rank}")
 
 

@@ -15,15 +15,15 @@ from compare_backend.report.words.figures import (
     amount,
     as_clause,
     counted,
-    memory,
     milliseconds,
     name_ranks,
     short_name,
     signed,
 )
 from compare_backend.report.words.findings import finding_name, name_of
+from compare_backend.report.words.memory import memory_clauses, memory_remarks
 from compare_backend.report.words.saying import say
-from compare_backend.statistics.thresholds import DEVICE_FLOORS, MUCH, RECORDINGS_FOR_PROOF
+from compare_backend.statistics.thresholds import MUCH, RECORDINGS_FOR_PROOF
 from compare_backend.statistics.totals import Change
 
 RECORD_AGAIN = (
@@ -34,7 +34,7 @@ RECORD_AGAIN = (
 
 def verdict_sentence(outcome: Outcome) -> str:
     wrong, sound = list(_wrong(outcome)), list(_sound(outcome))
-    clauses = [*wrong, *_timing(outcome), *_memory(outcome), *sound]
+    clauses = [*wrong, *_timing(outcome), *memory_clauses(outcome), *sound]
     if unjudged := [rank.rank for rank in outcome.ranks if rank.is_gap]:
         clauses.append(f"{name_ranks(unjudged)} could not be judged")
     return f"{outcome.verdict.capitalize()}: {'; '.join(clauses) or 'nothing could be compared'}."
@@ -44,6 +44,7 @@ def remarks(outcome: Outcome) -> list[str]:
     """What stands under the verdict."""
     lines = [say(highlight) for highlight in outcome.tensors.highlights]
     lines += map(say, outcome.timed.remarks if outcome.timed else ())
+    lines += memory_remarks(outcome)
     if outcome.timed and not outcome.timing_unfit and outcome.timed.judged.step.only_drift_doubts_it:
         lines.append(f"To know whether the step's time really changed, {RECORD_AGAIN}")
     return [f"{line[:1].upper()}{line[1:]}".removesuffix(".") + "." for line in lines]
@@ -131,12 +132,6 @@ def _findings(findings: Sequence[Finding], timed: Timed) -> Iterator[str]:
             largest = max(changed, key=lambda finding: (not finding.hidden, abs(finding.diff)))
             hidden = " but hidden behind compute" if largest.hidden else ""
             yield f"{'but ' * by_total}{_subject(largest)} {_change(largest)}{hidden}{_others(changed)}"
-
-
-def _memory(outcome: Outcome) -> Iterator[str]:
-    base, comparison = (run.peak_memory for run in outcome.runs)
-    if base and comparison and abs(comparison - base) > DEVICE_FLOORS.own * min(base, comparison):
-        yield f"peak memory {'rose' if comparison > base else 'fell'} from {memory(base)} to {memory(comparison)}"
 
 
 def _from_to(change: Change) -> str:

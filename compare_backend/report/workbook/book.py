@@ -4,10 +4,11 @@ from compare_backend.beans import efficiency
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.report.document.parts import Document
-from compare_backend.report.sheets import ranks, timing_vs_accuracy
+from compare_backend.report.sheets import peak_memory, ranks, timing_vs_accuracy
 from compare_backend.report.words.runs import run_labels
 from compare_backend.report.workbook.cells import Styles
 from compare_backend.report.workbook.charts import add_ranks_chart
+from compare_backend.report.workbook.memory_chart import add_memory_chart
 from compare_backend.report.workbook.package import QuickWorkbook
 from compare_backend.report.workbook.scatter_charts import add_accuracy_charts, add_roofline_chart
 from compare_backend.report.workbook.summary import write_summary
@@ -15,6 +16,7 @@ from compare_backend.report.workbook.tables import write_table
 
 _CHARTS_OF_ONE_RUN = {efficiency.NAME: add_roofline_chart}
 _CHARTS = _CHARTS_OF_ONE_RUN | {timing_vs_accuracy.NAME: add_accuracy_charts, ranks.NAME: add_ranks_chart}
+_OF_WHOLE_JOB = (ranks.NAME, peak_memory.NAME)
 
 
 def workbook_bytes(document: Document, outcome: Outcome, progress: Progress = unwatched) -> bytes:
@@ -30,12 +32,16 @@ def workbook_bytes(document: Document, outcome: Outcome, progress: Progress = un
     styles = Styles(workbook)
     write_summary(workbook, styles, document, outcome)
     for sheet in sheets:
-        of_rank = "" if outcome.detailed_rank is None or sheet.name == ranks.NAME else f", rank {outcome.detailed_rank}"
+        of_rank = (
+            "" if outcome.detailed_rank is None or sheet.name in _OF_WHOLE_JOB else f", rank {outcome.detailed_rank}"
+        )
         worksheet = write_table(
             workbook, styles, sheet, [run.path + of_rank for run in outcome.runs[: len(run_labels(outcome))]], wrote
         )
         if sheet.name in (_CHARTS_OF_ONE_RUN if outcome.shares else _CHARTS):
             _CHARTS[sheet.name](workbook, worksheet, sheet)
+        if sheet.name == peak_memory.NAME:
+            add_memory_chart(workbook, worksheet, outcome)
     content = workbook.as_bytes()
     progress("Writing the workbook", 1)
     return content

@@ -23,6 +23,7 @@ QUESTIONS = {
     "ModuleCompare": "What did each single call of a module do?",
     "OperatorCompareStatistic": "How much device time does each operator take?",
     "OperatorCompare": "What did each single call of an operator launch?",
+    "PeakMemory": "What is alive when memory peaks, and who allocated it?",
     "MemoryCompareStatistic": "How much does each operator allocate?",
     "MemoryCompare": "What did each single call allocate?",
     "ApiCompare": "Where does the host spend its time?",
