@@ -23,9 +23,11 @@ from compare_backend.model.inert_pickle import load_inert
 from compare_backend.model.text import printable
 from compare_backend.model.trace import NEVER
 from compare_backend.parsers.sqlite_file import first_bytes
+from compare_backend.parsers.stand_ins import stand_in
 
 BEFORE_HISTORY = -1  # the time of a block that was there before the first event
 _HEAD_BYTES = 512
+_IF_TENSORS = "; if it holds tensors, save them as .safetensors, .npy, .npz or .pt"
 _RESERVING = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 _UNREADABLE = (pickle.UnpicklingError, EOFError, gzip.BadGzipFile, zlib.error, MemoryError, RecursionError)
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
@@ -66,12 +68,16 @@ def read_snapshot(path: Path) -> list[DeviceSnapshot]:
             stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
             content = load_inert(stream, {}, _refuse_reference, only_known=True)
     except (*_UNREADABLE, *_MISSHAPEN) as error:
-        cause = str(error) if str(error).startswith("it ") else "it is cut short or damaged"
-        raise InputError(f"{path}: not read as an allocator snapshot: {printable(cause)[:200]}") from error
+        cause = stand_in(path) or (str(error) if str(error).startswith("it ") else "it is cut short or damaged")
+        advice = "" if is_snapshot(path) else _IF_TENSORS
+        raise InputError(f"{path}: not read as an allocator snapshot: {printable(cause)[:200]}{advice}") from error
     try:
         devices = _devices(content)
     except _MISSHAPEN as error:
-        raise InputError(f"{path}: not an allocator snapshot: its segments or events are not as PyTorch's") from error
+        cause = (
+            "its segments or events are not as PyTorch's" if is_snapshot(path) else f"it has no segments{_IF_TENSORS}"
+        )
+        raise InputError(f"{path}: not an allocator snapshot: {cause}") from error
     if not devices:
         raise InputError(f"{path}: the snapshot holds no allocations; call _record_memory_history() before the run")
     return devices

@@ -59,10 +59,13 @@ def find_job(path: Path, tensors_elsewhere: Path | None, step: int | None = None
     if is_saved_profile(path):
         return _saved_job(path, tensors_elsewhere and at_step(checked_dump(tensors_elsewhere), step))
     snapshots = find_snapshots(path)
-    sources = [] if path.is_file() and (snapshots or holds_tensors(path)) else find_sources(path)
+    is_snapshot = path.is_file() and bool(snapshots)
+    sources = [] if is_snapshot or (path.is_file() and holds_tensors(path)) else find_sources(path)
     # Checkpoints in the subfolders of a folder of traces are seldom what is meant.
     holds = holds_tensors if any(source.files for source in sources) else holds_tensors_below
-    tensors = checked_dump(tensors_elsewhere) if tensors_elsewhere else path if holds(path) else None
+    tensors = (
+        checked_dump(tensors_elsewhere) if tensors_elsewhere else path if not is_snapshot and holds(path) else None
+    )
     traces, warnings = captures_by_rank(path, sources, has_tensors=tensors == path)
     if not traces and not tensors and not snapshots:
         contents = "holds no profiler trace and no tensors" if any(path.iterdir()) else "is empty"

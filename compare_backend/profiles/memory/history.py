@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from compare_backend.model.columns import count_by, group, sum_by
+from compare_backend.parsers.snapshots import BEFORE_HISTORY
 from compare_backend.profiles.memory.tables import LargestTensors, MemoryCurve, MemoryOwners, Purpose
 
 STILL_ALIVE = np.iinfo(np.int64).max
@@ -37,8 +38,10 @@ class History:
 
     @cached_property
     def peak(self) -> int:
-        """The allocation that reaches the peak. Of equals the last, when the least is left from before recording."""
-        return len(self.totals) - 1 - int(self.totals[::-1].argmax())
+        """The allocation that reaches the peak. Of equals, the first with the least left from before the recording."""
+        equals = np.flatnonzero(self.totals == self.totals.max())
+        recorded = History(self.time, self.release, self.size * (self.time != BEFORE_HISTORY))
+        return int(equals[recorded._seen(self.time[equals]).argmax()])
 
     def alive(self, moment: int) -> np.ndarray:
         return (self.time <= moment) & (self.release > moment)
