@@ -13,7 +13,19 @@ from compare_interface import __version__
 
 SAMPLER_PARAMETERS = ("mean", "std", "low", "high")
 _MAIN_FLAGS = {
-    *("output_path", "html", "json", "markdown", "save", "fail_on", "ignore", "help", "help_all", "version"),
+    *(
+        "output_path",
+        "html",
+        "timeline",
+        "json",
+        "markdown",
+        "save",
+        "fail_on",
+        "ignore",
+        "help",
+        "help_all",
+        "version",
+    ),
     *("record", "base_command", "comparison_command", "base_rev", "time_limit"),
     *("base_repeats", "comparison_repeats", "module_source", "rank"),
 }
@@ -95,6 +107,8 @@ def _main_flags(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output_path", metavar="DIR|FILE.xlsx", help="where the workbook goes (default: this folder)")
     add("--json", metavar="FILE", help="also write a JSON report; - is standard output")
     add("--markdown", metavar="FILE", help="also write a comment for a pull request; - is standard output")
+    add("--html", metavar="FILE", help="also write a page with a flame graph, a timeline and charts")
+    add("--timeline", metavar="FILE.json.gz", help="also write a typical step of each run as one trace for Perfetto")
     add("--save", metavar="FILE.profile", help="with one run: store its profile, as a small baseline")
     add("--fail_on", metavar="GATES", action="append", help="exit 1 on: slower,accuracy,step:3%%,device:2%%,memory:5%%")
     add("--ignore", nargs="+", action="extend", metavar="PATTERN", help="modules and tensors that nothing judges")

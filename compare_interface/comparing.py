@@ -31,20 +31,26 @@ def compare(
     output_path: PathLike | None = None,
     json: PathLike | None = None,
     markdown: PathLike | None = None,
+    html: PathLike | None = None,
+    timeline: PathLike | None = None,
     executor: Any = None,
     **options: Any,
 ) -> Result:
     """Compare two runs: trace files, profiler folders, run folders, folders of ranks, or tensor files and dumps.
 
     `options` are the long flags of `msprof-compare --help`, such as `disable_details=True` or `base_step=3`.
-    Nothing is written unless `output_path` (a folder or a `.xlsx` file), `json` or `markdown` is given.
+    Nothing is written unless `output_path` (a folder or a `.xlsx` file), `json`, `markdown`, `html` or
+    `timeline` is given.
     `executor`, a `concurrent.futures` executor or a Dask client, compares a job's ranks.
     Unusable input raises `InputError`.
     """
     if options.get("save"):
         raise InputError("--save stores one run: give only that run")
     return answered(
-        [base_dir, cmp_dir], Options.from_keywords(options), Targets.of(output_path, json, markdown), executor
+        [base_dir, cmp_dir],
+        Options.from_keywords(options),
+        Targets.of(output_path, json=json, markdown=markdown, html=html, timeline=timeline),
+        executor,
     )
 
 
@@ -55,6 +61,8 @@ def analyze(
     output_path: PathLike | None = None,
     json: PathLike | None = None,
     markdown: PathLike | None = None,
+    html: PathLike | None = None,
+    timeline: PathLike | None = None,
     executor: Any = None,
     **options: Any,
 ) -> Result:
@@ -69,7 +77,12 @@ def analyze(
     settings = Options.from_keywords(options | {"save": save, "comparison_step": options.get("base_step")})
     if settings.save == STANDARD_OUTPUT:
         raise InputError("--save needs a file, such as baseline.profile")
-    return answered([run], settings, Targets.of(output_path, json, markdown, settings.save), executor)
+    return answered(
+        [run],
+        settings,
+        Targets.of(output_path, json=json, markdown=markdown, html=html, timeline=timeline, profile=settings.save),
+        executor,
+    )
 
 
 def answered(runs: Sequence[PathLike], settings: Options, targets: Targets, executor: Any = None) -> Result:

@@ -27,6 +27,7 @@ def compare_models(
     output_path: PathLike | None = None,
     json: PathLike | None = None,
     markdown: PathLike | None = None,
+    html: PathLike | None = None,
     **options: Any,
 ) -> Result:
     """Run each module of `candidate` on what `base` gives it: every fault at once, and each layer's effect.
@@ -37,6 +38,7 @@ def compare_models(
     """
     check_function("forward", forward, "runs the model that it is given", ("model",))
     plan, settings = checked_plan(steps, warmup, None), Options.from_keywords(options)
+    targets = Targets.of(output_path, json=json, markdown=markdown, html=html)
 
     from compare_backend.recording.model_pair import record_pair
 
@@ -44,4 +46,4 @@ def compare_models(
         runs = record_pair(
             (base, candidate), forward, (Path(scratch, "base"), Path(scratch, "candidate")), plan, settings.accuracy
         )
-        return answered(runs, replace(settings, timing_decides=False), Targets.of(output_path, json, markdown))
+        return answered(runs, replace(settings, timing_decides=False), targets)

@@ -14,7 +14,7 @@ from compare_backend.accuracy.outcome import StepPhase
 from compare_backend.findings.finding import Accuracy, Kind, Timing
 from compare_backend.findings.gates import judge_gates
 from compare_backend.findings.outcome import Outcome
-from compare_backend.model.errors import as_input_error
+from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.model.text import printable
 from compare_backend.pipeline.overwriting import check_replaceable
 from compare_backend.report.document.layout import document_of
@@ -59,20 +59,17 @@ class Targets(NamedTuple):
     workbook: Path | None
     json: Path | None
     markdown: Path | None
+    html: Path | None
+    timeline: Path | None
     profile: Path | None
 
     @classmethod
-    def of(
-        cls,
-        workbook: PathLike | None = None,
-        json: PathLike | None = None,
-        markdown: PathLike | None = None,
-        profile: PathLike | None = None,
-    ) -> Targets:
-        folder, *files = (
-            None if path is None else Path(path).expanduser() for path in (workbook, json, markdown, profile)
-        )
-        return cls(folder and workbook_path(folder), *files)
+    def of(cls, output_path: PathLike | None = None, **files: PathLike | None) -> Targets:
+        paths = {name: Path(path).expanduser() for name, path in files.items() if path is not None}
+        if stray := {name for name, path in paths.items() if path == STANDARD_OUTPUT} - {"json", "markdown"}:
+            raise InputError(f"--{min(stray)} needs a file; only --json and --markdown take - for standard output")
+        workbook = None if output_path is None else workbook_path(Path(output_path).expanduser())
+        return cls(workbook, *map(paths.get, cls._fields[1:]))
 
     def check(self, inputs: Sequence[Path]) -> None:
         """Refuses an output that cannot be written, or whose writing would do harm."""
@@ -125,13 +122,32 @@ class Result:
 
     def to_excel(self, path: PathLike) -> Path:
         """Write the workbook to a `.xlsx` file, or into a folder under the default name. Returns the file."""
-        self._write(Targets.of(workbook=path))
+        self._write(Targets.of(path))
         return self._written[-1]
 
     def to_json(self, path: PathLike) -> Path:
         """Write the JSON report. Returns the file."""
         self._write(Targets.of(json=path))
         return Path(path).expanduser()
+
+    def to_html(self, path: PathLike) -> Path:
+        """Write the page, with its flame graph and timeline, as one self-contained file. Returns the file."""
+        self._write(Targets.of(html=path))
+        return Path(path).expanduser()
+
+    @cached_property
+    def _public_document(self) -> Document:
+        return redacted(self._document, self._redact)
+
+    def _page(self) -> bytes:
+        from compare_backend.report.page.render import page_html
+
+        return page_html(self._public_document, self._outcome, self._redact)
+
+    def _timeline(self, compress: bool) -> bytes:
+        from compare_backend.report.perfetto import perfetto_trace
+
+        return perfetto_trace(self._public_document, self._outcome, self._redact, compress)
 
     @cached_property
     def _document(self) -> Document:
@@ -143,7 +159,9 @@ class Result:
             makers = (
                 lambda: workbook_bytes(self._document, self._outcome, progress),
                 lambda: json_report(self._outcome),
-                lambda: markdown_report(redacted(self._document, self._redact)),
+                lambda: markdown_report(self._public_document),
+                self._page,
+                lambda: self._timeline(compress=str(targets.timeline).lower().endswith(".gz")),
                 profile,
             )
             contents = {path: make() for path, make in zip(targets, makers, strict=True) if path}

@@ -59,7 +59,7 @@ def judge(
             accuracy.compared, len(accuracy.failures), accuracy.missing, accuracy.unfit, accuracy.highlights
         )
         outcome = replace(outcome, tensors=checked)
-    findings = ranked(replace(finding, sites=None) for finding in findings)
+    findings = ranked(findings)
     return Judgement(replace(outcome, findings=findings, warnings=warnings), modules, join)
 
 

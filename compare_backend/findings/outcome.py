@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from compare_backend.accuracy.outcome import ModuleAccuracy
 from compare_backend.findings.bridge import BridgeRow
+from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.finding import WORSE, Finding
 from compare_backend.findings.memory.change import MemoryChange
 from compare_backend.findings.shares import Shares
@@ -46,6 +49,7 @@ class RunSummary:
     peak_memory: int | None = None  # allocated bytes; in a job, of the rank that needs most
     collectives: StepSplits = field(default_factory=dict)
     warm_up: int = 0  # nanoseconds of set-up and warm-up
+    own_times: tuple[float, ...] = ()  # each typical step less its exposed communication
 
     @classmethod
     def of(cls, path: str, profile: Profile) -> RunSummary:
@@ -62,8 +66,15 @@ class RunSummary:
             profile.module_share,
             profile.layers,
         )
+        own_times = tuple((profile.device_wall + profile.idle_wall)[steps.typical].tolist())
         return cls(
-            path, profile.capture, profile.ledger, *facts, profile.capture.peak_allocated_bytes, warm_up=profile.warm_up
+            path,
+            profile.capture,
+            profile.ledger,
+            *facts,
+            profile.capture.peak_allocated_bytes,
+            warm_up=profile.warm_up,
+            own_times=own_times,
         )
 
 
@@ -89,6 +100,7 @@ class Checked:
     missing: int = 0  # the base has them, and the comparison does not
     unfit: Notice | None = None
     highlights: tuple[Notice, ...] = ()
+    modules: Sequence[ModuleAccuracy] = ()
 
 
 @dataclass(frozen=True)
@@ -101,6 +113,7 @@ class RankSummary:
     is_gap: bool = False  # it was not compared as the others were
     collectives: Both[CollectiveSplit | None] = (None, None)
     memory: MemoryChange | None = None
+    own_times: Both[tuple[float, ...]] = ((), ())
 
 
 @dataclass(frozen=True)
@@ -117,6 +130,7 @@ class Outcome:
     shares: Shares | None = None  # only for a run that is looked at alone, which then stands on both sides
     memory: MemoryChange | None = None  # in a job, of the rank that needs most
     snapshots: MemoryChange | None = None  # of allocator snapshots beside traces that have memory records too
+    evidence: Evidence | None = field(default=None, repr=False, compare=False)
 
     @property
     def memory_verdict(self) -> Verdict | None:

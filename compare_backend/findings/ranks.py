@@ -69,6 +69,7 @@ def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Out
             rank in gaps,
             _of_all_collectives(outcome),
             memory=outcome.memory,
+            own_times=(outcome.runs[0].own_times, outcome.runs[1].own_times),
         )
     peaks = both(lambda side: max((o.runs[side].peak_memory or 0 for o in outcomes.values()), default=0) or None)
     return replace(

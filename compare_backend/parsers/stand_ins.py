@@ -5,6 +5,7 @@ from pathlib import Path
 
 from compare_backend.parsers.sqlite_file import first_bytes
 
+MERGED_TIMELINE_KEY = "msprof-compare timeline"  # the first key of what --timeline writes
 _PACKED = re.compile(r"\.(zip|tar(\.gz|\.bz2|\.xz|\.zst)?|tgz|bz2|xz|zst|7z|rar)$", re.IGNORECASE)
 _REPORT = re.compile(r"\.(nsys-rep|qdrep)(\.gz)?$", re.IGNORECASE)
 _COULD_BE_CAPTURE = re.compile(r"(\.json|\.gz|\.db|\.sqlite3?|(kernel_details|op_summary.*)\.csv)$", re.IGNORECASE)
@@ -35,11 +36,17 @@ def is_nsight_report(path: Path) -> bool:
     return bool(_REPORT.search(path.name)) or first_bytes(path, 32).startswith(b"NVIDIA Tegra Profiler Report")
 
 
+def is_merged_timeline(path: Path) -> bool:
+    return first_bytes(path, 64).startswith(f'{{"{MERGED_TIMELINE_KEY}"'.encode())
+
+
 def stand_in(path: Path) -> str:
     """What the file is and what to do, as the rest of a sentence about it; empty for any other file."""
     head = first_bytes(path, 262)
     if _POINTER.match(head):
         return "is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"
+    if is_merged_timeline(path):
+        return "was written by --timeline, for Perfetto, and holds two runs; name the runs themselves"
     if is_nsight_report(path):
         return (
             f"is an Nsight Systems report; export it with `nsys export --type sqlite {path.name}` and name the .sqlite"

@@ -10,6 +10,7 @@ import numpy as np
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.beans.kernel_classes import Keywords
 from compare_backend.findings.collectives import with_splits
+from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.judge import Judgement, judge
 from compare_backend.findings.notices import OnlyOneHas
 from compare_backend.findings.one_run import of_one_run
@@ -64,28 +65,36 @@ def reduce_rank(task: RankTask) -> Reduced:
 
 
 def judge_rank(task: RankTask, reduced: Reduced) -> Outcome:
-    return _judged(task, reduced)[0].outcome
+    """Without what only the rank that is shown in detail needs."""
+    outcome = _judged(task, reduced)[0].outcome
+    return replace(outcome, findings=[replace(finding, sites=None) for finding in outcome.findings])
 
 
 def compare_rank(task: RankTask, jobs: int = 1, progress: Progress = unwatched) -> tuple[Outcome, Reduced]:
     """With the sheets."""
     reduced, trees = _read(task, jobs, progress)
     judgement, pair, modules = _judged(task, reduced)
-    sheets = sheets_of(judgement, pair, trees, modules, task.options, task.keywords, progress)
-    return replace(judgement.outcome, sheets=[*sheets, *(reduced.accuracy.sheets if reduced.accuracy else ())]), reduced
+    outcome, both_trees = judgement.outcome, (trees[0], trees[1]) if trees[0] and trees[1] else None
+    sheets = sheets_of(judgement, pair, both_trees, modules, task.options, task.keywords, progress)
+    if pair and modules and outcome.timed:
+        evidence = Evidence(pair, trees, modules, outcome.findings, outcome.timed.bridge, judgement.join)
+        outcome = replace(outcome, evidence=evidence)
+    if reduced.accuracy:
+        outcome = replace(outcome, tensors=replace(outcome.tensors, modules=reduced.accuracy.modules))
+    return replace(outcome, sheets=[*sheets, *(reduced.accuracy.sheets if reduced.accuracy else ())]), reduced
 
 
-def _read(task: RankTask, jobs: int, progress: Progress) -> tuple[Reduced, Both[Tree] | None]:
+def _read(task: RankTask, jobs: int, progress: Progress) -> tuple[Reduced, Both[Tree | None]]:
     warnings = _one_sided(task)
     accuracy = _compare_tensors(task, progress) if len(task.sides) > 1 else None
     reader = Reader(task.options, jobs, progress)
     if not all(run.has_timing for run in task.runs):
-        return Reduced(None, accuracy, warnings, read_memory(task.sides, None, reader)), None
+        return Reduced(None, accuracy, warnings, read_memory(task.sides, None, reader)), (None, None)
     calls = (accuracy.base_calls, accuracy.comparison_calls) if accuracy else (None, None)
     read = reader.sides(task.sides, [ModuleList(own) if own else None for own in calls])
     (base, base_tree), (comparison, tree) = read[0], read[-1]
     memory = read_memory(task.sides, (base, comparison), reader)
-    return Reduced((base, comparison), accuracy, warnings, memory), (base_tree, tree) if base_tree and tree else None
+    return Reduced((base, comparison), accuracy, warnings, memory), (base_tree, tree)
 
 
 def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | None, Both[np.ndarray] | None]:

@@ -9,7 +9,7 @@ from compare_backend.model.errors import InputError
 from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.snapshots import is_snapshot
 from compare_backend.parsers.sqlite_file import is_database
-from compare_backend.parsers.stand_ins import is_nsight_report
+from compare_backend.parsers.stand_ins import is_merged_timeline, is_nsight_report
 from compare_backend.pipeline.profile_file import is_saved_profile
 
 _PARTS_OF_RUN_FOLDER = ("modules.json", "model_memory.json", "step_times.json", ".recorded")
@@ -17,7 +17,7 @@ _PARTS_OF_RUN_FOLDER = ("modules.json", "model_memory.json", "step_times.json", 
 
 def check_replaceable(path: Path, by_profile: bool) -> None:
     """Refuses a `path` that holds a run or a part of one. Only a saved profile may give way, and only to another."""
-    if not path.is_file() or not path.stat().st_size:
+    if not path.is_file() or not path.stat().st_size or is_merged_timeline(path):
         return
     if _is_capture(path) or _is_capture(path.resolve()) or (is_saved_profile(path) and not by_profile):
         raise InputError(f"{path}: holds a run, which an output would replace; choose another name for the output")

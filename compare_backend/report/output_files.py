@@ -18,9 +18,10 @@ _FLAG_FOR = {
     ".md": "for Markdown use --markdown FILE",
     ".markdown": "for Markdown use --markdown FILE",
     ".json": "for the JSON report use --json FILE",
+    ".html": "for the page use --html FILE",
     ".profile": "to save one run's profile use --save FILE.profile",
 }
-_OTHER_FORMATS = (".csv", ".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".txt", ".log", ".htm", ".html", ".pdf", ".xml")
+_OTHER_FORMATS = (".csv", ".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".txt", ".log", ".htm", ".pdf", ".xml")
 
 
 def workbook_path(output: Path) -> Path:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from compare_backend.findings.finding import Finding
+from compare_backend.findings.finding import Finding, Subject
 from compare_backend.findings.verdict import Verdict
 from compare_backend.model.sheet import Format, Tone
 
@@ -36,6 +36,7 @@ class Row:
     note: str = ""
     is_part: bool = False  # of the last row above it that is not
     share: float | None = None  # from 0 to 1, for outputs that can draw a bar
+    about: Subject | None = None  # for outputs that link to it
 
 
 @dataclass(frozen=True)

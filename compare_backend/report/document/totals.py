@@ -49,7 +49,7 @@ def _bridge(timed: Timed) -> Iterator[Row]:
     shown = [row for row in rows[:_BRIDGE_ROWS] if abs(row.diff) > max(_WORTH_A_ROW * abs(rows[0].diff), 1)]
     shown, rest = (rows, []) if len(rows) == len(shown) + 1 else (shown, rows[len(shown) :])
     for row in shown:
-        yield Row(bridge_name(row), _numbers(*row.times), bridge_tone(row, timed), is_part=True)
+        yield Row(bridge_name(row), _numbers(*row.times), bridge_tone(row, timed), is_part=True, about=row.subject)
     if rest:
         others = (sum(row.times[side] for row in rest) for side in (0, 1))
         yield Row(counted(len(rest), "smaller row"), _numbers(*others), is_part=True)

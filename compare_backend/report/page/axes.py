@@ -1,0 +1,46 @@
+"""Scales and round tick marks for the page's charts."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    ticks: list[float]
+    logarithmic: bool = False
+
+    def share(self, value: float) -> float | None:
+        """From 0 at the low end to 1 at the high end; None for a value that cannot be drawn."""
+        if not math.isfinite(value) or (self.logarithmic and value <= 0):
+            return None
+        low, high, at = (math.log10(one) if self.logarithmic else one for one in (self.low, self.high, value))
+        return (at - low) / (high - low)
+
+    def label(self, value: float) -> str:
+        return f"{value:,.0f}" if 1e3 <= abs(value) < 1e7 and not self.logarithmic else f"{value:.4g}"
+
+
+def linear_axis(values: np.ndarray, along_x: bool) -> Axis:
+    """The y axis reaches from zero, so that noise looks no larger than it is. The x axis has whole numbers."""
+    values = values[np.isfinite(values)].clip(-1e300, 1e300)
+    low, high = float(values.min() if along_x else values.min(initial=0)), float(values.max())
+    least = max((high - low) / (8 if along_x else 5), float(along_x)) or 1
+    power = 10.0 ** math.floor(math.log10(least))
+    step = next(power * times for times in (1, 2, 5, 10) if power * times >= least)
+    if not along_x:
+        low, high = math.floor(low / step) * step, math.ceil(high / step) * step
+    ticks = [tick * step for tick in range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)]
+    return Axis(low, max(high, low + step), ticks)
+
+
+def logarithmic_axis(values: np.ndarray) -> Axis:
+    powers = np.log10(values[np.isfinite(values) & (values > 0)]).clip(-300, 300)
+    low, high = math.floor(powers.min()), math.floor(powers.max()) + 1
+    ticks = [10.0**power for power in range(low, high + 1, math.ceil((high - low) / 6))]
+    return Axis(10.0**low, 10.0**high, ticks, logarithmic=True)

@@ -1,0 +1,100 @@
+"""Draws the document and its views as one HTML file that needs no other."""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from collections.abc import Callable
+from importlib.resources import files
+
+import numpy as np
+import orjson
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from compare_backend.findings.bridge import EitherName
+from compare_backend.findings.host.reasons import IdlePlace
+from compare_backend.findings.outcome import Outcome
+from compare_backend.model.text import printable
+from compare_backend.report.document.parts import Document, Row, Table
+from compare_backend.report.page.axes import Axis, linear_axis, logarithmic_axis
+from compare_backend.report.page.view_data import ViewData
+from compare_backend.report.views.charts import LineChart, line_charts, ranks_by_step
+from compare_backend.report.views.flame import flame_of
+
+_STYLES = ("theme.css", "summary.css", "views.css")
+_LISTED_FINDINGS = 200
+
+
+def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]) -> bytes:
+    """`document` has been through `redact`, which the views' names go through here."""
+    sides, views = range(len(document.runs)), None
+    if evidence := outcome.evidence:
+        judged = not (outcome.timing_unfit or outcome.shares)
+        views = ViewData(document, evidence, flame_of(evidence, judged), redact)
+    findings = document.findings[:_LISTED_FINDINGS]
+    links = [views and views.link_to_finding(line.finding, line.name) for line in findings]
+
+    def row_link(row: Row) -> int | None:
+        if views is None:
+            return None
+        if isinstance(row.about, IdlePlace):
+            return views.link_to_idle(row.about, row.name)
+        subjects = row.about.names if isinstance(row.about, EitherName) else (row.about,)
+        named = (link for line, link in zip(findings, links, strict=True) if line.finding.subject in subjects)
+        return next(named, None) if row.about else views.link_to_name(row.name)
+
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.globals.update(zip=zip, axes=_axes, bars=_bars, row_link=row_link, redact=redact)
+    page = environment.get_template("page.html").render(
+        document=document,
+        findings=list(zip(findings, links, strict=True)),
+        views=views,
+        rank=outcome.detailed_rank,
+        charts=list(line_charts(outcome, sides)),
+        heatmap=ranks_by_step(outcome, sides),
+        styles=Markup("".join((files(__package__) / "styles" / name).read_text("utf-8") for name in _STYLES)),
+        imports=_import_map(),
+        script_data=_script_data,
+    )
+    return page.encode()
+
+
+def _import_map() -> dict[str, dict[str, str]]:
+    """Each script stays a module of its own, under an address that is its content."""
+    scripts = sorted((files(__package__) / "scripts").iterdir(), key=lambda script: script.name)
+    addresses = {
+        f"page/{one.name}": f"data:text/javascript;base64,{b64encode(one.read_bytes()).decode()}" for one in scripts
+    }
+    return {"imports": addresses}
+
+
+def _script_data(data: object) -> Markup:
+    """No name in it can close the element that holds it."""
+    return Markup(orjson.dumps(data).decode().replace("<", "\\u003c"))
+
+
+def _axes(chart: LineChart) -> tuple[Axis, Axis]:
+    x, y = (np.concatenate([getattr(series, name) for series in chart.series]) for name in ("x", "y"))
+    return linear_axis(x, along_x=True), logarithmic_axis(y) if chart.logarithmic else linear_axis(y, along_x=False)
+
+
+def _bars(table: Table) -> list[tuple[float, float] | None]:
+    """Each row's bar, as its start and length from 0 to 1. The parts of a change follow one another, as a waterfall."""
+    column = next((place for place, heading in enumerate(table.headings) if heading.is_change), None)
+    if column is None:
+        return [None if row.share is None else (0, min(row.share, 1)) for row in table.rows]
+    changes = np.array([(row.numbers[column] or 0) * row.is_part for row in table.rows])
+    ends = np.cumsum(changes)
+    low, span = ends.min(initial=0), (ends.max(initial=0) - ends.min(initial=0)) or 1
+    starts = (np.minimum(ends, ends - changes) - low) / span
+    return [
+        (start, abs(change) / span) if row.is_part else None
+        for row, start, change in zip(table.rows, starts, changes, strict=True)
+    ]

@@ -1,0 +1,18 @@
+// Times as text, and elements that hold a trace's names as text only.
+
+export function duration(nanoseconds, signed = false) {
+  const size = Math.abs(nanoseconds);
+  const [scale, unit] = size >= 1e10 ? [1e9, "s"] : size >= 1e5 || size === 0 ? [1e6, "ms"] : [1e3, "µs"];
+  const digits = size >= 100 * scale ? 1 : size >= 10 * scale ? 2 : 3;
+  const number = (size / scale).toLocaleString("en-US", { maximumFractionDigits: digits });
+  return `${nanoseconds < 0 ? "−" : signed ? "+" : ""}${number} ${unit}`;
+}
+
+export function element(tag, className, text = "") {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
+
+/** Fills a view's line of details: a name in bold, then the facts that are not empty. */
+export function showDetails(target, name, facts) {
+  target.replaceChildren(element("b", "", name), element("span", "", facts.filter(Boolean).join(" · ")));
+}

@@ -1,0 +1,135 @@
+"""The series behind the page's charts: each step's time, memory, training curves, error by layer, and ranks by step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from compare_backend.beans.figures import MS
+from compare_backend.findings.outcome import Outcome
+
+_MOST_POINTS = 200
+_STRONGEST = 1.25  # times the lowest value, at least, so that ranks which hardly differ look alike
+
+
+@dataclass(frozen=True)
+class Series:
+    side: int
+    x: np.ndarray
+    y: np.ndarray
+    apart: np.ndarray  # points that are not judged, which the line skips
+    names: Sequence[str] | None = None  # of the points
+
+
+@dataclass(frozen=True)
+class LineChart:
+    title: str
+    x_title: str
+    series: Sequence[Series]
+    note: str = ""
+    logarithmic: bool = False
+    marks: Sequence[tuple[float, str]] = ()  # places along x, with a label
+    by_side: bool = True  # each series is one run's
+
+
+@dataclass(frozen=True)
+class Heatmap:
+    title: str
+    note: str
+    rows: Sequence[str]
+    values: Sequence[np.ndarray]  # for each side, rows x steps; NaN is blank
+
+    @cached_property
+    def _range(self) -> tuple[float, float]:
+        known = np.concatenate([side[np.isfinite(side)] for side in self.values])
+        return float(known.min()), float(max(known.max(), _STRONGEST * known.min(), 1e-9))
+
+    def strength(self, value: float) -> float:
+        """How opaque its cell is."""
+        low, high = self._range
+        return 0.08 + 0.55 * (value - low) / (high - low)
+
+
+def line_charts(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
+    for chart in (*_step_times(outcome, sides), *_memory(outcome, sides), *_errors(outcome), *_training(outcome)):
+        if any(np.isfinite(series.y).sum() > 1 for series in chart.series):
+            yield chart
+
+
+def _series(
+    side: int, x: np.ndarray, y: np.ndarray, apart: np.ndarray | None = None, names: Sequence[str] = ()
+) -> Series:
+    """A long one keeps the highest and the lowest point of each stretch, so that no spike is lost."""
+    kept = np.arange(len(x))
+    if len(x) > _MOST_POINTS:
+        stretches, known = np.array_split(kept, _MOST_POINTS // 2), np.nan_to_num(y, nan=np.inf)
+        kept = np.unique([rows[find(known[rows])] for rows in stretches for find in (np.argmin, np.argmax)])
+    return Series(
+        side,
+        x[kept],
+        y[kept],
+        np.zeros(len(kept), bool) if apart is None else apart[kept],
+        [names[row] for row in kept] if names else None,
+    )
+
+
+def _step_times(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
+    if evidence := outcome.evidence:
+        steps = [evidence.pair[side].steps for side in sides]
+        series = [
+            _series(side, np.arange(len(own)) + 1, own.duration / MS, ~own.typical) for side, own in enumerate(steps)
+        ]
+        note = "" if all(own.typical.all() for own in steps) else "A hollow point is warm-up or a partial step."
+        yield LineChart("Each profiled step's time (ms)", "step, in the order of recording", series, note)
+
+
+def _memory(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
+    known = {side: one for side in sides if outcome.memory and (one := outcome.memory.sides[side])}
+    series = [_series(side, one.curve.position * 100, one.curve.allocated / 2**20) for side, one in known.items()]
+    whole = "the recorded history" if any(one.is_snapshot for one in known.values()) else "a typical step"
+    yield LineChart("Allocated memory (MiB)", f"% of {whole}", series)
+
+
+def _errors(outcome: Outcome) -> Iterator[LineChart]:
+    modules = [module for module in outcome.tensors.modules if module.relative_error is not None]
+    errors, names = (
+        np.array([module.relative_error for module in modules], float),
+        [one.name or "model" for one in modules],
+    )
+    marks = [(place + 1.0, f"◆ {names[place]}") for place, module in enumerate(modules) if module.verdict == "origin"]
+    if (errors > 0).any():
+        series = _series(1, np.arange(len(modules)) + 1, errors, names=names)
+        note = "Outputs that are equal have no point." * bool((errors == 0).any())
+        yield LineChart(
+            "Relative error by layer", "module, in the order of calls", [series], note, True, marks[:3], False
+        )
+
+
+def _training(outcome: Outcome) -> Iterator[LineChart]:
+    if (training := getattr(outcome, "training", None)) is None:
+        return
+    marks = [(float(training.departure.step), "the runs part")] if training.departure else []
+    for label in training.curves[0]:
+        curves = [curves.get(label, np.zeros(0)) for curves in training.curves]
+        yield LineChart(
+            label, "training step", [_series(side, np.arange(len(y)), y) for side, y in enumerate(curves)], marks=marks
+        )
+
+
+def ranks_by_step(outcome: Outcome, sides: Sequence[int]) -> Heatmap | None:
+    """Every rank's step is as long as the slowest one's, so the map shows the part that is not spent communicating."""
+    ranks = [rank for rank in outcome.ranks if len(rank.own_times[0])]
+    if len(ranks) < 2:
+        return None
+
+    def table(side: int) -> np.ndarray:
+        values = np.full((len(ranks), min(max(len(rank.own_times[side]) for rank in ranks), _MOST_POINTS // 4)), np.nan)
+        for row, rank in zip(values, ranks, strict=True):
+            row[: len(rank.own_times[side])] = rank.own_times[side][: len(row)] / MS
+        return values
+
+    note = "A step less its exposed communication. The others wait for the rank whose cell is strongest."
+    return Heatmap("Ranks by step (ms)", note, [f"rank {rank.rank}" for rank in ranks], [table(side) for side in sides])

@@ -1,0 +1,196 @@
+"""Both runs' time a step as one tree of modules, operators and kernels, for the differential flame graph."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from compare_backend.beans.kernel_names import kernel_name
+from compare_backend.findings.evidence import Evidence
+from compare_backend.findings.finding import BETTER, WORSE, Finding
+from compare_backend.findings.host.reasons import IdlePlace
+from compare_backend.findings.levels import Level, choose_levels
+from compare_backend.model.columns import extreme_by, group, inverse, pick
+from compare_backend.model.nesting import nearest, subtree_sums
+from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.model.trace import Kind
+from compare_backend.report.words.figures import short_name
+from compare_backend.report.words.host import IDLE_CAUSES, place_name
+
+STEP, DEVICE = 0, 1  # the first two nodes
+_MOST_NODES = 16_000  # about 1 MB of the page
+_GROUPS = {Level.COMMUNICATION: "Communication", Level.COPIES: "Copies"}
+
+
+class NodeKind(IntEnum):
+    GROUP = 0
+    MODULE = 1
+    OPERATOR = 2
+    KERNEL = 3
+    IDLE = 4
+
+
+@dataclass(frozen=True)
+class Flame:
+    """One row per node, parents first. Times are nanoseconds a step, and include the node's children."""
+
+    parent: np.ndarray
+    kind: np.ndarray
+    name: Sequence[str]
+    note: Sequence[str]  # a module's class, or a kernel's full name
+    times: Both[np.ndarray]
+    width: np.ndarray  # each leaf counts with the longer of its two times, so that removed work stays visible
+    change: np.ndarray  # 1 or -1 where the estimator confirmed it; for a module, in its own work
+    origin: np.ndarray  # an error begins in this module
+    of_site: Both[np.ndarray]
+    of_module: np.ndarray  # per module pair; -1 if modules are not shown
+    of_idle: dict[IdlePlace, int]
+
+    def nodes_of(self, finding: Finding) -> np.ndarray:
+        """The nodes that hold the finding's work, up to the modules whose own work it is."""
+        if isinstance(finding.subject, IdlePlace):
+            return np.array([self.of_idle[finding.subject]] if finding.subject in self.of_idle else [], int)
+        if finding.sites is None:
+            return np.zeros(0, int)
+        nodes = np.unique(np.concatenate([self.of_site[side][finding.sites[side]] for side in SIDES]))
+        kinds = [NodeKind.OPERATOR, *[NodeKind.MODULE] * finding.kind.startswith("module")]
+        around = np.concatenate([nodes, *(nearest(self.parent, self.kind == kind)[nodes] for kind in kinds)])
+        return np.unique(around[around >= 0])
+
+
+class _Nodes:
+    def __init__(self) -> None:
+        self.rows: list[tuple[int, NodeKind, str, str]] = [(-1, NodeKind.GROUP, "Step", "")]
+        self._known: dict[Hashable, int] = {}
+
+    def child(self, parent: int, kind: NodeKind, key: Hashable, name: str, note: str = "") -> int:
+        node = self._known.setdefault((parent, kind, key), len(self.rows))
+        if node == len(self.rows):
+            self.rows.append((parent, kind, name, note))
+        return node
+
+
+def flame_of(evidence: Evidence, judged: bool) -> Flame:
+    """Work hangs at the level at which the findings judge it. Unless timing was `judged`, nothing is confirmed."""
+    pair, nodes = evidence.pair, _Nodes()
+    nodes.child(STEP, NodeKind.GROUP, "device", "Operators' time" if pair.on_cpu else "Device time")
+    levels = choose_levels(pair, None)
+    of_module = _module_nodes(evidence, nodes, shown=levels.finest == Level.MODULE)
+    of_site = both(lambda side: _work_nodes(evidence, side, levels.of_site[side], of_module, nodes))
+    idle_rows = [(row.subject, row) for row in evidence.bridge if isinstance(row.subject, IdlePlace)]
+    of_idle = _idle_nodes([place for place, _ in idle_rows], nodes, pair.on_cpu)
+    parents, kinds, names, notes = zip(*nodes.rows, strict=True)
+    parent, kind, size = np.array(parents), np.array(kinds), len(parents)
+
+    own = both(lambda side: np.bincount(of_site[side], pair.site_time[side], size).astype(float))
+    change = _confirmed(evidence, parent, kind, of_site) if judged else np.zeros(size, int)
+    for place, row in idle_rows:
+        for side in SIDES:
+            own[side][of_idle[place]] += row.times[side]
+        change[of_idle[place]] = np.sign(row.diff) * (row.believed and judged)
+    origin = np.zeros(size + 1, bool)
+    origin[of_module[[row for row, one in evidence.accuracy.by_row.items() if one.verdict == "origin"]]] = True
+    width = subtree_sums(parent, np.maximum(*own))
+
+    kept = _widest(parent, width, needed=origin[:size] | (np.arange(size) <= DEVICE))
+    new = inverse(kept, size)
+    new = new[nearest(parent, new >= 0)]  # a node that is left out is counted in the one around it
+    return Flame(
+        pick(new, parent[kept]),
+        kind[kept],
+        [names[node] for node in kept],
+        [notes[node] for node in kept],
+        both(lambda side: subtree_sums(parent, own[side])[kept]),
+        width[kept],
+        change[kept],
+        origin[kept],
+        both(lambda side: new[of_site[side]]),
+        pick(new, of_module),
+        {place: int(new[node]) for place, node in of_idle.items()},
+    )
+
+
+def _module_nodes(evidence: Evidence, nodes: _Nodes, shown: bool) -> np.ndarray:
+    pairs = evidence.pair.module_pairs
+    of_module = np.full(len(pairs), -1)
+    for row, above in enumerate(pairs.parent.tolist()[:-1] if shown else ()):
+        parent, name, class_name = of_module[above] if above >= 0 else DEVICE, pairs.name(row), pairs.classes[1][row]
+        of_module[row] = nodes.child(int(parent), NodeKind.MODULE, row, name, class_name * (class_name not in name))
+    return of_module
+
+
+def _work_nodes(evidence: Evidence, side: int, level: np.ndarray, of_module: np.ndarray, nodes: _Nodes) -> np.ndarray:
+    """The node of each of a side's sites."""
+    pair = evidence.pair
+    sites, text = pair[side].sites, pair[side].text
+    module = np.where(level == Level.MODULE, of_module[pair.module_rows[side]], -1)
+    has_operator = np.isin(level, (Level.MODULE, Level.OPERATOR)) & (sites.operator > 0)
+    operator = np.where(has_operator, pair.operators("operator")[side], -1)
+    kernel = pair.names(pair.kernel_column)[side]
+    if (sites.kind == Kind.COMMUNICATION).any():  # the two vendors' collectives share only their kind
+        kernel = np.where(level == Level.COMMUNICATION, pair.names("collective")[side], kernel)
+    keys = level, module, operator, sites.backward & has_operator, kernel
+    alike, first = group(*keys)
+    found, outside = [], "Outside modules" if of_module.max() >= 0 else ""
+    for site, own_level, node, operator_key, backward, key in zip(
+        first.tolist(), *(key[first].tolist() for key in keys), strict=True
+    ):
+        if node < 0:
+            title = _GROUPS.get(own_level, outside)
+            node = nodes.child(DEVICE, NodeKind.GROUP, title, title) if title else DEVICE
+        if operator_key >= 0:
+            name = short_name(text[sites.operator[site]], 120)
+            node = nodes.child(node, NodeKind.OPERATOR, (operator_key, backward), name, "backward" * backward)
+        label = text[sites.label[site]]
+        name = kernel_name(label, text[sites.type[site]])
+        name = (own_level == Level.COMMUNICATION and text[sites.collective[site]]) or name
+        found.append(nodes.child(node, NodeKind.KERNEL, key, name, short_name(label, 160) * (label != name)))
+    return np.array(found, np.int64)[alike]
+
+
+def _idle_nodes(places: Sequence[IdlePlace], nodes: _Nodes, on_cpu: bool) -> dict[IdlePlace, int]:
+    of_idle = {}
+    for place in places:
+        idle = nodes.child(STEP, NodeKind.IDLE, "idle", "Between operators" if on_cpu else "Idle")
+        cause = of_idle[IdlePlace(place.cause)] = nodes.child(
+            idle, NodeKind.IDLE, place.cause, IDLE_CAUSES[place.cause]
+        )
+        if place != IdlePlace(place.cause):
+            of_idle[place] = nodes.child(cause, NodeKind.IDLE, place, place_name(place))
+    return of_idle
+
+
+def _confirmed(evidence: Evidence, parent: np.ndarray, kind: np.ndarray, of_site: Both[np.ndarray]) -> np.ndarray:
+    """A module has its finding's answer. Like operators or kernels within one finding are judged together, since
+    each of a hundred layers' may be too small to matter alone."""
+    pair, size = evidence.pair, len(parent)
+    findings = [finding for finding in evidence.findings if finding.sites and finding.timing in (*WORSE, *BETTER)]
+    change, of_finding = np.zeros(size + 1, int), np.full(size, -1)
+    module = nearest(parent, kind == NodeKind.MODULE)
+    for number, finding in enumerate(findings):
+        for side, sites in enumerate(finding.sites or ()):
+            of_finding[of_site[side][sites]] = number
+            if finding.kind.startswith("module"):
+                change[module[of_site[side][sites]]] = 1 if finding.timing in WORSE else -1
+    leaves, operators = np.concatenate(of_site), np.concatenate(pair.operators("operator"))
+    for level, keys in (
+        (NodeKind.OPERATOR, [operators]),
+        (NodeKind.KERNEL, [operators, np.concatenate(pair.names(pair.kernel_column))]),
+    ):
+        node = nearest(parent, kind == level)[leaves]
+        keys = [pick(extreme_by(np.maximum, node, key, size, 0), node) for key in (of_finding[leaves], *keys)]
+        item, first = group(*keys, np.where(keys[0] >= 0, -1, node))
+        item[node < 0] = -1
+        change[node] = pick(pair.changes((item[: len(of_site[0])], item[len(of_site[0]) :]), len(first)).signs, item, 0)
+    return change[:size]
+
+
+def _widest(parent: np.ndarray, width: np.ndarray, needed: np.ndarray) -> np.ndarray:
+    """The nodes that fit the page. A parent is at least as wide as its child, and comes first, so it stays too."""
+    is_kept = subtree_sums(parent, needed.astype(np.int64)) > 0
+    widest = np.argsort(-width, kind="stable")[:_MOST_NODES]
+    is_kept[widest[width[widest] > 0]] = True
+    return np.flatnonzero(is_kept)

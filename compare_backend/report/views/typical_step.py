@@ -1,0 +1,265 @@
+"""A run's typical step as lanes of slices: the host's threads, the modules on the device, its streams and its gaps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from compare_backend.beans.kernel_names import kernel_name
+from compare_backend.findings.evidence import Evidence
+from compare_backend.findings.host.reasons import IdlePlace
+from compare_backend.model.columns import Columns, column, extreme_by, find, find_rows, members, pick
+from compare_backend.model.intervals import Intervals
+from compare_backend.model.nesting import depths, nearest, nest
+from compare_backend.model.trace import Kind, Role, map_text
+from compare_backend.parsers.names.python_frames import function_name, is_user_frame
+from compare_backend.profiles.hidden_work import compiled_work, positions
+from compare_backend.profiles.idle import idle_pieces
+from compare_backend.profiles.profile import IdleCause
+from compare_backend.profiles.wall import step_windows
+from compare_backend.report.views.flame import Flame, NodeKind
+from compare_backend.report.words.host import IDLE_CAUSES, caller_name
+from compare_backend.trees.modules import bare
+from compare_backend.trees.tree import Tree
+
+_MODULE_ROWS = 8
+
+
+@dataclass(frozen=True)
+class Slices(Columns):
+    """Times are nanoseconds from the start of the step. Slices of one row do not overlap."""
+
+    start: np.ndarray = column(np.int64)
+    end: np.ndarray = column(np.int64)
+    name: np.ndarray = column(object)
+    row: np.ndarray = column(np.int64)  # on a stream, where kernels overlap; elsewhere, how deep it is nested
+    node: np.ndarray = column(np.int64, -1)  # of the flame graph
+    source: np.ndarray = column(np.int64, -1)  # the trace's host span or piece of work
+
+
+@dataclass(frozen=True)
+class Lane:
+    title: str
+    kind: Literal["host", "modules", "stream", "idle"]
+    slices: Slices
+
+
+@dataclass(frozen=True)
+class TypicalStep:
+    """The step of median length. Where a server's steps differ in phase, that of the commonest phase."""
+
+    evidence: Evidence
+    flame: Flame
+    side: int
+    tree: Tree
+
+    @cached_property
+    def row(self) -> int:
+        steps = self.evidence.pair[self.side].steps
+        own = np.flatnonzero(steps.recording == 0)
+        usual = own[steps.typical[own]] if steps.typical[own].any() else own
+        usual = usual[steps.phase[usual] == np.bincount(steps.phase[usual]).argmax()]
+        return int(usual[np.argsort(steps.duration[usual], kind="stable")[(len(usual) - 1) // 2]])
+
+    @property
+    def title(self) -> str:
+        steps = self.tree.trace.steps
+        return f"step {steps.number[self.row]}" if len(steps) else "the whole capture"
+
+    @cached_property
+    def window(self) -> tuple[int, int]:
+        """Time counts from where the host begins the step, although the device may still be in the one before."""
+        windows, spans = step_windows(self.tree), self.tree.trace.host.start[self.tree.step == self.row]
+        return int(spans.min(initial=windows.start[self.row])), int(windows.end[self.row])
+
+    @property
+    def duration(self) -> int:
+        return int(self.evidence.pair[self.side].steps.duration[self.row])
+
+    def lanes(self, every_call: bool) -> list[Lane]:
+        """Without `every_call`, the host shows only ranges, the user's functions, and the calls that modules make."""
+        lanes = [*self._threads(every_call), self._modules(), *self._streams(), self._gaps()]
+        return [replace(lane, slices=self._from_zero(lane.slices)) for lane in lanes if len(lane.slices)]
+
+    def spans_of(self, sites: np.ndarray) -> Slices:
+        """The stretches in which the device runs the work of these sites and nothing else of the step."""
+        chosen = np.zeros(len(self.evidence.pair[self.side].sites) + 1, bool)
+        chosen[sites] = True
+        return self._from_zero(self._runs(np.arange(len(self.work)), np.where(chosen[self.site], 0, -1)))
+
+    @cached_property
+    def work(self) -> np.ndarray:
+        return np.flatnonzero((self.tree.work_step == self.row) & ~self.tree.trace.work.mistimed)
+
+    @cached_property
+    def site(self) -> np.ndarray:
+        """For each piece of the step's work, its site in the profile, where it may have been given a module."""
+        tree, profile, work = self.tree, self.evidence.pair[self.side], self.work
+        costs = profile.costs.take((profile.costs.step == self.row) & (profile.costs.kernels > 0))
+        position = positions(tree, compiled_work(tree))[work]
+        if len(work) and position.min() >= 0:
+            return pick(costs.site, find(costs.position, position))
+        host, ids = tree.trace.host, {text: number for number, text in enumerate(profile.text)}
+        call, launch = tree.module_operators.of_work[work], tree.trace.work.launch[work]
+        texts = pick(host.name, call, 0), pick(host.shapes, call, 0), tree.trace.work.name[work]
+        wanted = [
+            self.evidence.tree_modules[self.side][tree.work_module[work]],
+            pick(tree.backward, launch, False),
+            *(map_text(tree.trace.text, own, lambda text: ids.get(text, -1), np.int64) for own in texts),
+        ]
+        sites = profile.sites.take(costs.site)
+        return pick(
+            costs.site, find_rows([sites.module, sites.backward, sites.operator, sites.shapes, sites.kernel], wanted)
+        )
+
+    @cached_property
+    def node(self) -> np.ndarray:
+        return pick(self.flame.of_site[self.side], self.site)
+
+    def _from_zero(self, slices: Slices) -> Slices:
+        slices = slices.take(np.lexsort((slices.row, slices.start)))
+        return replace(slices, start=slices.start - self.window[0], end=slices.end - self.window[0])
+
+    def _threads(self, every_call: bool) -> Iterator[Lane]:
+        slices, thread = self._host_calls if every_call else self._outer_host_calls()
+        launching = self.tree.trace.host.thread[self.tree.step == self.row]
+        threads = sorted(members(thread), key=lambda one: slices.start[one[1]].min()) if len(slices) else []
+        for number, (_, rows) in enumerate((one for one in threads if every_call or one[0] in launching), 1):
+            yield Lane(f"Host thread {number}", "host", nested(slices.take(rows)))
+
+    def _outer_host_calls(self) -> tuple[Slices, np.ndarray]:
+        (slices, thread), tree = self._host_calls, self.tree
+        role = tree.trace.host.role
+        is_outer = np.isin(role, (Role.ANNOTATION, Role.OPTIMIZER)) | (
+            (role == Role.RUNTIME) & (tree.innermost_operator < 0)
+        )
+        is_outer[tree.module_operators.spans] = True
+        is_outer |= (role == Role.RUNTIME) & ~pick(role == Role.RUNTIME, tree.parent, False)
+        # Below the user's outer functions come a model's `forward`s, which the lane of modules shows better.
+        in_module = pick(tree.module, tree.spans_at(slices.start, thread, role == Role.MODULE), 0) > 0
+        kept = np.where(slices.source >= 0, is_outer[slices.source], ~in_module)
+        return slices.take(kept), thread[kept]
+
+    @cached_property
+    def _host_calls(self) -> tuple[Slices, np.ndarray]:
+        """The step's spans and the user's Python functions, with the thread of each."""
+        tree, trace, flame = self.tree, self.tree.trace, self.flame
+        host, spans = trace.host, np.flatnonzero((tree.step == self.row) & (trace.host.role != Role.STEP))
+        launch, call = trace.work.launch[self.work], tree.module_operators.of_work[self.work]
+        operator = pick(nearest(flame.parent, flame.kind == NodeKind.OPERATOR), self.node)
+        node = extreme_by(np.maximum, launch, self.node, len(host), -1)
+        node = np.where(tree.is_operator, extreme_by(np.maximum, call, operator, len(host), -1), node)[spans]
+        names = trace.map_text(host.name[spans], bare, object)
+        is_module = host.role[spans] == Role.MODULE
+        pairs, rows = self.evidence.pair.module_pairs, self.evidence.tree_modules[self.side]
+        module = pick(flame.of_module, pairs.rows[self.side][rows[tree.module[spans[is_module]]]])
+        names[is_module] = np.where(module >= 0, np.array(flame.name, object)[module], names[is_module])
+        calls = Slices.of(len(spans), start=host.start[spans], end=host.end[spans], name=names, node=node, source=spans)
+        frames = trace.frames.take((trace.frames.start >= self.window[0]) & (trace.frames.start < self.window[1]))
+        frames = frames.take(trace.map_text(frames.name, is_user_frame, bool) & (frames.end <= self.window[1]))
+        names = trace.map_text(frames.name, caller_name, object)
+        functions = Slices.of(len(frames), start=frames.start, end=frames.end, name=names)
+        return Slices.concat([calls, functions]), np.append(host.thread[spans], frames.track)
+
+    def _modules(self) -> Lane:
+        """A row for each depth of the model, over the work that each module launched."""
+        flame, work = self.flame, self.tree.trace.work
+        computing = np.flatnonzero(work.kind[self.work] != Kind.COMMUNICATION)
+        is_module, depth = flame.kind == NodeKind.MODULE, depths(flame.parent) - 2
+        backward = pick(self.evidence.pair[self.side].sites.backward, self.site[computing], False)
+        rows = []
+        for row in range(min(int(depth[is_module].max(initial=-1)) + 1, _MODULE_ROWS)):
+            module = pick(nearest(flame.parent, is_module & (depth == row)), self.node[computing])
+            runs = self._runs(computing, np.where(module >= 0, 2 * module + backward, -1))
+            names = [flame.name[key // 2] + " (backward)" * (key % 2) for key in runs.node.tolist()]
+            rows.append(Slices.of(len(runs), start=runs.start, end=runs.end, name=names, row=row, node=runs.node // 2))
+        return Lane("Modules", "modules", Slices.concat(rows))
+
+    def _runs(self, rows: np.ndarray, keys: np.ndarray) -> Slices:
+        """A slice for each run of consecutive work with one key, which it holds as its node. -1 is no key."""
+        start, end = self.tree.trace.work.start[self.work[rows]], self.tree.trace.work.end[self.work[rows]]
+        end = np.minimum(np.maximum.accumulate(end), np.append(start[1:], end.max(initial=0))[: len(end)])
+        first = np.flatnonzero(np.diff(keys, prepend=-2))
+        last = np.append(first[1:], len(keys))[: len(first)] - 1
+        return Slices.of(len(first), start=start[first], end=end[last], node=keys[first]).take(keys[first] >= 0)
+
+    def _streams(self) -> Iterator[Lane]:
+        trace = self.tree.trace
+        if trace.capture.platform == "CPU" or not len(self.work):  # its work is the host's operators
+            return
+        work, text = trace.work.take(self.work), trace.text
+        for stream, rows in members(work.stream):
+            kinds = list(zip(work.label[rows].tolist(), work.type[rows].tolist(), strict=True))
+            names = {kind: kernel_name(text[kind[0]], text[kind[1]]) for kind in set(kinds)}
+            slices = Slices.of(
+                len(rows),
+                start=work.start[rows],
+                end=work.end[rows],
+                name=[names[kind] for kind in kinds],
+                row=_rows_without_overlap(work.start[rows].tolist(), work.end[rows].tolist()),
+                node=self.node[rows],
+                source=self.work[rows],
+            )
+            yield Lane(f"Stream {text[stream]}".strip(), "stream", slices)
+
+    def _gaps(self) -> Lane:
+        start, end, cause = idle_pieces(self.tree)
+        inside = (start >= self.window[1] - self.duration) & (end <= self.window[1]) & (end > start)
+        start, end, cause = start[inside], end[inside], cause[inside].astype(np.int64)
+        node = np.array([self.flame.of_idle.get(IdlePlace(each), -1) for each in IdleCause])[cause]
+        for place, own in self.flame.of_idle.items():
+            if place.place or place.before:
+                node[(cause == place.cause) & self._are_at(place, start, end)] = own
+        first = np.flatnonzero(
+            (np.diff(node, prepend=-2) != 0) | (np.diff(cause, prepend=-1) != 0) | (start != np.roll(end, 1))
+        )
+        last = np.append(first[1:], len(start))[: len(first)] - 1
+        places = {own: f" in {place.place}" for place, own in self.flame.of_idle.items() if place.place}
+        names = [IDLE_CAUSES[IdleCause(cause[one])] + places.get(node[one], "") for one in first.tolist()]
+        title = "Between operators" if self.tree.trace.capture.platform == "CPU" else "Device idle"
+        return Lane(
+            title, "idle", Slices.of(len(first), start=start[first], end=end[last], name=names, node=node[first])
+        )
+
+    def _are_at(self, place: IdlePlace, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """Which gaps pass while the host is in the place, or end where it calls what the place comes before."""
+        calls, wanted = self._host_calls[0], place.place or place.before
+        alike = {name for name in set(calls.name) if wanted in (name, function_name(name), name.partition(" (")[0])}
+        calls = calls.take(np.array([name in alike for name in calls.name], bool))
+        if not place.place:
+            return np.isin(end, calls.start)
+        within = Intervals.union(calls.start, calls.end)
+        return 2 * (within.length_before(end) - within.length_before(start)) > end - start
+
+
+def typical_steps_of(evidence: Evidence, flame: Flame, sides: Sequence[int]) -> list[TypicalStep | None]:
+    return [TypicalStep(evidence, flame, side, tree) if (tree := evidence.trees[side]) else None for side in sides]
+
+
+def nested(slices: Slices) -> Slices:
+    """Clocks round and Python frames cross operators, so each slice is cut to its parent and its elder sibling."""
+    slices = slices.take(np.lexsort((-slices.end, slices.start)))
+    parent = nest(slices.start, slices.end, np.zeros(len(slices), np.int32))
+    start, end, depth = slices.start.copy(), slices.end.copy(), depths(parent)
+    for level, rows in members(depth):
+        if level:
+            start[rows], end[rows] = (
+                np.clip(own[rows], start[parent[rows]], end[parent[rows]]) for own in (start, end)
+            )
+        before = np.maximum.accumulate(end[rows])
+        start[rows[1:]], end[rows] = np.maximum(start[rows[1:]], before[:-1]), before
+    return replace(slices, start=start, end=end, row=depth)
+
+
+def _rows_without_overlap(starts: Sequence[int], ends: Sequence[int]) -> list[int]:
+    busy_until: list[int] = []
+    rows = []
+    for start, end in zip(starts, ends, strict=True):
+        row = next((row for row, until in enumerate(busy_until) if until <= start), len(busy_until))
+        busy_until[row : row + 1] = [end]
+        rows.append(row)
+    return rows
