@@ -17,11 +17,12 @@ from compare_backend.findings.memory.side import Owner
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.profiles.memory.tables import Purpose, StepPass
 
+BEFORE_RECORDING, NO_FRAME = "before the recording", "no Python frame"
 _NAMED_INSTANCES = 3  # a change in more instances than this is the class's
 _CARRIES_CHANGE = 0.1  # an instance's change, as a share of the largest in its class
 _PURPOSES = {
     Purpose.UNKNOWN: "other",
-    Purpose.BEFORE_RECORDING: "before the recording",
+    Purpose.BEFORE_RECORDING: BEFORE_RECORDING,
     Purpose.WEIGHTS: "weights",
     Purpose.GRADIENTS: "gradients",
     Purpose.OPTIMIZER_STATE: "optimizer state",
@@ -136,7 +137,7 @@ def _by_line(owners: Owners) -> Iterator[MemoryRow]:
     functions = _grouped(owners, lambda owner: (owner.file, owner.function, owner.callee))
     for (file, function, callee), members in functions.items():
         if not file:
-            yield MemoryRow("no Python frame", members)
+            yield MemoryRow(NO_FRAME, members)
             continue
         lines = _grouped(members, lambda owner: owner.line)
         for base, comparison in _paired_lines(lines):

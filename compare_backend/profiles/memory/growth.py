@@ -39,13 +39,14 @@ def _even(history: History, ends: np.ndarray, rises: np.ndarray) -> Growth | Non
 def _uneven(history: History, ends: np.ndarray, levels: np.ndarray) -> Growth | None:
     """Several steps leave blocks that are never freed, as with batches of varying length or a leak in every n-th step.
 
-    A level that merely varies with the batch leaves none. The last step is not asked, since it ends too soon to tell.
+    A level that merely varies with the batch leaves none. The first step proves nothing, since it sets up, and
+    the last ends too soon to tell.
     """
     step = np.searchsorted(ends, history.time)
     is_kept = history.alive(ends[-1]) & (step < len(ends) - 1)
     kept = sum_by(step[is_kept], history.size[is_kept], len(ends) - 1)
     middle = (len(ends) - 1) // 2
-    if np.count_nonzero(kept) < 2 or not kept[middle:].any() or levels[middle:].max() <= levels[:middle].max():
+    if np.count_nonzero(kept[1:]) < 2 or not kept[middle:].any() or levels[middle:].max() <= levels[:middle].max():
         return None
     # The step that keeps most counts as the runner-up does, so that set-up does not pass for growth.
     largest, runner_up = int(kept.argmax()), np.sort(kept)[-2]

@@ -78,7 +78,7 @@ def _owner(stack: tuple[StackFrame, ...], text: Interner[str]) -> MemoryOwners:
     elif any("autograd::Engine" in name or name in ("backward", "_engine_run_backward") for _, _, name in stack):
         step_pass = StepPass.BACKWARD
     else:
-        step_pass = StepPass.FORWARD if any(name == "forward" for _, _, name in python) else StepPass.UNKNOWN
+        step_pass = StepPass.FORWARD if _is_forward(stack) else StepPass.UNKNOWN
     return MemoryOwners.of(
         1,
         operator=text.id(f"aten::{operators[-1]}" if operators else callee),
@@ -91,19 +91,28 @@ def _owner(stack: tuple[StackFrame, ...], text: Interner[str]) -> MemoryOwners:
 
 
 def _step_ends(device: DeviceSnapshot) -> np.ndarray:
-    """A snapshot marks no steps, so take the call stack that allocates at the longest even interval.
-
-    Of several, take the one that comes last in the step, when the first step's set-up is over.
-    """
-    best, best_rank = np.zeros(0, np.int64), (0, 0)
-    made = device.time != BEFORE_HISTORY
+    """A snapshot marks no steps, so one begins with the call stack that allocates at the longest even interval."""
+    made, last = device.time != BEFORE_HISTORY, len(device.reserved) - 2
     made_at = device.time[made]
-    for _, rows in members(device.stack[made]):
-        if len(times := made_at[rows]) < STEPS_TO_TELL_GROWTH:
-            continue
-        gaps, rank = np.diff(times), (-len(times), int(times[0]))
-        is_even = np.abs(gaps - np.median(gaps)).max() <= _EVEN_PERIOD * np.median(gaps)
-        spans = len(times) * gaps.mean() >= _SPANNED_BY_STEPS * len(device.reserved)
-        if is_even and spans and (not len(best) or rank > best_rank):
-            best, best_rank = times, rank
-    return best - 1
+    times = {stack: made_at[rows] for stack, rows in members(device.stack[made])}
+    loops = (own for own in times.values() if _is_loop(own, last))
+    starts = min(loops, key=lambda own: (len(own), own[0]), default=None)
+    # If a forward call began before the loop and never again, the loop is over its layers.
+    if starts is None or any(own[-1] < starts[0] and _is_forward(device.stacks[one]) for one, own in times.items()):
+        return np.zeros(0, np.int64)
+    period = starts[-1] - starts[-2]
+    is_whole = last - starts[-1] >= (1 - _EVEN_PERIOD) * period
+    return np.append(starts[1:] - 1, np.array([min(starts[-1] + period - 1, last)] * bool(is_whole), np.int64))
+
+
+def _is_loop(times: np.ndarray, events: int) -> bool:
+    """The first round may be longer, since it sets things up."""
+    if len(times) < STEPS_TO_TELL_GROWTH:
+        return False
+    first, period = times[1] - times[0], np.median(gaps := np.diff(times[1:]))
+    is_even = np.abs(gaps - period).max() <= _EVEN_PERIOD * period and 1 - _EVEN_PERIOD <= first / period <= 2
+    return bool(is_even and len(times) * period >= _SPANNED_BY_STEPS * events)
+
+
+def _is_forward(stack: tuple[StackFrame, ...]) -> bool:
+    return any(name == "forward" for _, _, name in stack)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from compare_backend.findings.memory.change import MemoryChange
-from compare_backend.findings.memory.rows import MemoryRow, View, largest_part, rows_of, source_of
+from compare_backend.findings.memory.rows import BEFORE_RECORDING, NO_FRAME, MemoryRow, View, largest_part, rows_of, source_of
 from compare_backend.findings.memory.side import OutOfMemory, Owner, SideMemory
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.sides import SIDES
@@ -18,6 +18,10 @@ PASS_NAMES = {
     StepPass.RECOMPUTATION: "a recomputation in the backward pass",
     StepPass.BACKWARD: "the backward pass",
     StepPass.OPTIMIZER: "the optimizer's step",
+}
+_AS_NOUNS = {
+    BEFORE_RECORDING: "what was there before the recording",
+    NO_FRAME: "allocations with no Python frame",
 }
 _LEADERS = 2
 _WORTH_NAMING = 0.2  # of the first leader's amount
@@ -117,7 +121,8 @@ def _movement(change: MemoryChange) -> str:
     rows = [row for row in change.rows if row.diff * (comparison - base) > 0 and change.has_owners]
     # What was there before the recording is a remainder, so an owner that explains as much is the better lead.
     rows.sort(key=lambda row: -abs(row.diff) / (1 + _is_remainder(row)))
-    leaders = _led_by([(row.name, row.diff) for row in rows], "+")
+    suffices = bool(rows) and abs(rows[0].diff) >= abs(comparison - base)
+    leaders = _led_by([(row.name, row.diff) for row in rows[: 1 if suffices else None]], "+")
     return f"{'rose' if comparison > base else 'fell'} from {memory(base)} to {memory(comparison)}{leaders}"
 
 
@@ -125,9 +130,13 @@ def _is_remainder(row: MemoryRow) -> bool:
     return all(owner.purpose is Purpose.BEFORE_RECORDING for side in row.owners for owner in side)
 
 
+def _in_sentence(name: str) -> str:
+    return _AS_NOUNS.get(name) or short_name(name, 70)
+
+
 def _led_by(amounts: Sequence[tuple[str, int]], sign: str = "") -> str:
     named = [
-        f"{short_name(name, 70)} ({sign * (size > 0)}{memory(size)})"
+        f"{_in_sentence(name)} ({sign * (size > 0)}{memory(size)})"
         for name, size in amounts[:_LEADERS]
         if abs(size) >= _WORTH_NAMING * abs(amounts[0][1])
     ]
@@ -143,7 +152,7 @@ def _growth(change: MemoryChange, side: int) -> str:
         return rate
     share = "" if row.sizes[side] >= one.growth else f"{memory(row.sizes[side])} of it "
     origin = origin_of(row.owners[side]) if change.views[0] is View.MODULE else ""
-    return f"{rate}, {share}in {short_name(row.name, 70)}" + (origin and f" ({origin})")
+    return f"{rate}, {share}in {_in_sentence(row.name)}" + (origin and f" ({origin})")
 
 
 def _other_ranks(outcome: Outcome, fullest: MemoryChange) -> Iterator[str]:
