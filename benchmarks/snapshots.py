@@ -47,15 +47,13 @@ def main() -> None:
     for events in (3 * _BLOCKS_PER_STEP, arguments.events // 10, arguments.events):
         path = write_snapshot(arguments.folder / f"{events}.pickle", events)
         results.append(one := measure([*command, path]))
-        print(
-            f"{events:>9,} events, {path.stat().st_size / 1e6:6.1f} MB: {one.cpu_seconds:5.2f} s of CPU, {one.summed_mb:6.0f} MB"
-        )
+        size = path.stat().st_size / 1e6
+        print(f"{events:>9,} events, {size:6.1f} MB: {one.cpu_seconds:5.2f} s of CPU, {one.summed_mb:6.0f} MB")
     start, tenth, whole = results
     for name, field in {"time": "cpu_seconds", "memory": "summed_mb"}.items():
         fixed, small, large = (getattr(one, field) for one in (start, tenth, whole))
-        print(
-            f"{name}: {large / small:.1f} times that of a tenth; {(large - fixed) / (small - fixed):.1f} without start-up"
-        )
+        net = (large - fixed) / (small - fixed)
+        print(f"{name}: {large / small:.1f} times that of a tenth; {net:.1f} without start-up")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,6 @@ from compare_backend.profiles.memory.tables import MemoryUse, Purpose
 
 PEAK_MOVED = 0.05  # of the smaller peak. Real reruns have the same peak to the byte, so this is no allowance for noise
 _GROWTH_MATTERS = 1e-4  # of the peak, a step: it would double in 10,000 steps
-_SMALLEST_GROWTH = 1024  # bytes a step; keeping each step's loss takes one block of 512
 _GROWS_ALIKE = 0.1  # how far two rates may differ, as a share of the larger
 
 
@@ -83,7 +82,7 @@ class MemoryChange:
     def grows(self, side: int) -> bool:
         """Whether the side's memory rises fast enough to matter."""
         one = self.sides[side]
-        return bool(one and one.growth and one.growth >= max(_GROWTH_MATTERS * one.peak, _SMALLEST_GROWTH))
+        return bool(one and one.growth and one.growth >= _GROWTH_MATTERS * one.peak)
 
     @property
     def growth_differs(self) -> bool:

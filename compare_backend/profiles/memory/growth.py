@@ -12,6 +12,8 @@ from compare_backend.profiles.memory.history import History
 STEPS_TO_TELL_GROWTH = 3  # one rise may be set-up, such as an optimizer making its state
 _EVEN_RISE = 0.25  # how far a step's rise may be from the median rise and still count as the same
 _EVEN_STEPS = 0.75  # the share of steps that must rise so
+_LOGGED_SCALARS = 8  # a step. Keeping a few, such as the loss, is logging, and `record()` does so itself
+_SMALLEST_DEVICE_BLOCK = 512  # bytes
 
 
 class Growth(NamedTuple):
@@ -24,7 +26,14 @@ def growth_of(history: History, ends: np.ndarray) -> Growth:
     if len(ends) < STEPS_TO_TELL_GROWTH:
         return Growth(-1)
     levels = history.allocated(ends, look_ahead=True)
-    return _even(history, ends, np.diff(levels)) or _uneven(history, ends, levels) or Growth(0)
+    rate, gains = _even(history, ends, np.diff(levels)) or _uneven(history, ends, levels) or Growth(0)
+    if gains is None:
+        return Growth(0)
+    scalars = gains * ((history.size <= 8) | (history.size == _SMALLEST_DEVICE_BLOCK))
+    if scalars.sum() > _LOGGED_SCALARS * _SMALLEST_DEVICE_BLOCK:
+        return Growth(rate, gains)
+    rate -= round(scalars.sum())
+    return Growth(rate, gains - scalars) if rate > 0 else Growth(0)
 
 
 def _even(history: History, ends: np.ndarray, rises: np.ndarray) -> Growth | None:
