@@ -55,9 +55,17 @@ class MemoryRow:
     def diff(self) -> int:
         return self.sizes[1] - self.sizes[0]
 
+    @property
+    def is_backward(self) -> bool:
+        return all(owner.step_pass is StepPass.BACKWARD for side in self.owners for owner in side)
+
 
 def rows_of(view: View, owners: Owners, by_instance: bool = True) -> list[MemoryRow]:
-    """First the rows that moved as the total did, then those that moved against it, then the rest; largest first."""
+    """First the rows that moved as the total did, then those that moved against it, then the rest; largest first.
+
+    When the peak falls elsewhere in the step, one module's temporaries give way to another's, and neither is the cause.
+    So a row ranks no higher than the net change of its half of the step: the backward pass, or all the rest.
+    """
     parts = _grouped(owners, lambda owner: _is_named_by_purpose(owner, view))
     by_purpose, by_place = parts[True], parts[False]
     rows = list(_named(by_purpose, lambda owner: _PURPOSES[owner.purpose]))
@@ -68,7 +76,15 @@ def rows_of(view: View, owners: Owners, by_instance: bool = True) -> list[Memory
     else:
         rows += _named(by_place, _operator if view is View.OPERATOR else _pass)
     direction = 1 if sum(row.diff for row in rows) >= 0 else -1
-    rows.sort(key=lambda row: (row.diff * direction <= 0, -abs(row.diff), -max(row.sizes), row.name))
+    net = Counter[bool]()
+    for row in rows:
+        net[row.is_backward] += row.diff * direction
+
+    def rank(row: MemoryRow) -> tuple[bool, int, int, int, str]:
+        along = row.diff * direction
+        return along <= 0, -max(min(along, net[row.is_backward]), 0), -abs(row.diff), -max(row.sizes), row.name
+
+    rows.sort(key=rank)
     return [row for row in rows if any(row.sizes)]
 
 

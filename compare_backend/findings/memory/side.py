@@ -55,6 +55,7 @@ class SideMemory:
     tensors: list[Owner]  # the largest at the peak
     curve: MemoryCurve = field(compare=False)
     is_snapshot: bool
+    lacks_earlier: bool  # the peak leaves out what was allocated before the recording, as in a CPU's trace
     out_of_memory: OutOfMemory | None
     rank: int | None = None  # in a job
 
@@ -110,6 +111,7 @@ def _of_recording(use: MemoryUse, names: Mapping[str, str], with_model: bool) ->
         tensors=tensors,
         curve=replace(use.curve, allocated=use.curve.allocated + added),
         is_snapshot=use.is_snapshot,
+        lacks_earlier=use.on_cpu and not with_model,
         out_of_memory=failed,
     )
 

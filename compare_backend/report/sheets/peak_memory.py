@@ -68,6 +68,8 @@ def _sheet(outcome: Outcome, change: MemoryChange) -> Sheet:
     ]
     place = peak_place(change, alone=outcome.shares is not None)
     note = "What is alive at the peak. Each view sums to it." + (place and f" The peak: {place}.")
+    if any(one and one.lacks_earlier for one in change.sides):
+        note += " A CPU's trace lacks what was allocated before it began; record() adds the model and its optimizer."
     is_heading = np.array([line.view is None for line in lines])
     return Sheet(NAME, columns, note, outline=(~is_heading).astype(int), headings=is_heading)
 

@@ -6,7 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from compare_backend.findings.memory.change import MemoryChange
-from compare_backend.findings.memory.rows import BEFORE_RECORDING, NO_FRAME, MemoryRow, View, largest_part, rows_of, source_of
+from compare_backend.findings.memory.rows import (
+    BEFORE_RECORDING,
+    NO_FRAME,
+    MemoryRow,
+    View,
+    largest_part,
+    rows_of,
+    source_of,
+)
 from compare_backend.findings.memory.side import OutOfMemory, Owner, SideMemory
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.sides import SIDES
@@ -51,6 +59,8 @@ def memory_remarks(outcome: Outcome) -> Iterator[str]:
     for side, failure in _failures(outcome):
         yield f"{_who(outcome, side)} {out_of_memory(failure)}"
     base, comparison = change.sides
+    if change.moved and change.has_owners and (facts := [*_leading_purpose(change), *_where(change)]):
+        yield "; ".join(facts)
     if change.growth_differs and change.grows(0):
         yield f"in the base, memory grows {_growth(change, 0)}"
     if base and comparison and change.unused_reserve_moved:
@@ -119,11 +129,24 @@ def _failures(outcome: Outcome) -> Iterator[tuple[int, OutOfMemory]]:
 def _movement(change: MemoryChange) -> str:
     base, comparison = (peak or 0 for peak in change.peaks)
     rows = [row for row in change.rows if row.diff * (comparison - base) > 0 and change.has_owners]
-    # What was there before the recording is a remainder, so an owner that explains as much is the better lead.
-    rows.sort(key=lambda row: -abs(row.diff) / (1 + _is_remainder(row)))
+    # What was there before the recording is a remainder, so an owner that explains half as much is the better lead.
+    if len(rows) > 1 and _is_remainder(rows[0]) and 2 * abs(rows[1].diff) >= abs(rows[0].diff):
+        rows[:2] = rows[1], rows[0]
     suffices = bool(rows) and abs(rows[0].diff) >= abs(comparison - base)
     leaders = _led_by([(row.name, row.diff) for row in rows[: 1 if suffices else None]], "+")
     return f"{'rose' if comparison > base else 'fell'} from {memory(base)} to {memory(comparison)}{leaders}"
+
+
+def _leading_purpose(change: MemoryChange) -> Iterator[str]:
+    """Unless the headline has named it already."""
+    if View.PURPOSE in change.views and (row := change.rows_by(View.PURPOSE)[0]).name != change.rows[0].name:
+        yield f"by purpose, the largest change is {'+' * (row.diff > 0)}{memory(row.diff)} ({row.name})"
+
+
+def _where(change: MemoryChange) -> Iterator[str]:
+    base, comparison = (_place(one) if one else "" for one in change.sides)
+    if comparison:
+        yield f"memory peaks {comparison}" + f", and in the base {base}" * (base not in ("", comparison))
 
 
 def _is_remainder(row: MemoryRow) -> bool:
@@ -151,7 +174,9 @@ def _growth(change: MemoryChange, side: int) -> str:
     if row is None or row.sizes[side] <= 0:
         return rate
     share = "" if row.sizes[side] >= one.growth else f"{memory(row.sizes[side])} of it "
-    origin = origin_of(row.owners[side]) if change.views[0] is View.MODULE else ""
+    modules = {owner.module for owner in row.owners[side] if not owner.module.startswith(owner.module_class)}
+    named = [*modules] if len(modules) == 1 else []
+    origin = ", ".join(filter(None, [*named, origin_of(row.owners[side])])) if change.views[0] is View.MODULE else ""
     return f"{rate}, {share}in {_in_sentence(row.name)}" + (origin and f" ({origin})")
 
 
