@@ -17,9 +17,9 @@ class Axis:
 
     def share(self, value: float) -> float | None:
         """From 0 at the low end to 1 at the high end; None for a value that cannot be drawn."""
-        if not math.isfinite(value) or (self.logarithmic and value <= 0):
+        if not math.isfinite(value):
             return None
-        low, high, at = (math.log10(one) if self.logarithmic else one for one in (self.low, self.high, value))
+        low, high, at = (math.log10(one) if self.logarithmic else one for one in (self.low, self.high, min(max(value, self.low), self.high)))
         return (at - low) / (high - low)
 
     def label(self, value: float) -> str:
@@ -42,5 +42,8 @@ def linear_axis(values: np.ndarray, along_x: bool) -> Axis:
 def logarithmic_axis(values: np.ndarray) -> Axis:
     powers = np.log10(values[np.isfinite(values) & (values > 0)]).clip(-300, 300)
     low, high = math.floor(powers.min()), math.floor(powers.max()) + 1
-    ticks = [10.0**power for power in range(low, high + 1, math.ceil((high - low) / 6))]
+    step = math.ceil((high - low) / 5)
+    ticks = [10.0**power for power in range(low, high + 1, step)]
+    if (values == 0).any():  # zero gets a line of its own, below all others
+        return Axis(10.0 ** (low - step), 10.0**high, [0, *ticks], logarithmic=True)
     return Axis(10.0**low, 10.0**high, ticks, logarithmic=True)

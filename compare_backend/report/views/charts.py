@@ -102,9 +102,8 @@ def _errors(outcome: Outcome) -> Iterator[LineChart]:
     marks = [(place + 1.0, f"◆ {names[place]}") for place, module in enumerate(modules) if module.verdict == "origin"]
     if (errors > 0).any():
         series = _series(1, np.arange(len(modules)) + 1, errors, names=names)
-        note = "Outputs that are equal have no point." * bool((errors == 0).any())
         yield LineChart(
-            "Relative error by layer", "module, in the order of calls", [series], note, True, marks[:3], False
+            "Relative error by layer", "module, in the order of calls", [series], "", True, marks[:3], False
         )
 
 
@@ -128,7 +127,7 @@ def ranks_by_step(outcome: Outcome, sides: Sequence[int]) -> Heatmap | None:
     def table(side: int) -> np.ndarray:
         values = np.full((len(ranks), min(max(len(rank.own_times[side]) for rank in ranks), _MOST_POINTS // 4)), np.nan)
         for row, rank in zip(values, ranks, strict=True):
-            row[: len(rank.own_times[side])] = rank.own_times[side][: len(row)] / MS
+            row[: len(rank.own_times[side])] = np.divide(rank.own_times[side][: len(row)], MS)
         return values
 
     note = "A step less its exposed communication. The others wait for the rank whose cell is strongest."

@@ -204,7 +204,8 @@ class TypicalStep:
                 node=self.node[rows],
                 source=self.work[rows],
             )
-            yield Lane(f"Stream {text[stream]}".strip(), "stream", slices)
+            number = text[stream].rpartition("\n")[2].removeprefix("Stream ")  # it follows the device's
+            yield Lane(f"Stream {number}".strip(), "stream", slices)
 
     def _gaps(self) -> Lane:
         start, end, cause = idle_pieces(self.tree)

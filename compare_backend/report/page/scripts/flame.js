@@ -72,14 +72,15 @@ export class Flame {
   box(node, row, left, width, isAncestor) {
     const { tree } = this;
     const change = CHANGES[tree.change[node]] ?? "";
-    const label = `${tree.origin[node] ? "◆ " : ""}${MARKS[change] ?? ""}${width > 44 ? tree.name[node] : ""}`;
+    const name = width > 40 + 7 * tree.name[node].length ? tree.name[node] : tree.shortName(node);
+    const label = `${tree.origin[node] ? "◆ " : ""}${MARKS[change] ?? ""}${width > 30 ? name : ""}`;
     const box = element("div", `box kind${tree.kind[node]} ${change} ${tree.presence(node)}`, width > 12 ? label : "");
     if (width > 150 + 7 * Math.min(label.length, 30)) box.append(element("small", "", this.figures(node)));
-    box.classList.toggle("narrow", width <= 44);
+    box.classList.toggle("narrow", width <= 30);
     box.classList.toggle("origin", Boolean(tree.origin[node]));
     box.classList.toggle("ancestor", isAncestor);
     box.classList.toggle("lit", Boolean(this.lit?.[node]));
-    box.classList.toggle("faded", Boolean(this.lit) && !this.lit[node]);
+    box.classList.toggle("faded", Boolean(this.lit) && !this.lit[node] && !isAncestor && node !== this.root);
     box.classList.toggle("cursor", node === this.cursor);
     box.dataset.node = node;
     box.style.cssText = `top:${row * ROW}px;left:${left}px;width:${width > 3 ? width - 1 : width}px`;

@@ -47,8 +47,9 @@ export class TimelineCanvas {
       pen.fillStyle = this.colours.muted;
       pen.fillText(fitted(pen, band.lane.title, GUTTER - 14), 8, band.top + ROW / 2);
       // What is lit is painted last, so that a narrow slice is not covered by its neighbours.
-      if (isLit) this.paintSlices(pen, band, view, 0.22, (slice) => !isLit(band.lane, slice));
-      this.paintSlices(pen, band, view, 1, (slice) => !isLit || isLit(band.lane, slice));
+      const { lane } = band;
+      this.paintSlices(pen, band, view, { alpha: isLit ? 0.35 : 1, plain: lane.kind }, (slice) => !isLit?.(lane, slice));
+      if (isLit) this.paintSlices(pen, band, view, { alpha: 1, plain: "lit" }, (slice) => isLit(lane, slice));
     }
     if (cursor) this.paintCursor(pen, cursor);
   }
@@ -80,7 +81,7 @@ export class TimelineCanvas {
     if (step.length && end > GUTTER) pen.fillRect(Math.min(end, 1e5) - 1, step.top, 1, step.bottom - step.top);
   }
 
-  paintSlices(pen, { lane, top, rows }, view, alpha, isChosen) {
+  paintSlices(pen, { lane, top, rows }, view, { alpha, plain }, isChosen) {
     const paintedUntil = new Float64Array(rows);
     pen.globalAlpha = alpha;
     for (let slice = 0; slice < lane.start.length && lane.start[slice] < view.to; slice++) {
@@ -89,12 +90,14 @@ export class TimelineCanvas {
       const [row, change] = [lane.row[slice], this.tree.change[lane.node[slice]] ?? 0];
       if (right < paintedUntil[row] + 0.5 && !change) continue; // a pixel is painted once
       paintedUntil[row] = Math.max(right, left + 0.5);
-      pen.fillStyle = this.colours[change ? (change > 0 ? "slower" : "faster") : lane.kind];
+      pen.fillStyle = this.colours[change ? (change > 0 ? "slower" : "faster") : plain];
       pen.fillRect(left, top + row * ROW, Math.max(right - left - (right - left > 3), 0.8), ROW - 1);
       const mark = change ? (change > 0 ? "▲ " : "▼ ") : "";
       if (right - left < (mark ? 14 : 30)) continue;
-      pen.fillStyle = this.colours[change ? "on-change" : "ink"];
-      const label = right - left < 30 ? mark : fitted(pen, mark + this.names[lane.name[slice]], right - left - 7);
+      pen.fillStyle = this.colours[change || plain === "lit" ? "on-change" : "ink"];
+      const whole = this.names[lane.name[slice]];
+      const name = right - left > 20 + 6 * whole.length ? whole : this.tree.shortName(lane.node[slice], whole);
+      const label = right - left < 30 ? mark : fitted(pen, mark + name, right - left - 7);
       pen.fillText(label, left + 3, top + (row + 0.5) * ROW);
     }
     pen.globalAlpha = 1;

@@ -12,6 +12,12 @@ export class Tree {
     for (let node = 1; node < this.size; node++) this.children[this.parent[node]].push(node);
   }
 
+  /** For a narrow box: `attn` under `blocks.2`, and `mm` for `aten::mm`. */
+  shortName(node, name = this.name[node]) {
+    const outer = `${this.name[this.parent[node]]}.`;
+    return name.startsWith(outer) ? name.slice(outer.length) : name.replace(/^aten::/, "");
+  }
+
   /** From the root down to the node. */
   path(node) {
     const path = [];
