@@ -38,6 +38,7 @@ class Doing(Columns):
     label: np.ndarray = text_column()
     asker: np.ndarray = text_column()
     caller: np.ndarray = text_column()
+    outer: np.ndarray = text_column()
     call: np.ndarray = text_column()
     before: np.ndarray = text_column()
     source: np.ndarray = text_column()
@@ -97,7 +98,7 @@ def host_states(tree: Tree) -> HostStates:
     if main >= 0:
         stretches = _without_gaps(tree, stretches, main, int(state[-1]))
         states, stretches = _with_other_threads(tree, states, stretches, main)
-    states, stretches = _with_next_calls(states, stretches)
+    states, stretches = _with_next_calls(tree, states, stretches)
     whole = Stretches.lean(start=calls.start, end=calls.end, thread=calls.thread, state=state[:-1]).take(is_counted)
     return HostStates(states, stretches, whole, int(state[-1]), threads[tree.trace.host.thread], main)
 
@@ -177,13 +178,15 @@ def _doing(tree: Tree, calls: _Calls, blocking: np.ndarray, own: np.ndarray) -> 
     is_caller = is_user | is_range | (role == Role.OPTIMIZER)
     asking = pick(tree.module_operators.of_span, span)
     asks = np.isin(cause, (IdleCause.SYNCHRONISATION, IdleCause.COPY, IdleCause.ALLOCATOR))
+    caller = calls.around(is_caller)
     doing = Doing.of(
         len(span),
         cause=cause,
         module=pick(tree.module, pick(calls.span, calls.around(module_call >= 0)), NO_MODULE),
         label=pick(name * is_label, calls.around(is_label | opens_module), 0) * (cause != IdleCause.DATA_LOADING),
         asker=pick(trace.host.name, np.where(asking >= 0, asking, span), 0) * asks,
-        caller=pick(name, calls.around(is_caller), 0),
+        caller=pick(name, caller, 0),
+        outer=pick(name, caller[pick(calls.parent, caller)], 0),
         call=pick(name, operator, 0),
         source=pick(name, calls.around(is_user), 0),
         frame=np.append(name * is_library, 0),
@@ -248,7 +251,7 @@ def _with_other_threads(tree: Tree, states: Doing, stretches: Stretches, main: i
     return states, stretches
 
 
-def _with_next_calls(states: Doing, stretches: Stretches) -> tuple[Doing, Stretches]:
+def _with_next_calls(tree: Tree, states: Doing, stretches: Stretches) -> tuple[Doing, Stretches]:
     """Python that no function or range names is told apart by the call that follows it."""
     is_nameless = (
         (states.caller == 0) & (states.call == 0) & np.isin(states.cause, (IdleCause.PYTHON, IdleCause.UNRECORDED))
@@ -256,6 +259,12 @@ def _with_next_calls(states: Doing, stretches: Stretches) -> tuple[Doing, Stretc
     call = states.call[stretches.state]
     nameless, named = np.flatnonzero(is_nameless[stretches.state]), np.flatnonzero(call)
     following = np.append(named, -1)[np.searchsorted(named, nameless)]
+    if len(steps := tree.trace.steps):  # the last step is taken to be followed by one that begins as it does
+        last = (stretches.end[nameless] > steps.start[-1]) & (pick(stretches.start, following, 2**62) >= steps.end[-1])
+        opening = named[stretches.start[named] >= steps.start[-1]]
+        following[last] = np.append(opening, -1)[
+            np.searchsorted(stretches.thread[opening], stretches.thread[nameless[last]])
+        ]
     before = pick(call, following, 0) * (pick(stretches.thread, following) == stretches.thread[nameless])
     added, first = group(stretches.state[nameless], before)
     more = replace(states.take(stretches.state[nameless[first]]), before=before[first])

@@ -145,6 +145,7 @@ class HostTimes(Columns):
     step: np.ndarray = column(np.int32)
     cause: np.ndarray = column(np.int8)
     caller: np.ndarray = text_column()  # the innermost of the user's Python frames, ranges and the optimizer
+    outer: np.ndarray = text_column()  # the one of those around the caller
     call: np.ndarray = text_column()  # the outermost operator or a runtime call; empty for the caller's own Python
     before: np.ndarray = text_column()  # with neither of those two, the call or kernel that follows
     source: np.ndarray = text_column()  # the user's innermost Python frame

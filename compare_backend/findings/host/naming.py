@@ -3,35 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 
 import numpy as np
 
 from compare_backend.findings.host.paired_calls import PairedCalls
-from compare_backend.findings.host.reasons import CallCount, HostDelay, IdlePlace, OtherCalls
+from compare_backend.findings.host.reasons import CallCount, HostDelay, IdlePlace, OtherCalls, StrayPauses
+from compare_backend.findings.host.search import Suspect
 from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.names.python_frames import function_name, python_function
 from compare_backend.profiles.profile import IdleCause
-from compare_backend.statistics.estimate import Answer
 from compare_backend.trees.modules import NO_MODULE
 
 _STANDS_FOR_ALL = 0.5  # one call or function is named for a change if it has more than this share of it
 _IN_ONE_MODULE = 0.8  # likewise for a module, which must not be blamed for a pause that wanders
 _COUNTS_SHOWN = 3
 _STRIKE_ANYWHERE = (IdleCause.GARBAGE_COLLECTION, IdleCause.BLOCKING_LAUNCH)
-
-
-@dataclass(frozen=True)
-class Suspect:
-    """Items of `PairedCalls` that changed together."""
-
-    answer: Answer
-    side: int  # the run in which they take longer
-    items: np.ndarray
-    left: float  # by how much, beyond the common factor
-    is_spread: bool = False  # they are all the calls whose counts differ
 
 
 class _Excess:
@@ -77,44 +65,53 @@ class _Excess:
 
 def named(calls: PairedCalls, suspect: Suspect, levels: Levels) -> tuple[IdlePlace, Notice, str | None, int]:
     """The subject, the reason, the source, and the module pair that it lies in or -1."""
-    idle = _Excess(calls, suspect, "wall")
-    host = _Excess(calls, suspect, "own")
-    host = host if host.total > 0 else idle
-    cause = host.cause()
-    frame = "" if cause in _STRIKE_ANYWHERE else host.text("source", calls.functions("source"))
-    source = function.source if (function := python_function(frame)) else None
-    counts = _counts(calls, suspect)
-    if suspect.is_spread:
-        totals = both(lambda side: float(calls.calls[side][calls.timed & (calls.call > 0)].sum()))
-        return IdlePlace(IdleCause.LAUNCHING), OtherCalls(totals, counts), source, -1
-
-    is_whole = calls.whole_cause[suspect.items[0]] >= 0
-    caller = frame if is_whole else host.text("caller", calls.functions("caller"), 0)
-    waits = cause in (IdleCause.SYNCHRONISATION, IdleCause.COPY)
-    call = host.text("asker") if waits else host.text("call") or host.text("frame")
-    call = call or (host.text("call") if waits else "")
-    after_sync = idle.text("asker") if idle.cause() == IdleCause.SYNCHRONISATION and not waits else ""
     side, items = suspect.side, suspect.items
+    idle, host = _Excess(calls, suspect, "wall"), _Excess(calls, suspect, "own")
+    host = host if host.total > 0 else idle
+    cause, shown_in = host.cause(), _steps_that_show_it(calls, suspect, "wall" if host is idle else "own")
+    if suspect.spread == "pauses":
+        return IdlePlace(cause, spread="pauses"), StrayPauses(side, *shown_in, len(items)), None, -1
+    # These strike wherever the program happens to be, unless it calls `gc.collect()` itself.
+    anywhere = cause in _STRIKE_ANYWHERE and function_name(host.text("frame")) != "collect"
+    frame = "" if anywhere else host.text("source", calls.functions("source"))
+    if suspect.spread:
+        totals = both(lambda side: float(calls.calls[side][calls.timed & (calls.call > 0)].sum()))
+        return IdlePlace(cause, spread="calls"), OtherCalls(totals, _counts(calls, suspect)), _source(frame), -1
+
+    is_whole, function = calls.whole_cause[items[0]] >= 0, suspect.function
+    inner = frame if is_whole else host.text("caller", calls.functions("caller"))
+    caller = calls.frame_of(function, side) or inner
+    waits = cause in (IdleCause.SYNCHRONISATION, IdleCause.COPY)
+    call = (waits and host.text("asker")) or host.text("call") or host.text("frame") or inner * (inner != caller)
+    is_new = bool(function) and not calls.frame_of(function, 1 - side)
     reason = HostDelay(
         side,
         cause,
-        *_steps_that_show_it(calls, suspect, "wall" if host is idle else "own"),
+        *shown_in,
         calls.pair.on_cpu,
         both(lambda own: float(calls.own[own][items].sum())),
         caller,
+        calls.frame_of(calls.outer[function], side) if calls.function_changed[function] else "",
         "" if cause in _STRIKE_ANYWHERE else call,
-        after_sync,
-        counts,
-        bool(caller) and not is_whole and not calls.own[1 - side][calls.caller == calls.caller[items[0]]].any(),
+        idle.text("asker") if idle.cause() == IdleCause.SYNCHRONISATION and not waits else "",
+        _counts(calls, suspect),
+        is_new,
+        cause == IdleCause.PYTHON and not calls.rows[side].source.any() and not caller,
     )
+    source = _source(frame) or _source(caller)
     if is_whole:
         return IdlePlace(cause), reason, source, -1
-    module = _module(calls, host) if levels.finest == Level.MODULE else -1
-    place = calls.pair.module_pairs.name(module, side) if module >= 0 else host.text("label")
+    # A function that only one run calls is the change, in whichever module it runs.
+    module = _module(calls, host) if levels.finest == Level.MODULE and not (is_new and _source(caller)) else -1
+    place = calls.pair.module_pairs.name(module, side) if module >= 0 else "" if is_new else host.text("label")
     # A loop or a model's `forward` makes many calls, and says less than the one call that got slower.
-    is_one_call = call and not waits and not reason.is_new and cause != IdleCause.PYTHON
+    is_one_call = call and not waits and not is_new and cause != IdleCause.PYTHON
     place = place or function_name(call if is_one_call else caller or call)
     return IdlePlace(cause, place, "" if place else host.text("before")), reason, source, module
+
+
+def _source(frame: str) -> str | None:
+    return function.source if (function := python_function(frame)) else None
 
 
 def _module(calls: PairedCalls, excess: _Excess) -> int:

@@ -5,15 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from compare_backend.beans.figures import Joined
-from compare_backend.model.columns import Interner
-from compare_backend.model.sides import Both, both
+from compare_backend.model.columns import Interner, group, inverse
+from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.parsers.names.python_frames import PythonFunction, python_function
+from compare_backend.profiles.host_states import LONG_STRETCH_NS
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import HostTimes, IdleCause, Profile
+from compare_backend.statistics.estimate import Answer, error_rate_among, estimate
 
 # Each is one item, wherever it strikes and whatever it calls.
 WHOLE_CAUSES = (
@@ -23,6 +26,8 @@ WHOLE_CAUSES = (
 _WAITS_FOR_DEVICE = (IdleCause.SYNCHRONISATION, IdleCause.COPY, IdleCause.BLOCKING_LAUNCH)
 _COUNTER = re.compile(r"\d{3,}|(?<=[ #:=])\d+$|\b[a-z0-9]{40,}\b")  # addresses, hashes, `iteration 17`
 _SAME_COUNT = 0.02  # counts repeat exactly between reruns, unless batches vary
+_PAUSE = 0.5  # of a call's usual time, and a long stretch at least
+_DEEPEST_CALLER = 64  # ends a walk outwards that recursion would make endless
 
 
 class PairedCalls:
@@ -39,7 +44,7 @@ class PairedCalls:
 
         whole = both(lambda side: np.where(np.isin(rows[side].cause, WHOLE_CAUSES), rows[side].cause, -1))
         ordinary = both(lambda side: (whole[side] < 0) & ~self.ignored[side])
-        callers = self.functions("caller")
+        callers, outers = self.functions("caller"), self.functions("outer")
         caller = both(lambda side: callers[side] * (ordinary[side] & same_frames))
         calls, befores = self.names("call"), self.names("before")
         call = both(lambda side: calls[side] * ordinary[side])
@@ -56,6 +61,51 @@ class PairedCalls:
         self.timed = ~self.waits & (np.add(*self.own) > 0)
         counts_differ = np.abs(self.calls[1] - self.calls[0]) > _SAME_COUNT * np.maximum(*self.calls)
         self.changed = counts_differ | (self.timed & (np.minimum(*self.own) == 0))
+
+        # These three have a value for each function.
+        self.outer = self._leading_outers(caller, outers)
+        self.function_changed = np.zeros(len(self.outer), bool)
+        self.function_changed[self.caller[self.changed & self.timed & (self.caller > 0) & (self.call == 0)]] = True
+        self.outermost_changed = np.arange(len(self.outer))
+        for _ in range(_DEEPEST_CALLER):
+            outer = self.outer[self.outermost_changed]
+            climbs = self.function_changed[self.outermost_changed] & self.function_changed[outer]
+            self.outermost_changed = np.where(climbs, outer, self.outermost_changed)
+
+    def _leading_outers(self, caller: Both[np.ndarray], outer: Both[np.ndarray]) -> np.ndarray:
+        """For each function, the caller under which its time changed most; 0 for none."""
+        joined = Joined.by(caller, outer)
+        inner, around = joined.either(caller), joined.either(outer)
+        base, comparison = both(lambda side: self.mean_by(side, joined.rows[side], self.rows[side].own, joined.size))
+        order = np.argsort(-np.abs(comparison - base), kind="stable")
+        order = order[((inner != around) & (inner > 0))[order]]
+        leading = order[group(inner[order])[1]]
+        outers = np.zeros(max(int(ids.max(initial=0)) for ids in self._function_of_text) + 1, np.int64)
+        outers[inner[leading]] = around[leading]
+        return outers
+
+    @cached_property
+    def step_time(self) -> float:
+        """The mean step of the faster run."""
+        weights, steps = self.pair.sampling.weights, self.pair.sampling.steps
+        return min(float(weights[side] @ self.pair[side].steps.duration[steps[side]]) for side in SIDES)
+
+    @cached_property
+    def pauses(self) -> Both[np.ndarray]:
+        """Per item, the time that it has in some steps far beyond what it takes in the others."""
+        long = np.unique(np.concatenate([self.item[side][self.rows[side].own >= LONG_STRETCH_NS] for side in SIDES]))
+        pauses = both(lambda _: np.zeros(self.size))
+        for side, table in enumerate(self.by_step("own", inverse(long, self.size), len(long))):
+            usual = np.sort(table, axis=0)[len(table) // 4]
+            paused = table - usual > np.maximum(_PAUSE * usual, LONG_STRETCH_NS)
+            pauses[side][long] = self.pair.sampling.weights[side] @ ((table - usual) * paused) * self.timed[long]
+        return pauses
+
+    def answers(self, tables: Both[np.ndarray], floors: np.ndarray, drift: float = 0) -> list[Answer]:
+        """The estimator's answer for each column of steps."""
+        base, comparison = both(lambda side: [tables[side][rows] for rows in self.pair.sampling.recordings[side]])
+        estimated = estimate(base, comparison, floors, error_rate=error_rate_among(len(floors)), drift=drift)
+        return [estimated.answer(column) for column in range(len(floors))]
 
     def names(self, column: str) -> Both[np.ndarray]:
         """Per row, an id that is equal where both runs mean the same call."""
@@ -83,10 +133,22 @@ class PairedCalls:
 
     def functions(self, column: str) -> Both[np.ndarray]:
         """Like `names`, for a column that holds Python frames."""
-        pair, texts = self.pair, both(lambda side: getattr(self.rows[side], column))
-        keys = function_keys(both(lambda side: pair[side].text[np.flatnonzero(np.bincount(texts[side]))].tolist()))
+        return both(lambda side: self._function_of_text[side][getattr(self.rows[side], column)])
+
+    def frame_of(self, function: int, side: int) -> str:
+        """Its name in this run; empty if the run does not call it."""
+        texts = np.flatnonzero(self._function_of_text[side] == function) if function else []
+        return self.pair[side].text[texts[0]] if len(texts) else ""
+
+    @cached_property
+    def _function_of_text(self) -> Both[np.ndarray]:
+        used = [np.flatnonzero(np.bincount(np.concatenate([one.caller, one.outer, one.source]))) for one in self.rows]
+        names = both(lambda side: self.pair[side].text[used[side]].tolist())
+        keys, tables = function_keys(names), both(lambda side: np.zeros(len(self.pair[side].text), np.int64))
         known: Interner[Hashable] = Interner("")
-        return both(lambda side: pair[side].map_text(texts[side], lambda name: known.id(keys[side][name]), np.int64))
+        for side in SIDES:
+            tables[side][used[side]] = known.ids(keys[side][name] for name in names[side])
+        return tables
 
 
 def function_keys(names: Both[list[str]]) -> Both[dict[str, Hashable]]:

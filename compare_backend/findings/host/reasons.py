@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from compare_backend.model.notice import Notice
 from compare_backend.profiles.profile import IdleCause
+
+# What has no one place: calls that differ all over, pauses that hit any call, or a delay that moves from rank to rank.
+Spread = Literal["calls", "pauses", "ranks"]
 
 
 class IdlePlace(Notice, frozen=True):
     cause: IdleCause
     place: str = ""  # a module, a range, a Python function or an operator
     before: str = ""  # where there is no place, the call that the device waited for
+    spread: Spread | None = None
 
 
 class CallCount(NamedTuple):
@@ -30,10 +34,21 @@ class HostDelay(Notice, frozen=True):
     on_cpu: bool
     host_times: tuple[float, float]  # nanoseconds a step
     caller: str = ""  # a Python frame or a range
-    call: str = ""  # the operator, runtime call or library's frame that takes most of the time
+    outer: str = ""  # what calls a caller whose number of calls changed
+    call: str = ""  # the operator, runtime call or inner frame that takes most of the time
     after_sync: str = ""  # the operator whose synchronisation had emptied the device's queue
     counts: tuple[CallCount, ...] = ()
     is_new: bool = False  # the other run never calls the caller
+    lacks_frames: bool = False  # the trace has no Python frames, which would name it
+
+
+class StrayPauses(Notice, frozen=True):
+    """The host stands still now and then, in another call each time, and the trace does not say why."""
+
+    side: int
+    steps: int
+    of: int
+    places: int
 
 
 class OtherCalls(Notice, frozen=True):

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from compare_backend.findings.explain.reasons import Recomputed
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.host.paired_calls import function_keys
 from compare_backend.findings.host.reasons import CallCount, RecomputationDiffers, WorkDiffers
@@ -53,26 +54,33 @@ def _sums(names: np.ndarray, amounts: np.ndarray) -> Counter[str]:
 
 def work_notices(pair: ProfilePair, findings: Sequence[Finding]) -> Iterator[Notice]:
     """Counts have no noise, so a change in what runs is certain even where its time is not."""
-    if any(finding.sites is not None and finding.timing not in ("same", "unknown") for finding in findings):
-        return
     if not all(profile.has_steps and profile.has_operators and not profile.sites.replayed.any() for profile in pair):
         return
     recomputed = both(lambda side: int(pair[side].modules.recomputed.sum()))
     if pair.has_modules and recomputed[0] != recomputed[1]:
-        yield RecomputationDiffers(recomputed)
+        if not any(isinstance(reason, Recomputed) for finding in findings for reason in finding.reasons):
+            yield RecomputationDiffers(recomputed)
         return
-    computes = both(lambda side: np.flatnonzero(pair[side].sites.kind == Kind.COMPUTE))
-    counts = both(
-        lambda side: _sums(
-            pair[side].text[pair[side].sites.leaf[computes[side]]], pair.site_kernels[side][computes[side]]
-        )
-    )
-    changes = (counts[1] - counts[0]) + (counts[0] - counts[1])
-    totals = float(counts[0].total()), float(counts[1].total())
-    if changes.total() >= max(_OTHER_WORK * min(totals), 1) and _same_in_every_step(pair):
+    computes = both(lambda side: pair[side].sites.kind == Kind.COMPUTE)
+    unstated = both(lambda side: computes[side].copy())
+    for sites in (finding.sites for finding in findings if finding.sites is not None):
+        unstated[0][sites[0]] = unstated[1][sites[1]] = False
+    counts, changes = _counts_by_operator(pair, unstated)
+    totals = both(lambda side: float(pair.site_kernels[side][computes[side]].sum()))
+    # Where findings state most of the change, the rest is its tail.
+    least = max(_OTHER_WORK * min(totals), _counts_by_operator(pair, computes)[1].total() / 2, 1)
+    if changes.total() >= least and _same_in_every_step(pair):
         leading = [name for name, _ in changes.most_common() if name][:_COUNTS_SHOWN]
         shown = tuple(CallCount(name, counts[0][name], counts[1][name]) for name in leading)
-        yield WorkDiffers(totals, pair.on_cpu, shown, _source(pair, computes, pair.site_kernels))
+        sites = both(lambda side: np.flatnonzero(unstated[side]))
+        yield WorkDiffers(totals, pair.on_cpu, shown, _source(pair, sites, pair.site_kernels))
+
+
+def _counts_by_operator(pair: ProfilePair, sites: Both[np.ndarray]) -> tuple[Both[Counter[str]], Counter[str]]:
+    """Each side's kernels a step, and by how many they differ."""
+    names = both(lambda side: pair[side].text[pair[side].sites.leaf[sites[side]]])
+    counts = both(lambda side: _sums(names[side], pair.site_kernels[side][sites[side]]))
+    return counts, (counts[1] - counts[0]) + (counts[0] - counts[1])
 
 
 def _same_in_every_step(pair: ProfilePair) -> bool:

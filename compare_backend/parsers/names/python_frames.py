@@ -13,7 +13,7 @@ from compare_backend.model.trace import Activity
 _FUNCTION = re.compile(r"(.+)\((\d{1,9})\): (.*)", re.DOTALL)
 _INSTALLED = re.compile(r".*/(?:(?:site|dist)-packages|lib/python\d[\d.]*t?|Lib)/")
 _ABSOLUTE = re.compile(r"(/|[A-Za-z]:/|\.\./|~)")
-_GENERATED = re.compile(r"<(?!ipython-input|stdin)|.*torchinductor_")
+_GENERATED = re.compile(r"<(?!ipython-input|stdin)|.*torchinductor_|(.*/)?c[a-z0-9]{51}\.py")
 # A script is more often called profile.py or trace.py than those two modules run under the profiler.
 _LIBRARIES = (sys.stdlib_module_names - {"profile", "trace"}) | {
     *("torch", "torch_npu", "functorch", "compare_backend", "compare_interface", "sitecustomize")

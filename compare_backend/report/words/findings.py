@@ -42,8 +42,6 @@ def reason_of(finding: Finding) -> str:
     elif finding.cost is not None and finding.timing not in ("same", "unknown"):
         plain = abs(finding.cost - finding.diff) <= _COST_IS_PLAIN * abs(finding.diff)
         parts += [] if plain else [f"the step's share of it is {signed(finding.cost)}"]
-    if finding.source and finding.source not in "".join(parts):
-        parts.append(f"called from {finding.source}")
     if finding.inferred:
         parts.append("the module is inferred, not recorded")
     return "; ".join(parts)

@@ -29,6 +29,8 @@ IDLE_CAUSES = {
 
 def place_name(place: reasons.IdlePlace) -> str:
     """The name of a finding on idle time."""
+    if place.spread:
+        return _idle_place(place)
     return place.place or (f"before {short_name(place.before)}" if place.before else IDLE_CAUSES[place.cause])
 
 
@@ -40,6 +42,10 @@ def caller_name(caller: str) -> str:
 
 @say.register
 def _idle_place(place: reasons.IdlePlace) -> str:
+    if place.spread == "ranks":
+        return f"{_idle_place(reasons.IdlePlace(place.cause, place.place))} on one rank or another"
+    if place.spread:
+        return {"calls": "other host calls", "pauses": "pauses at varying places"}[place.spread]
     if place.place and place.cause == IdleCause.CPU_OPERATOR:
         return f"{short_name(place.place)} on the CPU"
     where = f" in {short_name(place.place)}" if place.place else place.before and f" before {short_name(place.before)}"
@@ -58,7 +64,7 @@ def waited_for(delay: reasons.HostDelay) -> str:
     """What follows "waits for"."""
     call, caller = short_name(function_name(delay.call)), caller_name(delay.caller)
     in_caller, asker = caller and f" in {caller}", call and f" that {call} asks for"
-    mostly = call and f", mostly in {call}"
+    mostly = f", mostly in {call}" if call not in ("", function_name(delay.caller)) else ""
     return {
         IdleCause.PYTHON: (caller or "Python") + mostly,
         IdleCause.CPU_OPERATOR: f"{call or 'operators'} to compute on the CPU{in_caller}",
@@ -67,7 +73,7 @@ def waited_for(delay: reasons.HostDelay) -> str:
         IdleCause.COPY: f"a copy{asker}{in_caller}",
         IdleCause.OTHER_THREAD: f"another thread, which holds the GIL{call and f' in {call}'}{in_caller}",
         IdleCause.BLOCKING_LAUNCH: "the host: launches block until their kernels end, as with CUDA_LAUNCH_BLOCKING=1",
-        IdleCause.GARBAGE_COLLECTION: "Python's garbage collection",
+        IdleCause.GARBAGE_COLLECTION: "Python's garbage collection" + (caller and f", which {caller} asks for"),
         IdleCause.DATA_LOADING: f"data loading{in_caller}",
         IdleCause.QUEUED: "its next kernel, which is already queued",
         IdleCause.UNRECORDED: f"the host{in_caller}",
@@ -90,9 +96,22 @@ def _host_delay(delay: reasons.HostDelay) -> str:
         parts.append(f"calls a step: {_counts(delay.counts)}")
     elif all(delay.host_times):
         parts.append(f"on the host it went from {amount(delay.host_times[0])} to {amount(delay.host_times[1])} ms")
+    if delay.outer:
+        parts.append(f"the call is in {caller_name(delay.outer)}")
     if delay.steps == 1 < delay.of:
         parts.append("it happened once, and may recur")
+    if delay.lacks_frames:
+        parts.append("record with with_stack=True to see the function")
     return "; ".join(parts)
+
+
+@say.register
+def _stray_pauses(pauses: reasons.StrayPauses) -> str:
+    return (
+        f"in {pauses.steps} of {pauses.of} steps the host of the {SIDE_NAMES[pauses.side]} stands still, "
+        f"in {pauses.places} different calls, as it does on a busy machine, under garbage collection "
+        "or while another thread holds the GIL"
+    )
 
 
 @say.register
@@ -105,7 +124,7 @@ def _other_calls(other: reasons.OtherCalls) -> str:
 def _work_differs(work: reasons.WorkDiffers) -> str:
     totals = f"{_count(work.totals[0])} to {_count(work.totals[1])} {'operators' if work.on_cpu else 'kernels'} a step"
     where = f", most of all at {work.source}" if work.source else ""
-    return f"the runs do other work, though no part's time is shown to change: {totals} ({_counts(work.counts)}){where}"
+    return f"the runs do other work, whose time is lost in the noise: {totals} ({_counts(work.counts)}){where}"
 
 
 @say.register
@@ -113,5 +132,5 @@ def _recomputation(differs: reasons.RecomputationDiffers) -> str:
     base, comparison = differs.modules
     return (
         f"the comparison recomputes {counted(comparison, 'module')} in the backward pass "
-        f"and the base {base or 'none'}, though no part's time is shown to change"
+        f"and the base {base or 'none'}, though its time is lost in the noise"
     )
