@@ -16,6 +16,7 @@ INFERENCE_FILES = [
     "model_memory.json",
     "modules.json",
     "rank0.pt.trace.json.gz",
+    "step_times.json",
     "tensors/activations.safetensors",
     "tensors/inputs.safetensors",
 ]

@@ -52,24 +52,29 @@ class BlockMeter:
         self._samples: list[torch.Tensor] = []
 
     def describe(self) -> list[dict[str, object]]:
-        """Each block's name, its number of elements, and a checksum of its parameters' shapes."""
+        """Each block's name, its number of elements, a checksum of its shapes, and its largest parameter's dtype."""
         shapes: list[list[tuple[int, ...]]] = [[] for _ in self.names]
         for place, block in enumerate(self.block_of):
             shapes[block].append(self._shapes[place])
+        dtypes = {block: str(self.parameters[place].dtype) for block, place in self._largest().items()}
         return [
             {
                 "name": name,
                 "elements": sum(map(math.prod, shapes[block])),
                 "shapes": zlib.crc32(repr(shapes[block]).encode()),
+                "dtype": dtypes[block],
             }
             for block, name in enumerate(self.names)
         ]
 
     def first_weights(self) -> list[torch.Tensor]:
         """A few weights of each block's largest parameter."""
-        by_size = sorted(range(len(self.parameters)), key=lambda place: math.prod(self._shapes[place]))
-        largest = {self.block_of[place]: place for place in by_size}
+        largest = self._largest()
         return [self._sample(largest[block])[:_START_ELEMENTS].clone() for block in range(len(self.names))]
+
+    def _largest(self) -> dict[int, int]:
+        by_size = sorted(range(len(self.parameters)), key=lambda place: math.prod(self._shapes[place]))
+        return {self.block_of[place]: place for place in by_size}
 
     def gradient_norms(self, places: Iterable[int]) -> list[tuple[list[int], torch.Tensor]]:
         """For each device, the parameters that have a gradient there, and the gradients' norms."""

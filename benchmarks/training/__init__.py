@@ -1,0 +1,1 @@
+"""How well training curves tell late faults from rounding, and what they cost. All data is synthetic."""
