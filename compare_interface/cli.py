@@ -66,7 +66,7 @@ def _compare(given: dict[str, Any]) -> int:
             appendix = distribution_tables(result._outcome) if "enable_profiling_compare" in given else []
             print_document(result._document, result._written, appendix)
         for gate in result._gates:
-            if (gate.failed or gate.within_noise) and not gate.unfit:
+            if gate.failed and not gate.unfit:
                 print(f"msprof-compare: {printable(gate_sentence(gate))}", file=sys.stderr)
 
     runs, options = [given.pop(side) for side in ("base", "comparison") if side in given], {"output_path": "."} | given

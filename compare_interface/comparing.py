@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from compare_backend.findings.gates import undecided_gate
 from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.pipeline.job import compare_paths
 from compare_backend.pipeline.options import Options
@@ -103,9 +104,8 @@ def answered(runs: Sequence[PathLike], settings: Options, targets: Targets, exec
     if settings.save and (unfit := answer.unfit_to_save):
         raise InputError(f"{paths}: not saved, since nothing could be judged against it: {say(unfit)}")
     result._write(targets, lambda: profile_bytes(answer.recorded))
-    for gate in result._gates:
-        if gate.unfit:
-            error = UnfitForGateError(f"--fail_on {gate.given} cannot judge {paths}: {say(gate.unfit)}")
-            error.result = result
-            raise error
+    if (undecided := undecided_gate(result._gates)) and undecided.unfit:
+        error = UnfitForGateError(f"--fail_on {undecided.given} cannot judge {paths}: {say(undecided.unfit)}")
+        error.result = result
+        raise error
     return result

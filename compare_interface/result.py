@@ -108,6 +108,8 @@ class Result:
         self.sheets_not_made: dict[str, str] = report["sheets_not_made"]
         #: those of `fail_on` that hold
         self.failed_gates = [gate.given for gate in self._gates if gate.failed]
+        #: the comparison's time for the same host calls over the base's; None if unknown
+        self.host_speed: float | None = report["host_speed"]
         #: the rest are as in the JSON report
         self.step, self.device = (report[name] and _Fields(report[name]) for name in ("step", "device"))
         self.bridge, self.phases = (list(map(_Fields, report[name])) for name in ("bridge", "phases"))

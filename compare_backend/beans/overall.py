@@ -55,8 +55,9 @@ def _tones(context: Context, paths: list[Path], duration: Both[np.ndarray], step
     pair = context.profiles
     host_bound = np.array([path[0] in (FREE, END_TO_END) for path in paths], bool)
     per_step = both(lambda side: duration[side] / pair[side].captured_steps)
-    signs = signs_of(per_step, pair.floors, pair.step_time, np.where(host_bound, step.noise, device.scatter))
-    return tones_of(signs * (~host_bound | ((signs * step.diff > 0) & (step.direction != "same"))))
+    signs = signs_of(per_step, pair.floors, pair.step_time, np.where(host_bound, step.noise, device.noise))
+    doubted = (signs * device.diff > 0) & (device.answer == "unknown")
+    return tones_of(signs * np.where(host_bound, (signs * step.diff > 0) & step.is_shown, ~doubted))
 
 
 def _merged(base: list[Path], comparison: list[Path]) -> list[Path]:

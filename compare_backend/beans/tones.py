@@ -1,4 +1,4 @@
-"""Which cells are coloured: those whose change the statistics believe."""
+"""Which cells are coloured: those whose change the estimator confirms."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def heavy_changes(pair: ProfilePair, rows: Both[np.ndarray], size: int) -> tuple
     if not len(pair.sampling.steps[0]):
         return np.full(size, -1), None
     means = both(lambda side: np.bincount(rows[side] + 1, pair.site_time[side], size + 1)[1:])
-    heavy = np.flatnonzero(2 * np.maximum(*means) > pair.least_change)  # a median is at most twice the mean
+    heavy = np.flatnonzero(np.maximum(*means) > pair.least_change)
     item = inverse(heavy, size)
     return item, pair.changes(both(lambda side: pick(item, rows[side])), len(heavy))
 

@@ -76,7 +76,7 @@ class _Cells:
         for number, (_, rows) in enumerate(self.modules.groups):
             finding[rows] = number
         whole, sizes = pick(units.diff, unit, 0), np.bincount(finding + 1)[1:]
-        clear = units.moved & ((finding >= 0) | (np.abs(units.diff) > CLEARLY_MOVED * np.minimum(*units.medians)))
+        clear = units.moved & ((finding >= 0) | (np.abs(units.diff) > CLEARLY_MOVED * np.minimum(*units.means)))
         accounts = (diff * whole > 0) & (
             np.minimum(abs(diff), abs(whole)) > ACCOUNTS_FOR * np.maximum(abs(diff), abs(whole))
         )
@@ -132,7 +132,7 @@ class _Cells:
         sites = both(
             lambda side: np.flatnonzero(np.isin(self._joined.rows[side], cells) & (pair.site_kernels[side] > 0))
         )
-        timing: Timing = "added" if not len(sites[0]) else "removed" if not len(sites[1]) else changes.direction()
+        timing: Timing = "added" if not len(sites[0]) else "removed" if not len(sites[1]) else changes.answer()
         diffs = np.bincount(self.unit[cells], self.time[1][cells] - self.time[0][cells])
         rows = sorted(set(self.unit[cells].tolist()), key=lambda row: -abs(diffs[row]))
         subject, particulars = workload_of(pair, sites), Particulars(pair, sites)

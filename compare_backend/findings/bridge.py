@@ -14,6 +14,7 @@ from compare_backend.findings.finding import Finding, Subject
 from compare_backend.findings.host.changes import HostChanges
 from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.levels import Level, Levels
+from compare_backend.findings.step import StepChanges
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
@@ -28,6 +29,10 @@ class RestOfCompute(Notice, frozen=True):
 
 
 class IgnoredWork(Notice, frozen=True):
+    pass
+
+
+class ProfilerOverhead(Notice, frozen=True):
     pass
 
 
@@ -56,6 +61,14 @@ def bridge(pair: ProfilePair, levels: Levels, findings: Sequence[Finding], host:
     believed = {finding.subject for finding in findings if finding.kind == "communication" and not finding.hidden}
     rows = [*_compute(pair, levels, findings), *_communication(pair, believed), *_idle(host)]
     return sorted((row for row in rows if any(row.times)), key=lambda row: (PARTS.index(row.part), -abs(row.diff)))
+
+
+def overhead_rows(changes: StepChanges) -> list[BridgeRow]:
+    """Where the step was timed without the profiler, what takes the traces' rows to those times."""
+    step, profiled = changes.step, changes.profiled
+    if profiled is None:
+        return []
+    return [BridgeRow("idle", ProfilerOverhead(), (step.base - profiled.base, step.comparison - profiled.comparison))]
 
 
 def _walls(pair: ProfilePair, sites: Both[np.ndarray]) -> Both[float]:

@@ -15,7 +15,7 @@ from compare_backend.model.trace import Kind
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Placement, Profile
 from compare_backend.statistics.sampling import median
-from compare_backend.statistics.thresholds import MUCH, NOTICEABLE, RECORDINGS_FOR_PROOF, STEPS_FOR_NOISE, UNEVEN_STEPS
+from compare_backend.statistics.thresholds import MUCH, NOTICEABLE, STEPS_FOR_NOISE, UNEVEN_STEPS
 from compare_backend.trees.notices import SetAside
 
 _SET_UP_WORTH_SAYING = 0.1  # of the shortest step
@@ -118,5 +118,3 @@ def noise_notices(pair: ProfilePair) -> Iterator[Notice]:
             yield notices.OfSide(side, notices.RepeatDiffers((float(min(recorded)), float(max(recorded)))))
     if (fewest := min(map(len, steps))) < STEPS_FOR_NOISE:
         yield notices.TooFewSteps(fewest, pair.floors.own, pair.floors.whole)
-    if max(recordings := both(lambda side: pair[side].recordings)) > 1 and min(recordings) < RECORDINGS_FOR_PROOF:
-        yield notices.TooFewRepeats(recordings)

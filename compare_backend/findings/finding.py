@@ -34,7 +34,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Finding:
-    """Times are nanoseconds in the median step."""
+    """Times are nanoseconds in the mean step."""
 
     kind: Kind
     subject: Subject
@@ -60,9 +60,11 @@ class Finding:
     def of_sites(self, pair: ProfilePair, sites: Both[np.ndarray]) -> Finding:
         walls = both(lambda side: float(pair.site_wall[side][sites[side]].sum()))
         inferred = any((pair[side].sites.placement[own] >= Placement.BORROWED).any() for side, own in enumerate(sites))
-        return replace(
-            self, sites=sites, cost=walls[1] - walls[0], inferred=inferred and self.kind.startswith("module")
-        )
+        # Its size is its bridge row's. A collective keeps its own time, since most of that may be hidden.
+        cost = walls[1] - walls[0]
+        is_row = self.kind != "communication" and cost * self.diff > 0 and not pair.unequal_work
+        inferred = inferred and self.kind.startswith("module")
+        return replace(self, sites=sites, times=walls if is_row else self.times, cost=cost, inferred=inferred)
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:

@@ -1,13 +1,24 @@
-"""`--fail_on`: conditions that fail a CI job."""
+"""`--fail_on`: conditions that fail a CI job. A gate fails, passes, or cannot be judged."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from compare_backend.findings.finding import WORSE
 from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.step import StepChanges
+from compare_backend.findings.verdict import unknown_totals
 from compare_backend.model.notice import Notice
-from compare_backend.statistics.totals import Change
+from compare_backend.statistics.totals import Change, Evidence
+
+
+class NotShown(Notice, frozen=True):
+    """A total measured longer than the gate allows, but the evidence does not confirm that it changed."""
+
+    total: str  # `step`, `device`, or a serving phase
+    growth: float
+    needs: Evidence
 
 
 @dataclass(frozen=True)
@@ -20,8 +31,6 @@ class Gate:
     has_data: bool = True
     unfit: Notice | None = None
     growth: float | None = None  # for a budget, the measured change as a share of the base
-    within_noise: bool = False
-    drift_could_explain: bool = False
 
 
 def judge_gates(outcome: Outcome, gates: Sequence[str]) -> list[Gate]:
@@ -31,6 +40,12 @@ def judge_gates(outcome: Outcome, gates: Sequence[str]) -> list[Gate]:
     return [replace(gate, failed=gate.failed or unjudged) for gate in judged]
 
 
+def undecided_gate(gates: Sequence[Gate]) -> Gate | None:
+    """The one that keeps the gates from giving an answer. A failure is an answer, whatever else is not shown."""
+    failed = any(gate.failed for gate in gates)
+    return next((gate for gate in gates if gate.unfit and not (failed and isinstance(gate.unfit, NotShown))), None)
+
+
 def _judged(outcome: Outcome, given: str) -> Gate:
     kind, _, percent = given.partition(":")
     gate, tensors, budget = Gate(given, kind), outcome.tensors, float(percent.removesuffix("%") or 0) / 100
@@ -38,25 +53,42 @@ def _judged(outcome: Outcome, given: str) -> Gate:
         has_data = bool(tensors.compared or tensors.failed or tensors.unfit)
         return replace(gate, failed=outcome.inaccurate or tensors.missing > 0, has_data=has_data, unfit=tensors.unfit)
     if kind == "memory":
-        base, comparison = (run.peak_memory for run in outcome.runs)
-        if not (base and comparison):
-            return replace(gate, has_data=False)
-        return replace(gate, failed=comparison > base * (1 + budget), growth=comparison / base - 1)
+        return _memory(gate, outcome, budget)
     if outcome.timed is None or outcome.timing_unfit:
         return replace(gate, has_data=outcome.timed is not None, unfit=outcome.timing_unfit)
-    if kind == "slower":
-        return replace(gate, failed=outcome.slower)
     every = [rank.judged for rank in outcome.ranks if rank.judged] or [outcome.timed.judged]
+    if kind == "slower":
+        return _slower(gate, outcome, every)
     budgeted = (_budget(gate, getattr(changes, kind), budget) for changes in every)
-    return max(budgeted, key=lambda one: (one.failed, one.growth))
+    return max(budgeted, key=lambda one: (one.failed, one.unfit is not None, one.growth))
+
+
+def _memory(gate: Gate, outcome: Outcome, budget: float) -> Gate:
+    """Bytes are counted, not timed, so a rise that is measured is shown."""
+    base, comparison = (run.peak_memory for run in outcome.runs)
+    ran_out = any(one.ran_out == (False, True) for one in (outcome.memory, outcome.snapshots) if one)
+    if not (base and comparison):
+        return replace(gate, failed=ran_out, has_data=ran_out)
+    growth = max(comparison / base - 1, (outcome.memory and outcome.memory.median_rise) or -1)
+    return replace(gate, failed=ran_out or round(growth, 12) > budget, growth=growth)
+
+
+def _slower(gate: Gate, outcome: Outcome, every: Sequence[StepChanges]) -> Gate:
+    totals = (total for changes in every for total in (changes.step, changes.device))
+    shown = any(total.answer == "slower" for total in totals) or any(f.timing in WORSE for f in outcome.findings)
+    if shown or outcome.timing_verdict == "regressed":
+        return replace(gate, failed=True)
+    for changes in every:
+        for name, total in unknown_totals(changes).items():
+            if total.may_be_slower and not total.is_drift:
+                return replace(gate, unfit=NotShown(name, total.growth, total.needs))
+    return gate
 
 
 def _budget(gate: Gate, change: Change, budget: float) -> Gate:
-    growth = change.diff / max(change.base, 1)
-    return replace(
-        gate,
-        failed=growth > budget and change.diff > change.scatter,
-        growth=growth,
-        within_noise=growth > budget and change.diff <= change.scatter,
-        drift_could_explain=change.direction == "same",
-    )
+    gate = replace(gate, growth=change.growth)
+    if round(change.growth, 12) <= budget:
+        return gate
+    if change.is_rise_shown if budget * change.base < change.floor else change.answer == "slower":
+        return replace(gate, failed=True)
+    return replace(gate, unfit=NotShown(gate.kind, change.growth, change.needs))

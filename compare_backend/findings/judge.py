@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.findings.accuracy_join import AccuracyJoin, join_accuracy
 from compare_backend.findings.across_modules import module_findings
-from compare_backend.findings.bridge import bridge
+from compare_backend.findings.bridge import bridge, overhead_rows
 from compare_backend.findings.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.fitness import unfit_cause, unjudged_phase
-from compare_backend.findings.host.changes import host_changes
+from compare_backend.findings.host.changes import HostChanges, host_changes
 from compare_backend.findings.host.findings import host_findings
 from compare_backend.findings.host.sources import with_source, work_notices
 from compare_backend.findings.levels import Ignores, Level, Levels, choose_levels
@@ -24,7 +24,8 @@ from compare_backend.findings.ports import is_port, port_remarks
 from compare_backend.findings.step import step_changes, step_notices, unmatched_shares
 from compare_backend.findings.tensors import failure_findings, origin_findings
 from compare_backend.findings.unplaced import unplaced_findings
-from compare_backend.findings.verdict import Ground, TimingVerdict, timing_verdict
+from compare_backend.findings.unprofiled import unprofiled_notices
+from compare_backend.findings.verdict import UNFIT, timing_verdict
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.profiles.pair import ProfilePair
 
@@ -77,33 +78,36 @@ def _with_timing(
         )
     levels, unfit = choose_levels(pair, ignores), unfit_cause(pair)
     findings: list[Finding] = []
-    modules, warnings = None, outcome.warnings
+    modules, warnings, host = None, outcome.warnings, host_changes(pair, levels)
     if unfit is None:
-        findings, modules = _timing_findings(pair, levels, accuracy)
+        findings, modules = _timing_findings(pair, levels, host, accuracy)
         warnings += [*pairing_notices(pair, levels), *noise_notices(pair), *work_notices(pair, findings)]
     elif isinstance(unfit, UnequalWork):
         findings = list(kernel_findings(pair, levels))
-    measured = step_changes(pair, findings)
-    judged = step_changes(pair, findings, levels) if levels.ignored_modules.any() else measured
-    rows = bridge(pair, levels, findings, host_changes(pair, levels))
+    phases = [] if unfit else pair.by_phase()
+    by_phase = _phase_by_phase(findings, phases, levels, accuracy)
+    measured = step_changes(pair, [*findings, *by_phase], host)
+    judged = step_changes(pair, [*findings, *by_phase], host, levels) if levels.ignored_modules.any() else measured
+    rows = [*bridge(pair, levels, findings, host), *overhead_rows(measured)]
+    warnings += unprofiled_notices(pair)
     if unfit:
-        timed = Timed(measured, judged, rows, TimingVerdict("inconclusive", Ground.NOTHING))
+        timed = Timed(measured, judged, rows, UNFIT)
         findings = [replace(finding, cost=None) for finding in findings]
         return replace(
             outcome, findings=findings, timed=timed, timing_unfit=unfit, warnings=[TimingUnfit(unfit), *warnings]
         ), modules
-    if phases := pair.by_phase():
-        findings = _phase_by_phase(findings, phases, levels, accuracy)
+    if phases:
+        findings = [*(finding for finding in findings if finding.accuracy == "origin"), *by_phase]
     remarks = tuple(port_remarks(pair, levels)) if is_port(pair) else ()
     verdict, warnings = timing_verdict(judged, findings), [*warnings, *step_notices(pair, measured, judged)]
     if verdict.verdict != "regressed" and (unfit := unjudged_phase(pair)):
-        verdict, warnings = TimingVerdict("inconclusive", Ground.NOTHING), [TimingUnfit(unfit), *warnings]
-    timed = Timed(measured, judged, rows, verdict, sum(map(len, pair.odd_steps)), remarks, max(unmatched_shares(pair)))
+        verdict, warnings = UNFIT, [TimingUnfit(unfit), *warnings]
+    timed = Timed(measured, judged, rows, verdict, remarks, max(unmatched_shares(pair)), host.factor)
     return replace(outcome, findings=findings, timed=timed, timing_unfit=unfit, warnings=warnings), modules
 
 
 def _timing_findings(
-    pair: ProfilePair, levels: Levels, accuracy: AccuracyReport | None
+    pair: ProfilePair, levels: Levels, host: HostChanges, accuracy: AccuracyReport | None
 ) -> tuple[list[Finding], ModuleFindings | None]:
     by_module = levels.finest == Level.MODULE
     join = join_accuracy(pair.module_pairs if by_module else None, accuracy)
@@ -113,7 +117,7 @@ def _timing_findings(
         *operator_findings(pair, levels),
         *kernel_findings(pair, modules.remaining_levels if modules else levels),
         *communication_findings(pair, levels),
-        *host_findings(host_changes(pair, levels), join),
+        *host_findings(host, join),
     ]
     findings += unplaced_findings(pair, levels, list(findings))
     return [with_source(finding, pair) for finding in findings], modules
@@ -123,8 +127,8 @@ def _phase_by_phase(
     overall: list[Finding], phases: list[ProfilePair], levels: Levels, accuracy: AccuracyReport | None
 ) -> list[Finding]:
     """A decode step and a prefill have little in common, so each has its own findings."""
-    findings = [finding for finding in overall if finding.accuracy == "origin"]
+    findings = []
     for pair in phases:
-        own = _timing_findings(pair, levels, accuracy)[0] if len(phases) > 1 else overall
+        own = _timing_findings(pair, levels, host_changes(pair, levels), accuracy)[0] if len(phases) > 1 else overall
         findings += [replace(finding, serving=pair.phase) for finding in own if finding.accuracy != "origin"]
     return findings

@@ -51,7 +51,7 @@ class ModuleFindings:
     def groups(self) -> list[tuple[Timing, list[int]]]:
         """The units that changed; several together where they are instances of one class that changed alike."""
         pairs, units, by_class = self.pairs, self.times.units, defaultdict(list)
-        for row in np.flatnonzero(np.maximum(*units.medians) > 0).tolist():
+        for row in np.flatnonzero(np.maximum(*units.means) > 0).tolist():
             presence = "added" if pairs.modules[0][row] < 0 else "removed" if pairs.modules[1][row] < 0 else ""
             by_class[pairs.classes[0][row], presence].append(row)
         groups: list[tuple[Timing, list[int]]] = []
@@ -59,15 +59,16 @@ class ModuleFindings:
             alike = (rows if len(rows) >= MANY else []) if presence else changed_alike(units, np.array(rows))
             for part in [alike, *([row] for row in sorted(set(rows) - set(alike)))]:
                 together = units.summed(part) if len(part) > 1 else units
-                if part and (direction := together.direction(0 if len(part) > 1 else part[0])) != "same":
-                    groups.append((presence or direction, part))  # type: ignore[arg-type]
+                if part and together.matters[item := 0 if len(part) > 1 else part[0]]:
+                    groups.append((presence or together.answer(item), part))  # type: ignore[arg-type]
         return groups
 
     @cached_property
     def timing(self) -> list[Timing]:
         """Per module pair. A module that only one run has is added or removed however little it costs."""
         modules = self.pairs.modules
-        timing = np.select([modules[0] < 0, modules[1] < 0], ["added", "removed"], "same").astype(object)
+        cases = [modules[0] < 0, modules[1] < 0, self.times.units.unknown]
+        timing = np.select(cases, ["added", "removed", "unknown"], "same").astype(object)
         for change, rows in self.groups:
             timing[rows] = change
         timing[self.times.levels.ignored_modules | self.times.levels.unsure_modules | self._fused] = "unknown"
@@ -79,7 +80,7 @@ class ModuleFindings:
         levels, pair = self.times.levels, self.times.pair
         if not pair[0].layers:
             return levels
-        quiet = self.pairs.inferred & (np.array(self.timing) == "same")
+        quiet = self.pairs.inferred & ((np.array(self.timing) == "same") | self.times.units.unknown)
         left = both(lambda side: (levels.of_site[side] == Level.MODULE) & quiet[pair.module_rows[side]])
         return replace(levels, of_site=both(lambda side: np.where(left[side], Level.KERNEL, levels.of_site[side])))
 

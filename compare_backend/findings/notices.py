@@ -103,10 +103,6 @@ class TooFewSteps(Notice, frozen=True):
     whole_floor: float
 
 
-class TooFewRepeats(Notice, frozen=True):
-    recordings: tuple[int, int]
-
-
 class RepeatGivenTwice(Notice, frozen=True):
     path: str
 
@@ -122,12 +118,6 @@ class TimeBetweenSteps(Notice, frozen=True):
 class PhaseWithoutPartner(Notice, frozen=True):
     phase: str
     share: float
-
-
-class OddStep(Notice, frozen=True):
-    number: int
-    duration: float
-    usual: float
 
 
 class MixOfBatches(Notice, frozen=True):

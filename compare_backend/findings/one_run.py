@@ -13,7 +13,7 @@ from compare_backend.profiles.profile import Profile
 
 _OF_TWO_RUNS = (
     *(notices.ComparedByKernel, notices.ComparedByOperator, notices.NoSteps, notices.UnevenSteps),
-    *(notices.TooFewSteps, notices.TooFewRepeats, notices.TimingUnfit, notices.CpuIsDevice),
+    *(notices.TooFewSteps, notices.TimingUnfit, notices.CpuIsDevice),
 )
 
 

@@ -43,7 +43,7 @@ def kernel_findings(pair: ProfilePair, levels: Levels) -> Iterator[Finding]:
     yield from findings
     copies = pair.changes(both(lambda side: np.where(levels.of_site[side] == Level.COPIES, 0, -1)), 1)
     if copies.matters[0]:
-        finding = Finding("kernel", AllCopies(), copies.direction(), (CopiesWithoutOperators(),), copies.times())
+        finding = Finding("kernel", AllCopies(), copies.answer(), (CopiesWithoutOperators(),), copies.times())
         yield finding.of_sites(pair, _sites(pair, levels, Level.COPIES))
 
 
@@ -58,8 +58,9 @@ def _by_mix_of_calls(pair: ProfilePair, finding: Finding) -> float:
 
 def communication_findings(pair: ProfilePair, levels: Levels) -> Iterator[Finding]:
     work = NamedWork(pair, _sites(pair, levels, Level.COMMUNICATION), "collective")
-    # Waiting makes collectives jumpy, so every step must agree.
-    for item in np.flatnonzero(work.changes.matters & work.changes.in_every_step).tolist():
+    # A collective waits for other ranks, whose hosts drift between recordings about as much as between steps.
+    beyond_waiting = np.abs(work.changes.diff) > pair.sampling.scatter(work.changes.samples).deviation
+    for item in np.flatnonzero(work.changes.matters & beyond_waiting).tolist():
         finding = _finding("communication", work, item, lambda name: Link("collectives", name))
         exposed = (finding.cost or 0) * np.sign(finding.diff)
         hidden = bool(exposed <= min(MUCH * abs(finding.diff), pair.least_change))
@@ -86,7 +87,7 @@ def _findings(kind: Kind, work: NamedWork, link: Callable[[str], Link]) -> Itera
             )
             reasons = explain_named(kind, work.pair, work.sites_of(lone), Replacements(kind, adds, drops))
             finding = Finding(
-                kind, Swap(kind, old, new), together.direction(), reasons, together.times(), link=link(new[0])
+                kind, Swap(kind, old, new), together.answer(), reasons, together.times(), link=link(new[0])
             )
             yield finding.of_sites(work.pair, work.sites_of(lone))
     yield from (_finding(kind, work, item, link) for item in items[changes.matters[items]].tolist())
@@ -94,9 +95,7 @@ def _findings(kind: Kind, work: NamedWork, link: Callable[[str], Link]) -> Itera
 
 def _finding(kind: Kind, work: NamedWork, item: int, link: Callable[[str], Link]) -> Finding:
     first, name = work.joined.first, work.names[0][item]
-    timing: Timing = (
-        "added" if first[0][item] < 0 else "removed" if first[1][item] < 0 else work.changes.direction(item)
-    )
+    timing: Timing = "added" if first[0][item] < 0 else "removed" if first[1][item] < 0 else work.changes.answer(item)
     sites, times = work.sites_of([item]), work.changes.times(item)
     reasons = explain_named(kind, work.pair, sites, Itself(work.change(item)))
     finding = Finding(kind, name, timing, reasons, times, link=link(name), base_subject=work.names[1][item])

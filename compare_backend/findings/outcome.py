@@ -54,7 +54,7 @@ class RunSummary:
     @classmethod
     def of(cls, path: str, profile: Profile) -> RunSummary:
         steps, split = profile.steps, None
-        if len(typical := np.flatnonzero(steps.typical & (steps.recording == 0))):
+        if len(typical := np.flatnonzero(steps.typical)):
             middle = typical[np.argsort(steps.duration[typical], kind="stable")[(len(typical) - 1) // 2]]
             compute, idle = round(profile.device_wall[middle]), int(profile.idle_wall[middle])
             split = StepSplit(compute, int(steps.duration[middle]) - compute - idle, idle)
@@ -86,9 +86,13 @@ class Timed:
     judged: StepChanges  # the same, without what the user ignores
     bridge: list[BridgeRow]
     verdict: TimingVerdict
-    odd_steps: int = 0  # how many the means leave out
     remarks: tuple[Notice, ...] = ()
     unmatched: float = 0  # the share of time in serving batches that the other run lacks
+    host_speed: float | None = None  # the comparison's time for the same host calls over the base's
+
+    @property
+    def is_judged(self) -> bool:
+        return self.verdict.ground is not Ground.UNFIT
 
 
 @dataclass(frozen=True)

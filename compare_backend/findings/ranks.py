@@ -90,7 +90,7 @@ def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Out
 def _deciding_ranks(outcomes: dict[int, Outcome], own: dict[int, Outcome]) -> list[int]:
     """Those whose timing has the job's verdict: the worst, unless the job's step got shorter, as that comes first."""
     timed = {rank: outcome.timed for rank, outcome in own.items() if outcome.timed}
-    steps = [outcome.timed.judged.step.direction for outcome in outcomes.values() if outcome.timed]
+    steps = [outcome.timed.judged.step.answer for outcome in outcomes.values() if outcome.timed]
     gains = [rank for rank, one in timed.items() if one.verdict == TimingVerdict("improved", Ground.STEP)]
     if gains and "slower" not in steps and steps.count("faster") > MOSTLY * len(steps):
         return gains

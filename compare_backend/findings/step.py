@@ -4,21 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from compare_backend.findings.finding import Finding
+from compare_backend.findings.finding import BETTER, WORSE, Finding
+from compare_backend.findings.host.changes import HostChanges
 from compare_backend.findings.levels import Level, Levels
-from compare_backend.findings.notices import IgnoredTime, MixOfBatches, OddStep, OfSide, TimeBetweenSteps
+from compare_backend.findings.notices import IgnoredTime, MixOfBatches, TimeBetweenSteps
+from compare_backend.findings.unprofiled import unprofiled_change
 from compare_backend.model.columns import sum_by
 from compare_backend.model.notice import Notice
-from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind, Phase
 from compare_backend.profiles.pair import ProfilePair
-from compare_backend.statistics.parts import Changes
-from compare_backend.statistics.sampling import Sampling, median
-from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, MUCH, NOTICEABLE
-from compare_backend.statistics.totals import Change, HostEvidence, far_more_calls, host_drift, mean_change
+from compare_backend.statistics.sampling import Sampling
+from compare_backend.statistics.thresholds import CPU_DRIFTS_TO, DEVICE_REPEATS_TO, HOST_DRIFTS_TO, WILD_STEP
+from compare_backend.statistics.totals import Change, HostEvidence, drifting_change, steady_change
+
+_LONG_PAUSE = 0.1  # of the step; more time between steps than this is worth a warning
+_UNMATCHED = 0.01  # of a run's time; likewise for serving batches that the other run lacks
 
 
 @dataclass(frozen=True)
@@ -26,11 +31,53 @@ class StepChanges:
     step: Change
     device: Change
     busy: Change  # the step without its idle time, whose jitter can drown a change in communication
+    net: Change  # the same with the floor of a part: what the changes in all kernels and collectives come to
     phases: dict[Phase, Change | None]  # None: no batch of that phase is in both runs
+    steps: int  # of the side that has fewer
+    on_cpu: bool
+    profiled: Change | None = None  # the traces' step, if `step` was timed without the profiler
+    in_turns: bool = False  # and in processes that took turns, which leaves the host no room to drift
 
 
-def step_changes(pair: ProfilePair, findings: Sequence[Finding], ignoring: Levels | None = None) -> StepChanges:
+def step_changes(
+    pair: ProfilePair, findings: Sequence[Finding], host: HostChanges, ignoring: Levels | None = None
+) -> StepChanges:
     """`ignoring` leaves out the modules that the user told us to."""
+    split = _split(pair, ignoring)
+    totals = _Totals(pair, pair.sampling, split, [f for f in findings if f.serving == Phase.NONE], host)
+    phases: dict[Phase, Change | None] = {}
+    for phase in list(Phase)[1:] if pair.serves else ():
+        chosen = both(lambda side, phase=phase: pair[side].steps.phase == phase)  # type: ignore[misc]
+        if any(map(np.any, chosen)):
+            alike, own = pair.sampling.only(chosen), [f for f in findings if f.serving == phase]
+            meets = pair.batches_meet and len(alike.steps[0])
+            phases[phase] = _Totals(pair, alike, split, own, host).step() if meets else None
+    step, fewest = totals.step(), min(map(len, pair.sampling.steps))
+    changes = StepChanges(step, totals.device(), totals.busy(), totals.net(), phases, fewest, pair.on_cpu)
+    if ignoring or not (unprofiled := unprofiled_change(pair, totals.step_evidence())):
+        return changes
+    return replace(changes, step=unprofiled.change, profiled=step, in_turns=unprofiled.in_turns)
+
+
+@dataclass(frozen=True)
+class _Split:
+    """Nanoseconds in each step of each side. The first three sum to the step."""
+
+    device: Both[np.ndarray]
+    exposed: Both[np.ndarray]
+    idle: Both[np.ndarray]
+    collectives: Both[np.ndarray]  # exposed or not
+
+    @property
+    def busy(self) -> Both[np.ndarray]:
+        return both(lambda side: self.device[side] + self.exposed[side])
+
+    @property
+    def step(self) -> Both[np.ndarray]:
+        return both(lambda side: self.busy[side] + self.idle[side])
+
+
+def _split(pair: ProfilePair, ignoring: Levels | None) -> _Split:
     kept = both(
         lambda side: ignoring.of_site[side] != Level.IGNORED if ignoring else np.ones(len(pair[side].sites), bool)
     )
@@ -41,77 +88,115 @@ def step_changes(pair: ProfilePair, findings: Sequence[Finding], ignoring: Level
         left_out = ignoring.ignored_modules[pair.module_pairs.rows[side][idle.module]] if ignoring else False
         return sum_by(idle.step, np.where(left_out, 0, idle.wall), len(pair[side].steps))
 
-    idle = both(idle_time)
-    device = both(lambda side: pair[side].by_step(pair[side].costs.wall, kept[side] & ~collective[side]))
-    exposed = both(lambda side: pair[side].by_step(pair[side].costs.wall, kept[side] & collective[side]))
-    collectives = both(lambda side: pair[side].by_step(pair[side].costs.busy, collective[side]))
-    stalls = {
-        1 if finding.timing == "slower" else -1
-        for finding in findings
-        if finding.kind == "idle" and finding.timing != "unknown"
-    }
-
-    def judged(times: Both[np.ndarray], sampling: Sampling, waits: bool) -> Change:
-        change = mean_change(times, sampling)
-        causes = set(_call_causes(pair, sampling)) | (stalls if waits else set())
-        waited = _waited(*(mean_change(part, sampling) for part in (idle, exposed, collectives))) if waits else 0
-        evidence = HostEvidence(waited, frozenset(causes), _same_overhead(pair))
-        tables = both(lambda side: times[side][sampling.steps[side], None])
-        medians = Changes(tables, sampling, pair.chosen_floors, 0).times()
-        floor = pair.chosen_floors.of_totals * min(change.base, change.comparison)
-        return replace(change, floor=floor, drift=host_drift(change, medians, evidence, sampling, pair.on_cpu))
-
-    step, sampling = both(lambda side: device[side] + exposed[side] + idle[side]), pair.usual_sampling
-    phases: dict[Phase, Change | None] = {}
-    for phase in list(Phase)[1:] if pair.serves else ():
-        chosen = both(lambda side, phase=phase: pair[side].steps.phase == phase)  # type: ignore[misc]
-        if any(map(np.any, chosen)):
-            alike = sampling.only(chosen)
-            phases[phase] = judged(step, alike, True) if pair.batches_meet and len(alike.steps[0]) else None
-    whole, busy = judged(step, sampling, True), mean_change(both(lambda side: device[side] + exposed[side]), sampling)
-    idling, *talking = (mean_change(part, sampling) for part in (idle, exposed, collectives))
-    doubt = abs(busy.diff) if pair.on_cpu else abs(_waited(idling, *talking) - idling.diff)
-    return StepChanges(whole, judged(device, sampling, False), replace(busy, floor=whole.floor, drift=doubt), phases)
+    return _Split(
+        both(lambda side: pair[side].by_step(pair[side].costs.wall, kept[side] & ~collective[side])),
+        both(lambda side: pair[side].by_step(pair[side].costs.wall, kept[side] & collective[side])),
+        both(idle_time),
+        both(lambda side: pair[side].by_step(pair[side].costs.busy, collective[side])),
+    )
 
 
-def _waited(idle: Change, exposed: Change, collectives: Change) -> float:
-    """Where the host holds a device up, other ranks' hosts hold up its collectives, and by about as much."""
-    sign = np.sign(exposed.diff)
-    for_other_ranks = max(min(sign * exposed.diff, sign * collectives.diff, max(idle.base, idle.comparison)), 0)
-    return idle.diff + float(sign * for_other_ranks)
+@dataclass(frozen=True)
+class _Totals:
+    """The totals of some of the steps, with the findings on those steps."""
+
+    pair: ProfilePair
+    sampling: Sampling
+    split: _Split
+    findings: Sequence[Finding]
+    host: HostChanges
+
+    def step(self) -> Change:
+        return self._judged(self.split.step, self.step_evidence())
+
+    def device(self) -> Change:
+        return self._judged(self.split.device, self._cpu_evidence(self.split.device) if self.pair.on_cpu else None)
+
+    def busy(self) -> Change:
+        if self.pair.on_cpu:
+            return self._judged(self.split.busy, self._cpu_evidence(self.split.busy), self._floor(self.split.step))
+        change, waited = self._judged(self.split.busy, None, self._floor(self.split.step)), self._for_other_ranks()
+        return replace(change.without(waited), drift=waited)
+
+    def net(self) -> Change:
+        return self._judged(self.split.busy, None, self.pair.least_change).without(self._for_other_ranks())
+
+    def step_evidence(self) -> HostEvidence:
+        on_host = [finding for finding in self.findings if finding.kind == "idle"]
+        shown, doubted = _cost(on_host, (*WORSE, *BETTER)), _cost(on_host, ("unknown",))
+        drift = self._diff(self.split.idle) - shown - doubted
+        if self.pair.on_cpu:
+            work = self._cpu_evidence(self.split.busy)
+            shown, drift = shown + work.shown, drift + work.drift
+        else:
+            busy, device = self.busy(), self.device()
+            shown += busy.diff - busy.drift if busy.is_shown else device.diff * device.is_shown
+            drift += busy.drift
+        return replace(self._evidence(self.split.step, shown, drift), doubted=doubted)
+
+    def _cpu_evidence(self, times: Both[np.ndarray]) -> HostEvidence:
+        """Where the CPU is the device, all of its time drifts, but for the findings'."""
+        shown = _cost([finding for finding in self.findings if finding.kind != "idle"], (*WORSE, *BETTER))
+        return self._evidence(times, shown, self._diff(times) - shown)
+
+    def _evidence(self, times: Both[np.ndarray], shown: float, drift: float) -> HostEvidence:
+        base, comparison = (profile.capture.options for profile in self.pair)
+        same_options = all(comparison.get(option, value) == value for option, value in base.items())
+        shows_calls = same_options and all(profile.host_times.own.any() for profile in self.pair)
+        samples = self._samples(times)
+        return HostEvidence(
+            shown,
+            drift,
+            factor=self.host.factor,
+            same_calls=self.host.same_calls or not shows_calls,
+            same_options=same_options,
+            has_wild_step=bool(samples[1].max() > WILD_STEP * samples[0].max()),
+            drifts_to=CPU_DRIFTS_TO if self.pair.on_cpu else HOST_DRIFTS_TO,
+        )
+
+    def _for_other_ranks(self) -> float:
+        """Where the host holds a device up, other ranks' hosts hold up its collectives, and by about as much."""
+        exposed, idle = self._diff(self.split.exposed), self._means(self.split.idle)
+        sign = float(np.sign(exposed))
+        return sign * max(min(sign * exposed, sign * self._diff(self.split.collectives), max(idle)), 0)
+
+    def _judged(self, times: Both[np.ndarray], host: HostEvidence | None, floor: float | None = None) -> Change:
+        estimator = partial(self.sampling.estimate, self._samples(times))
+        floor = self._floor(times) if floor is None else floor
+        return drifting_change(estimator, floor, host) if host else steady_change(estimator, floor)
+
+    def _floor(self, times: Both[np.ndarray]) -> float:
+        return self.pair.chosen_floors.of_totals * min(self._means(times))
+
+    def _diff(self, times: Both[np.ndarray]) -> float:
+        base, comparison = self._means(times)
+        return comparison - base
+
+    def _means(self, times: Both[np.ndarray]) -> Both[float]:
+        base, comparison = self.sampling.means(self._samples(times))
+        return float(base), float(comparison)
+
+    def _samples(self, times: Both[np.ndarray]) -> Both[np.ndarray]:
+        return both(lambda side: times[side][self.sampling.steps[side]])
 
 
-def _call_causes(pair: ProfilePair, sampling: Sampling) -> Iterator[int]:
-    for name in ("launches", "synchronisations"):
-        calls = mean_change(both(lambda side, name=name: getattr(pair[side].steps, name)), sampling)  # type: ignore[misc]
-        if all(profile.has_operators or profile.steps.launches.any() for profile in pair):
-            yield far_more_calls((calls.base, calls.comparison))
-
-
-def _same_overhead(pair: ProfilePair) -> bool:
-    base, comparison = (profile.capture.options for profile in pair)
-    return all(comparison.get(option, value) == value for option, value in base.items())
+def _cost(findings: Sequence[Finding], timings: tuple[str, ...]) -> float:
+    return sum(finding.cost or 0 for finding in findings if finding.timing in timings)
 
 
 def step_notices(pair: ProfilePair, measured: StepChanges, judged: StepChanges) -> Iterator[Notice]:
-    for side in SIDES:
-        steps = pair[side].steps
-        usual = float(median(steps.duration[pair.usual_sampling.steps[side]]))
-        yield from (
-            OfSide(side, OddStep(int(steps.number[odd]), float(steps.duration[odd]), usual))
-            for odd in pair.odd_steps[side]
-        )
-    if abs(ignored := measured.step.diff - judged.step.diff) > pair.least_change:
+    step = measured.profiled or measured.step
+    if abs(ignored := step.diff - (judged.profiled or judged.step).diff) > pair.least_change:
         yield IgnoredTime(ignored)
     pauses = both(
         lambda side: float(pair.sampling.weights[side] @ pair[side].steps.pause_before[pair.sampling.steps[side]])
     )
-    if max(pauses) > MUCH * min(measured.step.base, measured.step.comparison):
+    if max(pauses) > _LONG_PAUSE * min(step.base, step.comparison):
         yield TimeBetweenSteps(pauses)
     if pair.batches_meet:
         own_mix, left_out = float(pair[1].steps.duration[pair[1].steps.typical].mean()), unmatched_shares(pair)
-        if max(left_out) > NOTICEABLE or abs(own_mix - measured.step.comparison) > DEVICE_REPEATS_TO * own_mix:
-            yield MixOfBatches(own_mix, measured.step.comparison, left_out)
+        if max(left_out) > _UNMATCHED or abs(own_mix - step.comparison) > DEVICE_REPEATS_TO * own_mix:
+            yield MixOfBatches(own_mix, step.comparison, left_out)
 
 
 def unmatched_shares(pair: ProfilePair) -> Both[float]:

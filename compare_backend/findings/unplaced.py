@@ -38,6 +38,6 @@ def unplaced_findings(pair: ProfilePair, levels: Levels, found: Sequence[Finding
         sites = both(lambda side: np.flatnonzero(rest[side]))
         reasons = Beside(tuple(map(pair.module_pairs.name, rows.tolist()))), *explain(pair, sites)
         finding = Finding(
-            "kernel", UnplacedWork(), change.direction(), reasons, change.times(), link=Link("outside_modules")
+            "kernel", UnplacedWork(), change.answer(), reasons, change.times(), link=Link("outside_modules")
         )
         yield finding.of_sites(pair, sites)

@@ -1,4 +1,4 @@
-"""The verdict: the first rule that applies."""
+"""The verdict. The step decides, then device time, then the parts by their net change."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Literal
 
 from compare_backend.findings.finding import BETTER, WORSE, Finding
 from compare_backend.findings.step import StepChanges
+from compare_backend.statistics.thresholds import USUAL_DRIFT
+from compare_backend.statistics.totals import Change
 
 Verdict = Literal["regressed", "improved", "unchanged", "inconclusive"]
 
@@ -21,7 +23,10 @@ class Ground(Enum):
     DEVICE = auto()
     COMMUNICATION = auto()
     FINDING = auto()
-    HOST_SETS_PACE = auto()  # the device has less to do, but the steps measured longer
+    NO_GAIN = auto()  # the device has less to do, but the step measured no shorter
+    UNKNOWN = auto()  # a total changed, but the evidence does not confirm it
+    CONFLICT = auto()  # a part is shown slower, but the step measured no longer
+    UNFIT = auto()
     NOTHING = auto()
 
 
@@ -31,35 +36,65 @@ class TimingVerdict:
     ground: Ground
 
 
-def timing_verdict(changes: StepChanges | None, findings: Sequence[Finding]) -> TimingVerdict:
-    """Without `changes`, by the findings alone."""
-    timings = {finding.timing for finding in findings if not finding.hidden}
-    longer = changes is not None and round(changes.step.diff) > 0
-    if changes:
-        if changes.step.direction != "same":
-            return TimingVerdict("regressed" if longer else "improved", Ground.STEP)
-        if any(phase and phase.direction == "slower" for phase in changes.phases.values()):
-            return TimingVerdict("regressed", Ground.PHASE)
-        if changes.device.direction == "slower":
-            return TimingVerdict("regressed", Ground.DEVICE)
-        if changes.busy.direction == "slower" and longer:
-            return TimingVerdict("regressed", Ground.COMMUNICATION)
-        if changes.device.direction == "faster":
-            return _gain(Ground.DEVICE, longer)
-    if timings.intersection(WORSE):
+UNFIT = TimingVerdict("inconclusive", Ground.UNFIT)
+
+
+def timing_verdict(changes: StepChanges, findings: Sequence[Finding]) -> TimingVerdict:
+    step, device = changes.step, changes.device
+    if step.is_shown:
+        return TimingVerdict("regressed" if step.answer == "slower" else "improved", Ground.STEP)
+    if any(phase and phase.answer == "slower" for phase in changes.phases.values()):
+        return TimingVerdict("regressed", Ground.PHASE)
+    # The profiler adds to whatever the host does, so what it shows there counts only if the true step bears it out.
+    longer = round(step.diff) > (step.floor if changes.profiled else 0)
+    on_device, on_host = _net_changes(changes, findings)
+    if device.answer == "slower" and (longer or not (changes.on_cpu and changes.profiled)):
+        return TimingVerdict("regressed", Ground.DEVICE)
+    if changes.busy.answer == "slower" and longer:
+        return TimingVerdict("regressed", Ground.COMMUNICATION)
+    net, floor = on_device + on_host, changes.net.floor
+    if net > floor and (longer or (on_device > floor and device.diff > 0)):
         return TimingVerdict("regressed", Ground.FINDING)
-    return _gain(Ground.FINDING, longer) if timings.intersection(BETTER) else TimingVerdict("unchanged", Ground.NOTHING)
+    if any(total.may_be_slower for total in unknown_totals(changes).values()):
+        return TimingVerdict("inconclusive", Ground.UNKNOWN)
+    if on_host > floor and net > floor and not (changes.in_turns and step.answer == "same"):
+        return TimingVerdict("inconclusive", Ground.CONFLICT)
+    if device.answer == "faster" or net < -floor:
+        if round(step.diff) >= (-step.floor if changes.profiled else 1):
+            return TimingVerdict("unchanged", Ground.NO_GAIN)
+        return TimingVerdict("improved", Ground.DEVICE if device.answer == "faster" else Ground.FINDING)
+    if unknown_totals(changes):
+        return TimingVerdict("inconclusive", Ground.UNKNOWN)
+    return TimingVerdict("unchanged", Ground.NOTHING)
 
 
-def _gain(ground: Ground, steps_measured_longer: bool) -> TimingVerdict:
-    return (
-        TimingVerdict("unchanged", Ground.HOST_SETS_PACE)
-        if steps_measured_longer
-        else TimingVerdict("improved", ground)
-    )
+def unknown_totals(changes: StepChanges) -> dict[str, Change]:
+    """Those that stand in the way of a verdict: the step, device time, and a serving phase that may be slower."""
+    phases = {phase.name.lower(): one for phase, one in changes.phases.items() if one and one.may_be_slower}
+    totals = {"step": changes.step, **{name: one for name, one in phases.items() if not one.is_drift}}
+    if not changes.on_cpu:  # a CPU's is only the step without its gaps
+        totals["device"] = changes.device
+    return {name: total for name, total in totals.items() if total.answer == "unknown"}
+
+
+def _net_changes(changes: StepChanges, findings: Sequence[Finding]) -> tuple[float, float]:
+    """What the parts that are shown to have changed add to the step: those on a device, and those on the host."""
+    shown = [finding for finding in findings if finding.timing in (*WORSE, *BETTER) and not finding.hidden]
+    costs = [finding.cost or 0 for finding in shown if finding.kind != "idle"]
+    on_host, net = sum(finding.cost or 0 for finding in shown if finding.kind == "idle"), changes.net
+    if changes.on_cpu:
+        is_swap = abs(sum(costs)) < USUAL_DRIFT * sum(map(abs, costs))
+        work = 0 if is_swap else sum(costs)
+        return (0, work + on_host) if changes.profiled else (work, on_host)
+    if changes.phases:  # each finding is about the steps of its own phase
+        return sum(costs), on_host
+    if changes.device.is_shown or (costs and min(costs) < 0 < max(costs)):
+        return net.diff * net.is_shown, on_host
+    # Parts that are too small to be findings may cancel those that are.
+    return min(max(sum(costs), min(net.low, 0)), max(net.high, 0)), on_host
 
 
 def overall_verdict(timing: Verdict | None, accuracy: Verdict | None) -> Verdict:
-    """None is a half that the runs do not hold; "inconclusive" one that is unfit to judge."""
+    """None is a half that the runs do not hold; "inconclusive" one that cannot be judged."""
     order: tuple[Verdict, ...] = ("regressed", "inconclusive", "improved", "unchanged")
     return next((verdict for verdict in order if verdict in (timing, accuracy)), "inconclusive")

@@ -65,7 +65,7 @@ def _may_be_drift(finding: Finding, outcome: Outcome, on_every_rank: bool) -> bo
     """If all ranks wait, it may be for one that was not captured, so only their own steps can tell."""
     wait, transfer = (change / finding.diff for change in changes_of(finding))
     if on_every_rank:
-        return wait >= MOSTLY and outcome.timed is not None and outcome.timed.judged.step.direction == "same"
+        return wait >= MOSTLY and outcome.timed is not None and not outcome.timed.judged.step.is_shown
     return not transfer >= MOSTLY  # it may be unknown
 
 
@@ -113,12 +113,12 @@ def without_echoes(rank: int, outcome: Outcome, waiting: Waiting) -> Outcome:
         return outcome
 
     def doubted(change: Change, phase: Phase | None = None) -> Change:
-        echoed = np.sign(change.diff) * sum(f.cost or 0 for f in echoes if phase in (None, f.serving))
-        return replace(change, drift=min(change.drift + max(float(echoed), 0), abs(change.diff)))
+        return change.without(sum(f.cost or 0 for f in echoes if phase in (None, f.serving)))
 
     def own(changes: StepChanges) -> StepChanges:
         phases = {phase: change and doubted(change, phase) for phase, change in changes.phases.items()}
-        return replace(changes, step=doubted(changes.step), busy=doubted(changes.busy), phases=phases)
+        step, busy, net = map(doubted, (changes.step, changes.busy, changes.net))
+        return replace(changes, step=step, busy=busy, net=net, phases=phases)
 
     timed, kept = outcome.timed, [f for f in outcome.findings if not any(f is echo for echo in echoes)]
     judged = own(timed.judged)

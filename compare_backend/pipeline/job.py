@@ -86,6 +86,7 @@ def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progre
     if several and options.rank is None:
         readable = {rank for rank, run in jobs[0].runs.items() if run.has_timing or run.snapshot}
         tasks = {rank: task(rank, rank) for rank in _shared_ranks(jobs) if len(sides) > 1 or rank in readable}
+        tasks = {rank: replace(one, ranks=len(tasks)) for rank, one in tasks.items()}
         kept = recorded if options.save else None
         with SpooledTemporaryFile(_COLLECTIVES_IN_MEMORY) as scratch:
             outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress, kept, JobCollectives(scratch))

@@ -42,6 +42,7 @@ class RankTask:
     options: Options
     keywords: Keywords
     transfers: tuple[np.ndarray, ...] = ()  # of each side's collectives, once a job's ranks have been matched
+    ranks: int = 1  # how many of the job are compared
 
     @property
     def runs(self) -> Both[Run]:
@@ -107,7 +108,7 @@ def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | 
         floors = (
             None if percent is None else percent / 100 for percent in (options.min_change, options.min_step_share)
         )
-        pair = ProfilePair(profiles, options.op_name_map, FloorChoice(*floors))
+        pair = ProfilePair(profiles, options.op_name_map, FloorChoice(*floors), ranks=task.ranks)
     ignores = options.accuracy.ignores if options.accuracy.ignore else None
     judgement = judge(both(lambda side: str(task.runs[side].path)), pair, reduced.accuracy, ignores)
     outcome = replace(judgement.outcome, warnings=[*reduced.warnings, *judgement.outcome.warnings])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from compare_backend.findings.notices import RepeatGivenTwice
 from compare_backend.model.errors import InputError
@@ -13,6 +14,7 @@ from compare_backend.model.trace import Trace
 from compare_backend.parsers.json_files import read_model_memory, read_module_list
 from compare_backend.parsers.read import decode, interpret, read_trace
 from compare_backend.parsers.source import Source
+from compare_backend.parsers.step_times import read_step_times
 from compare_backend.parsers.workers import Reading, worker_pool
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.profile_file import Recorded, load_rank
@@ -39,6 +41,7 @@ class SideFiles:
     repeats: tuple[Run, ...] = ()
     donor: Run | None = None
     step: int | None = None
+    step_times: tuple[Path, ...] = ()  # of the run and of its repeats
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,9 @@ class Reader:
             first = saved.get(place) or Recorded([profile])
             repeats = [one for run in side.repeats for one in self._recorded(run, on_cpu, other, side.step).profiles]
             donor = self._recorded(side.donor, on_cpu, None, None).profiles[0] if side.donor else first.donor
-            read.append((Recorded(_checked([*first.profiles, *repeats]), donor), tree))
+            own, *others = _checked([*first.profiles, *repeats])
+            own = replace(own, unprofiled=(*own.unprofiled, *map(read_step_times, side.step_times)))
+            read.append((Recorded([own, *others], donor), tree))
         return read
 
     def _recorded(self, run: Run, on_cpu: bool, other: Trace | None, step: int | None) -> Recorded:

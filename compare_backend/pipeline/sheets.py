@@ -107,7 +107,7 @@ def _plan(judgement: Judgement, pair: ProfilePair, calls: Context | None, option
     by_operator, by_memory, details = options.wants("operator"), options.wants("memory"), not options.disable_details
     by_module, by_type = by_operator and not options.disable_module, options.use_kernel_type
     totals = judgement.outcome.timed and judgement.outcome.timed.measured
-    step, device = (totals.step, totals.device) if totals else (None, None)
+    step, device = (totals.profiled or totals.step, totals.device) if totals else (None, None)
     return [
         (
             by_operator,

@@ -11,6 +11,7 @@ from compare_backend.model.notice import Notice
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.reading import SideFiles
 from compare_backend.pipeline.runs import Job, Run, find_job, numbered
+from compare_backend.pipeline.step_times import holds_only_step_times, of_rank, step_times_beside
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Side:
     donor: Job | None
     step: int | None
     warnings: list[Notice]
+    timed_only: list[Path]  # repeats that hold step times and no trace
 
     def numbered(self) -> Side:
         return replace(self, job=numbered(self.job))
@@ -27,14 +29,17 @@ class Side:
     def files(self, rank: int) -> SideFiles:
         run = self.job.runs[rank]
         repeats = tuple(self._repeat_of(rank, repeat) for repeat in self.repeats)
+        folders = [job.path for job in (self.job, *self.repeats)]
+        files = [*map(step_times_beside, (run, *repeats), folders), *(of_rank(one, rank) for one in self.timed_only)]
+        step_times = tuple(dict.fromkeys(file.resolve() for file in files if file and self.step is None))
         if self.donor:  # one rank can lend to all, since they run one model
             lender = self.donor.runs.get(rank) or next(iter(self.donor.runs.values()))
             if not lender.has_timing:
                 raise InputError(f"{self.donor.path}: cannot lend modules: it holds no trace")
-            return SideFiles(run, repeats, lender, self.step)
+            return SideFiles(run, repeats, lender, self.step, step_times)
         eager = run.module_list and run.module_list.with_name("eager")
         recorded = next(iter(find_job(eager, None).runs.values())) if eager and eager.is_dir() else None
-        return SideFiles(run, repeats, recorded, self.step)
+        return SideFiles(run, repeats, recorded, self.step, step_times)
 
     def _repeat_of(self, rank: int, other: Job) -> Run:
         single = len(self.job.runs) == len(other.runs) == 1
@@ -53,6 +58,9 @@ def find_side(path: Path, side: int, options: Options, reachable: Callable[[Path
         (options.comparison_tensors, options.comparison_step, options.comparison_repeats),
     )[side]
     job = find_job(reachable(path), tensors and reachable(tensors), step)
-    further = [find_job(reachable(repeat), None) for repeat in repeats]
+    paths = list(map(reachable, repeats))
+    timed_only = list(filter(holds_only_step_times, paths))
+    further = [find_job(repeat, None) for repeat in paths if repeat not in timed_only]
     donor = find_job(reachable(options.module_source), None) if options.module_source else None
-    return Side(job, further, donor, step, [*job.warnings, *(notice for one in further for notice in one.warnings)])
+    warnings = [*job.warnings, *(notice for one in further for notice in one.warnings)]
+    return Side(job, further, donor, step, warnings, timed_only)

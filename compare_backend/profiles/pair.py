@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, sum_by
+from compare_backend.model.columns import Interner, group, sum_by
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind, Phase
@@ -16,15 +16,14 @@ from compare_backend.parsers.names.equivalents import match_keys
 from compare_backend.profiles.kernel_ids import kernel_ids
 from compare_backend.profiles.module_pairs import ModulePairs, pair_modules
 from compare_backend.profiles.profile import Costs, Profile
-from compare_backend.profiles.strata import by_batch, by_work, odd_among
+from compare_backend.profiles.strata import by_batch, by_work
 from compare_backend.profiles.workload_pairs import WorkloadPairs
-from compare_backend.statistics.parts import Changes, evened_out
+from compare_backend.statistics.parts import Changes, CpuEvidence
 from compare_backend.statistics.sampling import Sampling, median
 from compare_backend.statistics.thresholds import (
     CPU_FLOORS,
     CPU_FLOORS_FOR_OTHER_WORK,
     DEVICE_FLOORS,
-    FAR_MORE_CALLS,
     MANY,
     MOSTLY,
     UNEVEN_STEPS,
@@ -33,6 +32,9 @@ from compare_backend.statistics.thresholds import (
 )
 
 NO_LAUNCH_NAME = "[ NO LAUNCH RECORDED ]"
+_CUT_DIFFERENTLY = 2  # times the kernels in a step
+_SLICES = 2  # times the most by which one operator varies between steps; under load a class gained 1.2 times that
+_KERNELS_FOR_FACTOR = 3  # the fewest whose median is not moved by a change in one
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class ProfilePair:
     name_map: Mapping[str, str]
     chosen_floors: FloorChoice
     phase: Phase = Phase.NONE  # if given, only the steps of this one are compared
+    ranks: int = 1  # of the job, which are all judged at once
     _names: dict[str, Both[np.ndarray]] = field(default_factory=dict, init=False)
 
     def __iter__(self) -> Iterator[Profile]:
@@ -160,16 +163,8 @@ class ProfilePair:
 
     @cached_property
     def sampling(self) -> Sampling:
-        return by_batch(self.profiles, self.phase) if self.batches_meet else by_work(self.profiles)
-
-    @cached_property
-    def odd_steps(self) -> Both[list[int]]:
-        return both(lambda side: odd_among(self.sampling, side, self[side].steps.duration))
-
-    @cached_property
-    def usual_sampling(self) -> Sampling:
-        """Without the odd steps, for means."""
-        return self.sampling.only(both(lambda side: ~np.isin(np.arange(len(self[side].steps)), self.odd_steps[side])))
+        alike = by_batch(self.profiles, self.phase) if self.batches_meet else by_work(self.profiles)
+        return replace(alike, ranks=self.ranks)
 
     @cached_property
     def site_time(self) -> Both[np.ndarray]:
@@ -187,19 +182,18 @@ class ProfilePair:
     @cached_property
     def site_wall(self) -> Both[np.ndarray]:
         """Per site, its share of the mean step."""
-        return both(lambda side: self._mean(side, self.usual_sampling, self[side].costs.wall))
+        return both(lambda side: self._mean(side, self.sampling, self[side].costs.wall))
 
     def _mean(self, side: int, sampling: Sampling, values: np.ndarray) -> np.ndarray:
         return sampling.mean_by(side, self[side].costs.step, self[side].costs.site, values, len(self[side].sites))
 
     @cached_property
     def step_time(self) -> float:
-        """The device time of the lighter side's median step, which the floors are shares of."""
+        """The device time of the lighter side's mean step, which the floors are shares of."""
         if not len(self.sampling.steps[0]):
             return 0
         every = both(lambda side: np.zeros(len(self[side].sites), np.int64))
-        totals = Changes(self.tables(every, 1, "busy"), self.sampling, self.chosen_floors, 0)
-        return float(np.minimum(*totals.medians)[0])
+        return float(np.minimum(*self.sampling.means(self.tables(every, 1, "busy")))[0])
 
     @cached_property
     def unequal_work(self) -> bool:
@@ -216,7 +210,7 @@ class ProfilePair:
         if not any(profile.steps.guessed.any() for profile in self):
             return False
         per_step, whole = sorted(map(np.sum, self.site_kernels)), sorted(profile.site_kernels.sum() for profile in self)
-        return bool(per_step[1] >= FAR_MORE_CALLS * per_step[0] and whole[1] < UNEVEN_STEPS * whole[0])
+        return bool(per_step[1] >= _CUT_DIFFERENTLY * per_step[0] and whole[1] < UNEVEN_STEPS * whole[0])
 
     @cached_property
     def _per_call_scale(self) -> Both[np.ndarray]:
@@ -246,9 +240,42 @@ class ProfilePair:
 
     def changes(self, items: Both[np.ndarray], size: int) -> Changes:
         """Of the device time of groups of sites."""
-        samples = self.tables(items, size, "busy")
-        calls = [median(table) for table in self.tables(items, size, "kernels")] if self.on_cpu else None
-        samples = samples if self.serves or self.sampling.common_mix else evened_out(samples)
-        return Changes(
-            samples, self.sampling, self.chosen_floors, self.step_time, calls[1] - calls[0] if calls else None
+        cpu = CpuEvidence(self._cpu_factor, self._other_work(items, size), self.interruption) if self.on_cpu else None
+        return Changes(self.tables(items, size, "busy"), self.sampling, self.chosen_floors, self.step_time, cpu)
+
+    @cached_property
+    def interruption(self) -> tuple[float, float]:
+        """The time that a part can lose, and gain, because other programs interrupt the CPU. 0 with a device.
+
+        Their time slices can fall into the same part in every step, and into another in the next recording. That
+        leaves the step as it was, so it explains nothing in a direction in which the step is shown to have changed.
+        """
+        if not self.on_cpu:
+            return 0, 0
+        by_site = self.tables(
+            both(lambda side: np.arange(len(self[side].sites))), max(len(one.sites) for one in self), "busy"
+        )[0]
+        longest = _SLICES * float(np.ptp(by_site, axis=0).max(initial=0))
+        steps = both(lambda side: self[side].steps.duration[self.sampling.steps[side]])
+        floor = (abs(self._cpu_factor - 1) + self.chosen_floors.of_totals) * self.step_time
+        sign = self.sampling.estimate(steps, floor).signs[0]
+        return longest * (sign >= 0), longest * (sign <= 0)
+
+    @cached_property
+    def _cpu_factor(self) -> float:
+        """The median ratio of time over the operators that both runs call equally often."""
+        calls, time = self._by_kernel(self.site_kernels), self._by_kernel(self.site_time)
+        alike = np.isclose(*calls) & (np.minimum(*time) > 0)
+        return float(median(time[1][alike] / time[0][alike])) if alike.sum() >= _KERNELS_FOR_FACTOR else 1
+
+    def _other_work(self, items: Both[np.ndarray], size: int) -> np.ndarray:
+        """Per item, the time that the comparison adds by calling operators more often, or with other shapes."""
+        shapes = both(lambda side: self.shapes[side][self[side].sites.leaf_shapes] * all(map(np.any, self.shapes)))
+        rows, first = group(*map(np.concatenate, (items, self.names("label"), shapes)))
+        cells = np.split(rows, [len(items[0])])
+        calls, time = (
+            [np.bincount(cells[side], values[side], len(first)) for side in SIDES]
+            for values in (self.site_kernels, self.site_time)
         )
+        added = (time[1] - time[0]) * ~np.isclose(calls[0], calls[1])
+        return np.bincount(np.concatenate(items)[first] + 1, added, size + 1)[1:]

@@ -14,6 +14,7 @@ from compare_backend.model.columns import Columns, column, pick, sum_by, text_co
 from compare_backend.model.notice import Notice
 from compare_backend.model.shapes import Dims
 from compare_backend.model.trace import Capture, Kind, map_text
+from compare_backend.model.unprofiled import UnprofiledSteps
 from compare_backend.profiles.memory.tables import LargestTensors, MemoryCurve, MemoryOwners, MemoryTotals
 from compare_backend.trees.ledger import Ledger
 from compare_backend.trees.modules import NO_MODULE
@@ -291,6 +292,7 @@ class Profile:
     largest_tensors: LargestTensors = field(default_factory=LargestTensors.of)
     memory_curve: MemoryCurve = field(default_factory=MemoryCurve.of)
     host_times: HostTimes = field(default_factory=HostTimes.of)
+    unprofiled: tuple[UnprofiledSteps, ...] = ()  # one for each process that was also timed without the profiler
 
     @property
     def has_steps(self) -> bool:

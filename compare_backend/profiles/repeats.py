@@ -1,4 +1,4 @@
-"""Further recordings of the same code become further steps of a profile."""
+"""Stacks a side's recordings into one set of tables. Each step keeps the number of its recording."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ def with_repeat(profile: Profile, repeat: Profile) -> Profile:
         text=np.array(text.values(), object),
         dims={**{int(ids[shapes]): dims for shapes, dims in repeat.dims.items()}, **profile.dims},
         modules=added.concat([profile.modules, added]),
+        unprofiled=(*profile.unprofiled, *repeat.unprofiled),
         lost_work=profile.lost_work or repeat.lost_work,
         **{name: table.concat([getattr(profile, name), table.translated(ids)]) for name, table in more.items()},  # type: ignore[arg-type]
     )

@@ -8,7 +8,7 @@ from compare_backend.model.columns import group
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Phase
 from compare_backend.profiles.profile import Profile, StepTimes
-from compare_backend.statistics.sampling import Sampling, median, odd_steps
+from compare_backend.statistics.sampling import Sampling
 from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, SAME_CONTEXT
 
 
@@ -57,12 +57,3 @@ def by_work(profiles: Both[Profile]) -> Sampling:
         if abs(rates[0] - rates[1]) <= 1.001 / min(map(np.sum, typical)):
             return Sampling(both(lambda side: np.where(typical[side], fuller[side], -1)), recordings, common_mix=True)
     return Sampling(both(lambda side: np.where(typical[side], 0, -1)), recordings)
-
-
-def odd_among(sampling: Sampling, side: int, durations: np.ndarray) -> list[int]:
-    """The steps of each recording that are unlike those of their stratum."""
-    steps = sampling.steps[side]
-    relative = durations[steps].astype(float)
-    for _, rows in sampling.strata:
-        relative[rows[side]] /= max(median(relative[rows[side]]), 1)
-    return [int(steps[rows[place]]) for rows in sampling.recordings[side] for place in odd_steps(relative[rows])]

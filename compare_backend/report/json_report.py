@@ -27,7 +27,7 @@ def json_report(outcome: Outcome) -> bytes:
 
 def report_fields(outcome: Outcome) -> dict[str, Any]:
     timed, tensors = outcome.timed, outcome.tensors
-    judged = timed is not None and timed.verdict.verdict != "inconclusive"
+    judged = timed is not None and timed.is_judged
     phases = timed.measured.phases if timed else {}
     fields = {
         "schema_version": SCHEMA_VERSION,
@@ -35,6 +35,7 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
         "summary": summary_sentence(outcome),
         "step": timed and _change(timed.measured.step, judged),
         "device": timed and _change(timed.measured.device, judged),
+        "host_speed": timed.host_speed if timed and not outcome.shares else None,
         "bridge": [
             {"name": bridge_name(row), "part": row.part, "diff_ms": row.diff / MS}
             for row in (timed.bridge if timed else ())
@@ -70,7 +71,7 @@ def _without_comparison(fields: dict[str, Any]) -> dict[str, Any]:
 def _change(change: Change | None, judged: bool) -> dict[str, Any]:
     names = ("base", "comparison", "diff", "noise")
     figures = {f"{name}_ms": change and getattr(change, name) / MS for name in names}
-    return {**figures, "timing": change.direction if change and judged else "unknown"}
+    return {**figures, "timing": change.answer if change and judged else "unknown"}
 
 
 def _side(run: RunSummary) -> dict[str, Any]:

@@ -1,5 +1,5 @@
 """Did this change? The one answer, for the verdict, the findings and the cells' colours.
 
-It knows only numbers: a value for each step of each side. A difference always comes with its noise, and swapping the
-sides negates the first and keeps the second. Every threshold that judges stands in `thresholds.py`.
+It knows only numbers: a value for each step of each recording. `estimate.py` is the estimator, `sampling.py` chooses
+the steps that it compares, and `parts.py` and `totals.py` give it their floors. `thresholds.py` has every threshold.
 """

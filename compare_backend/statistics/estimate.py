@@ -28,6 +28,7 @@ from compare_backend.statistics.distributions import AS_GOOD_AS_NORMAL, normal_q
 from compare_backend.statistics.thresholds import (
     ERROR_RATE,
     ERROR_RATE_OF_ALL_PARTS,
+    LEAST_ERROR_RATE,
     LONE_STEP_SCATTER,
     PAIR_SCATTER,
     RECORDINGS_FOR_PROOF,
@@ -78,7 +79,7 @@ class Estimate:
 
 def error_rate_among(parts: int) -> float:
     """For each of this many parts that are tested at once."""
-    return min(ERROR_RATE, ERROR_RATE_OF_ALL_PARTS / max(parts, 1))
+    return min(ERROR_RATE, max(ERROR_RATE_OF_ALL_PARTS / max(parts, 1), LEAST_ERROR_RATE))
 
 
 def estimate(

@@ -3,19 +3,19 @@
 import numpy as np
 
 from compare_backend.statistics.parts import Changes
-from compare_backend.statistics.thresholds import CLEARLY_MOVED, MANY, MOSTLY, STANDS_OUT
+from compare_backend.statistics.thresholds import CLEARLY_MOVED, INSTANCES_FOR_CLASS, STANDS_OUT
 
 
 def is_most(count: int, of: int) -> bool:
-    return count >= MANY and count > MOSTLY * of
+    return count >= INSTANCES_FOR_CLASS and count > of / 2
 
 
 def changed_alike(changes: Changes, rows: np.ndarray) -> list[int]:
     """Those of `rows` that moved together, however little each; without any that moved far more than the rest."""
-    lighter = np.maximum(np.minimum(*changes.medians), 1)
+    lighter = np.maximum(np.minimum(*changes.means), 1)
     for sign in (1, -1):
         moved = rows[changes.moved[rows] & (np.sign(changes.diff[rows]) == sign)]
-        if len(moved) > max(MOSTLY * len(rows), 1):
+        if len(moved) > max(len(rows) / 2, 1):
             diff = np.abs(changes.diff[moved])
             growth = diff / lighter[moved]
             usual_growth, usual_diff = np.sort([growth, diff])[:, (len(moved) - 1) // 2]
@@ -26,4 +26,8 @@ def changed_alike(changes: Changes, rows: np.ndarray) -> list[int]:
     net = changes.diff[small].sum()
     clear = np.abs(changes.diff[small]) > CLEARLY_MOVED * lighter[small]
     moved = small[changes.moved[small] & clear & (changes.diff[small] * net > 0)]
-    return moved.tolist() if len(moved) >= MANY and abs(net) > MOSTLY * abs(changes.diff[moved].sum()) else []
+    if len(moved) >= INSTANCES_FOR_CLASS and abs(net) > abs(changes.diff[moved].sum()) / 2:
+        return moved.tolist()
+    # Instances that are too noisy to show a change one by one may show it together.
+    measured = changes.exceeds_own_floor[small] & (changes.diff[small] * net > 0)
+    return small.tolist() if is_most(int(measured.sum()), len(rows)) else []

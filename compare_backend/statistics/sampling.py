@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,7 +9,10 @@ import numpy as np
 
 from compare_backend.model.columns import inverse, members, pick
 from compare_backend.model.sides import Both, both
-from compare_backend.statistics.thresholds import FEW_STEPS, ODD_STEP, ODD_TIMES, SPREADS, STEPS_FOR_NOISE
+from compare_backend.statistics.bounds import Scatter
+from compare_backend.statistics.estimate import Estimate, error_rate_among, estimate, scatter_of
+
+_FEW_STRATA = 4  # are also judged one by one; with more, the sum of their intervals is too wide to be worth its time
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Sampling:
     stratum: Both[np.ndarray]  # -1 leaves the step out
     recording: Both[np.ndarray]
     common_mix: bool = False  # weighted by both sides' steps together instead
+    ranks: int = 1  # that are judged at once, and share the chance of a false alarm
 
     @cached_property
     def steps(self) -> Both[np.ndarray]:
@@ -68,46 +71,60 @@ class Sampling:
         weight[self.steps[side]] = self.weights[side]
         return np.bincount(item + 1, values * pick(weight, step, 0), size + 1)[1:]
 
-    def centres(self, side: int, samples: np.ndarray, centre: Callable[..., np.ndarray]) -> np.ndarray:
-        """Each recording's mean or median, as if it had the base's mix."""
-        usual = np.empty_like(samples, float)
+    def means(self, tables: Both[np.ndarray]) -> Both[np.ndarray]:
+        return both(lambda side: self.weights[side] @ tables[side])
+
+    def estimate(
+        self,
+        tables: Both[np.ndarray],
+        floor: np.ndarray | float,
+        *,
+        drift: float = 0,
+        parts: int = 1,
+        error_rate: float | None = None,
+    ) -> Estimate:
+        """The estimator's answer for tables of samples x items, of which `parts` are tested at once."""
+        tables = both(lambda side: np.asarray(tables[side], float).reshape(len(tables[side]), -1))
+        rate = error_rate or error_rate_among(parts * self.ranks)
+
+        def of(values: Both[np.ndarray], rows: Both[np.ndarray], floor: np.ndarray | float) -> Estimate:
+            recording = both(lambda side: self.recording[side][self.steps[side][rows[side]]])
+            sides = both(lambda side: [values[side][rows[side][own]] for _, own in members(recording[side])])
+            return estimate(*sides, floor, error_rate=rate, drift=drift, scatter=scatter)
+
+        every, scatter = both(lambda side: np.arange(len(tables[side]))), None
+        if len(self.strata) == 1:
+            return of(tables, every, floor)
+        apart = [(weight, of(tables, rows, 0)) for weight, rows in self.strata if len(self.strata) <= _FEW_STRATA]
+        levelled, scatter = self._levelled(tables)
+        pooled = of(levelled, every, floor)
+        if not apart:
+            return pooled
+        # Pooled, a change in a rare kind of step, such as the optimizer's, looks like a spike.
+        low, high = (np.sum([weight * getattr(one, end) for weight, one in apart], axis=0) for end in ("low", "high"))
+        low = np.where(low > pooled.floor / 2, low, np.minimum(low, 0))
+        high = np.where(high < -pooled.floor / 2, high, np.maximum(high, 0))
+        return replace(pooled, low=np.maximum(pooled.low, low), high=np.minimum(pooled.high, high))
+
+    def scatter(self, tables: Both[np.ndarray]) -> Scatter:
+        """Of the base's steps within their strata."""
+        return self._levelled(tables)[1]
+
+    def _levelled(self, tables: Both[np.ndarray]) -> tuple[Both[np.ndarray], Scatter]:
+        """The samples as if all were of one stratum, with each side's weighted mean kept; and the base's scatter."""
+        level = self.weights[0] @ tables[0]
+        excess = both(lambda side: np.empty_like(tables[side]))
         for _, rows in self.strata:
-            usual[rows[side]] = centre(samples[rows[side]], axis=0)
-        level = self.weights[side] @ usual
-        return np.array([level + centre(samples[rows] - usual[rows], axis=0) for rows in self.recordings[side]])
-
-    def between_recordings(
-        self, samples: Both[np.ndarray], diff: np.ndarray, centre: Callable[..., np.ndarray]
-    ) -> np.ndarray:
-        """The noise that a difference exceeds exactly when the ranges of the two sides' recordings do not meet."""
-        if max(map(len, self.recordings)) < 2:
-            return np.zeros_like(diff)
-        base, comparison = both(lambda side: self.centres(side, samples[side], centre))
-        apart = np.where(diff > 0, comparison.min(axis=0) - base.max(axis=0), base.min(axis=0) - comparison.max(axis=0))
-        return np.maximum(np.abs(diff) - apart, 0)
-
-
-def spread(samples: np.ndarray) -> np.ndarray:
-    """Three standard deviations of each column, which a few wild steps do not inflate."""
-    return SPREADS * median(np.abs(samples - median(samples)))
+            for side, own in enumerate(rows):
+                excess[side][own] = tables[side][own] - tables[0][rows[0]].mean(axis=0)
+        levelled = both(lambda side: level + excess[side] * (self.weights[side] * len(tables[side]))[:, None])
+        freedom = len(tables[0]) - len(self.strata)
+        if freedom < 2:
+            return levelled, scatter_of(level[None])
+        return levelled, Scatter(np.sqrt(np.square(levelled[0] - level).sum(axis=0) / freedom), freedom)
 
 
 def median(samples: np.ndarray, axis: int = 0) -> np.ndarray:
     """`np.median` takes 20 times as long on a small table, and imports `numpy.ma`."""
     ordered, count = np.sort(samples, axis), samples.shape[axis]
     return (ordered.take((count - 1) // 2, axis) + ordered.take(count // 2, axis)) / 2
-
-
-def odd_steps(durations: np.ndarray) -> list[int]:
-    """Slow steps at the start, or the one step that is unlike the others. What recurs is part of a step's cost."""
-    if len(durations) < STEPS_FOR_NOISE:
-        return []
-    usual = median(durations)
-    distance = np.abs(durations - usual)
-    times = ODD_TIMES * (1 + FEW_STEPS / (len(durations) - 2))
-    later = np.maximum.accumulate(distance[::-1])[::-1][1:]
-    slow_so_far = np.minimum.accumulate(durations - usual)[:-1] > np.maximum(ODD_STEP * usual, times * later)
-    warm_up = np.flatnonzero(slow_so_far).max(initial=-1) + 1
-    second, first = np.argsort(distance, kind="stable")[-2:]
-    stands_out = distance[first] > max(ODD_STEP * usual, times * distance[second])
-    return list(range(warm_up)) or [int(first)] * bool(stands_out)

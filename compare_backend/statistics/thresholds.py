@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 # The estimator. `benchmarks/calibration.py` measures what these give.
 ERROR_RATE = 0.0025  # for each direction of each test; a verdict rests on several, and may be wrong in 2% of pairs
+ERROR_RATE_WITH_CAUSE = 0.01  # for a step, once a part of it is shown to have changed the same way
 ERROR_RATE_OF_ALL_PARTS = 0.008  # shared among the modules or operators that are tested at once
+LEAST_ERROR_RATE = 1e-4  # however many there are; with hundreds of parts, the floors stop the rest
 LARGEST_T = 30  # standard errors; Student's own figure for two steps, over 100, would hide a doubling
 LONE_STEP_SCATTER = 0.01  # assumed where the base has one step; `gpt`'s modules repeat to 1.4%, its device time to 0.2%
 PAIR_SCATTER = 0.02  # at least, between two processes that take turns; 4% was measured on shared cores
@@ -15,30 +17,23 @@ SPIKES_ON_ONE_SIDE = 0.02  # the chance under which the longest steps are no lon
 CLEAR_GAP = 0.75  # of a step, between one step a side; it shrinks with the root of the number of pairs of steps
 LONGEST_PERIOD = 32  # steps; what recurs more rarely must show in the mean
 VARYING_WORK = 0.1  # of the mean; steps that scatter more may differ in their work, and not only by noise
+STEPS_FOR_NOISE = 3  # the fewest whose scatter says much
 
-# Noise within a recording
-STEPS_FOR_NOISE = 3  # the fewest that have a median and a spread
-SPREADS = 3 * 1.4826  # three standard deviations, from the median absolute deviation
-FEW_STEPS = 5  # a few steps often agree by chance, so their spread is widened by this, as Student's t does
-VARY_ALIKE = 0.25  # of the noise; pairing step with step must leave less, or it fits by chance
-ODD_TIMES = 3  # as far from the median as any other step
-ODD_STEP = 0.25  # of the median step; the steps of `gpt`'s reruns lie up to 23% from theirs
-
-# Noise between recordings
+# Drift between recordings
 DEVICE_REPEATS_TO = 0.02  # device time repeats to about 1%
+FINEST_BUDGET = 0.005  # the least rise that a budget can see; `gpt`'s device time repeats to 0.2%
+USUAL_DRIFT = 0.15  # of the step; `gpt`'s reruns differ by 10%, and an unchanged Llama's by 15%
 HOST_DRIFTS_TO = 1.6  # times; `gpt` took 22 to 30 ms a step, and other unchanged runs have differed by 1.6 times
 CPU_DRIFTS_TO = 2.0  # times; the least at which none of 60 pairs of unchanged distilgpt2 runs on two cores differs
-RECORDINGS_FOR_PROOF = 3  # a side; the ranges of two and two would fail to meet by chance once in three
-
-# Causes of idle time that a trace shows. The gaps of `gpt`'s reruns stay under a tenth of a step.
-STALL_TIMES_LONGER = 3
-STALL_SHARE_OF_STEP = 0.25
-STALL_SHARE_OF_CPU_STEP = 0.02  # with no queue to run ahead of, a CPU's gaps are short and steady
-STALL_RECURS = 3  # times, unless it is in every step
-FAR_MORE_CALLS = 2  # times; recomputing `gpt` adds 22% to its launches, and replaying it as a graph drops 99%
-FEWEST_MORE_CALLS = 4  # a step; one synchronisation more is judged by the gap that it leaves
+OFF_THE_HOST_FACTOR = 1.1  # times; the steps of unchanged H200 runs changed by up to 1.07 times their common factor
+WILD_STEP = 1.8  # times the base's longest step; between `gpt`'s reruns it is up to 1.6
+RECORDINGS_FOR_PROOF = 3  # on one side; two say too little about how far recordings scatter
+LEAST_DRIFT = 0.02  # the scatter of a host's recordings is taken to be at least this, however well a few agree
+TURNS_DRIFT_TO = 0.15  # unchanged processes that took turns on shared cores differed by 10.5% at worst
+SAME_IN_TURNS = 0.05  # their step is `same` once its whole interval lies within this
 
 # Groups of modules
+INSTANCES_FOR_CLASS = 3
 MANY = 3  # instances
 CLEARLY_MOVED = 0.15  # among many small modules, some always move by the floor
 STANDS_OUT = 3  # times the usual change of its class

@@ -1,121 +1,184 @@
-"""Whether a whole step, or its device time, changed. These are means, since a stall that recurs is part of the cost."""
+"""The change in a total, such as the step or its device time, allowing for a host that drifts between recordings."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
 
 import numpy as np
 
-from compare_backend.model.sides import Both, both
-from compare_backend.statistics.parts import Direction
-from compare_backend.statistics.sampling import Sampling, spread
+from compare_backend.statistics.estimate import Answer, Estimate, estimate
 from compare_backend.statistics.thresholds import (
-    CPU_DRIFTS_TO,
-    FAR_MORE_CALLS,
-    FEW_STEPS,
-    FEWEST_MORE_CALLS,
+    DEVICE_REPEATS_TO,
+    ERROR_RATE_WITH_CAUSE,
+    FINEST_BUDGET,
     HOST_DRIFTS_TO,
-    MOSTLY,
-    RECORDINGS_FOR_PROOF,
-    STALL_RECURS,
-    STALL_TIMES_LONGER,
-    STEPS_FOR_NOISE,
-    VARY_ALIKE,
+    LEAST_DRIFT,
+    OFF_THE_HOST_FACTOR,
+    SAME_IN_TURNS,
+    TURNS_DRIFT_TO,
+    USUAL_DRIFT,
 )
+
+Evidence = Literal["steps", "recordings", "rounds", "same options"]
+
+
+class Estimator(Protocol):
+    """`estimate`, with the samples of one total already chosen."""
+
+    def __call__(self, floor: float, *, drift: float = 0, error_rate: float = ...) -> Estimate: ...
 
 
 @dataclass(frozen=True)
 class Change:
-    """Nanoseconds a step."""
+    """Nanoseconds of the mean step."""
 
     base: float
     comparison: float
-    scatter: float  # from step to step, or between the recordings if there are several
-    floor: float = 0  # what two recordings of the same code may differ by, however steady their steps
-    drift: float = 0  # the part of the difference that a drifting host could explain
+    answer: Answer
+    floor: float  # no difference up to this counts
+    low: float  # the interval of the difference
+    high: float
+    drift: float = 0  # the part of the difference that the host's common factor may have made
+    is_drift: bool = False  # the difference is beyond the floor, and that factor accounts for it
+    is_rise_shown: bool = False  # also if it is under the floor, which a tight budget needs to know
+    needs: Evidence = "steps"  # what would settle an `unknown`
 
     @property
     def diff(self) -> float:
         return self.comparison - self.base
 
     @property
+    def growth(self) -> float:
+        return self.diff / max(self.base, 1)
+
+    @property
     def noise(self) -> float:
-        return max(self.scatter, self.floor) + self.drift
+        """What the difference must exceed to be shown."""
+        return max(self.diff - self.low if self.diff >= 0 else self.high - self.diff, self.floor)
 
     @property
-    def direction(self) -> Direction:
-        return "same" if abs(self.diff) <= self.noise else "slower" if self.diff > 0 else "faster"
+    def is_shown(self) -> bool:
+        return self.answer in ("slower", "faster")
 
     @property
-    def only_drift_doubts_it(self) -> bool:
-        mostly_drift = abs(self.diff) > self.floor and self.drift > MOSTLY * abs(self.diff)
-        return self.direction == "same" and (mostly_drift or abs(self.diff) > max(self.scatter, self.floor))
+    def may_be_slower(self) -> bool:
+        """It measured longer, in its mean or in most steps, and that is not confirmed."""
+        return self.answer == "unknown" and max(self.diff, self.low) > self.floor
+
+    def without(self, echo: float) -> Change:
+        """For a rank whose step changed by `echo` only because it waits for another, which answers for that."""
+        sign = float(np.sign(self.diff))
+        if sign * echo <= 0 or sign * (self.diff - echo) - max(sign * self.drift, 0) > self.floor:
+            return self
+        low, high = min(self.low, 0), max(self.high, 0)
+        return replace(self, answer="same", low=low, high=high, is_drift=True, is_rise_shown=False)
 
 
 @dataclass(frozen=True)
 class HostEvidence:
-    """What says whether the host's part of a step's change is real."""
+    """What the traces say about a total that follows the host's speed. Times are nanoseconds of the mean step."""
 
-    waited: float  # the change in the time in which the device waits for a host, be it another rank's
-    causes: frozenset[int]  # the directions, 1 or -1, for which the trace shows a cause
-    same_overhead: bool  # the profiler slowed both hosts alike
-
-
-def mean_change(values: Both[np.ndarray], sampling: Sampling) -> Change:
-    """`values` has one entry for every step of a side."""
-    samples = both(lambda side: values[side][sampling.steps[side]].astype(float))
-    base, comparison = both(lambda side: float(sampling.weights[side] @ samples[side]))
-    between = float(sampling.between_recordings(samples, np.array(comparison - base), np.mean))
-    within = [weight * _error_of_means(samples[0][rows[0]], samples[1][rows[1]]) for weight, rows in sampling.strata]
-    scatter = between if has_repeats(sampling) else max(between, float(np.linalg.norm(within)))
-    return Change(base, comparison, scatter)
+    shown: float  # the change in the parts that are shown to have changed
+    drift: float  # the change that is in no part of its own, and that the host's speed could make
+    doubted: float = 0  # the change in host calls that stand out, but are not confirmed
+    factor: float | None = None  # the comparison's time for the same host calls over the base's
+    same_calls: bool = True
+    same_options: bool = True  # the profiler slowed both hosts alike
+    has_wild_step: bool = False  # one of the comparison's steps is longer than drift makes any
+    drifts_to: float = HOST_DRIFTS_TO
 
 
-def host_drift(step: Change, medians: Both[float], host: HostEvidence, sampling: Sampling, on_cpu: bool) -> float:
-    """How much of a step's change proves nothing. Where the CPU is the device, all of its time drifts."""
-    sign = int(np.sign(step.diff))
-    most = CPU_DRIFTS_TO if on_cpu else HOST_DRIFTS_TO
-    # The medians must agree, or two wild steps would decide.
-    beyond_drift = all(times[sign > 0] > most * times[sign <= 0] for times in ((step.base, step.comparison), medians))
-    if sign in host.causes or (host.same_overhead and (beyond_drift or has_repeats(sampling))):
-        return 0
-    return abs(step.diff) if on_cpu else min(max(sign * host.waited, 0), abs(step.diff))
+def steady_change(estimator: Estimator, floor: float) -> Change:
+    """Of a total that repeats between recordings, as device time does."""
+    return _with_fine_rise(lambda least: _change(estimator(least)), floor)
 
 
-def has_repeats(sampling: Sampling) -> bool:
-    return min(map(len, sampling.recordings)) >= RECORDINGS_FOR_PROOF
+def drifting_change(estimator: Estimator, floor: float, host: HostEvidence) -> Change:
+    """Of a total that follows the host's speed. Its steps may all agree and still show only a busier machine."""
+    return _with_fine_rise(lambda least: _drifting(estimator, least, host), floor)
 
 
-def far_more_calls(calls: Both[float]) -> int:
-    """1 if the comparison makes far more calls a step, -1 if far fewer, else 0."""
-    fewer, more = sorted(calls)
-    return int(np.sign(calls[1] - calls[0])) * (more >= max(FAR_MORE_CALLS * fewer, fewer + FEWEST_MORE_CALLS))
+def change_in_turns(
+    base: Sequence[np.ndarray], comparison: Sequence[np.ndarray], floor_share: float = DEVICE_REPEATS_TO
+) -> Change:
+    """Of step times from processes that took turns, first with first. A pair of processes is one sample.
 
-
-def stalls(gaps: np.ndarray, others: np.ndarray, margin: float) -> np.ndarray:
-    """Samples x places, true for a stall that recurs. `gaps` and the other side's `others` are each step's longest."""
-    recurs = min(STALL_RECURS, len(gaps))
-    own, usual = (np.sort(table, axis=0)[-min(STALL_RECURS, len(table))] for table in (gaps, others))
-    # A gap that vanished elsewhere may only have moved, or have got a name.
-    quiet = np.maximum(usual, (usual - own).max(initial=0))
-    stalled = (gaps > STALL_TIMES_LONGER * quiet) & (gaps - quiet > margin)
-    # A pause that the other side has as often, give or take where its recording began, is no new one.
-    as_often = (others > gaps.max(axis=0) / STALL_TIMES_LONGER).sum(axis=0) + 1 >= stalled.mean(axis=0) * len(others)
-    return stalled & (stalled.sum(axis=0) >= recurs) & ~(as_often & (others.max(axis=0) > margin))
-
-
-def _error_of_means(base: np.ndarray, comparison: np.ndarray) -> float:
-    error = float(np.hypot(_error_of_mean(base), _error_of_mean(comparison)))
-    if len(base) == len(comparison) >= STEPS_FOR_NOISE:  # steps that vary alike in both runs are no noise
-        paired = _error_of_mean(comparison - base)
-        return paired if paired < VARY_ALIKE * error else error
-    return error
-
-
-def _error_of_mean(samples: np.ndarray) -> float:
-    """Of something that happens every few steps, a recording may catch one more or one fewer.
-
-    The range also stands in where the spread says little: that of three steps is only the gap between the nearer two.
+    It may be asked again after each further pair: `benchmarks/calibration.py` measures its false alarms that way.
     """
-    doubt = 1 + FEW_STEPS / max(len(samples) - 1, 1) ** 1.5
-    return max(doubt * float(spread(samples)) / len(samples) ** 0.5, float(np.ptp(samples)) / max(len(samples) - 2, 1))
+    level = min(float(np.mean([one.mean() for one in side])) for side in (base, comparison))
+    turns = [pair for own, other in zip(base, comparison, strict=True) for pair in zip(own, other, strict=False)]
+    base_steps, comparison_steps = np.array(turns).T[:, :, None]
+    beyond = estimate(list(base_steps), list(comparison_steps), max(TURNS_DRIFT_TO, floor_share) * level, paired=True)
+
+    def judged(floor: float) -> Change:
+        change = replace(_change(estimate(base, comparison, floor, paired=True)), needs="rounds")
+        if not change.is_shown and beyond.signs[0] * change.diff > floor:
+            return _confirmed(change, beyond)
+        low, high = (
+            bound if np.isfinite(bound) else change.diff + sign * TURNS_DRIFT_TO * level
+            for sign, bound in ((-1, change.low), (1, change.high))
+        )
+        small = change.answer == "unknown" and max(-low, high) <= SAME_IN_TURNS * level
+        return replace(change, low=low, high=high, answer="same" if small else change.answer)
+
+    return _with_fine_rise(judged, floor_share * level)
+
+
+def _change(one: Estimate) -> Change:
+    base, comparison, floor, low, high = (float(x[0]) for x in (one.base, one.comparison, one.floor, one.low, one.high))
+    return Change(base, comparison, one.answer(), floor, low, high)
+
+
+def _confirmed(change: Change, by: Estimate) -> Change:
+    return replace(change, answer=by.answer(), low=float(by.low[0]), high=float(by.high[0]))
+
+
+def _with_fine_rise(judged: Callable[[float], Change], floor: float) -> Change:
+    change = judged(floor)
+    finest = FINEST_BUDGET * min(change.base, change.comparison)
+    rose = change.answer == "slower" or (change.diff > finest and judged(finest).answer == "slower")
+    return replace(change, is_rise_shown=rose)
+
+
+def _drifting(estimator: Estimator, floor: float, host: HostEvidence) -> Change:
+    change = _change(estimator(floor))
+    sign = 1 if change.diff > 0 or change.may_be_slower else -1
+    if host.same_options and abs(change.diff) > floor:
+        beyond_drift = max((host.drifts_to - 1) * min(change.base, change.comparison), floor)
+        for proof in (estimator(floor, drift=LEAST_DRIFT), estimator(beyond_drift)):
+            if proof.signs[0]:
+                return _confirmed(change, proof)
+    if sign * host.shown > floor and not change.is_shown:
+        change = _change(estimator(floor, error_rate=ERROR_RATE_WITH_CAUSE))
+    drift = min(max(sign * host.drift, 0), abs(change.diff))
+    nearest = change.low if sign > 0 else -change.high  # the end of the interval that is nearer to no change
+    if change.is_shown and sign * host.shown > floor:
+        nearest = max(nearest - drift, min(nearest, sign * host.shown - floor))
+    else:
+        nearest = min(nearest - drift, 0) if change.is_shown else nearest
+        change = _unconfirmed(change, sign, drift, host)
+    return replace(
+        change, drift=sign * drift, low=nearest if sign > 0 else change.low, high=change.high if sign > 0 else -nearest
+    )
+
+
+def _unconfirmed(change: Change, sign: int, drift: float, host: HostEvidence) -> Change:
+    """`same` if it is small, or if only the host's speed moved it, by no more than is usual. Else `unknown`."""
+    if host.doubted > change.floor:
+        return replace(change, answer="unknown")
+    if change.answer == "same":
+        return change
+    times = (max(change.comparison, 1) / max(change.base, 1)) ** sign
+    explained = max((host.factor or 1) ** sign, 1) * OFF_THE_HOST_FACTOR if host.same_options else host.drifts_to
+    is_spread = abs(change.diff) - drift <= change.floor and not host.has_wild_step
+    is_drift = is_spread and host.same_calls and times <= explained
+    is_usual = is_drift and abs(change.diff) <= max(USUAL_DRIFT * change.base, change.floor)
+    needs: Evidence = "steps" if not (is_spread or change.is_shown) else "recordings"
+    return replace(
+        change,
+        answer="same" if is_usual else "unknown",
+        is_drift=is_drift,
+        needs=needs if host.same_options else "same options",
+    )

@@ -61,7 +61,7 @@ class Context:
         joined = Joined.by((site_kinds[0], np.append(site_kinds[1], kinds)))
         size = len(site_kinds[1])
         item, changes = heavy_changes(profiles, (joined.rows[0], joined.rows[1][:size]), joined.size)
-        noise = pick(changes.noise, item[joined.rows[1][size:]], 0) if changes else 0
+        noise = pick(np.where(changes.unknown, np.inf, changes.noise), item[joined.rows[1][size:]], 0) if changes else 0
         steps = np.maximum(*both(lambda side: pick(self.detail_scope(side, self.pair[side].step), spans[side])))
         shared = steps < min(max(len(tree.trace.steps), 1) for tree in self.pair)
         summed = (np.maximum(*spans) < 0) & (self.detailed_step is None)

@@ -31,14 +31,20 @@ def _numbers(base: float, comparison: float, unit: float = MS) -> tuple[float, f
     return base / unit, comparison / unit, (comparison - base) / unit
 
 
+def _judgement(change: Change) -> str:
+    if change.is_drift:
+        return "host drift" if change.answer == "same" else "may be drift"
+    return {"unknown": "cannot tell"}.get(change.answer, change.answer)
+
+
 def _times(timed: Timed) -> Iterator[Row]:
     def row(name: str, change: Change) -> Row:
-        judgement = "may be drift" if change.only_drift_doubts_it else change.direction.replace("same", "within noise")
-        judgement = "not judged" if timed.verdict.verdict == "inconclusive" else judgement
-        numbers = (*_numbers(change.base, change.comparison), change.noise / MS)
+        judgement = _judgement(change) if timed.is_judged else "not judged"
+        noise = [change.noise / MS] * (timed.measured.steps > 1)  # one step has no scatter to show
+        numbers = (*_numbers(change.base, change.comparison), *noise)
         return Row(f"{name} (ms)", numbers, _TONES.get(judgement, Tone.NEUTRAL), judgement)
 
-    yield row("Step", timed.measured.step)
+    yield row("Step, unprofiled" if timed.measured.profiled else "Step", timed.measured.step)
     yield from (row(f"{phase.name.capitalize()} step", one) for phase, one in timed.measured.phases.items() if one)
     yield row("Device time", timed.measured.device)
 

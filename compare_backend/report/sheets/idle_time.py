@@ -30,7 +30,7 @@ def idle_time(pair: ProfilePair, timed: Timed) -> Sheet:
     joined = Joined.by(causes, places.modules, places.labels, asker_keys)
 
     def means(side: int, times: np.ndarray) -> np.ndarray:
-        return pair.usual_sampling.mean_by(side, idle[side].step, joined.rows[side], times, joined.size)
+        return pair.sampling.mean_by(side, idle[side].step, joined.rows[side], times, joined.size)
 
     walls, hosts = both(lambda side: means(side, idle[side].wall)), both(lambda side: means(side, idle[side].host))
     cause = joined.either(causes).astype(np.int64)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from compare_backend.beans.figures import MS, per_side
-from compare_backend.findings.bridge import BridgeRow
+from compare_backend.findings.bridge import BridgeRow, ProfilerOverhead
 from compare_backend.findings.outcome import Timed
 from compare_backend.model.sheet import Column, Format, Sheet, Tone
 from compare_backend.report.words.findings import bridge_name
@@ -16,11 +16,11 @@ _NOTE = "The mean step. Every instant is in exactly one row, so Step(ms) ends at
 
 def bridge_tone(row: BridgeRow, timed: Timed) -> Tone:
     """A row is coloured if a finding stands behind it, or if it carries much of a change that is believed."""
-    total = timed.measured.step
-    if row.part == "compute" and total.direction == "same":
+    total = timed.measured.profiled or timed.measured.step
+    if row.part == "compute" and not total.is_shown:
         total = timed.measured.device
-    carries = total.direction != "same" and abs(row.diff) > total.noise and row.diff * total.diff > 0
-    if timed.verdict.verdict == "inconclusive" or not (row.believed or carries):
+    carries = total.is_shown and abs(row.diff) > total.noise and row.diff * total.diff > 0
+    if not timed.is_judged or isinstance(row.subject, ProfilerOverhead) or not (row.believed or carries):
         return Tone.NEUTRAL
     return Tone.WORSE if row.diff > 0 else Tone.BETTER
 

@@ -19,7 +19,7 @@ from compare_backend.model.sheet import Column, Format, Sheet, Tone
 
 NAME = "TimingVsAccuracy"
 ERROR_COLUMN, EFFECT_COLUMN = "Relative Error", "Effect"
-_NOTE = "Median step. Forward, Backward and Total are the module's own device time, without submodules or collectives."
+_NOTE = "Mean step. Forward, Backward and Total are the module's own device time, without submodules or collectives."
 TIMING_TONES = dict.fromkeys(WORSE, Tone.WORSE) | dict.fromkeys(BETTER, Tone.BETTER)
 ACCURACY_TONES = {"origin": Tone.ALARM, "inherited": Tone.CAUTION}
 
@@ -64,9 +64,9 @@ def timing_vs_accuracy(judgement: Judgement) -> Sheet:
         Column("Answer", Format.TEXT, [text or None for text, _ in answers], tones=[tone for _, tone in answers]),
         *per_side(
             lambda side: [
-                ("Forward(ms)", Format.MILLISECONDS, times(passes[0].medians[side] if passes else None)),
-                ("Backward(ms)", Format.MILLISECONDS, times(passes[1].medians[side] if passes else None)),
-                ("Total(ms)", Format.MILLISECONDS, times(own.own.medians[side] if own else None)),
+                ("Forward(ms)", Format.MILLISECONDS, times(passes[0].means[side] if passes else None)),
+                ("Backward(ms)", Format.MILLISECONDS, times(passes[1].means[side] if passes else None)),
+                ("Total(ms)", Format.MILLISECONDS, times(own.own.means[side] if own else None)),
             ]
         ),
         Column("Diff(ms)", Format.MILLISECONDS, times(own.own.diff if own else None), tones=timing_tones),

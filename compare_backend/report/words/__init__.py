@@ -11,6 +11,7 @@ from compare_backend.report.words import (  # noqa: F401
     reading,
     steps,
     tensors,
+    verdict,
     workloads,
 )
 from compare_backend.report.words.saying import say

@@ -6,7 +6,7 @@ from compare_backend.findings import notices
 from compare_backend.profiles.notices import ModuleListDoesNotFit
 from compare_backend.report.words.figures import SIDE_NAMES, milliseconds, signed, who_lacks
 from compare_backend.report.words.saying import say
-from compare_backend.statistics.thresholds import RECORDINGS_FOR_PROOF, STEPS_FOR_NOISE
+from compare_backend.statistics.thresholds import STEPS_FOR_NOISE
 
 _HIDDEN_TIME = {
     "queued": "was queued before recording began; it is in the tables, but in no step or finding",
@@ -139,14 +139,6 @@ def _too_few_steps(few: notices.TooFewSteps) -> str:
 
 
 @say.register
-def _too_few_repeats(few: notices.TooFewRepeats) -> str:
-    return (
-        f"the sides have {few.recordings[0]} and {few.recordings[1]} recordings; it takes {RECORDINGS_FOR_PROOF} "
-        "a side to tell a change in idle time from a drifting host"
-    )
-
-
-@say.register
 def _repeat_given_twice(twice: notices.RepeatGivenTwice) -> str:
     return f"{twice.path} was given twice, or is a copy, and counts as one recording"
 
@@ -166,14 +158,6 @@ def _time_between_steps(between: notices.TimeBetweenSteps) -> str:
 @say.register
 def _phase_without_partner(lone: notices.PhaseWithoutPartner) -> str:
     return f"{lone.phase} takes {lone.share:.0%} of the time, and has no batch in common; serve both the same requests"
-
-
-@say.register
-def _odd_step(odd: notices.OddStep) -> str:
-    return (
-        f"step {odd.number} is odd: it took {milliseconds(odd.duration)} where the others take "
-        f"{milliseconds(odd.usual)}, and is left out of the mean step"
-    )
 
 
 @say.register

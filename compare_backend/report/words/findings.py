@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
-from compare_backend.findings.bridge import BridgeRow, EitherName, IgnoredWork, RestOfCompute
+from compare_backend.findings.bridge import BridgeRow, EitherName, IgnoredWork, ProfilerOverhead, RestOfCompute
 from compare_backend.findings.explain import reasons
 from compare_backend.findings.finding import Finding, Subject
 from compare_backend.findings.host.reasons import IdlePlace
@@ -67,6 +67,8 @@ def finding_fields(finding: Finding) -> dict[str, Any]:
 
 
 def bridge_name(row: BridgeRow) -> str:
+    if isinstance(row.subject, ProfilerOverhead):
+        return name_of(row.subject)
     return {"compute": "{}", "communication": "exposed {}", "idle": "idle: {}"}[row.part].format(name_of(row.subject))
 
 

@@ -1,17 +1,19 @@
-"""The verdict as a sentence, and what stands under it."""
+"""The verdict as one sentence that leads with what decided, and what stands under it."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from compare_backend.findings.bridge import PARTS, BridgeRow, RestOfCompute
+from compare_backend.findings.bridge import PARTS, BridgeRow, ProfilerOverhead, RestOfCompute
 from compare_backend.findings.explain.reasons import Swap
 from compare_backend.findings.finding import BETTER, WORSE, Finding
-from compare_backend.findings.gates import Gate
+from compare_backend.findings.gates import Gate, NotShown
 from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.outcome import Outcome, Timed
-from compare_backend.findings.verdict import Ground
+from compare_backend.findings.unprofiled import SettingsDiffer, UnprofiledOnOneSide
+from compare_backend.findings.verdict import Ground, unknown_totals
 from compare_backend.report.words.figures import (
+    SIDE_NAMES,
     amount,
     as_clause,
     counted,
@@ -23,18 +25,23 @@ from compare_backend.report.words.figures import (
 from compare_backend.report.words.findings import finding_name, name_of
 from compare_backend.report.words.memory import memory_clauses, memory_remarks
 from compare_backend.report.words.saying import say
-from compare_backend.statistics.thresholds import MUCH, RECORDINGS_FOR_PROOF
-from compare_backend.statistics.totals import Change
+from compare_backend.statistics.thresholds import RECORDINGS_FOR_PROOF
+from compare_backend.statistics.totals import Change, Evidence
 
-RECORD_AGAIN = (
-    f"record again: with {RECORDINGS_FOR_PROOF} recordings a side (--base_repeats, --comparison_repeats) "
-    "a real change can be told from drift"
-)
+_UNMATCHED_IN_HEADLINE = 0.1  # of a run's time
+_TOTALS = {"step": "the step", "device": "device time", "memory": "peak memory"}
+_TO_RECORD: dict[Evidence, str] = {
+    "steps": "record more steps, or repeats",
+    "recordings": f"record {RECORDINGS_FOR_PROOF} or more repeats (--base_repeats, --comparison_repeats)",
+    "rounds": "run more rounds, with a higher --time_limit",
+    "same options": "record both runs with the same profiler options",
+}
 
 
 def verdict_sentence(outcome: Outcome) -> str:
-    wrong, sound = list(_wrong(outcome)), list(_sound(outcome))
-    clauses = [*wrong, *_timing(outcome), *memory_clauses(outcome), *sound]
+    wrong, timing = list(_wrong(outcome)), list(_timing(outcome))
+    timing_decided = outcome.timing_verdict == "regressed" and not outcome.inaccurate
+    clauses = [*(timing + wrong if timing_decided else wrong + timing), *memory_clauses(outcome), *_sound(outcome)]
     if unjudged := [rank.rank for rank in outcome.ranks if rank.is_gap]:
         clauses.append(f"{name_ranks(unjudged)} could not be judged")
     return f"{outcome.verdict.capitalize()}: {'; '.join(clauses) or 'nothing could be compared'}."
@@ -45,8 +52,6 @@ def remarks(outcome: Outcome) -> list[str]:
     lines = [say(highlight) for highlight in outcome.tensors.highlights]
     lines += map(say, outcome.timed.remarks if outcome.timed else ())
     lines += memory_remarks(outcome)
-    if outcome.timed and not outcome.timing_unfit and outcome.timed.judged.step.only_drift_doubts_it:
-        lines.append(f"To know whether the step's time really changed, {RECORD_AGAIN}")
     return [f"{line[:1].upper()}{line[1:]}".removesuffix(".") + "." for line in lines]
 
 
@@ -54,16 +59,29 @@ def gate_sentence(gate: Gate) -> str:
     if gate.unfit:
         return f"--fail_on {gate.given} cannot be judged: {as_clause(say(gate.unfit))}"
     state = f"--fail_on {gate.given} {'failed' if gate.failed else 'passed'}"
-    if gate.growth is None:
-        return state
-    what = {"step": "the step", "device": "device time", "memory": "peak memory"}[gate.kind]
-    doubt = (
-        f", though drift of the host could explain it; {RECORD_AGAIN}"
-        if gate.failed and gate.drift_could_explain
-        else ""
-    )
-    noisy = ", which is within the noise" if gate.within_noise else ""
-    return f"{state}: {what} changed by {gate.growth:+.1%}{noisy}{doubt}"
+    return state if gate.growth is None else f"{state}: {_TOTALS[gate.kind]} changed by {gate.growth:+.1%}"
+
+
+@say.register
+def _(doubt: NotShown) -> str:
+    total = _TOTALS.get(doubt.total, f"the {doubt.total} step")
+    return f"{total} measured {doubt.growth:+.1%}, which is not confirmed; {_TO_RECORD[doubt.needs]}"
+
+
+@say.register
+def _(_: ProfilerOverhead) -> str:
+    return "less the profiler's overhead"
+
+
+@say.register
+def _(differ: SettingsDiffer) -> str:
+    changes = (f"{name} from {base or 'unset'} to {other or 'unset'}" for name, base, other in differ.settings)
+    return f"the runs' settings differ: {'; '.join(changes)}"
+
+
+@say.register
+def _(lone: UnprofiledOnOneSide) -> str:
+    return f"only the {SIDE_NAMES[lone.side]} was also timed without the profiler, so the profiled steps are compared"
 
 
 def _wrong(outcome: Outcome) -> Iterator[str]:
@@ -86,63 +104,121 @@ def _sound(outcome: Outcome) -> Iterator[str]:
 
 
 def _timing(outcome: Outcome) -> Iterator[str]:
+    timed = outcome.timed
+    if timed and timed.is_judged and (not outcome.timing_unfit or outcome.timing_verdict == "regressed"):
+        yield from _judged(timed, outcome.findings)
+        if timed.unmatched > _UNMATCHED_IN_HEADLINE:
+            yield f"batches that only one run served, {timed.unmatched:.0%} of its time, are not judged"
     if outcome.timing_unfit:
         yield f"timing cannot be judged: {say(outcome.timing_unfit)}"
-    if outcome.timed is None or outcome.timing_verdict == "inconclusive":
-        return
-    timed, ground = outcome.timed, outcome.timed.verdict.ground
-    step, device = timed.judged.step, timed.judged.device
-    who = "the step" if timed.judged is timed.measured else "without the ignored modules, the step"
-    if step.direction != "same":
-        believed = [row for row in timed.bridge if row.part != "idle" or not step.drift]
-        yield f"{who} went {_from_to(step)}{_largest_cause(believed, step.diff)}"
+
+
+def _judged(timed: Timed, findings: Sequence[Finding]) -> Iterator[str]:
+    """What decided, then the step if it did not, then what the reader would otherwise miss."""
+    ground, verdict, changes = timed.verdict.ground, timed.verdict.verdict, timed.judged
+    worse, better = (list(_largest(findings, timings)) for timings in (WORSE, BETTER))
+    phases = [
+        f"{phase.name.lower()} is {abs(change.growth):.0%} {change.answer}"
+        for phase, change in sorted(changes.phases.items(), key=lambda one: -(one[1].growth if one[1] else 0))
+        if change and change.is_shown
+    ]
+    but_worse = [f"but {clause}" for clause in worse]
+    if ground is Ground.STEP:
+        yield from (_step(timed), *phases, *(but_worse if verdict == "improved" else ()))
+    elif ground is Ground.PHASE:
+        yield from (*phases, _step(timed))
+    elif ground is Ground.DEVICE:
+        yield from (_device(timed), _step(timed), *phases, *(but_worse if verdict == "improved" else ()))
+    elif ground is Ground.COMMUNICATION:
+        busy, rows = changes.busy, [row for row in timed.bridge if row.part != "idle"]
+        yield f"the step without its idle time went {_from_to(busy, timed)}{_largest_cause(rows, busy.diff)}"
+        yield _step(timed)
+    elif ground is Ground.FINDING:
+        yield from (*((*worse, *better) if verdict == "regressed" else (*better, *but_worse)), _step(timed))
+    elif ground is Ground.NO_GAIN:
+        gains = [_device(timed)] if changes.device.is_shown else better
+        yield from (_step(timed), *(f"{gain}, {_why_no_gain(timed)}" for gain in gains), *but_worse)
+    elif ground is Ground.CONFLICT:
+        yield from (*worse, f"but {_step(timed)}", _TO_RECORD["rounds" if changes.in_turns else "recordings"])
+    elif ground is Ground.UNKNOWN:
+        name, total = max(unknown_totals(changes).items(), key=lambda one: (one[1].may_be_slower, not one[1].is_drift))
+        yield _unconfirmed(name, total, timed)
+        yield from [_device(timed)] if changes.device.is_shown else ()
+        yield from (*worse, _TO_RECORD[total.needs])
     else:
-        doubt = "which a drift of the host could explain" if step.only_drift_doubts_it else "which is within the noise"
-        yield f"{who} went {_from_to(step)}, {doubt}"
-    if timed.odd_steps:
-        yield f"that leaves out {counted(timed.odd_steps, 'odd step')}"
-    if timed.unmatched > MUCH:
-        yield f"batches that only one run served, {timed.unmatched:.0%} of its time, are not judged"
-    for phase, change in timed.judged.phases.items():
-        if change and change.direction != "same":
-            yield f"{phase.name.lower()} is {abs(change.diff) / change.base:.0%} {change.direction}"
-    computing = [row for row in timed.bridge if row.part == "compute"]
-    if ground in (Ground.DEVICE, Ground.HOST_SETS_PACE) and device.direction != "same":
-        verb = "rose" if device.diff > 0 else "fell"
-        yield f"device time {verb} {_from_to(device)}{_largest_cause(computing, device.diff)}"
-    if ground is Ground.COMMUNICATION:
-        busy, rows = timed.judged.busy, [row for row in timed.bridge if row.part != "idle"]
-        yield f"without idle time it went {_from_to(busy)}{_largest_cause(rows, busy.diff)}"
-    yield from _findings(outcome.findings, timed)
-    if ground is Ground.HOST_SETS_PACE:
-        waits = sum(row.diff for row in timed.bridge if row.part == "communication") > sum(
-            row.diff for row in timed.bridge if row.part == "idle"
-        )
-        yield f"the step gains nothing, since {'communication' if waits else 'the host'} sets the pace"
-    elif ground is Ground.NOTHING:
-        yield f"a change of over {milliseconds(device.noise)} in device time would have been seen"
+        yield from (_step(timed), *worse, *better)
+        if not (worse or better or changes.on_cpu):
+            yield f"a change of over {milliseconds(changes.device.noise)} in device time would have been seen"
 
 
-def _findings(findings: Sequence[Finding], timed: Timed) -> Iterator[str]:
-    """Those that the totals leave unsaid: what the verdict rests on, what is hidden, and what got worse in a gain."""
-    by_total = timed.verdict.ground is not Ground.FINDING and timed.judged.device.direction != "same"
-    by_total |= timed.verdict.ground in (Ground.STEP, Ground.PHASE, Ground.COMMUNICATION)
-    for timings in (() if timed.verdict.verdict == "regressed" else (WORSE,)) if by_total else (WORSE, BETTER):
-        if changed := [finding for finding in findings if finding.timing in timings]:
-            largest = max(changed, key=lambda finding: (not finding.hidden, abs(finding.diff)))
-            hidden = " but hidden behind compute" if largest.hidden else ""
-            yield f"{'but ' * by_total}{_subject(largest)} {_change(largest)}{hidden}{_others(changed)}"
+def _step_name(timed: Timed) -> str:
+    if timed.judged is not timed.measured:
+        return "without the ignored modules, the step"
+    return "without the profiler, the step" if timed.judged.profiled else "the step"
 
 
-def _from_to(change: Change) -> str:
-    difference = f"{amount(change.diff, '+')} ± {amount(change.noise)}"
-    return f"from {amount(change.base)} to {milliseconds(change.comparison)} ({difference})"
+def _step(timed: Timed) -> str:
+    step = timed.judged.step
+    went = f"{_step_name(timed)} went {_from_to(step, timed)}"
+    if step.is_shown:
+        return went + _largest_cause(_rows_behind(step, timed), step.diff)
+    if step.is_drift:
+        return f"{went}, which a drift of the host {'explains' if step.answer == 'same' else 'could explain'}"
+    return went if step.answer == "same" else f"{went}, which is not confirmed"
+
+
+def _rows_behind(step: Change, timed: Timed) -> list[BridgeRow]:
+    """Without those that the host's drift or the profiler may have made."""
+    rows = [row for row in timed.bridge if not isinstance(row.subject, ProfilerOverhead)]
+    traced = timed.judged.profiled
+    if traced and not traced.is_shown:
+        return [row for row in rows if row.believed or (row.part == "compute" and timed.judged.device.is_shown)]
+    return [row for row in rows if row.believed or row.part != "idle" or not (traced or step).drift]
+
+
+def _device(timed: Timed) -> str:
+    device, rows = timed.judged.device, [row for row in timed.bridge if row.part == "compute"]
+    verb = "rose" if device.diff > 0 else "fell"
+    return f"device time {verb} {_from_to(device, timed)}{_largest_cause(rows, device.diff)}"
+
+
+def _unconfirmed(name: str, total: Change, timed: Timed) -> str:
+    who = _step_name(timed) if name == "step" else _TOTALS.get(name, f"the {name} step")
+    went = f"{who} went {_from_to(total, timed)}"
+    if total.is_drift:
+        speed = "" if timed.judged.profiled else timed.host_speed
+        factor = f" (its calls took {speed:.2f} times as long)" if speed else ""
+        return f"{went}, which a drift of the host could explain{factor}"
+    rows = [row for row in timed.bridge if name == "step" or (name == "device" and row.part == "compute")]
+    cause = "" if timed.judged.profiled and name == "step" else _largest_cause(rows, total.diff)
+    return f"{went}{cause}, but that is not confirmed"
+
+
+def _why_no_gain(timed: Timed) -> str:
+    """The profiler slows the host, so only steps without it show what sets the pace."""
+    if not timed.judged.profiled:
+        return "but under the profiler the step gains nothing"
+    change = {part: sum(row.diff for row in timed.bridge if row.part == part) for part in PARTS}
+    return f"but {'communication' if change['communication'] > change['idle'] else 'the host'} sets the pace"
+
+
+def _largest(findings: Sequence[Finding], timings: tuple[str, ...]) -> Iterator[str]:
+    if changed := [finding for finding in findings if finding.timing in timings]:
+        largest = max(changed, key=lambda finding: (not finding.hidden, abs(finding.diff)))
+        hidden = " but hidden behind compute" if largest.hidden else ""
+        yield f"{_subject(largest)} {_change(largest)}{hidden}{_others(changed)}"
+
+
+def _from_to(change: Change, timed: Timed) -> str:
+    has_scatter = timed.judged.steps > 1 or (timed.judged.profiled and change is timed.judged.step)
+    noise = f" ± {amount(change.noise)}" if has_scatter else ""
+    return f"from {amount(change.base)} to {milliseconds(change.comparison)} ({amount(change.diff, '+')}{noise})"
 
 
 def _largest_cause(rows: Sequence[BridgeRow], direction: float) -> str:
     part = max(PARTS, key=lambda part: sum(row.diff * direction for row in rows if row.part == part))
     row = max((row for row in rows if row.part == part), key=lambda row: row.diff * direction, default=None)
-    if row is None:
+    if row is None or row.diff * direction <= 0:
         return ""
     name = short_name(name_of(row.subject))
     if isinstance(row.subject, RestOfCompute):

@@ -1,0 +1,83 @@
+"""Judges the step on times that were taken without the profiler, where both runs hold them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from compare_backend.model.notice import Notice
+from compare_backend.model.sides import Both, both
+from compare_backend.model.unprofiled import UnprofiledSteps
+from compare_backend.profiles.pair import ProfilePair
+from compare_backend.statistics.estimate import error_rate_among, estimate
+from compare_backend.statistics.thresholds import WILD_STEP
+from compare_backend.statistics.totals import Change, HostEvidence, change_in_turns, drifting_change
+
+
+class SettingsDiffer(Notice, frozen=True):
+    settings: tuple[tuple[str, str, str], ...]  # each one's name, and its value on each side
+
+
+class UnprofiledOnOneSide(Notice, frozen=True):
+    side: int
+
+
+class UnprofiledChange(NamedTuple):
+    change: Change
+    in_turns: bool
+
+
+def unprofiled_change(pair: ProfilePair, traced: HostEvidence) -> UnprofiledChange | None:
+    """`traced` is what the traces show, which tells a change in the code from a drift of the host."""
+    processes = _processes(pair)
+    # A server's steps are only alike batch by batch, and one run alone is described by its trace.
+    if not all(processes) or pair.serves or pair[0].unprofiled is pair[1].unprofiled:
+        return None
+    rounds = both(lambda side: {one.round: one for one in processes[side] if one.round is not None})
+    if shared := sorted(rounds[0].keys() & rounds[1].keys()):
+        turns = both(lambda side: [np.array(rounds[side][name].step_ns, float) for name in shared])
+        return UnprofiledChange(_in_turns(turns, pair.chosen_floors.of_totals, traced), True)
+    steps = both(lambda side: [np.array(one.step_ns, float) for one in processes[side]])
+    return UnprofiledChange(_apart(steps, pair.chosen_floors.of_totals, pair.ranks, traced), False)
+
+
+def _in_turns(steps: Both[list[np.ndarray]], floor_share: float, traced: HostEvidence) -> Change:
+    """Too few rounds to decide alone still decide where the traces show the cause."""
+    change = change_in_turns(*steps, floor_share)
+    if change.answer == "unknown" and (caused := _apart(steps, floor_share, 1, traced)).is_shown:
+        return caused if caused.diff * traced.shown > 0 else change
+    return change
+
+
+def _apart(steps: Both[list[np.ndarray]], floor_share: float, ranks: int, traced: HostEvidence) -> Change:
+    every = both(lambda side: np.concatenate(steps[side]))
+    base, comparison = (float(one.mean()) for one in every)
+    # These steps ran at another time than the profiled ones, so the traces' common factor says nothing about them.
+    host = replace(
+        traced,
+        drift=comparison - base - traced.shown,
+        factor=comparison / max(base, 1) or None,
+        same_options=True,
+        has_wild_step=bool(every[1].max() > WILD_STEP * every[0].max()),
+    )
+    estimator = partial(estimate, *steps, error_rate=error_rate_among(ranks))
+    return drifting_change(estimator, floor_share * min(base, comparison), host)
+
+
+def unprofiled_notices(pair: ProfilePair) -> Iterator[Notice]:
+    processes = _processes(pair)
+    if any(processes) and not all(processes):
+        yield UnprofiledOnOneSide(int(bool(processes[1])))
+    if all(profile.unprofiled for profile in pair):
+        base, comparison = (profile.unprofiled[0].settings for profile in pair)
+        names = sorted(name for name in base.keys() | comparison.keys() if base.get(name) != comparison.get(name))
+        if names and base and comparison:
+            yield SettingsDiffer(tuple((name, base.get(name, ""), comparison.get(name, "")) for name in names))
+
+
+def _processes(pair: ProfilePair) -> Both[list[UnprofiledSteps]]:
+    return both(lambda side: [one for one in pair[side].unprofiled if one.step_ns])
