@@ -15,6 +15,7 @@ STAGES = [
     "report",
     "pipeline",
     "recording",
+    "commands",
 ]
 
 

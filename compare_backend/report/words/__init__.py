@@ -1,6 +1,7 @@
 """Typed values -> sentences. Each file words the notices of one stage."""
 
 from compare_backend.report.words import (  # noqa: F401
+    commands,
     comparability,
     diagnosis,
     findings,

@@ -1,0 +1,299 @@
+"""Stops the program between steps, reports to the process that started it, and carries out that process's orders.
+
+Each report and order is a line of JSON on a Unix socket. The program never goes on to its end by an order: it is killed
+while it waits for one, so none of its `finally` blocks and exit handlers run.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import json
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
+
+from ...recording.portable.devices import is_capturing_graph, synchronize
+from ...recording.portable.names import dotted, name_modules, unwrap
+from ...recording.portable.run_folder import RecordingError
+from ...recording.portable.run_writer import RunWriter
+from ...recording.portable.settings import read_settings
+from ...recording.portable.step_times import StepTimer, write_step_times
+from .model_finder import find_models
+from .step_finder import StepFinder, graphs_compiled
+
+Message = dict  # of JSON values
+
+_STEPS_FOR_AN_UPDATE = 3  # a learning rate that warms up from 0 leaves the first update empty
+
+
+def start(task: Message) -> None:
+    """Called once torch has been imported. `task` is what `program.py` wrote."""
+    Path(task["folder"], "imported_torch").touch()
+    probe = TensorProbe(task) if task["tensors"] else TimingProbe(task)
+    probe.finder.install()
+    os.register_at_fork(after_in_child=probe.forked)
+    atexit.register(probe.leave_note)
+
+
+class Probe:
+    """The line to the controlling process."""
+
+    def __init__(self, task: Message) -> None:
+        self.task = task
+        self.finder = StepFinder(task["unit"], self._guarded(self.on_call), self._guarded(self.on_boundary))
+        self._socket: socket.socket | None = None
+        self._orders: Any = None
+        self.boundaries = 0
+
+    def on_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def on_boundary(self) -> None:
+        """Nothing, unless steps are timed here."""
+
+    def forked(self) -> None:
+        """A child of a process that is already stepping is a helper. An earlier child may be a rank."""
+        if self._socket:
+            os.close(self._socket.detach())
+            self._socket, self.boundaries = None, 0
+            self.finder.stop()
+
+    def leave_note(self) -> None:
+        """Tells how many steps a program that ends by itself had, or else which other kind of step would do."""
+        with suppress(OSError):
+            if self.boundaries:
+                Path(self.task["folder"], f"steps_{self.boundaries - 1}").touch()
+            elif unit := self.finder.unit_that_would_loop():
+                Path(self.task["folder"], "other_unit").write_text(unit, encoding="ascii")
+
+    def report(self, message: Message) -> Message:
+        """Returns the next order."""
+        for stream in (sys.stdout, sys.stderr):  # they will get no other chance
+            with suppress(Exception):
+                stream.flush()
+        with suppress(OSError, ValueError):
+            if self._socket is None:
+                in_job = distributed.is_available() and distributed.is_initialized()
+                rank, ranks = (distributed.get_rank(), distributed.get_world_size()) if in_job else (0, 1)
+                message = {**message, "rank": rank, "ranks": ranks}
+                self._socket = socket.socket(socket.AF_UNIX)
+                self._socket.settimeout(None)
+                self._socket.connect(self.task["socket"])
+                self._orders = self._socket.makefile("rb")
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+            return json.loads(self._orders.readline())
+        os.kill(os.getpid(), signal.SIGKILL)  # nobody is there to end this program
+        raise SystemExit
+
+    def _guarded(self, handler: Callable[..., None]) -> Callable[..., None]:
+        def guarded(*arguments: Any) -> None:
+            if torch.utils.data.get_worker_info() is not None:
+                self.finder.stop()
+            elif not is_capturing_graph():
+                with self.reporting_errors():
+                    handler(*arguments)
+
+        return guarded
+
+    @contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        """An error of ours must not unwind the program's stack."""
+        try:
+            yield
+        except Exception as error:
+            self.report({"error": str(error) if isinstance(error, RecordingError) else repr(error)})
+
+
+class TimingProbe(Probe):
+    def __init__(self, task: Message) -> None:
+        super().__init__(task)
+        self._script = self._follow_orders()
+        self._timer: Any = None
+        self._curves: Any = None
+        self._accelerators: list[torch.device] = []
+        self._watching = ExitStack()
+
+    def on_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self._curves is None and not self.boundaries and self.task["profiles"] and self._is_training_call():
+            from ...recording.portable.curves import CurveCollector  # loads the compiler, which inference may not need
+
+            model = find_models([callee], self.finder.optimizers)[0]
+            self._curves = CurveCollector(model, aside=lambda: self._timer.aside() if self._timer else ExitStack())
+            self._watching.enter_context(self._curves.watching())
+        if self._curves:
+            self._curves.note_inputs(args, kwargs)
+
+    def _is_training_call(self) -> bool:
+        return self.finder.expects_training and torch.is_grad_enabled()
+
+    def on_boundary(self) -> None:
+        self.boundaries += 1
+        if self._curves:
+            self._curves.end_step()
+        next(self._script, None)
+
+    def _follow_orders(self) -> Iterator[None]:
+        """Each `yield` lets the program run one step."""
+        models = find_models(self.finder.called.values(), self.finder.optimizers)
+        run = RunWriter(models[0], Path(self.task["folder"], "run"), profiles=self.task["profiles"])
+        run.modules.update(_named_beside(run.modules, models[1:]))
+        accelerators = self._accelerators = run.accelerators
+        synchronize(accelerators)
+        order = self.report(self._state([]))
+        while order["do"] != "go_on":
+            if order["do"] == "time":
+                self._timer = StepTimer(accelerators)
+                for _ in range(order["steps"]):
+                    self._timer.begin_step()
+                    yield
+                    self._timer.end_step()
+                synchronize(accelerators)
+                answer = self._state(self._timer.step_ns())
+            elif order["do"] == "describe":
+                answer = {"imported": _imported_files(), **_room_on(accelerators)}
+            else:
+                yield from self._save(run, order)
+                answer = {}
+            order = self.report(answer)
+        self._watching.close()
+        self.finder.stop()
+
+    def _state(self, step_ns: list[int]) -> Message:
+        return {
+            "step_ns": list(step_ns),
+            "training": self.finder.marks_training,
+            "accelerators": len(self._accelerators),
+            "marker": _name_of(self.finder.marker),
+            "graphs": graphs_compiled(),
+            "workers": len(_workers()),
+            "threads": threading.active_count(),
+        }
+
+    def _save(self, run: RunWriter, order: Message) -> Iterator[None]:
+        settings = read_settings(run.accelerators)
+        with run.staged():
+            if order["profiled"]:
+                yield from self._profile(run, order)
+            if self._curves:
+                self._curves.save(run.staging)
+            step_ns = order["step_ns"][str(run.rank)]
+            write_step_times(run.staging, step_ns, order["warm_up_ns"], settings, order["round"])
+
+    def _profile(self, run: RunWriter, order: Message) -> Iterator[None]:
+        called = {name: run.modules[name] for name in order["with_tensors"] if name in run.modules}
+        profiled = run.profiled_steps(order["profiled"], order["profiler_warm_up"])
+        if self._curves:
+            self._curves.profiled = True
+        with _workers_paused():
+            profiled.start()
+        in_order: dict[int, nn.Module] = {}
+        with ExitStack() as warming:
+            if any(device.type == "npu" for device in run.accelerators):  # its trace does not tell modules apart
+                warming.enter_context(register_module_forward_pre_hook(functools.partial(_note_call, in_order)))
+            for _ in range(order["profiler_warm_up"]):
+                yield
+                synchronize(run.accelerators)
+                with _workers_paused():
+                    profiled.end_step()
+        for _ in range(order["profiled"]):
+            yield
+            profiled.end_step()
+        run.save_trace(profiled, {**in_order, **{id(module): module for module in called.values()}}.values())
+
+
+class TensorProbe(Probe):
+    """Has the first step's tensors stored by the `Recorder` that is installed in the program's environment."""
+
+    def on_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self.finder.expects_training and not torch.is_grad_enabled():
+            return
+        try:
+            from compare_interface import Recorder
+
+            model = find_models([callee], self.finder.optimizers)[0]
+            recorder = Recorder(model, Path(self.task["folder"], "run"), steps=0)
+        except (ImportError, SyntaxError) as error:
+            raise RecordingError(f"--tensors needs msprof-compare installed for {sys.executable}: {error}") from None
+        self.finder.stop()
+        recorder.__enter__()
+        recorder._loop.when_enough = self._after_step
+
+    def _after_step(self) -> None:
+        self.boundaries += 1
+        if self.boundaries == _STEPS_FOR_AN_UPDATE:
+            self.report({})
+
+
+def _note_call(called: dict[int, nn.Module], module: nn.Module, _args: object) -> None:
+    called.setdefault(id(module), module)
+
+
+def _workers() -> list[int]:
+    """The process numbers of the loaders' workers."""
+    return [child.pid for child in multiprocessing.active_children() if child.daemon and child.pid]
+
+
+@contextmanager
+def _workers_paused() -> Iterator[None]:
+    """The profiler is slow to start. Workers would fill their queue meanwhile, and the trace would show no waiting."""
+
+    def send(number: int) -> None:
+        for worker in workers:
+            with suppress(ProcessLookupError):
+                os.kill(worker, number)
+
+    workers = _workers()
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)
+
+
+def _imported_files() -> dict[str, str]:
+    """By module name. A module's attributes are not asked for, since that would wake lazy ones."""
+    files = {}
+    for name, module in list(sys.modules.items()):
+        is_module = issubclass(type(module), type(sys))
+        file = object.__getattribute__(module, "__dict__").get("__file__") if is_module else None
+        if isinstance(file, str) and not name.startswith(__name__.split(".")[0]) and os.path.isfile(file):
+            files[name] = os.path.realpath(file)
+    return files
+
+
+def _name_of(marker: Any) -> str:
+    if isinstance(marker, nn.Module):
+        return type(unwrap(marker)).__name__
+    return getattr(marker, "__name__", type(marker).__name__)
+
+
+def _named_beside(named: dict[str, nn.Module], models: list[nn.Module]) -> dict[str, nn.Module]:
+    """The modules of further models, such as a discriminator or a teacher, each under its model's class."""
+    further: dict[str, nn.Module] = {}
+    seen = set(map(id, named.values()))
+    for model in models:
+        modules = name_modules(model)
+        prefix = type(modules[""]).__name__
+        while prefix in further or prefix in named:
+            prefix += "_"
+        further.update({dotted(prefix, name).rstrip("."): one for name, one in modules.items() if id(one) not in seen})
+        seen.update(map(id, modules.values()))
+    return further
+
+
+def _room_on(accelerators: list[torch.device]) -> Message:
+    """Whether each device has as much memory free as is in use, by this program or any other."""
+    memory = [getattr(torch, device.type).mem_get_info(device) for device in accelerators]
+    return {"device_has_room": all(2 * free > total for free, total in memory)}

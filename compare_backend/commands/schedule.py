@@ -1,0 +1,77 @@
+"""How many steps of a program warm up, are timed and are profiled, and how long a turn is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from compare_backend.commands.program import Program
+
+FEWEST_STEPS = 6  # one to warm up, two timed, one to warm the profiler, and two profiled
+_LONGEST_WARM_UP = 64  # steps; a program that still compiles after these does so as a part of its work
+_SETTLED = 0.9  # warm-up is over once two steps are no faster than this share of the two before
+_RECORDED_STEPS = 20  # timed by one command, as by record(). Few, so that a short script is ended before it saves.
+_TIMED_STEPS = (10, 500)  # the least and the most in a round of two commands
+_TIMED_SECONDS = 1.5  # a side and round. More gains little, since each process has a speed of its own.
+_TIMED_STEPS_IF_SLOW = 3
+_TURN_SECONDS = 0.02  # at least; a hand-over takes under a millisecond, and leaves the caches cold
+_PROFILED_STEPS, _PROFILED_STEPS_IF_SLOW, _MOST_PROFILED_STEPS = 5, 3, 16
+
+
+@dataclass
+class Schedule:
+    """Both sides and all rounds follow one schedule, so that they time the same batches."""
+
+    most_steps: int | None = None  # known once a program has ended before we had done with it
+    warm_up: int = 0
+    timed: int = 0  # with those that lead into a turn; 0 until it is planned
+    profiled: int = 0
+    profiler_warm_up: int = 1
+    turn: int = 1
+    lead_in: int = 0  # steps at the start of each turn that are not counted
+
+    @property
+    def longest_warm_up(self) -> int:
+        return min(_LONGEST_WARM_UP, max(1, self.most_steps // 4)) if self.most_steps else _LONGEST_WARM_UP
+
+    def is_warm(self, program: Program) -> bool:
+        """Compilation is over, the loader has used what it fetched ahead meanwhile, and steps get no faster."""
+        if program.steps >= self.longest_warm_up:
+            return True
+        steps = program.step_ns[min(program.step_ns)][program.last_unsettled_step :]
+        if self.timed:
+            return program.steps >= self.warm_up and bool(steps)
+        return len(steps) >= 4 + 2 * program.loader_workers and min(steps[-2:]) >= _SETTLED * min(steps[-4:-2])
+
+    def plan(self, programs: Sequence[Program], sides: int, seconds_left: float) -> None:
+        """Sets the counts from the last steps of the programs, which are warm."""
+        workers = max(program.loader_workers for program in programs)
+        step = max(_step_seconds(program) for program in programs)
+        affordable = max(_TIMED_STEPS_IF_SLOW, int(seconds_left / (8 * sides) / step))
+        # Workers deliver their batches together, so a slow loader stalls only one step in as many as there are workers.
+        profiled = min(max(_PROFILED_STEPS, 3 * workers), _MOST_PROFILED_STEPS)
+        self.profiled = min(profiled, max(_PROFILED_STEPS_IF_SLOW, affordable // 2))
+        self.profiler_warm_up = 1 + min(workers, affordable // 4)
+        seconds = max(_TIMED_SECONDS, *(program.start_seconds / 4 for program in programs))
+        wanted = min(max(math.ceil(seconds / step), _TIMED_STEPS[0]), _TIMED_STEPS[1]) if sides > 1 else _RECORDED_STEPS
+        self.timed = min(max(wanted, 10 * workers), affordable)
+        if self.most_steps:
+            self.profiled = min(self.profiled, max(2, self.most_steps // 4))
+            self.profiler_warm_up = min(self.profiler_warm_up, max(1, self.most_steps // 8))
+            self.timed = min(self.timed, self.most_steps - self.longest_warm_up - self.profiler_warm_up - self.profiled)
+        # After a hand-over the device's queue is empty, and each worker has finished whatever read it was waiting for.
+        works_ahead = any(program.works_ahead for program in programs)
+        self.lead_in = min(max(workers, works_ahead), self.timed // 3)
+        self.turn = max(math.ceil(_TURN_SECONDS / step), 5 * self.lead_in) if len(programs) > 1 else self.timed
+
+    def turn_length(self, number: int, steps_left: int) -> int:
+        """Turns with a lead-in vary in length, or work that recurs every few steps could always fall into it."""
+        length = self.turn + (number % 3 if self.lead_in else 0)
+        return steps_left if steps_left < length + 2 * self.lead_in else length
+
+
+def _step_seconds(program: Program) -> float:
+    steps = program.step_ns[min(program.step_ns)]
+    return max(fmean(steps[-max(2, program.loader_workers) :][-max(1, len(steps) - 1) :]), 1) / 1e9
