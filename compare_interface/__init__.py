@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         verify_sampler,
         verify_three_way,
     )
+    from compare_interface.commands import compare_commands
     from compare_interface.comparing import analyze, compare
     from compare_interface.models import compare_models
     from compare_interface.recording import Recorder, record
@@ -29,6 +30,7 @@ __all__ = [
     "Result",
     "analyze",
     "compare",
+    "compare_commands",
     "compare_logits",
     "compare_models",
     "compare_tensor_dicts",
@@ -45,6 +47,7 @@ _HOMES = {
     "Result": "compare_interface.result",
     "analyze": "compare_interface.comparing",
     "compare": "compare_interface.comparing",
+    "compare_commands": "compare_interface.commands",
     "compare_models": "compare_interface.models",
     "Recorder": "compare_interface.recording",
     "record": "compare_interface.recording",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -29,6 +30,12 @@ _MAIN_FLAGS = {
     *("record", "base_command", "comparison_command", "base_rev", "time_limit"),
     *("base_repeats", "comparison_repeats", "module_source", "rank"),
 }
+_FORMS = (
+    "BASE CMP [options]",
+    "RUN [--save FILE.profile]",
+    "(--base_rev REV | --record DIR | BASE) -- COMMAND...",
+    '--base_command "A" --comparison_command "B"',
+)
 _DESCRIPTION = """\
 What got slower or less accurate between two runs of a model, where, and why; or where
 one run's time goes.
@@ -47,19 +54,37 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse_arguments(words: Sequence[str]) -> dict[str, Any]:
-    """The flags that were given, by their long names; the two runs are `base` and `comparison`."""
+    """The flags that were given, by their long names, with `base`, `comparison` and `command`."""
     stop = words.index("--") if "--" in words else len(words)
-    given = vars(
-        build_parser(short_help=True).parse_intermixed_args([*map(_with_underscores, words[:stop]), *words[stop:]])
-    )
+    given = vars(build_parser(short_help=True).parse_intermixed_args([*map(_with_underscores, words[:stop])]))
     given = {name: value for name, value in given.items() if value is not None and value is not False}
-    positional = given.pop("runs", [])
+    positional, rest = given.pop("runs", []), list(words[stop + 1 :])
+    has_base = bool(positional) or "benchmark_profiling_path" in given
+    if given.keys() & {"record", "base_rev"} or (has_base and _is_command(rest)):
+        given["command"] = rest
+    else:
+        positional += rest
     for side, flag in (("base", "benchmark_profiling_path"), ("comparison", "profiling_path")):
         if flag in given or positional:
             given[side] = given.pop(flag) if flag in given else positional.pop(0)
     if positional:
         raise InputError(f"one path too many: {positional[0]} (see --help)")
     return given
+
+
+def _is_command(words: Sequence[str]) -> bool:
+    """After `--` there may also be the path of a run, whose name begins with a dash."""
+    if len(words) != 1:
+        return bool(words)
+    return not os.path.exists(words[0]) or (
+        os.path.isfile(words[0]) and os.access(words[0], os.X_OK) and _runs(words[0])
+    )
+
+
+def _runs(path: str) -> bool:
+    """Some disks mark every file as executable."""
+    with open(path, "rb") as file:
+        return file.read(4).startswith((b"#!", b"\x7fELF"))
 
 
 def _with_underscores(word: str) -> str:
@@ -86,7 +111,7 @@ class _HelpAll(argparse.Action):
 def build_parser(short_help: bool = False) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="msprof-compare",
-        usage="%(prog)s BASE CMP [options]\n       %(prog)s RUN [--save FILE.profile]",
+        usage="\n       ".join(f"%(prog)s {form}" for form in _FORMS),
         description=_DESCRIPTION,
         epilog=_EPILOG,
         formatter_class=_ShortHelp if short_help else argparse.RawDescriptionHelpFormatter,
@@ -94,7 +119,7 @@ def build_parser(short_help: bool = False) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("runs", nargs="*", help=argparse.SUPPRESS)
-    for add in (_main_flags, _sheet_flags, _timing_flags, _accuracy_flags, _sampler_flags, _job_flags):
+    for add in (_main_flags, _command_flags, _sheet_flags, _timing_flags, _accuracy_flags, _sampler_flags, _job_flags):
         add(parser)
     return parser
 
@@ -117,6 +142,16 @@ def _main_flags(parser: argparse.ArgumentParser) -> None:
     add("--version", action="version", version=f"%(prog)s {__version__}")
     add("-h", "-H", "--help", action="help", help="show the flags of the main jobs")
     add("--help_all", action=_HelpAll, nargs=0, help="show every flag")
+
+
+def _command_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("running unmodified programs, several times").add_argument
+    add("--base_rev", metavar="REV", help="compare COMMAND at this git revision and in the working tree")
+    add("--base_command", metavar='"A"', help="compare this shell command ...")
+    add("--comparison_command", metavar='"B"', help="... with this one")
+    add("--record", metavar="DIR", help="only make a run folder from COMMAND")
+    add("--tensors", action="store_true", help="also record the first step's tensors")
+    add("--time_limit", type=float, metavar="SECONDS", help="how long to go on running (default 300)")
 
 
 def _sheet_flags(parser: argparse.ArgumentParser) -> None:

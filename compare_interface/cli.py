@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from compare_interface.result import Result
 
 _GATE_FAILED, _UNUSABLE, _INTERRUPTED = 1, 2, 130
+_COMMAND_FLAGS = ("command", "base_command", "comparison_command")
 
 
 def run() -> NoReturn:
@@ -36,6 +37,8 @@ def main(words: Sequence[str]) -> int:
     """Returns the exit status."""
     try:
         given = parse_arguments(words)
+        if "record" in given:
+            return _record(given)
         return _check_samples(given) if "check_samples" in given else _compare(given)
     except SystemExit:  # argparse has answered --help or --version
         return 0
@@ -47,19 +50,19 @@ def main(words: Sequence[str]) -> int:
             traceback.print_exc()
         # Left uncaught, a fault of ours would exit with 1, which tells CI that the model regressed.
         message = str(error) if isinstance(error, InputError) else f"internal error ({error!r}); --debug shows where"
-        print(f"msprof-compare: {printable(message)}", file=sys.stderr)
+        print(f"msprof-compare: {printable(message)}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
         return _UNUSABLE
 
 
 def _compare(given: dict[str, Any]) -> int:
-    if "base" not in given:
+    if not given.keys() & {"base", *_COMMAND_FLAGS}:
         raise InputError("give two runs to compare, or one to look at: msprof-compare BASE [CMP] (see --help)")
     if stray := given.keys() & {"distribution", *SAMPLER_PARAMETERS}:
         raise InputError(f"--{min(stray)} goes with --check_samples")
     from compare_backend.report.document.distribution import distribution_tables
     from compare_backend.report.terminal import print_document
     from compare_backend.report.words.verdict import gate_sentence
-    from compare_interface.comparing import UnfitForGateError, analyze, compare
+    from compare_interface.comparing import UnfitForGateError
 
     def show(result: Result) -> None:
         if "-" not in (given.get("json"), given.get("markdown")):
@@ -69,14 +72,50 @@ def _compare(given: dict[str, Any]) -> int:
             if gate.failed and not gate.unfit:
                 print(f"msprof-compare: {printable(gate_sentence(gate))}", file=sys.stderr)
 
-    runs, options = [given.pop(side) for side in ("base", "comparison") if side in given], {"output_path": "."} | given
     try:
-        result = compare(runs[0], runs[1], **options) if len(runs) > 1 else analyze(runs[0], **options)
+        result = _result({"output_path": "."} | given)
     except UnfitForGateError as error:
         show(error.result)
         raise
     show(result)
     return _GATE_FAILED if result.failed_gates else 0
+
+
+def _result(options: dict[str, Any]) -> Result:
+    from compare_interface.comparing import analyze, compare
+
+    names = ("base", "comparison", "base_rev", *_COMMAND_FLAGS)
+    sides = {name: options.pop(name) for name in names if name in options}
+    if sides.keys() <= {"base", "comparison"}:
+        if stray := options.keys() & {"tensors", "time_limit"}:
+            raise InputError(f"--{min(stray)} goes with a command to run (see --help)")
+        return compare(*sides.values(), **options) if len(sides) > 1 else analyze(*sides.values(), **options)
+    from compare_interface import commands
+
+    forms: dict[tuple[str, ...], Callable[..., Result]] = {
+        ("base", "command"): commands.compare_with_run,
+        ("base_rev", "command"): commands.compare_with_revision,
+        ("base_command", "comparison_command"): commands.compare_commands,
+    }
+    if tuple(sides) not in forms:
+        raise InputError(
+            "give one of: BASE -- COMMAND, --base_rev REV -- COMMAND, or --base_command with --comparison_command"
+        )
+    return forms[tuple(sides)](*sides.values(), **options)
+
+
+def _record(given: dict[str, Any]) -> int:
+    from compare_backend.report.words import say
+    from compare_interface.commands import record_command
+
+    folder, command = given.pop("record"), given.pop("command")
+    if stray := given.keys() - {"tensors", "time_limit", "debug"}:
+        raise InputError(f"--record DIR -- COMMAND takes only --tensors and --time_limit, but got {min(stray)}")
+    if not folder:
+        raise InputError("--record needs a folder")
+    given.pop("debug", None)
+    print(printable(f"Wrote {folder}: {say(record_command(folder, command, **given))}."))
+    return 0
 
 
 def _check_samples(given: dict[str, Any]) -> int:

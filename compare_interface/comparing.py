@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from compare_backend.findings.gates import undecided_gate
 from compare_backend.model.errors import InputError, as_input_error
+from compare_backend.model.notice import Notice
 from compare_backend.pipeline.job import compare_paths
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.profile_file import profile_bytes
@@ -86,7 +88,9 @@ def analyze(
     )
 
 
-def answered(runs: Sequence[PathLike], settings: Options, targets: Targets, executor: Any = None) -> Result:
+def answered(
+    runs: Sequence[PathLike], settings: Options, targets: Targets, executor: Any = None, remarks: Sequence[Notice] = ()
+) -> Result:
     if "" in runs:
         raise InputError("a run's path is empty")
     given = [Path(run).expanduser() for run in runs]
@@ -95,7 +99,10 @@ def answered(runs: Sequence[PathLike], settings: Options, targets: Targets, exec
     targets.check([path for _, path in inputs])
     with as_input_error(), progress_bars() as progress:
         answer = compare_paths(given, settings, executor, progress)
-    result, paths = Result(answer.outcome, inputs, settings.fail_on), " and ".join(map(str, given))
+    outcome = answer.outcome
+    if remarks and outcome.timed:
+        outcome = replace(outcome, timed=replace(outcome.timed, remarks=(*remarks, *outcome.timed.remarks)))
+    result, paths = Result(outcome, inputs, settings.fail_on), " and ".join(map(str, given))
     # A gate without data to judge is an error, not a pass.
     for gate in result._gates:
         if not gate.has_data:

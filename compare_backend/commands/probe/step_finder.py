@@ -130,7 +130,7 @@ class StepFinder:
 
         def add_hooks_and_boundary(function: Callable[..., Any]) -> Callable[..., Any]:
             hooked = add_hooks(function)
-            after = torch._disable_dynamo(self._after_optimizer)  # type: ignore[attr-defined]
+            after = torch._disable_dynamo(lambda optimizer: self._after_optimizer(optimizer))
 
             @functools.wraps(hooked)
             def step(optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:

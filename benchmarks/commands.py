@@ -1,0 +1,138 @@
+"""Measure the running of unmodified programs, on the CPU. The programs are in `programs/`.
+
+    python benchmarks/commands.py scripts [--other_python PATH]    each kind of program is recorded
+    python benchmarks/commands.py causes                           five regressions are found and named
+    python benchmarks/commands.py trials [--load] [--trials 0:20 15:10 10:10 5:10]
+
+`scripts` and `causes` need transformers and accelerate, and take the names of cases to run only those.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import multiprocessing
+import os
+import random
+import re
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from compare_interface import InputError, analyze, compare_commands
+from compare_interface.commands import record_command
+
+LOOP, LLAMA, MLP = (str(Path(__file__).resolve().with_name("programs") / f"{n}.py") for n in ("loop", "llama", "mlp"))
+PYTHON = sys.executable
+# The command, the ranks that it has, and a module that the report must name.
+SCRIPTS = {
+    "plain": ([PYTHON, MLP], 1, "Linear"),
+    "trainer": ([PYTHON, LLAMA, "trainer"], 1, "self_attn"),
+    "generate": ([PYTHON, LLAMA, "generate"], 1, "self_attn"),
+    "compiled": ([PYTHON, MLP, "compiled"], 1, ""),
+    "torchrun": ([PYTHON, "-m", "torch.distributed.run", "--nproc_per_node=2", MLP], 2, "Linear"),
+    "accelerate": ([PYTHON, "-m", "accelerate.commands.launch", "--cpu", MLP], 1, "Linear"),
+}
+# What both sides are given, what only the comparison is, and what the findings must say.
+CAUSES = {
+    "eager": (["long"], r"eager attention|unfused .*attention"),
+    "checkpointing": ([], r"checkpointing"),
+    "no_foreach": (["deep"], r"foreach"),
+    "slow_transform": (["workers"], r"data load|DataLoader"),
+    "hook": ([], r"log_activations.*llama\.py:\d+|llama\.py:\d+.*log_activations"),
+}
+
+
+def scripts(chosen: list[str], other_python: str | None) -> bool:
+    cases = SCRIPTS | ({"other_python": ([other_python, MLP], 1, "Linear")} if other_python else {})
+    passed = []
+    for name in chosen or cases:
+        (command, ranks, module), began = cases[name], time.monotonic()
+        ran = record_command(name, command)
+        times = [json.loads(path.read_bytes()) for path in Path(name).glob("**/step_times.json")]
+        result = analyze(name)
+        named = not module or any(module in table.to_csv() for key, table in result.tables.items() if "Module" in key)
+        passed.append(len(times) == ranks and named)
+        step_ms = sum(times[0]["step_ns"]) / len(times[0]["step_ns"]) / 1e6
+        print(
+            f"{name}: {'ok' if passed[-1] else 'WRONG'}; torch {times[0]['settings']['torch']}, {len(times)} rank(s), "
+            f"{ran.steps} steps of {step_ms:.1f} ms marked by {ran.markers[0][1]}, "
+            f"{len(list(Path(name).glob('**/curves.jsonl')))} with curves, in {time.monotonic() - began:.0f} s"
+        )
+    return all(passed)
+
+
+def causes(chosen: list[str], time_limit: float) -> bool:
+    passed = []
+    for name in chosen or CAUSES:
+        (shared, words), began = CAUSES[name], time.monotonic()
+        base = [PYTHON, LLAMA, *shared]
+        result = compare_commands(base, [*base, name], time_limit=time_limit, output_path=f"{name}.xlsx")
+        said = [f"{finding.name}: {finding.reason} {finding.source or ''}" for finding in result.findings[:3]]
+        passed.append(result.verdict == "regressed" and any(re.search(words, line, re.IGNORECASE) for line in said))
+        print(f"{name}: {'ok' if passed[-1] else 'WRONG'} in {time.monotonic() - began:.0f} s; {result!r}")
+        print(*(f"    {line}" for line in (*result.remarks[:1], *said)), sep="\n")
+    return all(passed)
+
+
+def bursts(seed: int, parent: int) -> None:
+    """Computes and rests by turns, each for 0.05 to 1 s."""
+    chance = random.Random(seed)
+    while os.getppid() == parent:
+        until = time.monotonic() + chance.uniform(0.05, 1)
+        while time.monotonic() < until:
+            pass
+        time.sleep(chance.uniform(0.05, 1))
+
+
+def trials(counts: list[str], load: bool, time_limit: float) -> bool:
+    for seed in range(3 * load):
+        multiprocessing.Process(target=bursts, args=(seed, os.getpid()), daemon=True).start()
+    passed, seen = True, []
+    for percent, count in ((float(part) for part in entry.split(":")) for entry in counts):
+        verdicts, began = Counter[str](), time.monotonic()
+        for _ in range(int(count)):
+            commands = ([PYTHON, LOOP, str(share)] for share in (0, percent / 100))
+            result = compare_commands(*commands, time_limit=time_limit)
+            verdicts[result.verdict] += 1
+            print(f"    {result!r} {result.remarks[0]}")
+        print(f"+{percent:g}%: {dict(verdicts)}, {(time.monotonic() - began) / count:.0f} s a trial")
+        if not percent:
+            passed &= verdicts["regressed"] + verdicts["improved"] <= count / 20
+        elif verdicts["regressed"] >= 0.9 * count:
+            seen.append(percent)
+        elif percent >= 15:
+            passed = False
+    print(f"The smallest change seen 9 times in 10: {f'{min(seen):g}%' if seen else 'none of these'}")
+    return passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("part", choices=("scripts", "causes", "trials"))
+    parser.add_argument("cases", nargs="*")
+    parser.add_argument("--other_python", type=os.path.abspath, help="of an environment that holds only an older torch")
+    parser.add_argument("--trials", nargs="+", default=["0:20", "15:10", "10:10", "5:10"], metavar="PERCENT:COUNT")
+    parser.add_argument("--load", action="store_true", help="run beside three bursty processes")
+    parser.add_argument("--time_limit", type=float, default=300)
+    parser.add_argument("--keep", metavar="DIR", help="work in this folder, and leave the runs there")
+    given = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(given.keep or scratch)
+        try:
+            if given.part == "trials":
+                return not trials(given.trials, given.load, given.time_limit)
+            if given.part == "causes":
+                return not causes(given.cases, given.time_limit)
+            return not scripts(given.cases, given.other_python)
+        except InputError as error:
+            print(error, *getattr(error, "__notes__", ()), sep="\n")
+            return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())
