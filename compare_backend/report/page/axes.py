@@ -19,7 +19,10 @@ class Axis:
         """From 0 at the low end to 1 at the high end; None for a value that cannot be drawn."""
         if not math.isfinite(value):
             return None
-        low, high, at = (math.log10(one) if self.logarithmic else one for one in (self.low, self.high, min(max(value, self.low), self.high)))
+        low, high, at = (
+            math.log10(one) if self.logarithmic else one
+            for one in (self.low, self.high, min(max(value, self.low), self.high))
+        )
         return (at - low) / (high - low)
 
     def label(self, value: float) -> str:
@@ -29,8 +32,11 @@ class Axis:
 def linear_axis(values: np.ndarray, along_x: bool) -> Axis:
     """The y axis reaches from zero, so that noise looks no larger than it is. The x axis has whole numbers."""
     values = values[np.isfinite(values)].clip(-1e300, 1e300)
-    low, high = float(values.min() if along_x else values.min(initial=0)), float(values.max())
-    least = max((high - low) / (8 if along_x else 5), float(along_x)) or 1
+    low, high = (
+        float(values.min() if along_x else values.min(initial=0)),
+        float(values.max() if along_x else values.max(initial=0)),
+    )
+    least = max((high - low) / (8 if along_x else 5), float(along_x), 1e-300) if high > low else 1
     power = 10.0 ** math.floor(math.log10(least))
     step = next(power * times for times in (1, 2, 5, 10) if power * times >= least)
     if not along_x:

@@ -12,9 +12,10 @@ from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.model.columns import Interner
+from compare_backend.model.nesting import nearest
 from compare_backend.model.text import printable
 from compare_backend.report.document.parts import Document
-from compare_backend.report.views.flame import DEVICE, STEP, Flame, NodeKind
+from compare_backend.report.views.flame import DEVICE, STEP, Flame
 from compare_backend.report.views.typical_step import Lane, TypicalStep, typical_steps_of
 
 _MOST_SLICES = 45_000  # of a run's step; about 1.2 MB of the page
@@ -52,12 +53,13 @@ class ViewData:
     def as_json(self) -> dict[str, Any]:
         flame = self._flame
         columns = {name: getattr(flame, name) for name in ("parent", "kind", "width", "change", "origin")}
+        on_device = nearest(flame.parent, np.arange(len(flame.parent)) == DEVICE) >= 0
         has_work = flame.width[DEVICE] > 0
         tree = {name: _whole(values) for name, values in columns.items()} | {
             "name": self._ids(flame.name),
             "note": self._ids(flame.note),
             "times": [_whole(np.ceil(flame.times[side])) for side in self._sides],
-            "home": DEVICE if has_work and not flame.change[flame.kind == NodeKind.IDLE].any() else STEP,
+            "home": DEVICE if has_work and not flame.change[~on_device].any() else STEP,
         }
         names = [self._redact(printable(name[: 5 * _LONGEST_NAME]))[:_LONGEST_NAME] for name in self._names.values()]
         return {"names": names, "tree": tree, "steps": self._steps, "links": self._links}

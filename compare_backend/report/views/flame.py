@@ -17,12 +17,13 @@ from compare_backend.model.columns import extreme_by, group, inverse, pick
 from compare_backend.model.nesting import nearest, subtree_sums
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
+from compare_backend.profiles.profile import Placement
 from compare_backend.report.words.figures import short_name
 from compare_backend.report.words.host import IDLE_CAUSES, place_name
 
 STEP, DEVICE = 0, 1  # the first two nodes
 _MOST_NODES = 16_000  # about 1 MB of the page
-_GROUPS = {Level.COMMUNICATION: "Communication", Level.COPIES: "Copies"}
+_GROUPS = {Level.COMMUNICATION: (STEP, "Communication"), Level.COPIES: (DEVICE, "Copies")}
 
 
 class NodeKind(IntEnum):
@@ -86,11 +87,17 @@ def flame_of(evidence: Evidence, judged: bool) -> Flame:
     parent, kind, size = np.array(parents), np.array(kinds), len(parents)
 
     own = both(lambda side: np.bincount(of_site[side], pair.site_time[side], size).astype(float))
-    change = _confirmed(evidence, parent, kind, of_site) if judged else np.zeros(size, int)
     for place, row in idle_rows:
         for side in SIDES:
             own[side][of_idle[place]] += row.times[side]
-        change[of_idle[place]] = np.sign(row.diff) * (row.believed and judged)
+    times = both(lambda side: subtree_sums(parent, own[side]))
+    change = _confirmed(evidence, parent, kind, of_site, times) if judged else np.zeros(size, int)
+    for place, row in idle_rows:
+        if row.believed and judged:
+            change[of_idle[place]] = np.sign(row.diff)
+    steps = both(lambda side: sum(row.times[side] for row in evidence.bridge))
+    if not np.allclose([own[STEP] for own in times], steps, rtol=1e-3):
+        names = ("Step, with overlapping work laid end to end", *names[1:])
     origin = np.zeros(size + 1, bool)
     origin[of_module[[row for row, one in evidence.accuracy.by_row.items() if one.verdict == "origin"]]] = True
     width = subtree_sums(parent, np.maximum(*own))
@@ -103,7 +110,7 @@ def flame_of(evidence: Evidence, judged: bool) -> Flame:
         kind[kept],
         [names[node] for node in kept],
         [notes[node] for node in kept],
-        both(lambda side: subtree_sums(parent, own[side])[kept]),
+        both(lambda side: times[side][kept]),
         width[kept],
         change[kept],
         origin[kept],
@@ -128,6 +135,7 @@ def _work_nodes(evidence: Evidence, side: int, level: np.ndarray, of_module: np.
     sites, text = pair[side].sites, pair[side].text
     module = np.where(level == Level.MODULE, of_module[pair.module_rows[side]], -1)
     has_operator = np.isin(level, (Level.MODULE, Level.OPERATOR)) & (sites.operator > 0)
+    has_operator &= ~sites.replayed | (sites.placement == Placement.BORROWED)  # else it is only the graph's launch
     operator = np.where(has_operator, pair.operators("operator")[side], -1)
     kernel = pair.names(pair.kernel_column)[side]
     if (sites.kind == Kind.COMMUNICATION).any():  # the two vendors' collectives share only their kind
@@ -139,8 +147,8 @@ def _work_nodes(evidence: Evidence, side: int, level: np.ndarray, of_module: np.
         first.tolist(), *(key[first].tolist() for key in keys), strict=True
     ):
         if node < 0:
-            title = _GROUPS.get(own_level, outside)
-            node = nodes.child(DEVICE, NodeKind.GROUP, title, title) if title else DEVICE
+            parent, title = _GROUPS.get(own_level, (DEVICE, outside))
+            node = nodes.child(parent, NodeKind.GROUP, title, title) if title else DEVICE
         if operator_key >= 0:
             name = short_name(text[sites.operator[site]], 120)
             node = nodes.child(node, NodeKind.OPERATOR, (operator_key, backward), name, "backward" * backward)
@@ -163,9 +171,14 @@ def _idle_nodes(places: Sequence[IdlePlace], nodes: _Nodes, on_cpu: bool) -> dic
     return of_idle
 
 
-def _confirmed(evidence: Evidence, parent: np.ndarray, kind: np.ndarray, of_site: Both[np.ndarray]) -> np.ndarray:
-    """A module has its finding's answer. Like operators or kernels within one finding are judged together, since
-    each of a hundred layers' may be too small to matter alone."""
+def _confirmed(
+    evidence: Evidence, parent: np.ndarray, kind: np.ndarray, of_site: Both[np.ndarray], times: Both[np.ndarray]
+) -> np.ndarray:
+    """A module has its finding's answer, and operators and kernels are judged in groups.
+
+    Like ones within a finding are a group, since each of a hundred layers' may be too small to matter alone. So are
+    siblings that only one run has, since the new kernel of a swap is not slower if the old one took longer.
+    """
     pair, size = evidence.pair, len(parent)
     findings = [finding for finding in evidence.findings if finding.sites and finding.timing in (*WORSE, *BETTER)]
     change, of_finding = np.zeros(size + 1, int), np.full(size, -1)
@@ -175,16 +188,19 @@ def _confirmed(evidence: Evidence, parent: np.ndarray, kind: np.ndarray, of_site
             of_finding[of_site[side][sites]] = number
             if finding.kind.startswith("module"):
                 change[module[of_site[side][sites]]] = 1 if finding.timing in WORSE else -1
-    leaves, operators = np.concatenate(of_site), np.concatenate(pair.operators("operator"))
-    for level, keys in (
-        (NodeKind.OPERATOR, [operators]),
-        (NodeKind.KERNEL, [operators, np.concatenate(pair.names(pair.kernel_column))]),
-    ):
+    leaves, in_both = np.concatenate(of_site), np.minimum(*times) > 0
+    operators, kernels = np.concatenate(pair.operators("operator")), np.concatenate(pair.names(pair.kernel_column))
+    for level, outer, name in ((NodeKind.OPERATOR, 0 * operators, operators), (NodeKind.KERNEL, operators, kernels)):
         node = nearest(parent, kind == level)[leaves]
-        keys = [pick(extreme_by(np.maximum, node, key, size, 0), node) for key in (of_finding[leaves], *keys)]
-        item, first = group(*keys, np.where(keys[0] >= 0, -1, node))
+        owner, outer, name = (
+            extreme_by(np.maximum, node, key, size, 0)[node] for key in (of_finding[leaves], outer, name)
+        )
+        outer = outer * (kind[parent[node]] == NodeKind.OPERATOR)
+        item, first = group(owner, np.where(owner >= 0, -1, parent[node]), outer, np.where(in_both[node], name, -1))
         item[node < 0] = -1
         change[node] = pick(pair.changes((item[: len(of_site[0])], item[len(of_site[0]) :]), len(first)).signs, item, 0)
+    in_lone_operator = np.flatnonzero((kind[parent] == NodeKind.OPERATOR) & ~in_both[parent] & (parent >= 0))
+    change[in_lone_operator] = change[parent[in_lone_operator]]
     return change[:size]
 
 

@@ -27,6 +27,7 @@ from compare_backend.trees.modules import bare
 from compare_backend.trees.tree import Tree
 
 _MODULE_ROWS = 8
+_PASSES_ON = 0.9  # of a function's time
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class TypicalStep:
 
     def lanes(self, every_call: bool) -> list[Lane]:
         """Without `every_call`, the host shows only ranges, the user's functions, and the calls that modules make."""
-        lanes = [*self._threads(every_call), self._modules(), *self._streams(), self._gaps()]
+        lanes = [*self._threads(every_call), self._modules(), *self._streams(every_call), self._gaps()]
         return [replace(lane, slices=self._from_zero(lane.slices)) for lane in lanes if len(lane.slices)]
 
     def spans_of(self, sites: np.ndarray) -> Slices:
@@ -142,6 +143,13 @@ class TypicalStep:
         # Below the user's outer functions come a model's `forward`s, which the lane of modules shows better.
         in_module = pick(tree.module, tree.spans_at(slices.start, thread, role == Role.MODULE), 0) > 0
         kept = np.where(slices.source >= 0, is_outer[slices.source], ~in_module)
+        slices, thread = slices.take(kept), thread[kept]
+        order = np.lexsort((-slices.end, slices.start))
+        slices, thread = slices.take(order), thread[order]
+        # A function that only calls another, or that lasts the whole step, would take a row and tell nothing.
+        length, parent = slices.end - slices.start, nest(slices.start, slices.end, thread)
+        inner = extreme_by(np.maximum, parent, length * (slices.source < 0), len(slices), 0)
+        kept = (slices.source >= 0) | ((inner < _PASSES_ON * length) & (length < _PASSES_ON * self.duration))
         return slices.take(kept), thread[kept]
 
     @cached_property
@@ -187,7 +195,7 @@ class TypicalStep:
         last = np.append(first[1:], len(keys))[: len(first)] - 1
         return Slices.of(len(first), start=start[first], end=end[last], node=keys[first]).take(keys[first] >= 0)
 
-    def _streams(self) -> Iterator[Lane]:
+    def _streams(self, every_call: bool) -> Iterator[Lane]:
         trace = self.tree.trace
         if trace.capture.platform == "CPU" or not len(self.work):  # its work is the host's operators
             return
@@ -200,10 +208,16 @@ class TypicalStep:
                 start=work.start[rows],
                 end=work.end[rows],
                 name=[names[kind] for kind in kinds],
-                row=_rows_without_overlap(work.start[rows].tolist(), work.end[rows].tolist()),
                 node=self.node[rows],
                 source=self.work[rows],
             )
+            if every_call:
+                slices = replace(slices, row=_rows_without_overlap(slices.start.tolist(), slices.end.tolist()))
+            else:  # as in the sheets, a kernel's time begins when its predecessor ends
+                until = np.maximum.accumulate(slices.end)
+                slices = replace(
+                    slices, start=np.maximum(slices.start, np.append(slices.start[0], until[:-1])), end=until
+                )
             number = text[stream].rpartition("\n")[2].removeprefix("Stream ")  # it follows the device's
             yield Lane(f"Stream {number}".strip(), "stream", slices)
 
@@ -214,7 +228,12 @@ class TypicalStep:
         node = np.array([self.flame.of_idle.get(IdlePlace(each), -1) for each in IdleCause])[cause]
         for place, own in self.flame.of_idle.items():
             if place.place or place.before:
-                node[(cause == place.cause) & self._are_at(place, start, end)] = own
+                # The finding may name another cause than the gap has, such as the sleep behind a synchronisation.
+                there = self._are_at(place, start, end)
+                alike = there & (cause == place.cause)
+                enough = 2 * (end - start)[alike].sum() >= self.flame.times[self.side][own]
+                node[alike if enough else there] = own
+                cause[node == own] = place.cause
         first = np.flatnonzero(
             (np.diff(node, prepend=-2) != 0) | (np.diff(cause, prepend=-1) != 0) | (start != np.roll(end, 1))
         )
@@ -256,11 +275,11 @@ def nested(slices: Slices) -> Slices:
     return replace(slices, start=start, end=end, row=depth)
 
 
-def _rows_without_overlap(starts: Sequence[int], ends: Sequence[int]) -> list[int]:
+def _rows_without_overlap(starts: Sequence[int], ends: Sequence[int]) -> np.ndarray:
     busy_until: list[int] = []
     rows = []
     for start, end in zip(starts, ends, strict=True):
         row = next((row for row, until in enumerate(busy_until) if until <= start), len(busy_until))
         busy_until[row : row + 1] = [end]
         rows.append(row)
-    return rows
+    return np.array(rows)

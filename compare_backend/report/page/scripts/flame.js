@@ -120,7 +120,8 @@ export class Flame {
     };
     if (event.key === "Enter" || event.key === " ") this.pick(cursor);
     else if (!(event.key in moves)) return;
-    else if (moves[event.key] >= 0) this.show(this.lit, tree.around([...new Set([this.root, moves[event.key]])]), moves[event.key]);
+    else if (moves[event.key] >= 0)
+      this.show(this.lit, tree.around([...new Set([this.root, moves[event.key]])]), moves[event.key]);
     event.preventDefault();
   }
 }

@@ -48,7 +48,13 @@ export class TimelineCanvas {
       pen.fillText(fitted(pen, band.lane.title, GUTTER - 14), 8, band.top + ROW / 2);
       // What is lit is painted last, so that a narrow slice is not covered by its neighbours.
       const { lane } = band;
-      this.paintSlices(pen, band, view, { alpha: isLit ? 0.35 : 1, plain: lane.kind }, (slice) => !isLit?.(lane, slice));
+      this.paintSlices(
+        pen,
+        band,
+        view,
+        { alpha: isLit ? 0.35 : 1, plain: lane.kind },
+        (slice) => !isLit?.(lane, slice),
+      );
       if (isLit) this.paintSlices(pen, band, view, { alpha: 1, plain: "lit" }, (slice) => isLit(lane, slice));
     }
     if (cursor) this.paintCursor(pen, cursor);
@@ -82,14 +88,15 @@ export class TimelineCanvas {
   }
 
   paintSlices(pen, { lane, top, rows }, view, { alpha, plain }, isChosen) {
-    const paintedUntil = new Float64Array(rows);
+    const paintedUntil = new Float64Array(2 * rows); // a pixel is painted once, and once more for a change
     pen.globalAlpha = alpha;
     for (let slice = 0; slice < lane.start.length && lane.start[slice] < view.to; slice++) {
       if (lane.start[slice] + lane.length[slice] < view.from || !isChosen(slice)) continue;
       const [left, right] = this.edges(lane, slice);
       const [row, change] = [lane.row[slice], this.tree.change[lane.node[slice]] ?? 0];
-      if (right < paintedUntil[row] + 0.5 && !change) continue; // a pixel is painted once
-      paintedUntil[row] = Math.max(right, left + 0.5);
+      const layer = change ? rows + row : row;
+      if (right < paintedUntil[layer] + 0.5) continue;
+      paintedUntil[layer] = Math.max(right, left + 0.5);
       pen.fillStyle = this.colours[change ? (change > 0 ? "slower" : "faster") : plain];
       pen.fillRect(left, top + row * ROW, Math.max(right - left - (right - left > 3), 0.8), ROW - 1);
       const mark = change ? (change > 0 ? "▲ " : "▼ ") : "";
