@@ -1,8 +1,4 @@
-"""Finds a model's layers in a sequence of kernel names.
-
-A kernel that runs once a layer cuts the sequence into stretches that are alike. Likeness is by what a stretch holds,
-since an exact period is broken by one stray kernel, and doubled by attention that alternates.
-"""
+"""Finds a model's layers in a sequence of kernel names."""
 
 from __future__ import annotations
 
@@ -15,8 +11,8 @@ import numpy as np
 from compare_backend.model.columns import members
 from compare_backend.placement.layer_cuts import cuts_of
 from compare_backend.statistics.thresholds import MANY, MOSTLY, MUCH
+from compare_backend.trees.repetition import ALIKE, Stretches
 
-_ALIKE = 0.75  # of a layer's kernels; gpt-oss's two kinds share 83%, and the halves of Llama's layer under 45%
 _AKIN = 0.4  # of a usual layer's kernels, in one that was changed
 _FAR_LONGER = 2.5  # times the kernels of a layer: the way from one pass to the next
 _EQUALLY_LONG = 0.3  # of a layer's time
@@ -95,7 +91,7 @@ def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
                 break
     apart = {count: _apart(passes) for count, passes in by_count.items()}
     covered = {count: sum(one.time for one in passes) for count, passes in apart.items()}
-    likely = [count for count in apart if covered[count] > _ALIKE * max(covered.values())]
+    likely = [count for count in apart if covered[count] > ALIKE * max(covered.values())]
     if not likely:
         return []
     # What holds three or more layers is an iteration. Among nearer counts, most kernels run once a layer.
@@ -107,14 +103,10 @@ def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray, usual: in
     """The runs of layers, supposing that the kernel at `marks` runs once in each, and that they are like `usual`."""
     lengths = np.diff(marks)
     kinds, within = int(label.max()) + 1, lengths < _FAR_LONGER * lengths[usual]
-    template = np.bincount(label[marks[usual] : marks[usual + 1]], minlength=kinds)
-    if np.count_nonzero(template) < MANY:
+    if len(np.unique(label[marks[usual] : marks[usual + 1]])) < MANY:
         return
-    stretches = np.repeat(np.arange(len(lengths)), lengths)
-    cells, calls = np.unique(stretches * kinds + label[marks[0] : marks[-1]], return_counts=True)
-    stretch, kernel = np.divmod(cells, kinds)
-    shared = np.bincount(stretch, np.minimum(calls, template[kernel]))
-    likeness = shared / np.maximum(lengths, lengths[usual])
+    stretches = Stretches.of(label, marks, usual)
+    (stretch, kernel), shared, likeness = stretches.held, stretches.shared, stretches.likeness
     # Between two passes run both what follows the last layer and what precedes the first.
     rare = (np.bincount(kernel, minlength=kinds) * MANY <= len(lengths))[kernel]
     before, after = (
@@ -123,7 +115,7 @@ def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray, usual: in
     within &= ~(before & after) & (shared >= _AKIN * lengths[usual])
     for run in np.split(np.arange(len(marks)), np.flatnonzero(~within) + 1):
         # A kernel that also runs once elsewhere, as the head's matmul may, could shift the layers by one.
-        if len(run) >= MANY and len(marks) % len(run) == 0 and (likeness[run[:-1]] > _ALIKE).mean() >= _ALIKE:
+        if len(run) >= MANY and len(marks) % len(run) == 0 and (likeness[run[:-1]] > ALIKE).mean() >= ALIKE:
             times = np.sort(np.diff(elapsed[marks[run]]))
             typical = times[(len(times) - 1) // 2]
             if typical and (np.abs(times - typical) <= _EQUALLY_LONG * typical).mean() >= MOSTLY:
@@ -144,4 +136,4 @@ def _apart(passes: list[_Pass]) -> list[_Pass]:
 
 def _same_kernels(label: np.ndarray, one: _Pass, other: _Pass) -> bool:
     first, second = set(label[one.span].tolist()), set(label[other.span].tolist())
-    return len(first & second) > _ALIKE * len(first | second)
+    return len(first & second) > ALIKE * len(first | second)

@@ -1,4 +1,4 @@
-"""Finds the iterations of a loop, from what repeats. A wrong cut is worse than none."""
+"""Finds the iterations of a loop from what happens once in each: a range, an update, a batch, a module or a graph."""
 
 from __future__ import annotations
 
@@ -7,25 +7,23 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, group, members, sum_by
+from compare_backend.model.columns import Interner, count_by, group, members, sum_by
 from compare_backend.model.trace import Activity, Role, Steps, Trace
 from compare_backend.parsers.names.range_names import iteration_family, iteration_number
+from compare_backend.trees.bare_loops import AFTER_LOOP_SHARE, HEAD_SHARE, bare_loop
+from compare_backend.trees.call_sequence import computing_time
 from compare_backend.trees.launches import Launches, not_inside_another
 from compare_backend.trees.modules import bare
 from compare_backend.trees.notices import StepSign
-from compare_backend.trees.repetition import (
-    common_share,
-    cycle_length,
-    exact_iterations,
-    has_layers,
-    recurs,
-    signatures,
-)
+from compare_backend.trees.repetition import layer_count, signatures
+from compare_backend.trees.steps import steps_of_work
 from compare_backend.trees.tiling import Calls, Loop, tile
 
 _BACK_TO_BACK = 0.1  # calls with under this share of an iteration's launches between them count as one
-_COMMON = 0.98  # of device time; the rest is below the least change that a verdict believes
-_COMMON_IN_RANGES = 0.5
+_COMMON_IN_RANGES = 0.5  # of device time, in kernels that most of them run; less, and they are the phases of one pass
+_LONGEST_CYCLE = 8  # times that one sign may occur in an iteration
+_ALIKE_COUNTS, _EQUAL_COUNTS = 0.1, 0.02  # shares of an iteration's launches
+_RECURRING = 0.7  # the share of iterations that must launch about as much as the one before
 
 
 @dataclass(frozen=True)
@@ -40,20 +38,32 @@ class _Anchors:
     """Something that happens once an iteration."""
 
     sign: StepSign
-    rows: np.ndarray  # host spans; work, in a trace that records no launches
+    rows: np.ndarray  # host spans
 
 
 def loop_steps(trace: Trace) -> FoundSteps | None:
     launches = Launches.of(trace)
-    for anchors in _candidates(trace, launches) if len(launches.time) else ():
-        if len(anchors.rows) < 2 or not len(steps := _steps_around(trace, launches, anchors)):
-            continue
-        if _is_believable(replace(trace, steps=steps), launches, anchors.sign):
-            name = (
-                "" if anchors.sign in ("loader", "graph", "sequence") else trace.text[trace.host.name[anchors.rows[0]]]
-            )
+    if not len(launches.time):
+        return None
+    for anchors in _candidates(trace, launches):
+        steps = _steps_around(trace, launches, anchors) if len(anchors.rows) > 1 else Steps.of()
+        if len(steps) < len(anchors.rows) > 1:
+            steps = _whole_iterations(trace, launches, len(anchors.rows)) or steps
+        if len(steps) and _is_believable(replace(trace, steps=steps), launches, anchors.sign):
+            name = "" if anchors.sign in ("loader", "graph") else trace.text[trace.host.name[anchors.rows[0]]]
             return FoundSteps(steps, anchors.sign, bare(name))
-    return None
+        if len(anchors.rows) and anchors.sign in ("optimizer", "module"):
+            return None  # whatever repeats between their calls is no step
+    return FoundSteps(*found) if (found := bare_loop(trace, launches)) else None
+
+
+def _whole_iterations(trace: Trace, launches: Launches, count: int) -> Steps | None:
+    """Where much follows the optimizer, only the calls themselves show that the iterations at the ends are whole."""
+    steps, _ = bare_loop(trace, launches) or (Steps.of(), "")
+    if len(steps) != count:
+        return None
+    sizes = launches.between(steps.start, steps.end)
+    return steps if sizes.min() >= (1 - _EQUAL_COUNTS) * (np.median(sizes) if count > 2 else sizes.max()) else None
 
 
 def _is_believable(trace: Trace, launches: Launches, sign: StepSign) -> bool:
@@ -62,33 +72,34 @@ def _is_believable(trace: Trace, launches: Launches, sign: StepSign) -> bool:
         before, until = np.searchsorted(launches.time, (steps.start[0], steps.end[0]))
         if max(before, len(launches.time) - until) >= until - before:
             return False
-    durations, (first, after) = trace.work.duration[launches.work], (steps.start[0], steps.end[-1])
-    if durations[launches.time > after].sum() > durations[(launches.time >= first) & (launches.time <= after)].sum():
+    elapsed = np.append(0, np.cumsum(computing_time(trace)[launches.work]))
+    bounds = np.searchsorted(launches.time, (steps.start[0], steps.end[-1] + 1))
+    before, within, after = np.diff(elapsed[[0, *bounds, -1]])
+    if after > within:
         return False  # what follows the loop, such as an evaluation, is most of the run and would go unjudged
-    return sign == "optimizer" or common_share(trace) >= (_COMMON_IN_RANGES if sign == "range" else _COMMON)
+    if sign == "range":
+        return _common_share(trace) >= _COMMON_IN_RANGES
+    are_layers = before and after > HEAD_SHARE * within / len(steps) and sign != "loader"
+    return sign == "optimizer" or not (are_layers or after > AFTER_LOOP_SHARE * within)
+
+
+def _common_share(trace: Trace) -> float:
+    """The share of device time in kernels that most steps run."""
+    work, kinds, step = trace.work, len(trace.text), steps_of_work(trace)
+    ran = np.unique(step[step >= 0] * kinds + work.type[step >= 0]) % kinds
+    common = count_by(ran, kinds)[work.type] > len(trace.steps) / 2
+    return float(work.duration[common | work.queued_before].sum() / max(work.duration.sum(), 1))
 
 
 def _candidates(trace: Trace, launches: Launches) -> Iterator[_Anchors]:
-    """Where an optimizer or a model's modules are recorded, whatever repeats between their calls is no step."""
     updates, ranges = _updates(trace, launches), _iteration_ranges(trace, launches)
     if len(updates) and (np.diff(np.searchsorted(updates, ranges)) != 1).any():
         ranges = ranges[:0]  # micro-batches, or epochs
     yield _Anchors("range", ranges)
-    if len(updates):
-        yield _Anchors(
-            "optimizer", _once_a_cycle(trace, launches, updates[::-1])[::-1] if len(updates) > 1 else updates
-        )
-        return
+    yield _Anchors("optimizer", _once_a_cycle(trace, launches, updates[::-1])[::-1] if len(updates) > 1 else updates)
     yield _Anchors("loader", _loader_calls(trace, launches))
-    if len(roots := _root_calls(trace, launches)):
-        yield _Anchors("module", _once_a_cycle(trace, launches, roots))
-    else:
-        yield _Anchors("graph", _once_a_cycle(trace, launches, _model_graphs(trace)))
-        opening = exact_iterations(trace, launches)
-        if (trace.work.launch < 0).all():
-            yield _Anchors("sequence", opening)
-        elif (trace.work.launch[opening] >= 0).all():
-            yield _Anchors("sequence", trace.work.launch[opening])
+    yield _Anchors("module", _once_a_cycle(trace, launches, _root_calls(trace, launches)))
+    yield _Anchors("graph", _once_a_cycle(trace, launches, _model_graphs(trace)))
 
 
 def _updates(trace: Trace, launches: Launches) -> np.ndarray:
@@ -112,7 +123,7 @@ def _iteration_ranges(trace: Trace, launches: Launches) -> np.ndarray:
     for loop in sorted(loops, key=len):
         held = launches.between(host.start[loop], host.end[loop])
         if len(loop) > 1 and 2 * held.sum() > len(launches.time):
-            return loop if recurs(held) or _numbers(trace, loop) is not None else loop[:0]
+            return loop if _recurs(held) or _numbers(trace, loop) is not None else loop[:0]
     return rows[:0]
 
 
@@ -145,7 +156,7 @@ def _model_graphs(trace: Trace) -> np.ndarray:
     graph, first_calls = group(signatures(of_work, work.label[rows], len(calls)))
     sizes = np.bincount(of_work)
     for first in first_calls[2 * sizes[first_calls] >= sizes.max(initial=0)][:8].tolist():
-        if has_layers(work.label[rows[of_work == first]]):
+        if layer_count(work.label[rows[of_work == first]]) > 2:
             return calls[graph == graph[first]]
     return calls[:0]
 
@@ -154,16 +165,20 @@ def _once_a_cycle(trace: Trace, launches: Launches, rows: np.ndarray) -> np.ndar
     """Every so many of `rows`, from the first: a GAN has two updates an iteration, and twin networks two calls."""
     host = trace.host
     counts = np.abs(launches.between(host.start[rows[:-1]], host.start[rows[1:]]))
-    length = cycle_length(counts, host.name[rows])
-    return rows[::length] if length else rows[:0]
+    names, longest = host.name[rows], min(max(len(counts) - 1, 1), _LONGEST_CYCLE)
+    lengths = [length for length in range(1, longest + 1) if (names[:-length] == names[length:]).all()]
+    return rows[:: next((one for one in lengths if _recurs(counts, one)), lengths[0])] if lengths else rows[:1]
+
+
+def _recurs(counts: np.ndarray, length: int = 1) -> bool:
+    """A longer cycle must be nearly exact, or iterations of varying size would form one by chance."""
+    earlier, later = counts[:-length], counts[length:]
+    alike = np.abs(earlier - later) <= (_ALIKE_COUNTS if length == 1 else _EQUAL_COUNTS) * np.maximum(earlier, later)
+    return bool(alike.sum() >= _RECURRING * len(alike))
 
 
 def _steps_around(trace: Trace, launches: Launches, anchors: _Anchors) -> Steps:
-    work, rows = trace.work, anchors.rows
-    if anchors.sign == "sequence" and (work.launch < 0).all():
-        calls = Calls(work.start, work.end, work.label)
-    else:
-        calls, rows = _calls_of_thread(trace, rows, launches)
+    calls, rows = _calls_of_thread(trace, anchors.rows, launches)
     if (np.diff(rows) <= 0).any():
         return Steps.of()
     bounds, kept = tile(Loop(calls, rows, launches.time), anchors.sign == "optimizer", anchors.sign == "range")

@@ -5,7 +5,7 @@ from typing import Literal
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Trace
 
-StepSign = Literal["serving", "optimizer", "range", "loader", "module", "graph", "sequence"]
+StepSign = Literal["serving", "optimizer", "range", "loader", "module", "graph", "sequence", "block"]
 
 
 class StepsFound(Notice, frozen=True):

@@ -1,47 +1,84 @@
-"""Whether kernels repeat as iterations do. Layers repeat too, so repetition alone proves nothing."""
+"""Finds what repeats in a sequence of names, be it the iterations of a loop or the layers of a model.
+
+A name that occurs once in each repeat marks it, and cuts the sequence into stretches that are alike. Likeness goes by
+what a stretch holds, since an exact period is broken by one stray kernel, and doubled by attention that alternates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.model.columns import count_by, pick, sum_by
-from compare_backend.model.trace import Activity, Role, Trace
-from compare_backend.trees.launches import Launches
-from compare_backend.trees.steps import steps_of_work
+from compare_backend.model.columns import sum_by
+from compare_backend.trees.sequences import align
 
-_LONGEST_CYCLE = 8  # times that one sign may occur in an iteration
-_ALIKE, _EXACT = 0.1, 0.02  # shares of an iteration's launches
-_MOSTLY = 0.7
-_REPEATS_OF_LAYERS = 3
-_REPLAYED_SHARE = 0.9
-
-
-def cycle_length(counts: np.ndarray, names: np.ndarray) -> int:
-    """After how many signs their names recur, and if possible the launch counts between them; 0 if they never do."""
-    longest = min(max(len(counts) - 1, 1), _LONGEST_CYCLE)
-    lengths = [length for length in range(1, longest + 1) if (names[:-length] == names[length:]).all()]
-    return next((length for length in lengths if recurs(counts, length)), lengths[0] if lengths else 0)
+ALIKE = 0.75  # of a stretch's names; gpt-oss's two kinds of layer share 83%, and the halves of Llama's layer under 45%
+_ALIKE_STRETCHES = 0.7  # the share of them that must be alike
+_PHRASE_LENGTHS = (2, 4, 16)  # where no name occurs only once a repeat, a run of names does
+_MARKS_TRIED = 3  # of those that occur equally often
+_LEAST_TIME = 0.2  # the share of the time that a loop must hold to be looked at
+_LAYERS_HOLD = 0.5  # of a pass's names
+_NAMES_IN_LAYER = 3
+_RESUMES = 8  # names that must agree after a difference; fewer do by chance
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def recurs(counts: np.ndarray, length: int = 1) -> bool:
-    """A longer cycle must be nearly exact, or iterations of varying size would form one by chance."""
-    earlier, later = counts[:-length], counts[length:]
-    alike = np.abs(earlier - later) <= (_ALIKE if length == 1 else _EXACT) * np.maximum(earlier, later)
-    return bool(alike.sum() >= _MOSTLY * len(alike))
+@dataclass(frozen=True)
+class Stretches:
+    """What lies between each mark and the next, held against the usual stretch."""
+
+    lengths: np.ndarray
+    shared: np.ndarray  # how many of its names the usual stretch has too
+    likeness: np.ndarray  # from 0 to 1
+    held: tuple[np.ndarray, np.ndarray]  # each stretch with each of its distinct names
+
+    @classmethod
+    def of(cls, names: np.ndarray, marks: np.ndarray, usual: int) -> Stretches:
+        lengths, kinds = np.diff(marks), int(names.max()) + 1
+        template = np.bincount(names[marks[usual] : marks[usual + 1]], minlength=kinds)
+        stretches = np.repeat(np.arange(len(lengths)), lengths)
+        cells, calls = np.unique(stretches * kinds + names[marks[0] : marks[-1]], return_counts=True)
+        stretch, name = np.divmod(cells, kinds)
+        shared = np.bincount(stretch, np.minimum(calls, template[name]))
+        return cls(lengths, shared, shared / np.maximum(lengths, lengths[usual]), (stretch, name))
 
 
-def common_share(trace: Trace) -> float:
-    """The share of device time in kernels that most steps run. A head after its layers is not among them."""
-    work, kinds, step = trace.work, len(trace.text), steps_of_work(trace)
-    ran = np.sort(step[step >= 0] * kinds + work.type[step >= 0])
-    ran = ran[np.diff(ran, prepend=-1) > 0] % kinds
-    common = count_by(ran, kinds)[work.type] > len(trace.steps) / 2
-    return float(work.duration[common | work.queued_before].sum() / max(work.duration.sum(), 1))
+@dataclass(frozen=True)
+class Repeats:
+    marks: np.ndarray  # one place in each repeat
+    usual: slice  # a stretch of the usual length
+    likeness: np.ndarray  # of each stretch to that one
+
+    @property
+    def period(self) -> int:
+        return int(self.usual.stop - self.usual.start)
 
 
-def has_layers(kernels: np.ndarray) -> bool:
-    """Whether a sequence is mostly repetition itself, as a pass through a model is and one layer is not."""
-    kernels = kernels.astype(np.int64)
-    triples = (kernels[:-2] << 42) ^ (kernels[1:-1] << 21) ^ kernels[2:]
-    return len(np.unique(kernels)) > 2 and len(np.unique(triples)) * _REPEATS_OF_LAYERS <= len(triples)
+def repeats_in(names: np.ndarray, time: np.ndarray, details: np.ndarray | None = None) -> Iterator[Repeats]:
+    """Each level of repetition, from the outermost inwards.
+
+    `details` tell equal names apart, as shapes do. They can mark a repeat, but do not make two stretches unlike.
+    """
+    spellings = [names, *([] if details is None else [details]), *_phrases(names)]
+    spaced = sorted(filter(None, map(_Spacing.of, _possible_marks(spellings, time))), key=lambda one: -one.period)
+    while spaced:
+        level = [one for one in spaced if one.period > ALIKE * spaced[0].period]
+        likeliest = sorted(level, key=lambda one: (-one.even, len(one.marks)))[: 2 * _MARKS_TRIED]
+        if found := [repeats for one in likeliest if (repeats := _repeats_at(names, one))]:
+            yield max(found, key=lambda one: ((one.likeness > ALIKE).sum(), one.likeness.mean()))
+        spaced = spaced[len(level) :]
+
+
+def layer_count(names: np.ndarray) -> int:
+    """How many layers make up most of a sequence, as they do of a pass through a model; 0 if none do."""
+    counts = [0]
+    for found in repeats_in(names, np.ones(len(names))):
+        if len(np.unique(names[found.usual])) < _NAMES_IN_LAYER:
+            break
+        counts += [len(found.marks)] * (len(found.marks) * found.period >= _LAYERS_HOLD * len(names))
+    return max(counts)
 
 
 def signatures(groups: np.ndarray, kernels: np.ndarray, size: int) -> np.ndarray:
@@ -49,46 +86,82 @@ def signatures(groups: np.ndarray, kernels: np.ndarray, size: int) -> np.ndarray
     return sum_by(groups, (kernels.astype(np.int64) + 1) ** 3 % 1_000_003 + 1, size)
 
 
-def exact_iterations(trace: Trace, launches: Launches) -> np.ndarray:
-    """The work that opens each iteration, if the launches repeat exactly and cannot be layers; else nothing."""
-    work = trace.work
-    firsts = np.flatnonzero(np.diff(launches.time, prepend=launches.time[0] - 1))
-    of_work = np.repeat(np.arange(len(firsts)), np.diff(firsts, append=len(launches.time)))
-    kernels = work.label[launches.work]
-    _, tokens, counts = np.unique(signatures(of_work, kernels, len(firsts)), return_inverse=True, return_counts=True)
-    unique = np.concatenate([[-1], np.flatnonzero(counts[tokens] == 1), [len(tokens)]])
-    longest = np.diff(unique).argmax()
-    begin, end, nothing = unique[longest] + 1, unique[longest + 1], unique[:0]
-    period = _period(tokens[begin:end]) if end > begin else 0
-    if not period:
-        return nothing
-    one = slice(firsts[begin], firsts[begin + period])
-    if period * ((end - begin) // period) == len(tokens):
-        sure = has_layers(kernels[one]) or _is_iteration(trace, launches.work[one], launches.time[one.stop])
-    else:  # the recording began or ended midway, so take the host's longest pause for the loop's turn
-        sure = has_layers(kernels[one])
-        pauses = np.diff(launches.time[firsts[begin:end]])
-        turn = np.median(pauses[: len(pauses) // period * period].reshape(-1, period), axis=0).argmax()
-        begin += (turn + 1) % period if (end - begin) % period else 0
-    return launches.work[firsts[begin:end:period]] if sure else nothing
+def common_start(one: np.ndarray, other: np.ndarray) -> int:
+    """For how many names two sequences agree."""
+    size = min(len(one), len(other))
+    return int(np.append(one[:size] != other[:size], True).argmax())
 
 
-def _period(tokens: np.ndarray) -> int:
-    rarest = np.flatnonzero(tokens == tokens[np.bincount(tokens)[tokens].argmin()])
-    for period in (rarest[1 : _LONGEST_CYCLE + 1] - rarest[0]).tolist():
-        if 2 * period <= len(tokens) and (tokens[period:] == tokens[:-period]).all():
-            return period
-    return 0
+def follows(usual: np.ndarray, names: np.ndarray) -> int:
+    """For how many of `names` they go on as `usual` does, give or take a stray or swapped one."""
+    same = common_start(usual, names)
+    size = min(len(usual), len(names)) - same
+    if size < _RESUMES:
+        return same
+    partner = align([(names[same : same + size], usual[same : same + size])])
+    met = np.flatnonzero(partner >= 0)
+    agreement = 3 * np.arange(1, len(met) + 1) - (met + 1) - (partner[met] + 1)  # those that met, less the others
+    return same + (int(met[agreement.argmax()]) + 1 if agreement.max(initial=0) >= _RESUMES else 0)
 
 
-def _is_iteration(trace: Trace, rows: np.ndarray, until: int) -> bool:
-    """Whether this work is a graph, has a backward pass after a forward one, or ends with a wait or the next batch."""
-    host, work = trace.host, trace.work
-    if work.duration[rows[work.replayed[rows]]].sum() > _REPLAYED_SHARE * work.duration[rows].sum():
-        return True
-    first, last = pick(host.start, work.launch[rows[[0, -1]]], until)
-    since, after, stop = np.searchsorted(host.start, (first, last, until))
-    nodes = host.role == Role.AUTOGRAD
-    if nodes[since:after].any() and not nodes[: since + 1].any():
-        return True
-    return bool(np.isin(host.activity[after:stop], (Activity.SYNCHRONISATION, Activity.DATA_LOADING)).any())
+def _phrases(names: np.ndarray) -> Iterator[np.ndarray]:
+    """At each place, a hash of the few names that begin there."""
+    hashes, length = names.astype(np.uint64), 1
+    while length < min(max(_PHRASE_LENGTHS), len(hashes)):
+        mixed = (hashes[:-length] + np.uint64(length)) * _HASH_MULTIPLIER
+        hashes, length = (mixed ^ (mixed >> np.uint64(29))) + hashes[length:], 2 * length
+        if length in _PHRASE_LENGTHS:
+            yield hashes
+
+
+def _possible_marks(spellings: list[np.ndarray], time: np.ndarray) -> Iterator[np.ndarray]:
+    """The places of the keys that recur most evenly over much of the time."""
+    elapsed = np.append(0, np.cumsum(time))
+    for keys in spellings:
+        order = np.argsort(keys, kind="stable")
+        opens = np.append(True, keys[order][1:] != keys[order][:-1])[: len(keys)]
+        firsts = np.flatnonzero(opens)
+        counts = np.diff(firsts, append=len(keys))
+        begin, end, stretches = order[firsts], order[firsts + counts - 1], np.maximum(counts - 1, 1)
+        squares = np.bincount(np.cumsum(opens) - 1, (np.diff(order, prepend=0) * ~opens) ** 2.0)
+        uneven = squares * stretches / np.maximum(end - begin, 1) ** 2.0
+        held = (elapsed[end] - elapsed[begin]) * counts / stretches
+        chosen = np.flatnonzero((counts > 1) & (held >= _LEAST_TIME * elapsed[-1]))
+        # Of two marks nothing shows whether they are evenly spaced, but a loop of two has them half the way apart.
+        uneven = np.where(counts == 2, 1 + np.abs((end - begin) / max(len(keys), 1) - 0.5), uneven)
+        chosen = chosen[np.lexsort((uneven[chosen], counts[chosen]))]
+        chosen = chosen[np.arange(len(chosen)) - np.searchsorted(counts[chosen], counts[chosen]) < _MARKS_TRIED]
+        yield from (order[firsts[key] : firsts[key] + counts[key]] for key in chosen.tolist())
+
+
+@dataclass(frozen=True)
+class _Spacing:
+    marks: np.ndarray
+    period: int  # the median length of their stretches
+    even: int  # how many stretches are about that long
+
+    @classmethod
+    def of(cls, marks: np.ndarray) -> _Spacing | None:
+        lengths = np.diff(marks)
+        period = int(np.sort(lengths)[(len(lengths) - 1) // 2])
+        near = np.flatnonzero(np.minimum(lengths, period) > ALIKE * np.maximum(lengths, period))
+        return cls(marks, period, len(near)) if len(near) >= _ALIKE_STRETCHES * (near[-1] + 1 - near[0]) else None
+
+
+def _repeats_at(names: np.ndarray, spacing: _Spacing) -> Repeats | None:
+    marks, lengths = spacing.marks, np.diff(spacing.marks)
+    usual = int(np.flatnonzero(lengths == spacing.period)[-1])  # a late one, since the first may be a prefill
+    likeness = Stretches.of(names, marks, usual).likeness
+    alike = np.flatnonzero(likeness > ALIKE)
+    first, last = alike[0], alike[-1] + 1  # beyond these, the mark is part of the set-up or of what follows the loop
+    if len(alike) < max(_ALIKE_STRETCHES * (last - first), len(lengths) / 2):
+        return None
+    found = Repeats(marks[first : last + 1], slice(marks[usual], marks[usual + 1]), likeness[first:last])
+    return found if len(alike) > 2 or _ends_make_a_repeat(names, found) else None
+
+
+def _ends_make_a_repeat(names: np.ndarray, found: Repeats) -> bool:
+    """Whether the usual stretch is found again in what follows the last mark and what precedes the first."""
+    usual, first, last = names[found.usual], found.marks[0], found.marks[-1]
+    after, before = follows(usual, names[last:]), follows(usual[::-1], names[:first][::-1])
+    return after + before > ALIKE * len(usual) or (len(found.marks) > 2 and after + first > ALIKE * len(usual))

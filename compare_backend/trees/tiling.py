@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from compare_backend.model.columns import Columns, column
+from compare_backend.trees.repetition import common_start
 
 _MOVABLE_SHARE = 0.1  # of an iteration's launches: loading before the model, or logging after the optimizer
 _FEWEST, _MOST = 0.99, 1.25  # launches of a whole iteration at an end, against the other iterations'
@@ -61,8 +62,8 @@ def _trailing_calls(loop: Loop) -> int:
     first, second, last = anchors[0], anchors[1], anchors[-1]
     tail, lead = names[last + 1 :], names[:first][::-1]
     gaps = [names[one + 1 : other] for one, other in pairwise(anchors[:_NEIGHBOURS])]
-    trailing = min(len(gap) - _in_common(lead, gap[::-1]) for gap in gaps)
-    if trailing > max(_in_common(tail, gap) for gap in gaps):
+    trailing = min(len(gap) - common_start(lead, gap[::-1]) for gap in gaps)
+    if trailing > max(common_start(tail, gap) for gap in gaps):
         return 0
     period = loop.launched(start[first], start[second])
     moved = loop.launched(loop.calls.end[first], start[min(first + 1 + trailing, second)])
@@ -78,7 +79,7 @@ def _last_bound(loop: Loop, opening: np.ndarray, cuts: np.ndarray) -> tuple[int,
     calls, last = loop.calls, loop.anchors[-1]
     anchors, opening, cuts = (values[-_NEIGHBOURS:] for values in (loop.anchors[:-1], opening, cuts))
     rests = [calls.name[anchor + 1 : stop] for anchor, stop in zip(anchors, opening, strict=True)]
-    shared = np.array([_in_common(calls.name[last + 1 :], rest) for rest in rests])
+    shared = np.array([common_start(calls.name[last + 1 :], rest) for rest in rests])
     alike = shared == shared.max()
     bound = int(calls.end[last + shared.max()] + np.median((cuts - calls.end[anchors + shared])[alike]))
     usual = loop.launched(calls.end[anchors] + 1, cuts)
@@ -91,9 +92,3 @@ def _last_bound(loop: Loop, opening: np.ndarray, cuts: np.ndarray) -> tuple[int,
     if remaining > usual.max() + (_MOST - 1) * period:
         return bound, False
     return max(bound, int(loop.launches[-1]) + 1), True
-
-
-def _in_common(one: np.ndarray, other: np.ndarray) -> int:
-    """The length of the common beginning."""
-    size = min(len(one), len(other))
-    return int(np.append(one[:size] != other[:size], True).argmax())

@@ -11,7 +11,8 @@ _SIGNS = {
     "loader": "the calls of the data loader",
     "module": "the calls of the module {}",
     "graph": "the launches of one graph",
-    "sequence": "a sequence of kernels that repeats exactly",
+    "sequence": "a sequence of calls that repeats",
+    "block": "a short sequence of calls that repeats, with nothing around it",
 }
 
 

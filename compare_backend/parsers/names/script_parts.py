@@ -1,0 +1,44 @@
+"""What the name of an operator, a kernel or a range tells of its place in a script."""
+
+import re
+
+_MAKES_TENSORS = re.compile(
+    r"aten::(new_)?(empty|zeros?|ones|full|fill|rand|randn|randint|random|randperm|normal|uniform|arange|eye|"
+    r"to|_to_copy|copy|clone|contiguous|detach|lift_fresh|set|resize|resolve_conj|resolve_neg|result_type|"
+    r"item|_local_scalar_dense|is_nonzero|_has_compatible_shallow_copy_type|"
+    r"view|as_strided|alias|reshape|select|slice|t|transpose|permute|expand|squeeze|unsqueeze)(_like|_strided)?_?$|"
+    r"detach_?$"
+)
+_FILLS = re.compile(r"distribution_\w*kernel|FillFunctor|arange_cuda|direct_copy_kernel|float16_copy_kernel")
+_OPENS_PASS = re.compile(r"aten::embedding(_bag)?$")
+_CONCLUDES_PASS = re.compile(r"aten::(argmax|multinomial|\w+_loss(_nd)?|binary_cross_entropy\w*)$|ArgMaxOps|nll_loss")
+_NORMALISES = re.compile(r"(layer|rms|batch|group|instance)_?norm|bn_fw", re.IGNORECASE)
+_WAITS_FOR_DEVICE = re.compile(r"(Device|Ctx|Event)Synchronize|Synchronize(Device|Event)")
+_LAYER = re.compile(r"(?<![a-z])(layers?|blocks?)[ _.:#\[-]*\d", re.IGNORECASE)
+
+
+def only_prepares(name: str) -> bool:
+    """Whether an operator or a kernel only makes, moves or views a tensor."""
+    return bool(_MAKES_TENSORS.match(name) or _FILLS.search(name))
+
+
+def opens_pass(operator: str) -> bool:
+    return bool(_OPENS_PASS.match(operator))
+
+
+def concludes_pass(name: str) -> bool:
+    """Whether an operator or a kernel picks a token or a class, or computes a loss."""
+    return bool(_CONCLUDES_PASS.search(name))
+
+
+def normalises(name: str) -> bool:
+    return bool(_NORMALISES.search(name))
+
+
+def waits_for_device(call: str) -> bool:
+    """Whether it is a wait that a script asks for, as it does to time an iteration. Operators wait for a stream."""
+    return bool(_WAITS_FOR_DEVICE.search(call))
+
+
+def names_layer(label: str) -> bool:
+    return bool(_LAYER.search(label))
