@@ -19,7 +19,7 @@ from compare_backend.parsers.names.script_parts import names_layer, opens_pass, 
 from compare_backend.trees.call_sequence import CallSequence, call_sequence
 from compare_backend.trees.launches import Launches
 from compare_backend.trees.notices import StepSign
-from compare_backend.trees.repetition import ALIKE, Repeats, common_start, follows, layer_count, repeats_in
+from compare_backend.trees.repetition import Repeats, common_start, follows, layer_count, repeats_in
 
 HEAD_SHARE = 0.05  # of one repeat's time; a final norm and a head take more than this of a layer's
 _STEM_SHARE = 0.01  # likewise, for the embedding or the first convolution before the layers
@@ -148,7 +148,7 @@ class _Loop:
         if before + after < period and self._computes_nothing(after, period - before):
             return period - before
         if before + after >= period and (end < len(calls) or begin == 0) and before < period:
-            return after if begin or before + after == period else self._after_longest_pause()
+            return after if begin or before + after <= (1 + _STRAY_SHARE) * period else self._after_longest_pause()
         return self._after_longest_pause() if begin == 0 and end == len(calls) else after
 
     def _after_longest_pause(self) -> int:
@@ -174,8 +174,7 @@ class _Loop:
             np.bincount(calls.name[part], minlength=len(calls))
             for part in (slice(first, cut), self.repeats.usual)
         )
-        least = ALIKE if found else _FIRST_SHARES
-        return [first, *found] if np.minimum(held, usual).sum() >= least * period else found
+        return [first, *found] if np.minimum(held, usual).sum() >= _FIRST_SHARES * period else found
 
     @property
     def _are_two_halves(self) -> bool:

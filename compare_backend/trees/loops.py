@@ -47,9 +47,9 @@ def loop_steps(trace: Trace) -> FoundSteps | None:
         return None
     for anchors in _candidates(trace, launches):
         steps = _steps_around(trace, launches, anchors) if len(anchors.rows) > 1 else Steps.of()
-        if len(steps) < len(anchors.rows) > 1:
+        if len(steps) < len(anchors.rows) > 2:
             steps = _whole_iterations(trace, launches, len(anchors.rows)) or steps
-        if len(steps) and _is_believable(replace(trace, steps=steps), launches, anchors.sign):
+        if len(steps) and _is_believable(replace(trace, steps=steps), launches, anchors):
             name = "" if anchors.sign in ("loader", "graph") else trace.text[trace.host.name[anchors.rows[0]]]
             return FoundSteps(steps, anchors.sign, bare(name))
         if len(anchors.rows) and anchors.sign in ("optimizer", "module"):
@@ -63,11 +63,11 @@ def _whole_iterations(trace: Trace, launches: Launches, count: int) -> Steps | N
     if len(steps) != count:
         return None
     sizes = launches.between(steps.start, steps.end)
-    return steps if sizes.min() >= (1 - _EQUAL_COUNTS) * (np.median(sizes) if count > 2 else sizes.max()) else None
+    return steps if sizes.min() >= (1 - _EQUAL_COUNTS) * np.median(sizes) else None
 
 
-def _is_believable(trace: Trace, launches: Launches, sign: StepSign) -> bool:
-    steps = trace.steps
+def _is_believable(trace: Trace, launches: Launches, anchors: _Anchors) -> bool:
+    steps, sign = trace.steps, anchors.sign
     if len(steps) == 1:  # with nothing to compare it to, what lies on either side must at least be shorter
         before, until = np.searchsorted(launches.time, (steps.start[0], steps.end[0]))
         if max(before, len(launches.time) - until) >= until - before:
@@ -79,6 +79,8 @@ def _is_believable(trace: Trace, launches: Launches, sign: StepSign) -> bool:
         return False  # what follows the loop, such as an evaluation, is most of the run and would go unjudged
     if sign == "range":
         return _common_share(trace) >= _COMMON_IN_RANGES
+    if trace.host.start[anchors.rows[-1]] >= steps.end[-1]:
+        return True  # what follows is an iteration that the recording cuts short
     are_layers = before and after > HEAD_SHARE * within / len(steps) and sign != "loader"
     return sign == "optimizer" or not (are_layers or after > AFTER_LOOP_SHARE * within)
 
