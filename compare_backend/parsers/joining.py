@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, pick
+from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import (
     NEVER,
     Allocations,
@@ -48,6 +51,7 @@ def joined(traces: list[Trace], sources: Sequence[Source]) -> Trace:
         steps=Steps.concat([trace.steps for trace in placed]),
         messages=Messages.concat([trace.messages for trace in placed]),
         frames=Frames.concat([trace.frames for trace in placed]),
+        overheads=reduce(or_, (trace.overheads for trace in placed)),
         dims=_merged(trace.dims for trace in placed),
         dtypes=_merged(trace.dtypes for trace in placed),
         scalars=_merged(trace.scalars for trace in placed),
@@ -125,6 +129,7 @@ def _after(trace: Trace, earlier: list[Trace]) -> Trace:
         ),
         messages=replace(trace.messages, serial=_raised(trace.messages.serial, len(earlier) * _SERIALS_PER_RECORDING)),
         frames=replace(trace.frames, start=trace.frames.start + delay, end=trace.frames.end + delay),
+        overheads=Intervals(trace.overheads.start + delay, trace.overheads.end + delay),
         steps=replace(steps, number=steps.number + number, start=steps.start + delay, end=steps.end + delay),
     )
 

@@ -25,6 +25,8 @@ _NAMED_LIKE_TRACE = re.compile(r"(rank[-_]?\d+|trace)\.json(\.gz)?$")
 _RENAMED = re.compile(r"\.json[^l]|trace", re.IGNORECASE)  # `x.json.1`, `x.trace`
 _STEP = re.compile(STEP_NAME.pattern.encode() + b'"')
 _WINDOW = re.compile(rb'"(?:Iteration Start: PyTorch Profiler|Record Window End)"[^{}]*"ts": *(\d{1,18})')
+_TIME = re.compile(rb'"ts": *(\d{1,18})')
+_BASE_TIME = re.compile(rb'"baseTimeNanoseconds": *(\d{1,20})')
 _TYPICAL_COMPRESSION = 14
 _BLOCK_BYTES = 1 << 20
 _PROBE_BYTES = 32 << 10
@@ -50,6 +52,15 @@ def first_step(source: Source) -> int | None:
     with suppress(EOFError, OSError, zlib.error):
         blocks = _blocks(source.file) if source.timelines else ()
         return next((int(found[1]) for found in map(_STEP.search, blocks) if found), None)
+    return None
+
+
+def clock(source: Source) -> float | None:
+    """About when a PyTorch trace began, in seconds on its host's clock."""
+    with suppress(EOFError, OSError, zlib.error):
+        head = next(_blocks(source.file), b"") if source.timelines and not source.is_export else b""
+        if times := sorted(map(int, _TIME.findall(head))):
+            return times[len(times) // 2] / 1e6 + sum(map(int, _BASE_TIME.findall(head)[:1])) / 1e9
     return None
 
 

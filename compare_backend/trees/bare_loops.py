@@ -93,7 +93,7 @@ class _Loop:
         return bool(is_graph or is_varied or is_deep or self._trains or self._any(usual, opens_pass))
 
     def replaces(self, outer: _Loop) -> bool:
-        """Whether the outer loop is only several of these repeats give or take a few calls, or a chance part of them."""
+        """Whether the outer loop is several of these repeats give or take a few calls, or a chance part of them."""
         marks, period = self.repeats.marks, self.repeats.period
         (begin, end), (outer_begin, outer_end) = self._reach, outer._reach
         goes_further = end - begin > outer_end - outer_begin + 2 * period
@@ -126,7 +126,10 @@ class _Loop:
                 cuts[odd] = max(marks[odd + 1] - (period - closing), marks[odd] + 1)
         cuts = np.minimum(cuts, np.append(marks[1:], cuts[-1]))
         end = self._reach[1]
-        cuts = np.minimum(cuts, end) if self._computes_nothing(end - marks[-1], closing) else cuts[:-1]
+        if not self._computes_nothing(end - marks[-1], closing):
+            cuts = cuts[:-1]
+        elif end < cuts[-1]:  # the last iteration ends in a way of its own
+            cuts[-1] = len(names) if len(names) - end <= _LOGGING_CALLS else end
         return np.append(self._first_calls(int(cuts[0])), cuts).astype(np.int64)
 
     @cached_property
@@ -171,8 +174,7 @@ class _Loop:
             return found
         first = first if cut - first <= _FIRST_LONGEST * period else cut - period
         held, usual = (
-            np.bincount(calls.name[part], minlength=len(calls))
-            for part in (slice(first, cut), self.repeats.usual)
+            np.bincount(calls.name[part], minlength=len(calls)) for part in (slice(first, cut), self.repeats.usual)
         )
         return [first, *found] if np.minimum(held, usual).sum() >= _FIRST_SHARES * period else found
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_backend.model.columns import count_by, members
+from compare_backend.model.columns import count_by, members, pick
 from compare_backend.model.trace import Role, Steps, Trace
 from compare_backend.parsers.names.serving import SERVING_LABEL
 from compare_backend.trees.loops import FoundSteps, loop_steps
@@ -17,6 +17,7 @@ _SEVERAL_STEPS = 1.5  # times a found step's work
 
 
 def with_steps(trace: Trace) -> Trace:
+    trace = _with_late_markers_moved(trace)
     found = _in_each_recording(trace) if trace.steps.recording.any() else _in_recording(trace)
     if not found:
         return trace
@@ -24,6 +25,22 @@ def with_steps(trace: Trace) -> Trace:
     outside = float(durations[steps_of_work(trace) < 0].sum() / max(durations.sum(), 1))
     warnings = (*trace.capture.warnings, StepsFound(len(trace.steps), found.sign, found.name, outside))
     return replace(trace, capture=replace(trace.capture, warnings=warnings))
+
+
+def _with_late_markers_moved(trace: Trace) -> Trace:
+    """Under `with_stack=True`, PyTorch up to 2.5 starts each `ProfilerStep#` only after that step's work."""
+    steps, host = trace.steps, trace.host
+    if not len(steps) or not trace.capture.options.get("with_stack"):
+        return trace
+    calls = host.start[(host.role >= Role.MODULE) & (host.role <= Role.OPERATOR)]
+    previous_end = np.append(host.start[:1], steps.end[:-1])
+    since, opened, closed = np.searchsorted(calls, (previous_end, steps.start, steps.end))
+    is_late = (opened == closed) & (since < opened)
+    if 2 * (opened - since)[is_late].sum() <= len(calls):
+        return trace
+    follows = np.append(False, (np.diff(steps.number) == 1) & (np.diff(steps.recording) == 0))
+    start = np.where(follows, previous_end + 1, pick(calls, np.where(is_late, since, -1)))
+    return replace(trace, steps=replace(steps, start=np.where(is_late, start, steps.start)))
 
 
 def _in_recording(trace: Trace) -> FoundSteps | None:

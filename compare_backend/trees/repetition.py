@@ -151,6 +151,9 @@ class _Spacing:
 def _repeats_at(names: np.ndarray, spacing: _Spacing) -> Repeats | None:
     marks, lengths = spacing.marks, np.diff(spacing.marks)
     usual = int(np.flatnonzero(lengths == spacing.period)[-1])  # a late one, since the first may be a prefill
+    # A run of names that spans two repeats, as a perceptron's last and first layer do, is missing after the last.
+    if np.array_equal(names[marks[-1] :][: spacing.period + 1], names[marks[usual] : marks[usual + 1] + 1]):
+        marks = np.append(marks, marks[-1] + spacing.period)
     likeness = Stretches.of(names, marks, usual).likeness
     alike = np.flatnonzero(likeness > ALIKE)
     first, last = alike[0], alike[-1] + 1  # beyond these, the mark is part of the set-up or of what follows the loop

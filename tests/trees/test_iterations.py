@@ -1,6 +1,7 @@
 """Steps found in traces without markers. A wrong cut is worse than none."""
 
 from contextlib import nullcontext
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,9 +13,10 @@ from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.pipeline.runs import find_job
 from compare_backend.report.words import say
+from compare_backend.trees.cpu import with_operators_as_work
 from compare_backend.trees.iterations import with_steps
+from compare_backend.trees.repetition import repeats_in
 from compare_backend.trees.steps import steps_of_work
-from compare_backend.trees.typical_steps import in_steps_like
 from tests.captures import CAPTURES, SAMPLES, needs_captures
 from tests.parsers.kineto.traces import read
 from tests.synthetic import Kineto
@@ -217,11 +219,13 @@ def test_the_phases_of_one_pass_are_no_steps(cut):
     assert sizes(cut(trace)) == []
 
 
-@pytest.mark.parametrize("around", ["nothing", "range", "module", "shared module", "graph"])
-@pytest.mark.parametrize("whole_model", [False, True])
+@pytest.mark.parametrize(
+    ("around", "whole_model"),
+    [*product(["nothing", "range", "module", "shared module", "graph"], [True]), ("range", False), ("module", False)],
+)
 def test_the_layers_of_one_pass_are_no_steps(cut, around, whole_model):
     trace = Kineto()
-    if whole_model or around == "shared module":
+    if whole_model:
         trace.op("aten::embedding", 10)
     for number in range(12):
         spans = {
@@ -235,7 +239,7 @@ def test_the_layers_of_one_pass_are_no_steps(cut, around, whole_model):
                 trace.op("vllm::unified_attention", 10)
             else:
                 layers(trace, 1)
-    if whole_model or around == "shared module":
+    if whole_model:
         trace.op("aten::linear", 30)
     synchronize(trace)
     assert sizes(cut(trace)) == []
@@ -260,22 +264,80 @@ def test_a_loop_is_not_cut_if_that_would_hide_the_work_around_it(cut):
     assert sizes(cut(trace)) == []
 
 
-def test_cuts_that_differ_between_two_runs_are_undone(tmp_path):
-    traces = []
-    for logs in (False, True):
-        trace = Kineto()
-        for number in range(8):
-            forward(trace)
-            if logs and number % 4 == 3:
-                trace.op("aten::mean", 1)
-            synchronize(trace)
-        traces.append(with_steps(read(trace.write(tmp_path / f"{logs}.json"))))
-    assert [len(trace.steps) for trace in traces] == [8, 2]
-    assert [len(in_steps_like(*pair).steps) for pair in (traces, traces[::-1])] == [0, 0]
+def test_logging_in_every_fourth_iteration_does_not_make_four_of_them_one(cut):
+    trace = Kineto()
+    for number in range(8):
+        forward(trace)
+        if number % 4 == 3:
+            trace.op("aten::mean", 1)
+        synchronize(trace)
+    assert sizes(cut(trace)) == [10, 10, 10, 11] * 2
+
+
+@pytest.mark.parametrize("hidden", [(), (Role.OPERATOR,), tuple(Role)])
+@pytest.mark.parametrize("count", [2, 3, 10])
+def test_passes_of_32_layers_are_steps_in_operators_launches_or_kernels_alone(tmp_path, hidden, count):
+    trace = Kineto()
+    for _ in range(count):
+        forward(trace, count=32)
+    assert sizes(with_steps(unmarked(read(trace.write(tmp_path / "a.json")), *hidden))) == [130] * count
+
+
+@pytest.mark.parametrize("hidden", [(), tuple(Role)])
+def test_generation_has_a_step_for_each_token_though_the_prefill_differs_and_kernels_change(tmp_path, hidden):
+    trace = Kineto()
+    for token in range(12):
+        for _ in range(6):
+            trace.op("aten::layer_norm", 5)
+            trace.op("aten::linear", 20 + token, kernel="gemv" if token else "gemm")
+            if token:
+                trace.op("aten::cat", 5)
+            trace.op("aten::attention", 10, kernel=f"attention_{'abc'[token // 5]}", shapes=[[token + 7]])
+            trace.op("aten::add", 5)
+            trace.op("aten::gelu", 5)
+        trace.op("aten::argmax", 5)
+    assert sizes(with_steps(unmarked(read(trace.write(tmp_path / "a.json")), *hidden))) == [31] + [37] * 11
+
+
+def test_a_single_operator_is_a_step_and_making_its_inputs_is_not(cut):
+    trace = Kineto()
+    trace.op("aten::randn", 900, 900, kernel="distribution_elementwise_grid_stride_kernel")
+    for _ in range(20):
+        trace.op("aten::matmul", 50)
+    synchronize(trace)
+    assert steps_of_work(cut(trace)).tolist() == [-1, -1, *range(20)]
+
+
+@pytest.mark.parametrize("widths", [(8, 8, 8), (8, 16, 32)])
+def test_a_perceptron_is_cut_by_passes_though_no_operator_runs_only_once(cut, widths):
+    trace = Kineto()
+    for _ in range(5):
+        for width in widths:
+            trace.op("aten::linear", 10, shapes=[[width]])
+            trace.op("aten::relu", 10, shapes=[[width]])
+        if len(set(widths)) == 1:
+            trace.op("aten::linear", 10, shapes=[[8]])
+    assert len(cut(trace).steps) == 5
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 5), min_size=3, max_size=40), st.integers(3, 9), st.integers(0, 7))
+def test_the_outermost_repeat_of_any_body_is_found(body, count, before):
+    names = np.array([7] * before + [6, *body] * count)
+    found = next(repeats_in(names, np.ones(len(names))))
+    assert (found.period, len(found.marks)) == (len(body) + 1, count)
+
+
+@needs_captures
+def test_markers_that_pytorch_2_5_starts_late_hold_their_work():
+    found = with_steps(with_operators_as_work(capture(CAPTURES / "cpu/torch_2_5/base.json.gz")))
+    assert sizes(found) == [30] * 5
+    assert lengths(found) == pytest.approx([175_541, 179_906, 179_993, 179_948, 184_022], abs=5)
 
 
 @pytest.mark.parametrize(
-    ("second", "expected"), [(ITERATIONS["optimizer"], [11] * 6), (ITERATIONS["sequence"], [33, 30])]
+    ("second", "expected"),
+    [(ITERATIONS["optimizer"], [11] * 6), (lambda trace, number: trace.op(LAYER[number], *[10] * 10), [33, 30])],
 )
 def test_the_files_of_one_rank_are_all_cut_or_none(tmp_path, second, expected):
     for stamp, iteration in enumerate((ITERATIONS["optimizer"], second)):

@@ -18,7 +18,7 @@ from compare_backend.parsers.folders.rank_numbers import ranks_of, ranks_recorde
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.timelines import is_damaged, is_host_only
 
-_NAMED_CAPTURES = 3
+_NAMED_CAPTURES = 8
 
 
 def captures_by_rank(root: Path, sources: list[Source], has_tensors: bool) -> tuple[dict[int, Source], list[Notice]]:
@@ -150,7 +150,7 @@ class _Folder:
         listed = ", ".join(names[:_NAMED_CAPTURES]) + ", ..." * (len(names) > _NAMED_CAPTURES)
         return InputError(
             f"{self.root}: holds {len(names)} captures that are not different ranks ({listed}) or cycles of one "
-            "process; name one, or put rank<N> in their names"
+            "run; name one, or put rank<N> in their names"
         )
 
 

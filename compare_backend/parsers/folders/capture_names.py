@@ -24,6 +24,7 @@ _COUNTER = re.compile(
     r"((?:steps?|iter|iteration|cycle|trace|epoch)[-_]?)\d+(?:-\d+)?|\.\d+(?=\.sqlite)|\d{4}-\d\d-\d\d[-_T\d:]*",
     re.IGNORECASE,
 )
+_STEPS_DONE = re.compile(r"(?:steps?|iter|iteration|cycle|epoch)[-_]?(\d{1,9})(?!\d)", re.IGNORECASE)
 _STAGE = re.compile(r"(?<![a-z])(decode|extend|prefill)(?![a-z])", re.IGNORECASE)
 _ENGINE_STAGE = re.compile(r"-TP-\d+.*-(DECODE|EXTEND)\.")
 _MERGED = re.compile(r"(?<![a-z])(merged?|combined)(?![a-z])", re.IGNORECASE)
@@ -74,6 +75,11 @@ def _seconds(stamp: str) -> float:
         if re.fullmatch(r"20\d{15}", stamp):
             return datetime.strptime(stamp, "%Y%m%d%H%M%S%f").timestamp()
     return int(stamp[:10])
+
+
+def counter(name: str) -> int | None:
+    """How far the run had come, where the name says so, as `step_20` does and `trace_2` does not."""
+    return next(map(int, _STEPS_DONE.findall(name)[-1:]), None)
 
 
 def series(name: str) -> str:

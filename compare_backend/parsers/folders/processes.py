@@ -7,13 +7,14 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from compare_backend.parsers.folders.capture_names import age, process_and_time, relative_name, series, written
+from compare_backend.parsers.folders.capture_names import age, counter, process_and_time, relative_name, series, written
 from compare_backend.parsers.folders.rank_numbers import DAMAGE
 from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.source import Source
-from compare_backend.parsers.timelines import first_step, is_damaged, window
+from compare_backend.parsers.timelines import clock, first_step, is_damaged, window
 
 _ONE_JOB_SECONDS = 60
+_LONGEST_STEP_SECONDS, _LONGEST_PAUSE_SECONDS = 60, 3600  # between two cycles; a pause is an evaluation or a checkpoint
 
 Cycles = list[Source]
 """What one process recorded of one rank and stage, oldest first."""
@@ -57,16 +58,29 @@ def _process(source: Source, name: str) -> object:
 
 
 def _runs(cycles: Cycles, names: dict[Source, str]) -> list[Cycles]:
-    """In a container or a notebook every run has the same process id, but it counts its steps afresh."""
+    """In a container or a notebook every run has the same process id, so the clocks and the steps must agree too."""
     runs = [cycles[:1]]
     for earlier, later in pairwise(cycles):
-        then, now = written(names[earlier]), written(names[later])
-        if then and now and now - then > _ONE_JOB_SECONDS and _counts_afresh(earlier, later):
+        if not _goes_on(earlier, later, names):
             runs.append([])
         runs[-1].append(later)
     return runs
 
 
-def _counts_afresh(earlier: Source, later: Source) -> bool:
-    step = first_step(earlier)
-    return step is not None and (again := first_step(later)) is not None and again <= step
+def _goes_on(earlier: Source, later: Source, names: dict[Source, str]) -> bool:
+    """Whether `later` is a further cycle of the run that wrote `earlier`."""
+    if is_damaged(earlier) or is_damaged(later):
+        return True
+    gaps = _difference(clock(earlier), clock(later)), _difference(written(names[earlier]), written(names[later]))
+    seconds = max(abs(gap or 0) for gap in gaps)
+    steps = _difference(counter(names[earlier]), counter(names[later])) or _difference(
+        first_step(earlier), first_step(later)
+    )
+    if steps is None:
+        return seconds <= _ONE_JOB_SECONDS
+    in_order = (gaps[0] or 0) >= -_ONE_JOB_SECONDS
+    return steps > 0 and in_order and seconds <= _LONGEST_PAUSE_SECONDS + steps * _LONGEST_STEP_SECONDS
+
+
+def _difference(earlier: float | None, later: float | None) -> float | None:
+    return None if earlier is None or later is None else later - earlier

@@ -107,7 +107,7 @@ def test_cycles_of_one_process_are_more_steps_without_the_pause(name, tmp_path):
 def test_each_cycle_keeps_its_own_work_whatever_ids_and_times_repeat(tmp_path_factory, cycles):
     folder, expected = tmp_path_factory.mktemp("cycles"), []
     for place, (steps, begins) in enumerate(cycles):
-        recording(folder / f"h_9.{STAMP + place}.json", 10 + place, steps, begins=begins)
+        recording(folder / f"cycle_{place}.json", 10 + place, steps, begins=begins)
         expected += [10 + place] * (len(steps) or 1)
     (trace,) = traces(folder).values()
     assert step_work(trace) == expected
@@ -147,6 +147,24 @@ def test_two_runs_are_not_taken_for_cycles(names, pids, tmp_path):
     for name, pid in zip(names, pids, strict=True):
         recording(tmp_path / name, pid=pid)
     with pytest.raises(InputError, match="2 captures that are not different ranks"):
+        find_job(tmp_path, None)
+
+
+@pytest.mark.parametrize(
+    ("names", "steps", "seconds"),
+    [
+        (("trace_1.json", "trace_2.json"), [(3, 4), (3, 4)], 5),  # two cells of a notebook
+        ((f"h_9.{STAMP}.json", f"h_9.{STAMP + 5000}.json"), [(3, 4), (3, 4)], 5),
+        (("trace_1.json", "trace_2.json"), [(), ()], 600),
+        (("trace_2026-03-01.json", "trace_2026-03-02.json"), [(), ()], 86_400),
+        (("trace_1.json", "trace_2.json"), [(3, 4), (8, 9)], 86_400),  # another schedule on the next night
+        (("step_10.json", "step_20.json"), [(9,), (19,)], -7200),  # left over from a longer run
+    ],
+)
+def test_runs_that_share_a_process_id_are_told_by_their_own_clocks_and_steps(tmp_path, names, steps, seconds):
+    for name, own, begins in zip(names, steps, (10**11, 10**11 + seconds * 10**6), strict=True):
+        recording(tmp_path / name, steps=own, begins=begins)
+    with pytest.raises(InputError, match=f"{names[0]}, {names[1]}"):
         find_job(tmp_path, None)
 
 
