@@ -1,8 +1,9 @@
-"""Reads a run folder's `curves.jsonl`, whose format docs/training.md defines."""
+"""Reads a run folder's `curves.jsonl`, whose format docs/training.md defines, and which step its tensors are of."""
 
 from __future__ import annotations
 
 import codecs
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +11,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from compare_backend.accuracy.dumps import step_facts
 from compare_backend.accuracy.dumps.storage import reading
+from compare_backend.accuracy.training.report import StoredSteps
 from compare_backend.model.errors import InputError
 
 _NEWEST_FORMAT = 2
@@ -94,6 +97,15 @@ def read_curves(path: Path) -> Curves:
             random=[line.random for line in lines],
             skipped=np.array([line.skipped for line in lines], bool),
         )
+
+
+def read_stored_steps(folder: Path | None) -> StoredSteps | None:
+    """None for tensors that are no run folder's."""
+    if folder is None or not (path := folder / step_facts.FOLDER / step_facts.FACTS).is_file():
+        return None
+    with reading(path, "record of a step"):
+        facts = msgspec.convert(json.loads(path.read_bytes()), step_facts.StepFacts)
+    return StoredSteps(facts.step, facts.update_step)
 
 
 def _lines(texts: list[bytes]) -> list[_Line]:

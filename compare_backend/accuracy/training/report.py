@@ -70,6 +70,14 @@ class TensorsOfOtherSteps(Notice, frozen=True):
 
 
 @dataclass(frozen=True)
+class StoredSteps:
+    """Which steps a run folder's tensors are of."""
+
+    tensors: int
+    update: int | None = None  # a later step's, if that one moved no weight
+
+
+@dataclass(frozen=True)
 class TrainingReport:
     steps: int  # both runs have steps 0 to `steps - 1`
     judged: int  # how many of those, from the start, could be held against each other
@@ -79,3 +87,8 @@ class TrainingReport:
     curves: Both[dict[str, np.ndarray]]  # by label, such as "Loss"; NaN where there is no finite number
     repeats: int = 0
     rank: int | None = None  # in a job, the rank that this is about
+
+    @property
+    def is_of_unrelated_runs(self) -> bool:
+        """Whether they were not even seeded alike, as when only their speed is of interest."""
+        return isinstance(self.unfit, Mismatch) and self.unfit.cause == "weights"
