@@ -14,6 +14,7 @@ TENSOR_SUFFIXES = (".safetensors", ".npy", ".npz", ".pt", ".pth")
 CHECKPOINT_SUFFIXES = (".ckpt", ".bin", ".tar")  # torch.save's, but others' too; ".tar" as in "best.pth.tar"
 FOREIGN_SUFFIXES = (".ckpt", ".bin", ".distcp", ".gguf", ".h5", ".msgpack", ".onnx", ".pdparams", ".pkl")
 MSPROBE_INDEX = "dump.json"
+CHECKPOINT_INDEX = ".metadata"  # of torch.distributed.checkpoint
 EVERY_STEP = "step*"  # in place of a folder's name: that rank's folder in each step
 LEGACY_TORCH_MAGIC = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19."
 _DEEPEST_FOLDER = 5
@@ -26,10 +27,15 @@ def holds_tensors(path: Path) -> bool:
         return is_tensor_file(path) or (named_as_one and path.is_file())
     return (
         (path / MSPROBE_INDEX).is_file()
+        or is_distributed_checkpoint(path)
         or any(is_tensor_file(child) for child in path.iterdir())
         or any(is_tensor_file(child) for child in path.glob("tensors/*"))
         or any(numbered_dumps(path, prefix) for prefix in ("step", "rank", "proc"))
     )
+
+
+def is_distributed_checkpoint(folder: Path) -> bool:
+    return any(folder.glob("__*.distcp"))
 
 
 def holds_tensors_below(path: Path) -> bool:
@@ -97,7 +103,9 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 
 
 def _is_dump(file: Path) -> bool:
-    return file.name == MSPROBE_INDEX or (os.access(file, os.R_OK) and is_tensor_file(file))
+    return (
+        file.name == MSPROBE_INDEX or file.name == "__0_0.distcp" or (os.access(file, os.R_OK) and is_tensor_file(file))
+    )
 
 
 def _files_near(folder: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:

@@ -14,7 +14,9 @@ from compare_backend.accuracy.checks.narrower import in_own_format
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.checks.padding import laid_over, padding_mask, without_padding
 from compare_backend.accuracy.checks.precision import coarsest
-from compare_backend.accuracy.dumps.dump import Dump, Key, Record, lineage
+from compare_backend.accuracy.checks.vocabulary import padded_axis, padding_wins, vocabulary_sizes
+from compare_backend.accuracy.dumps.dump import Dump, Key, Record, Role, lineage
+from compare_backend.accuracy.dumps.sampling import sliced
 from compare_backend.accuracy.notices import Circumstance, PairedByStructure
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.pairing.likeliest import likeliest_matches
@@ -32,6 +34,8 @@ _REMARKS = {
     Circumstance.TRANSPOSED: "with one side transposed",
     Circumstance.NARROWER: "saved in a wider dtype",
     Circumstance.PADDING: "padding aside",
+    Circumstance.SCALED: "with its scales",
+    Circumstance.PADDED_VOCABULARY: "the vocabulary's padding aside",
 }
 
 
@@ -80,6 +84,7 @@ class _Examiner:
             for pair in paired.pairs
             if _MASK.search(pair.key.name) and (record := pair.base or pair.comparison) and len(record.shape) in (1, 2)
         }
+        self._vocabularies = vocabulary_sizes(paired.pairs)
         self._latest_mask: Key | None = None
         self._rounded_in = ""  # the comparison's coarsest dtype so far
 
@@ -92,13 +97,22 @@ class _Examiner:
             self._rounded_in = max(self._rounded_in, comparison.dtype, key=coarsest)
         if self._options.verify_mode or not (base and comparison):
             return examine(pair.key.name, base, comparison, self._options, truth)
-        allowed = []
+        allowed = [Circumstance.SCALED] if base.scaled or comparison.scaled else []
 
         def measured() -> TensorComparison:
             return examine(pair.key.name, base, comparison, self._options, truth, self._rounded_in)
 
         if base.shape != comparison.shape and _same_layout(base, comparison):
             allowed.append(Circumstance.LEADING_AXES)
+        if (axis := padded_axis(base.shape, comparison.shape, self._vocabularies)) is not None:
+            size = min(base.shape[axis], comparison.shape[axis])
+            if not all(record.load and not record.sampled for record in (base, comparison)):
+                reason = "one side pads the vocabulary, which only whole tensors can be compared without"
+                return replace(measured(), status=Status.NOT_COMPARED, reason=reason)
+            if pair.key.role is Role.OUTPUT and axis and (wins := padding_wins(base, comparison)):
+                return replace(measured(), reason=f"the vocabulary's padding has the largest logit in {wins} rows")
+            base, comparison, truth = sliced(base, axis, 0, size), sliced(comparison, axis, 0, size), None
+            allowed.append(Circumstance.PADDED_VOCABULARY)
         shape = max(base.shape, comparison.shape, key=len)
         base, comparison, truth = _shaped(base, shape), _shaped(comparison, shape), truth and _shaped(truth, shape)
         result = measured()

@@ -18,6 +18,8 @@ class Circumstance(Enum):
     TRANSPOSED = "transposed"
     NARROWER = "narrower"
     PADDING = "padding"
+    SCALED = "scaled"
+    PADDED_VOCABULARY = "padded vocabulary"
     THREE_WAY_ROUNDING = "three-way rounding"
     IGNORED = "ignored"
     INHERITS_IGNORED = "inherits ignored"

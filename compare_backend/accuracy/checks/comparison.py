@@ -6,10 +6,11 @@ import math
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.differences import describe_unmatched, layout_mismatch
 from compare_backend.accuracy.checks.metrics import Metrics, measure
 from compare_backend.accuracy.checks.op_types import op_type
-from compare_backend.accuracy.checks.precision import ALONE, coarsest
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.checks.summaries import estimate, statistics_of
 from compare_backend.accuracy.checks.three_way import ThreeWayResult, check_three_way
 from compare_backend.accuracy.checks.verifier import Verification, verify_tensors
@@ -85,10 +86,11 @@ class TensorComparison(Metrics):
 
     @property
     def severity(self) -> float:
-        """The relative error, or infinity for a failure that has no size, such as a NaN or another shape."""
+        """The relative error, raised to what a norm hides. Infinite for a failure without a size, such as a NaN."""
         if self.unmatched_non_finite or (self.failed and self.relative_error is None):
             return math.inf
-        return self.relative_error or 0.0
+        in_row = self.worst_row.error / limits.ROW if self.worst_row else 0.0
+        return max(self.relative_error or 0.0, self.ordinary_error or 0.0, in_row)
 
     def __bool__(self) -> bool:
         return self.passed
@@ -113,7 +115,13 @@ def compare_alone(
 
 
 def gate_alone(result: TensorComparison, options: AccuracyOptions) -> TensorComparison:
-    return gate(result, ALONE * coarsest(*result.dtypes).rounding, options)
+    multiple = limits.ROUNDED_ONCE if Circumstance.SCALED in result.allowances else limits.ALONE
+    return gate(result, multiple * coarsest(*result.dtypes).rounding, options)
+
+
+def row_limit(limit: float) -> float:
+    """For one row of a tensor that has this limit."""
+    return max(min(limits.ROW * limit, limits.WHOLLY_WRONG_ROW), 2 * limit)
 
 
 def examine(
@@ -179,13 +187,18 @@ def gate(result: TensorComparison, rounding: float, options: AccuracyOptions) ->
         return _failed(result, f"{subject} {percent(error)}, above the limit of {percent(limit)}")
     if result.cosine is not None and result.cosine < least_cosine:
         return _failed(result, f"cosine is {result.cosine:.6f}, below the threshold of {least_cosine:g}")
+    if limit is not None and (ordinary := result.ordinary_error or 0.0) > limit:
+        beside = "beside its huge elements, the relative error is"
+        return _failed(result, f"{beside} {percent(ordinary)}, above the limit of {percent(limit)}")
+    if limit is not None and (row := result.worst_row) and row.error > row_limit(limit):
+        return _failed(result, f"{row} is off by {percent(row.error)}; the whole tensor only by {percent(error)}")
     return result
 
 
 def _examine_values(
     result: TensorComparison, base: Tensor, comparison: Tensor, options: AccuracyOptions
 ) -> TensorComparison:
-    result = replace(result, **vars(measure(base, comparison)))
+    result = replace(result, **vars(measure(base, comparison, result.base_shape)))
     if options.verify_mode:
         verification = verify_tensors(comparison, base, options, result.name)
         status = Status.PASS if verification.passed else Status.FAIL

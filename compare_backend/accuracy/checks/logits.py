@@ -39,7 +39,7 @@ def compare_token_logits(name: str, base: Tensor, comparison: Tensor, options: A
     if result.max_difference is None:
         return result
     pieces, agreeing = [], 0
-    for first, second in zip(_tokens(base), _tokens(comparison), strict=True):
+    for first, second in zip(token_rows(base), token_rows(comparison), strict=True):
         agreeing += int(np.count_nonzero(first.argmax(axis=1) == second.argmax(axis=1)))
         pieces.append(_row_cosines(first, second, result.dtypes))
     cosines = np.concatenate(pieces).reshape(base.shape[:-1])
@@ -57,7 +57,7 @@ def compare_token_logits(name: str, base: Tensor, comparison: Tensor, options: A
     return result
 
 
-def _tokens(tensor: Tensor) -> Iterator[np.ndarray]:
+def token_rows(tensor: Tensor) -> Iterator[np.ndarray]:
     """Whole rows, as soon as the blocks complete them."""
     width, rest = tensor.shape[-1], np.empty(0)
     for block in tensor.blocks():

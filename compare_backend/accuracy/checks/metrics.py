@@ -1,4 +1,4 @@
-"""How far apart two tensors are: differences, norms, cosine and relative error, in one pass."""
+"""How far apart two tensors are: differences, norms, cosine and relative error."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_backend.accuracy.checks.differences import Differences, Index
-from compare_backend.accuracy.tensors import Tensor
+from compare_backend.accuracy.checks.hidden_errors import LEAST_MASK, RowError, WorstRow, least_huge
+from compare_backend.accuracy.dumps.sampling import stride_of
+from compare_backend.accuracy.tensors import Tensor, is_integer
+
+_PEAKED = 2.0  # root mean square over mean magnitude: 1.25 for a normal distribution, 2.8 if an eighth is huge
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Metrics:
     count: int = 0  # of pairs, which for a sample is not the tensor's size
     relative_error: float | None = None  # norm(comparison - base) / norm(base)
     relative_l1_error: float | None = None
+    ordinary_error: float | None = None  # without a few huge elements or a mask, if those drown the rest
+    worst_row: RowError | None = None
     cosine: float | None = None
     max_difference: float | None = None
     mean_difference: float | None = None
@@ -34,13 +40,38 @@ class Metrics:
     def zero_norm(self) -> bool:
         return self.base_norm == 0 or self.comparison_norm == 0
 
+    @property
+    def factor(self) -> float | None:
+        """The multiple of the base that comes closest to the comparison."""
+        if self.cosine is None or not self.base_norm or self.comparison_norm is None:
+            return None
+        return self.cosine * self.comparison_norm / self.base_norm
 
-def measure(base: Tensor, comparison: Tensor) -> Metrics:
+
+def measure(base: Tensor, comparison: Tensor, shape: tuple[int, ...] | None = None) -> Metrics:
+    """`shape` is the whole tensor's, if these are samples. It takes one pass, unless a few elements are huge."""
+    shape = shape or base.shape
+    stride = 1 if math.prod(shape) == base.size else stride_of(math.prod(shape), base.size)
+    if not stride or base.dtype.startswith("complex") or is_integer(base.dtype):
+        return _measure(base, comparison, WorstRow((), 1))[0]
+    whole, peaked = _measure(base, comparison, WorstRow(shape, stride))
+    with np.errstate(over="ignore"):
+        huge = least_huge(Differences(base, comparison)) if peaked and whole.max_difference else None
+    if huge is None:
+        return whole
+    ordinary, _ = _measure(base, comparison, WorstRow(shape, stride), huge)
+    return replace(whole, ordinary_error=ordinary.relative_error, worst_row=ordinary.worst_row)
+
+
+def _measure(base: Tensor, comparison: Tensor, rows: WorstRow, below: float | None = None) -> tuple[Metrics, bool]:
+    """Of the elements whose magnitude in the base is `below`. Also tells whether some may be huge."""
     differences = Differences(base, comparison)
-    largest = total = base_total = base_norm = comparison_norm = error_norm = cosine = 0.0
+    largest = lowest = total = base_total = base_norm = comparison_norm = error_norm = cosine = 0.0
     worst = None
     with np.errstate(over="ignore", invalid="ignore"):
         for block in differences.without_masks():
+            block = block if below is None else block.only(np.abs(block.reference) < below)
+            lowest = min(lowest, block.reference[block.reference.argmin()])
             if block.peak > largest:
                 largest, worst = block.peak, differences.index(block, block.distance.argmax())
             base_total += float(np.abs(block.reference).sum())
@@ -48,6 +79,7 @@ def measure(base: Tensor, comparison: Tensor) -> Metrics:
             first = second = length * scale
             angle = 1.0
             if block.peak:
+                rows.add(block)
                 total += float(block.distance.sum())
                 error_norm = math.hypot(error_norm, norm(block.distance))
                 value, value_length, scale = _rescaled(block.value)
@@ -69,7 +101,8 @@ def measure(base: Tensor, comparison: Tensor) -> Metrics:
         nothing_finite=differences.non_finite == differences.count > 0,
     )
     if differences.unmatched and not differences.measured:
-        return counts
+        return counts, False
+    root = math.sqrt(max(differences.measured, 1))
     return replace(
         counts,
         relative_error=share(error_norm, base_norm),
@@ -80,7 +113,8 @@ def measure(base: Tensor, comparison: Tensor) -> Metrics:
         base_norm=base_norm,
         comparison_norm=comparison_norm,
         worst_index=worst,
-    )
+        worst_row=rows.found(base_norm / root),
+    ), base_norm * root > _PEAKED * base_total or lowest <= -LEAST_MASK
 
 
 def share(part: float, whole: float) -> float:

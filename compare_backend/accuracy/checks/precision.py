@@ -4,13 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-# Multiples of `Precision.rounding` that are allowed:
-ALONE = 2.5  # for a tensor whose history is unknown
-ACCUMULATED = 5.0  # for an error that built up over many modules, with no jump in any
-IN_GRADIENTS = 6.0
-
-REORDERED = 1e-4  # the relative error that another order of summation stays below
-
 
 @dataclass(frozen=True, order=True)
 class Precision:

@@ -6,12 +6,13 @@ from collections import defaultdict
 from dataclasses import replace
 
 from compare_backend.accuracy.checks.comparison import TensorComparison, gate, percent
-from compare_backend.accuracy.checks.precision import REORDERED, coarsest
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.notices import DifferentDraws, HarmlessWeights, ModesDiffer, Side
 from compare_backend.accuracy.diagnosis.origins import Origin
 from compare_backend.accuracy.diagnosis.own_errors import size_of
 from compare_backend.accuracy.dumps.dump import Key, Role, lineage
+from compare_backend.accuracy.limits import REORDERED
 
 _SIDES: tuple[Side, Side] = ("base", "comparison")
 _LEAST_CARRIED = 0.25  # of a weight's error, that its module's output must show for the weight to be blamed

@@ -6,7 +6,7 @@ import math
 from collections import defaultdict
 from statistics import median
 
-from compare_backend.accuracy.checks.precision import ACCUMULATED, IN_GRADIENTS, coarsest
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.gradients import describe_gradient
 from compare_backend.accuracy.diagnosis.modules import describe_forward
@@ -15,6 +15,7 @@ from compare_backend.accuracy.diagnosis.origins import Origin
 from compare_backend.accuracy.diagnosis.own_errors import how_wrong, key_of, size_of
 from compare_backend.accuracy.dumps.dump import Role
 from compare_backend.accuracy.dumps.step_facts import CompiledCheck, OwnError
+from compare_backend.accuracy.limits import ACCUMULATED, IN_GRADIENTS
 
 _GAIN_SHARE = 0.2  # of the limit: rounding has no direction, so a wrong scale shows much earlier
 _FLIPS = 3.0  # a share e of inputs crossing a ReLU's corner puts its gradient off by about the root of e

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from compare_backend.accuracy.checks.precision import REORDERED, coarsest
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.generation import find_divergence
 from compare_backend.accuracy.diagnosis.notices import KeepPrecise, LogitsAgreement
 from compare_backend.accuracy.dumps.dump import Role, lineage
+from compare_backend.accuracy.limits import REORDERED
 
 _MOST_NAMED = 10
 _ENOUGH_EFFECT = 0.8  # of the whole

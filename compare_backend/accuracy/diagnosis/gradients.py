@@ -9,10 +9,11 @@ from statistics import median
 
 from compare_backend.accuracy.checks.comparison import Evidence, Status, TensorComparison, gate, percent
 from compare_backend.accuracy.checks.metrics import share
-from compare_backend.accuracy.checks.precision import IN_GRADIENTS, Precision, coarsest
+from compare_backend.accuracy.checks.precision import Precision, coarsest
 from compare_backend.accuracy.diagnosis.case import Case, Results
 from compare_backend.accuracy.diagnosis.origins import Origin
 from compare_backend.accuracy.dumps.dump import ROOT_KEY, Call, CallNode, Key, Role
+from compare_backend.accuracy.limits import IN_GRADIENTS
 
 BACKWARD = (Role.OUTPUT_GRADIENT, Role.INPUT_GRADIENT, Role.GRADIENT)
 _GRADIENT_TO_FORWARD_ERROR = 10.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from compare_backend.accuracy.checks.comparison import Status, gate
-from compare_backend.accuracy.checks.precision import ACCUMULATED, EXACT, coarsest
+from compare_backend.accuracy.checks.precision import EXACT, coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.causes import explain_by_modes, explain_by_weights
 from compare_backend.accuracy.diagnosis.compiled import judge_compiled
@@ -18,6 +18,7 @@ from compare_backend.accuracy.diagnosis.own_errors import judge_own_errors, read
 from compare_backend.accuracy.diagnosis.routing import Routings
 from compare_backend.accuracy.diagnosis.updates import judge_updates
 from compare_backend.accuracy.dumps.dump import CallNode, Key, Role
+from compare_backend.accuracy.limits import ACCUMULATED
 
 _CREEPING = 1.5  # growth at one module, where half precision has already built up an error
 

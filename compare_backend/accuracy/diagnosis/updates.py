@@ -10,12 +10,13 @@ import numpy as np
 
 from compare_backend.accuracy.checks.comparison import Status, percent
 from compare_backend.accuracy.checks.metrics import norm, share
-from compare_backend.accuracy.checks.precision import IN_GRADIENTS, coarsest
+from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.case import Case
 from compare_backend.accuracy.diagnosis.notices import SettingsDiffer
 from compare_backend.accuracy.diagnosis.origins import GROWTH, Origin
 from compare_backend.accuracy.dumps.dump import Key, Role, lineage
 from compare_backend.accuracy.dumps.step_facts import ParameterGroup, Setting
+from compare_backend.accuracy.limits import IN_GRADIENTS
 from compare_backend.accuracy.tensors import Tensor, widen
 
 _AGREEING = 0.05  # Adam's first step is the gradient's sign, so only elements whose gradients agree can be judged

@@ -76,6 +76,7 @@ class Record:
     statistics: Statistics | None = None
     sampled: bool = False
     problem: str = ""  # why its stored values cannot be read
+    scaled: bool = False  # stored in FP8; it loads multiplied by its scales
 
     @staticmethod
     def of(tensor: Tensor) -> Record:

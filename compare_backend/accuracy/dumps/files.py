@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from compare_backend.accuracy.discovery import CHECKPOINT_SUFFIXES, TENSOR_SUFFIXES, natural_order
 from compare_backend.accuracy.dumps.dump import Call, Dump, Key, Record, Role
+from compare_backend.accuracy.dumps.fp8_scales import with_scales
 from compare_backend.accuracy.dumps.numpy_file import read_npy, read_npz
 from compare_backend.accuracy.dumps.safetensors_file import read_safetensors
 from compare_backend.accuracy.dumps.storage import reading
@@ -36,6 +37,8 @@ def read_file(path: Path) -> Contents:
     with reading(path, "tensor file"), path.open("rb") as stream:
         if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
             raise InputError(f"{path}: a Git LFS pointer in place of the tensors; fetch them with `git lfs pull`")
+    if suffix == ".distcp":
+        raise InputError(f"{path}: one part of a distributed checkpoint; give its folder")
     if suffix not in TENSOR_SUFFIXES + CHECKPOINT_SUFFIXES:
         raise InputError(f"{path}: not a format that is read; save the tensors as {', '.join(TENSOR_SUFFIXES)}")
     if suffix == ".safetensors":
@@ -98,7 +101,7 @@ def read_files(files: list[Path], folder: Path | None = None) -> Dump:
                 assumed.append(DtypeAssumed(str(file), tensor.assumed_dtype))
     unnamed = not folder and list(reopen(files[0]).tensors) == [""]
     warnings = assumed[:1] + skipped[:_MOST_FILES_NOTED]
-    return Dump(records, warnings=warnings, unnamed=unnamed, sharded=frozenset(sharded))
+    return Dump(with_scales(records), warnings=warnings, unnamed=unnamed, sharded=frozenset(sharded))
 
 
 def named_as_shards(dump: Dump, sharded: Collection[str]) -> Dump:

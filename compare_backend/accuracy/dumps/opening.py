@@ -10,11 +10,13 @@ from compare_backend.accuracy.discovery import (
     MSPROBE_INDEX,
     holds_tensors,
     holds_tensors_below,
+    is_distributed_checkpoint,
     is_tensor_file,
     noting_unused,
     numbered_dumps,
     unused_tensors,
 )
+from compare_backend.accuracy.dumps.distributed_checkpoint import read_distributed_checkpoint
 from compare_backend.accuracy.dumps.dump import Dump, Role
 from compare_backend.accuracy.dumps.files import entries_under, read_files
 from compare_backend.accuracy.dumps.msprobe import read_msprobe
@@ -45,6 +47,9 @@ def _open_folder(folder: Path) -> Dump:
     if (folder / MSPROBE_INDEX).is_file():
         rest = [entry for entry in folder.iterdir() if is_tensor_file(entry)]
         return _with(read_msprobe(folder / MSPROBE_INDEX), noting_unused(folder, rest))
+    if is_distributed_checkpoint(folder):
+        rest = [entry for entry in folder.iterdir() if is_tensor_file(entry)]
+        return _with(read_distributed_checkpoint(folder), noting_unused(folder, rest))
     if holds_tensors(folder / "tensors"):
         return _with(
             _open_folder(folder / "tensors"), unused_tensors(folder, [folder / "tensors", folder / "diagnosis"])
@@ -60,6 +65,10 @@ def _open_folder(folder: Path) -> Dump:
             raise InputError(f"{folder}: holds several dumps; give the folder of one, such as {inner}")
         return _with(_open_folder(inner), unused_tensors(folder, [inner]))
     files = list(filter(is_tensor_file, entries))
+    if not files and (inside := [entry.parent for entry in entries if entry.suffix == ".distcp"]):
+        if len(set(inside)) > 1:
+            raise InputError(f"{folder}: holds several checkpoints; give the folder of one, such as {inside[0]}")
+        return read_distributed_checkpoint(inside[0])
     if not files:
         raise InputError(f"{folder}: holds no tensor file, tensors/ folder or msprobe dump")
     others = set(entries).difference(files)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,15 +48,40 @@ def every(stride: int, tensor: Tensor) -> Tensor:
     """Every `stride`-th element, flat."""
 
     def blocks() -> Iterator[np.ndarray]:
-        pieces, held, start = [], 0, 0
-        for block in tensor.blocks():
-            pieces.append(block[-start % stride :: stride].copy())  # a view would keep all that was read alive
-            held, start = held + len(pieces[-1]), start + len(block)
-            if held >= BLOCK:
-                joined = np.concatenate(pieces)
-                yield joined[:BLOCK]
-                pieces, held = [joined[BLOCK:]], held - BLOCK
-        if held:
-            yield np.concatenate(pieces)
+        # Copies, since a view would keep all that was read alive.
+        return _in_blocks(block[-n * BLOCK % stride :: stride].copy() for n, block in enumerate(tensor.blocks()))
 
     return Tensor(tensor.dtype, (-(-tensor.size // stride),), blocks if stride > 1 else tensor.blocks)
+
+
+def sliced(record: Record, axis: int, start: int, stop: int) -> Record:
+    """Part of a tensor that is stored whole."""
+    load, length, inner = record.load, record.shape[axis], math.prod(record.shape[axis + 1 :])
+    shape = (*record.shape[:axis], stop - start, *record.shape[axis + 1 :])
+    if load is None or shape == record.shape:
+        return record
+
+    def pieces(tensor: Tensor) -> Iterator[np.ndarray]:
+        for number, block in enumerate(tensor.blocks()):
+            along = (number * BLOCK + np.arange(len(block))) // inner % length
+            yield block[(start <= along) & (along < stop)]
+
+    def load_part() -> Tensor:
+        tensor = load()
+        return replace(tensor, shape=shape, blocks=lambda: _in_blocks(pieces(tensor)))
+
+    return replace(record, shape=shape, load=load_part, statistics=None)
+
+
+def _in_blocks(pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """Joins pieces of at most a block each into whole blocks."""
+    waiting, held = [], 0
+    for piece in pieces:
+        waiting.append(piece)
+        held += len(piece)
+        if held >= BLOCK:
+            joined = np.concatenate(waiting)
+            yield joined[:BLOCK]
+            waiting, held = [joined[BLOCK:]], held - BLOCK
+    if held:
+        yield np.concatenate(waiting)

@@ -44,7 +44,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         raise InputError(f"{path}: not a readable {kind}: {cause}") from error
 
 
-def open_archive(path: Path) -> zipfile.ZipFile:
+def open_archive(path: Path | IO[bytes]) -> zipfile.ZipFile:
     if not zipfile.is_zipfile(path):
         raise ValueError("it is cut short, or no zip archive")
     archive = zipfile.ZipFile(path)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import zipfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -36,7 +37,7 @@ def read_pt(path: Path) -> tuple[dict[str, Tensor | None], dict[str, str]]:
             head = stream.read(32)
         if not head.startswith(b"PK") and LEGACY_TORCH_MAGIC not in head:
             raise ValueError("it begins as neither of that function's formats does" if head else "it is empty")
-        content, extents = _read_zip(path) if head.startswith(b"PK") else _read_legacy(path)
+        content, extents = _read_zip(open_archive(path)) if head.startswith(b"PK") else _read_legacy(path)
         tensors: dict[str, Tensor | None] = {}
         skipped, repeated = {}, 0
         for name, item in named_contents(content):
@@ -54,12 +55,21 @@ def read_pt(path: Path) -> tuple[dict[str, Tensor | None], dict[str, str]]:
         return tensors, skipped
 
 
-def _read_zip(path: Path) -> tuple[Any, dict[str, _Extent]]:
-    archive = open_archive(path)  # closed when its tensors are dropped
+def read_embedded_tensor(path: Path, saved: bytes) -> Tensor:
+    """One tensor that `torch.save` wrote into a larger file."""
+    view, extents = _read_zip(open_archive(io.BytesIO(saved)))
+    return _tensor(path, view, extents)
+
+
+def _read_zip(archive: zipfile.ZipFile) -> tuple[Any, dict[str, _Extent]]:
+    """The archive is closed when its tensors are dropped."""
     members = {member.filename: member for member in archive.infolist()}
     index = next((member for name, member in members.items() if name.endswith("/data.pkl")), None)
     if index is None:
         raise ValueError("it is some other zip archive")
+    if not index.CRC:  # saved under `set_crc32_options(False)`; zipfile checks no checksum that a member lacks
+        for member in members.values():
+            del member.CRC
     if index.file_size > MAX_PICKLE_BYTES:
         raise ValueError(f"its index is larger than the limit of {MAX_PICKLE_BYTES >> 20} MiB")
     folder = index.filename.removesuffix("data.pkl")

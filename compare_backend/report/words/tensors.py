@@ -18,6 +18,8 @@ _CIRCUMSTANCES = {
     Circumstance.TRANSPOSED: "{were} compared with one side transposed",
     Circumstance.NARROWER: "{were} saved in a wider format than the values have, and judged by the narrower",
     Circumstance.PADDING: "{were} compared without the padding, where the saved attention mask is 0",
+    Circumstance.SCALED: "{were} stored in FP8, and multiplied by the scales saved with them",
+    Circumstance.PADDED_VOCABULARY: "{were} compared without the padding that one side adds to the vocabulary",
     Circumstance.THREE_WAY_ROUNDING: "missed a three-way limit in a way that rounding alone can explain, and passed",
     Circumstance.IGNORED: "{are} left out of the verdict by --ignore",
     Circumstance.INHERITS_IGNORED: (
