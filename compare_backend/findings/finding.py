@@ -29,7 +29,7 @@ class Link:
     """Where the workbook shows a finding: the first row of this kind with this name, or this row of the tensors."""
 
     table: Literal["modules", "outside_modules", "operators", "kernels", "collectives", "idle", "tensors", "workloads"]
-    row: str | int = ""
+    row: Subject | int = ""
 
 
 @dataclass(frozen=True)

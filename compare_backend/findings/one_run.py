@@ -7,6 +7,7 @@ from dataclasses import replace
 from compare_backend.findings import notices
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.shares import Shares, shares_of
+from compare_backend.findings.stragglers import Straggling
 from compare_backend.model.notice import Notice
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Profile
@@ -36,7 +37,9 @@ def unfit_alone(profile: Profile) -> Notice | None:
     return profile.lost_work
 
 
-def busiest_rank(outcomes: dict[int, Outcome]) -> int:
-    """The one that waits least for the others."""
+def least_waiting_rank(outcomes: dict[int, Outcome], straggling: Straggling | None) -> int:
+    """The straggler, even if it is late in few steps; else by the median step."""
+    if straggling and straggling.ranks:
+        return straggling.ranks[0]
     splits = {rank: outcome.runs[0].split for rank, outcome in sorted(outcomes.items())}
     return max(splits, key=lambda rank: split.compute + split.idle if (split := splits[rank]) else 0)

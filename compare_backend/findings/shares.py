@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from compare_backend.findings.stragglers import Straggling
 from compare_backend.model.columns import Interner
 from compare_backend.model.trace import Kind
 from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
@@ -27,6 +28,7 @@ class Shares:
     modules: list[Share]  # by class, without submodules
     work: list[Share]  # by operator, or by kernel
     by_kernel: bool
+    straggling: Straggling | None = None  # in a job
 
 
 def shares_of(pair: ProfilePair) -> Shares:

@@ -13,9 +13,11 @@ from compare_backend.accuracy.discovery import tensor_ranks
 from compare_backend.beans.kernel_classes import Keywords, read_keywords
 from compare_backend.findings import notices
 from compare_backend.findings.collectives import with_splits
-from compare_backend.findings.one_run import busiest_rank, unfit_alone
+from compare_backend.findings.late_ranks import with_moving_straggler, with_straggler
+from compare_backend.findings.one_run import least_waiting_rank, unfit_alone
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.ranks import combine, merged_notices, worst_rank
+from compare_backend.findings.stragglers import Lateness, RankSteps
 from compare_backend.findings.waiting import MissingFrom, RankRole
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
@@ -32,6 +34,7 @@ from compare_backend.pipeline.sides import find_side
 from compare_backend.report.sheets.one_run import sheets_of_one_run
 from compare_backend.report.sheets.peak_memory import with_peak_memory_sheet
 from compare_backend.report.sheets.ranks import ranks_sheet
+from compare_backend.report.sheets.step_bridge import with_bridge_of
 from compare_backend.report.words.figures import name_ranks
 
 Tasks = dict[int, RankTask]
@@ -131,6 +134,7 @@ def _compare_ranks(
 ) -> Outcome:
     """`kept` collects the base's recordings, of every rank or not at all."""
     outcomes, failures = {}, {}
+    steps: Both[dict[int, RankSteps]] = {}, {}
     progress("Comparing ranks", 0)
     with closing(run_ranks(reduce_rank, tasks, executor, options.scheduler, cores)) as answers:
         for done, (rank, answer) in enumerate(answers, 1):
@@ -140,6 +144,7 @@ def _compare_ranks(
                 outcomes[rank] = judge_rank(tasks[rank], answer)
                 if answer.recorded:
                     collectives.add(rank, (answer.recorded[0].profiles[0], answer.recorded[1].profiles[0]))
+                    steps[0][rank], steps[1][rank] = (RankSteps.of(side.profiles[0]) for side in answer.recorded)
                 if kept is not None and answer.recorded:
                     kept[rank] = answer.recorded[0]
             progress("Comparing ranks", done / len(tasks))
@@ -147,16 +152,19 @@ def _compare_ranks(
         lack = "the job cannot be saved" if outcomes else "no rank could be compared"
         raise InputError(f"{lack}; rank {min(failures)}: {failures[min(failures)]}")
     outcomes |= {rank: with_splits(outcomes[rank], splits) for rank, splits in collectives.match()}
-    worst = busiest_rank(outcomes) if any(outcome.shares for outcome in outcomes.values()) else worst_rank(outcomes)
+    lateness, alone = both(lambda side: Lateness(steps[side])), any(outcome.shares for outcome in outcomes.values())
+    straggling = lateness[0].straggling() if alone else None
+    worst = least_waiting_rank(outcomes, straggling) if alone else worst_rank(outcomes)
     detailed = replace(tasks[worst], transfers=collectives.transfers(worst))
     gaps = _gaps(jobs, tasks, outcomes) | dict.fromkeys(failures, RankRole("unreadable"))
     outcome = combine(outcomes, gaps, compare_rank(detailed, cores, progress)[0], worst)
+    outcome = with_straggler(outcome, straggling) if alone else with_moving_straggler(outcome, lateness)
     unread = merged_notices({rank: [notices.RankUnreadable(cause)] for rank, cause in failures.items()}, len(tasks))
     return replace(
         outcome,
         runs=both(lambda side: replace(outcome.runs[side], path=str(jobs[side].path))),
         warnings=[*_coverage(jobs, outcome), *unread, *outcome.warnings],
-        sheets=[ranks_sheet(outcome.ranks), *outcome.sheets],
+        sheets=[ranks_sheet(outcome.ranks), *with_bridge_of(outcome)],
     )
 
 

@@ -52,7 +52,7 @@ def sheets_of(
     if pair is None:
         return
     if outcome.timed:
-        yield idle_time(pair, outcome.timed)
+        yield idle_time(pair, outcome.timed, [finding.subject for finding in outcome.findings])
     calls = None
     if trees and modules:
         calls = Context(trees, pair, modules, options.use_input_shape, options.max_kernel_num, options.all_details)

@@ -82,7 +82,8 @@ def idle_time(tree: Tree, windows: Intervals, running: Intervals, typical: np.nd
     sums = [_summed(pieces) for _, pieces in gaps.pieces()]
     spent = _Spent.concat([*_host_time(tree, gaps.host, windows, gaps.thread), *sums])
     waits = np.isin(spent.cause, list(CAUSES.values()))
-    idle = _columns_of(Idle, spent, host=spent.own * waits).take((spent.wall > 0) | (waits & (spent.own > 0)))
+    idle = _columns_of(Idle, spent, host=spent.own * waits, source=spent.source * (spent.cause != IdleCause.LAUNCHING))
+    idle = idle.take((spent.wall > 0) | (waits & (spent.own > 0)))
     # Short stretches are many, and a module or a library's frame tells nothing about them.
     brief = _columns_of(
         HostTimes, spent, **{name: getattr(spent, name) * spent.long for name in ("module", "label", "frame")}

@@ -135,6 +135,7 @@ class Idle(Columns):
     module: np.ndarray = column(np.int32)
     label: np.ndarray = text_column()  # the user's innermost range
     asker: np.ndarray = text_column()  # of a synchronisation or a copy, the operator that asked for it
+    source: np.ndarray = text_column()  # the user's innermost Python frame, except while launching
     wall: np.ndarray = column(np.int64)
     host: np.ndarray = column(np.int64)  # what the host spent in the calls of this cause, be the device idle or not
 

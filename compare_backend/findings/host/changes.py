@@ -70,9 +70,10 @@ def _common_factor(calls: PairedCalls) -> float | None:
     """The median ratio of time over the calls that both runs make equally often, whoever calls them."""
     blocking = max(own[calls.whole_cause == IdleCause.BLOCKING_LAUNCH].sum() for own in calls.own)
     # An operator's time includes its launches, except those that block.
-    comparable = (calls.call == 0) | (blocking <= SHARED_CALL_FLOOR * calls.step_time)
-    items = np.flatnonzero(calls.timed & (calls.whole_cause < 0) & calls.judged & comparable)
-    name, first = group(calls.call[items], (calls.caller * (calls.call == 0))[items], calls.before[items])
+    comparable = calls.call == 0 if blocking > SHARED_CALL_FLOOR * calls.step_time else calls.whole_cause < 0
+    items = np.flatnonzero(calls.timed & calls.judged & comparable)
+    keys = calls.whole_cause, calls.call, calls.caller * (calls.call == 0), calls.before
+    name, first = group(*(key[items] for key in keys))
     own, counts = ([np.bincount(name, of[items], len(first)) for of in sides] for sides in (calls.own, calls.calls))
     usable = np.isclose(counts[0], counts[1], rtol=0.02) & (np.minimum(own[0], own[1]) >= _MEASURABLE_NS)
     if usable.sum() < _CALLS_FOR_FACTOR:

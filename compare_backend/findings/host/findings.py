@@ -20,6 +20,6 @@ def host_findings(host: HostChanges, accuracy: AccuracyJoin) -> Iterator[Finding
             remainder.times,
             cost=remainder.cost,
             accuracy="unknown" if verdict == "origin" else verdict,  # the module's own finding reports an origin
-            link=Link("modules", place) if remainder.module >= 0 else Link("idle", 0),
+            link=Link("modules", place) if remainder.module >= 0 else Link("idle", remainder.subject),
             source=remainder.source,
         )

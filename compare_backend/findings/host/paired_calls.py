@@ -112,7 +112,7 @@ class PairedCalls:
         known = Interner("")
         return both(
             lambda side: self.pair[side].map_text(
-                getattr(self.rows[side], column), lambda name: known.id(_COUNTER.sub("#", name)), np.int64
+                getattr(self.rows[side], column), lambda name: known.id(without_counters(name)), np.int64
             )
         )
 
@@ -169,11 +169,16 @@ def function_keys(names: Both[list[str]]) -> Both[dict[str, Hashable]]:
 
     def key(side: int, name: str) -> Hashable:
         if not (function := functions[side][name]):
-            return _COUNTER.sub("#", name)
+            return without_counters(name)
         own, other = lines[side][family(function)], lines[1 - side].get(family(function), [])
         return *family(function), own.index(function.line) if len(own) == len(other) else 0
 
     return both(lambda side: {name: key(side, name) for name in names[side]})
+
+
+def without_counters(name: str) -> str:
+    """So that `iteration 17` meets `iteration 18`. A Python frame keeps its line."""
+    return name if python_function(name) else _COUNTER.sub("#", name)
 
 
 def _file(function: PythonFunction) -> str:

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 from compare_backend.model.notice import Notice
 from compare_backend.profiles.profile import IdleCause
 
-# What has no one place: calls that differ all over, pauses that hit any call, or a delay that moves from rank to rank.
-Spread = Literal["calls", "pauses", "ranks"]
+# What has no one place: calls that differ all over, or pauses that hit any call.
+Spread = Literal["calls", "pauses"]
 
 
 class IdlePlace(Notice, frozen=True):

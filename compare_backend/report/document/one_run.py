@@ -14,6 +14,7 @@ from compare_backend.report.document.parts import Heading, Row, Table
 from compare_backend.report.words.figures import amount, milliseconds, short_name
 from compare_backend.report.words.findings import bridge_name, name_of
 from compare_backend.report.words.memory import memory_clauses
+from compare_backend.report.words.ranks import straggler_clause
 from compare_backend.statistics.thresholds import MOSTLY
 
 _LISTED = 6
@@ -32,6 +33,8 @@ def one_run_sentence(outcome: Outcome) -> str:
     whole = "a step" if run.steps else "the capture"
     doing = " and ".join(filter(None, [", ".join(split[:-1]), *split[-1:]]))
     clauses = [f"{whole} takes {milliseconds(step)}, of which the device {doing}"]
+    if shares.straggling:
+        clauses.insert(0, straggler_clause(shares.straggling))
     # A class that holds most of the work, such as `layer`, is no lead.
     by_class = run.module_share > MOSTLY and all(one.amount < MOSTLY * parts["compute"] for one in shares.modules)
     if largest := next(iter(shares.modules if by_class else shares.work), None):

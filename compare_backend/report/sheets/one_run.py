@@ -11,7 +11,7 @@ from compare_backend.beans.figures import reordered
 from compare_backend.model.sheet import Column, Sheet, Side
 from compare_backend.report.sheets import step_bridge, timing_vs_accuracy
 
-_OF_TWO_RUNS = {"Answer", "Noise(ms)", "Timing", "Only In", "Verdict", "Role", "Step(ms)"}
+_OF_TWO_RUNS = {"Answer", "Finding", "Noise(ms)", "Timing", "Only In", "Verdict", "Step(ms)"}
 _OF_TENSORS = {"Cosine", "Relative Error", "Max Difference", "Accuracy", "Own Error", "Effect"}
 _LARGEST_FIRST = {
     step_bridge.NAME: "Duration(ms)",

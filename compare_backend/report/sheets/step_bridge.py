@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_backend.beans.figures import MS, per_side
 from compare_backend.findings.bridge import BridgeRow, ProfilerOverhead
-from compare_backend.findings.outcome import Timed
+from compare_backend.findings.outcome import Outcome, Timed
 from compare_backend.model.sheet import Column, Format, Sheet, Tone
 from compare_backend.report.words.findings import bridge_name
 
@@ -37,3 +37,8 @@ def step_bridge(timed: Timed) -> Sheet:
         Column("Step(ms)", Format.MILLISECONDS, timed.measured.step.base / MS + np.cumsum(diffs)),
     ]
     return Sheet(NAME, columns, _NOTE)
+
+
+def with_bridge_of(job: Outcome) -> list[Sheet]:
+    """A job's sheets are one rank's, but its bridge also says what the other ranks made that one wait for."""
+    return [step_bridge(job.timed) if sheet.name == NAME and job.timed else sheet for sheet in job.sheets]

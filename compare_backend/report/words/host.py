@@ -42,8 +42,6 @@ def caller_name(caller: str) -> str:
 
 @say.register
 def _idle_place(place: reasons.IdlePlace) -> str:
-    if place.spread == "ranks":
-        return f"{_idle_place(reasons.IdlePlace(place.cause, place.place))} on one rank or another"
     if place.spread:
         return {"calls": "other host calls", "pauses": "pauses at varying places"}[place.spread]
     if place.place and place.cause == IdleCause.CPU_OPERATOR:

@@ -7,11 +7,15 @@ from math import isnan
 
 from compare_backend.findings import notices, waiting
 from compare_backend.findings.collectives import WaitingAndTransfer
+from compare_backend.findings.late_ranks import MovingStraggler, StragglingIn
 from compare_backend.findings.outcome import RankSummary
+from compare_backend.findings.stragglers import Occupation, Straggling
+from compare_backend.profiles.profile import IdleCause
 from compare_backend.report.words.figures import SIDE_NAMES, amount, name_ranks
+from compare_backend.report.words.host import IDLE_CAUSES, caller_name
 from compare_backend.report.words.saying import say
-from compare_backend.statistics.thresholds import NOTICEABLE
 
+_WORTH_STATING = 0.01  # of a collective's time
 _ROLES = {
     "origin": "error origin",
     "cause": "causes the delay",
@@ -85,7 +89,7 @@ def _waiting_and_transfer(reason: WaitingAndTransfer) -> str:
         *went("", (base.size / 1e6, comparison.size / 1e6), _three_digits, "MB a call"),
         *went("", (base.bandwidth, comparison.bandwidth), _three_digits, "GB/s"),
     ]
-    if times and any(one.rest > NOTICEABLE * (one.wait + one.transfer) for one in reason.splits):
+    if times and any(one.rest > _WORTH_STATING * (one.wait + one.transfer) for one in reason.splits):
         times += went("unattributed ", (base.rest, comparison.rest), amount, "ms")
     split = ", ".join(times) or "its time includes waiting for other ranks"
     return split + (f" ({', '.join(messages)})" if messages else "")
@@ -93,3 +97,34 @@ def _waiting_and_transfer(reason: WaitingAndTransfer) -> str:
 
 def _three_digits(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def straggler_clause(straggling: Straggling) -> str:
+    """`rank 2 holds up the others by 8.94 ms a step, with read_shard (data.py:88)`"""
+    late = straggling.ranks
+    who = f"{name_ranks(late)} hold{'s' * (len(late) == 1)}" if late else "a rank that changes from step to step holds"
+    when = "" if straggling.steps == straggling.of else f" on average (in {straggling.steps} of {straggling.of} steps)"
+    what = f", with {_occupied_with(straggling.occupation)}" if straggling.occupation else ""
+    return f"{who} up the others by {amount(straggling.delay)} ms a step{when}{what}"
+
+
+def _occupied_with(occupation: Occupation) -> str:
+    cause, name = occupation.cause, caller_name(occupation.name)
+    if cause == "between_steps":
+        return "time between its steps"
+    if cause == "compute":
+        return "longer compute" + (name and f" in {name}")
+    if cause in (IdleCause.PYTHON, IdleCause.UNRECORDED):
+        return name or "time on the host"
+    return IDLE_CAUSES[cause] + (name and f" in {name}")
+
+
+@say.register
+def _moving_straggler(straggler: MovingStraggler) -> str:
+    what = _occupied_with(straggler.occupation) if straggler.occupation else "a delay"
+    return f"{what} on one rank or another"
+
+
+@say.register
+def _straggling_in(reason: StragglingIn) -> str:
+    return f"in the {SIDE_NAMES[reason.side]}, {straggler_clause(reason.straggling)}; they wait in their collectives"

@@ -18,9 +18,7 @@ LEDGER_LABELS = {
 
 def scope_sentence(outcome: Outcome) -> str:
     if outcome.shares:
-        ranks = (
-            f"; {len(outcome.ranks):,} ranks, and the details are those of rank {outcome.detailed_rank}, the busiest"
-        )
+        ranks = f"; {len(outcome.ranks):,} ranks; the details are of rank {outcome.detailed_rank}, which waits least"
         return f"{'Times are per step' if outcome.timed else 'Nothing was timed'}{ranks * bool(outcome.ranks)}."
     compared = outcome.tensors.compared
     parts = [

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 
 from compare_backend.beans import communication, efficiency, kernels, module_statistic, operators
 from compare_backend.findings.finding import Link
+from compare_backend.model.notice import Notice
 from compare_backend.model.sheet import Sheet
 from compare_backend.report.sheets import idle_time, timing_vs_accuracy
+from compare_backend.report.words import say
 from compare_backend.report.workbook.tables import place_of
 from compare_backend.trees.modules import NO_MODULE_NAME
 
@@ -39,7 +41,7 @@ _COLUMNS = {
     "workloads": (efficiency.NAME, ["Comparison Operator", "Operator"]),
     "kernels": (kernels.BY_SHAPE, ["Kernel"]),
     "collectives": (communication.NAME, ["Comparison Communication OP Name", "Base Communication OP Name"]),
-    "idle": (idle_time.NAME, ["Place"]),
+    "idle": (idle_time.NAME, [idle_time.FINDING]),
     "tensors": ("AccuracyCompare", []),
 }
 
@@ -57,6 +59,7 @@ class Targets:
             values = [sheet.column(column).values for column in columns]
             self._rows[name] = {cells[row]: row for cells in values for row in reversed(range(len(sheet)))}
         wanted = NO_MODULE_NAME if link.table == "outside_modules" else link.row
+        wanted = say(wanted) if isinstance(wanted, Notice) else wanted
         row = wanted if isinstance(wanted, int) else self._rows[name].get(wanted)
         if row is None:
             return None
