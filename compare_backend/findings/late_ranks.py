@@ -65,7 +65,7 @@ def with_moving_straggler(outcome: Outcome, lateness: Both[Lateness]) -> Outcome
         return sign * finding.diff > 0 and not finding.hidden and (waiting or is_own(finding.subject))
 
     timing = ("faster", "slower")[side]
-    shown = timed.judged.step.direction == timing or any(f.timing == timing for f in outcome.findings if is_echo(f))
+    shown = timed.judged.step.answer == timing or any(f.timing == timing for f in outcome.findings if is_echo(f))
     if not shown and outcome.timing_verdict != "inconclusive":  # hosts jitter, and no rank's step shows a change
         return outcome
     times = both(lambda one: sum(row.times[one] for row in own) + moved * (one == side))

@@ -26,6 +26,7 @@ CAUSES = {  # a later one covers whatever it calls
     Activity.GARBAGE_COLLECTION: IdleCause.GARBAGE_COLLECTION,
 }
 LONG_STRETCH_NS = 1_000_000  # a hundred times what a launch takes, and a fifth of Python's turn with the GIL
+_WORKS_NS = 200_000  # an operator that only makes a view or allocates takes a tenth of this under the profiler
 _OUTLASTS_LAUNCH_NS = 20_000  # a shorter kernel can be over before an ordinary launch returns
 
 
@@ -195,12 +196,12 @@ def _doing(tree: Tree, calls: _Calls, blocking: np.ndarray, own: np.ndarray) -> 
 
 
 def _works_on_cpu(tree: Tree, calls: _Calls, own: np.ndarray) -> np.ndarray:
-    """Per call, whether it is an operator that takes far longer than its launches explain."""
-    long = np.flatnonzero((own >= LONG_STRETCH_NS) & (calls.role == Role.OPERATOR))
-    launched = np.sort(tree.trace.asked_at()) if len(long) else np.empty(0)
-    launches = np.searchsorted(launched, calls.end[long]) - np.searchsorted(launched, calls.start[long])
+    """Per call, whether it is an operator that takes long and launches no kernel."""
+    trace = tree.trace
+    long = np.flatnonzero((own >= _WORKS_NS) & (calls.role == Role.OPERATOR))
+    launched = np.sort(trace.asked_at()[trace.work.kind != Kind.COPY]) if len(long) else np.empty(0)
     works = np.zeros(len(own), bool)
-    works[long] = own[long] >= LONG_STRETCH_NS * launches
+    works[long] = np.searchsorted(launched, calls.end[long]) == np.searchsorted(launched, calls.start[long])
     return works
 
 

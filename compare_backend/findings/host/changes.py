@@ -58,9 +58,10 @@ class HostChanges:
 
 def host_changes(pair: ProfilePair, levels: Levels) -> HostChanges:
     calls = PairedCalls(pair, levels.ignored_modules)
-    factor = _common_factor(calls)
+    has_steps = all(map(len, pair.sampling.steps))
+    factor = _common_factor(calls) if has_steps else None
     search = Search(calls, factor or 1.0)
-    remainders, rest = _charged(search, search.suspects() if all(map(len, pair.sampling.steps)) else [], levels)
+    remainders, rest = _charged(search, search.suspects() if has_steps else [], levels)
     other = calls.changed & calls.timed & (calls.whole_cause < 0) & calls.judged
     same = calls.recorded_alike and max(own[other].sum() for own in calls.own) <= search.floor
     return HostChanges(factor, bool(same), remainders, rest)
@@ -74,7 +75,8 @@ def _common_factor(calls: PairedCalls) -> float | None:
     items = np.flatnonzero(calls.timed & calls.judged & comparable)
     keys = calls.whole_cause, calls.call, calls.caller * (calls.call == 0), calls.before
     name, first = group(*(key[items] for key in keys))
-    own, counts = ([np.bincount(name, of[items], len(first)) for of in sides] for sides in (calls.own, calls.calls))
+    usual = both(lambda side: calls.own[side] - calls.pauses[side])
+    own, counts = ([np.bincount(name, of[items], len(first)) for of in sides] for sides in (usual, calls.calls))
     usable = np.isclose(counts[0], counts[1], rtol=0.02) & (np.minimum(own[0], own[1]) >= _MEASURABLE_NS)
     if usable.sum() < _CALLS_FOR_FACTOR:
         return None

@@ -16,7 +16,7 @@ from compare_backend.parsers.names.python_frames import PythonFunction, python_f
 from compare_backend.profiles.host_states import LONG_STRETCH_NS
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import HostTimes, IdleCause, Profile
-from compare_backend.statistics.estimate import Answer, error_rate_among, estimate
+from compare_backend.statistics.estimate import Answer
 
 # Each is one item, wherever it strikes and whatever it calls.
 WHOLE_CAUSES = (
@@ -103,8 +103,7 @@ class PairedCalls:
 
     def answers(self, tables: Both[np.ndarray], floors: np.ndarray, drift: float = 0) -> list[Answer]:
         """The estimator's answer for each column of steps."""
-        base, comparison = both(lambda side: [tables[side][rows] for rows in self.pair.sampling.recordings[side]])
-        estimated = estimate(base, comparison, floors, error_rate=error_rate_among(len(floors)), drift=drift)
+        estimated = self.pair.sampling.estimate(tables, floors, drift=drift, parts=len(floors))
         return [estimated.answer(column) for column in range(len(floors))]
 
     def names(self, column: str) -> Both[np.ndarray]:
