@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -53,8 +53,8 @@ def step_changes(
             meets = pair.batches_meet and len(alike.steps[0])
             phases[phase] = _Totals(pair, alike, split, own, host).step() if meets else None
     step, fewest = totals.step(), min(map(len, pair.sampling.steps))
-    changes = StepChanges(step, totals.device(), totals.busy(), totals.net(), phases, fewest, pair.on_cpu)
-    if ignoring or not (unprofiled := unprofiled_change(pair, totals.step_evidence())):
+    changes = StepChanges(step, totals.device, totals.busy, totals.net(), phases, fewest, pair.on_cpu)
+    if ignoring or not (unprofiled := unprofiled_change(pair, totals.step_evidence)):
         return changes
     return replace(changes, step=unprofiled.change, profiled=step, in_turns=unprofiled.in_turns)
 
@@ -107,11 +107,13 @@ class _Totals:
     host: HostChanges
 
     def step(self) -> Change:
-        return self._judged(self.split.step, self.step_evidence())
+        return self._judged(self.split.step, self.step_evidence)
 
+    @cached_property
     def device(self) -> Change:
         return self._judged(self.split.device, self._cpu_evidence(self.split.device) if self.pair.on_cpu else None)
 
+    @cached_property
     def busy(self) -> Change:
         if self.pair.on_cpu:
             return self._judged(self.split.busy, self._cpu_evidence(self.split.busy), self._floor(self.split.step))
@@ -121,6 +123,7 @@ class _Totals:
     def net(self) -> Change:
         return self._judged(self.split.busy, None, self.pair.least_change).without(self._for_other_ranks())
 
+    @cached_property
     def step_evidence(self) -> HostEvidence:
         on_host = [finding for finding in self.findings if finding.kind == "idle"]
         shown, doubted = _cost(on_host, (*WORSE, *BETTER)), _cost(on_host, ("unknown",))
@@ -129,7 +132,7 @@ class _Totals:
             work = self._cpu_evidence(self.split.busy)
             shown, drift = shown + work.shown, drift + work.drift
         else:
-            busy, device = self.busy(), self.device()
+            busy, device = self.busy, self.device
             shown += busy.diff - busy.drift if busy.is_shown else device.diff * device.is_shown
             drift += busy.drift
         return replace(self._evidence(self.split.step, shown, drift), doubted=doubted)

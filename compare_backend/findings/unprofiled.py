@@ -14,7 +14,7 @@ from compare_backend.model.sides import Both, both
 from compare_backend.model.unprofiled import UnprofiledSteps
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.estimate import error_rate_among, estimate
-from compare_backend.statistics.thresholds import WILD_STEP
+from compare_backend.statistics.thresholds import SAME_IN_TURNS, WILD_STEP
 from compare_backend.statistics.totals import Change, HostEvidence, change_in_turns, drifting_change
 
 
@@ -46,11 +46,14 @@ def unprofiled_change(pair: ProfilePair, traced: HostEvidence) -> UnprofiledChan
 
 
 def _in_turns(steps: Both[list[np.ndarray]], floor_share: float, traced: HostEvidence) -> Change:
-    """Too few rounds to decide alone still decide where the traces show the cause."""
+    """Where the rounds are too few to decide alone, the traces may show a cause, or that there is none."""
     change = change_in_turns(*steps, floor_share)
-    if change.answer == "unknown" and (caused := _apart(steps, floor_share, 1, traced)).is_shown:
-        return caused if caused.diff * traced.shown > 0 else change
-    return change
+    if change.answer != "unknown":
+        return change
+    if (caused := _apart(steps, floor_share, 1, traced)).is_shown and caused.diff * traced.shown > 0:
+        return caused
+    is_small = abs(change.growth) <= SAME_IN_TURNS and abs(traced.shown) <= change.floor
+    return replace(change, answer="same") if is_small and traced.same_calls else change
 
 
 def _apart(steps: Both[list[np.ndarray]], floor_share: float, ranks: int, traced: HostEvidence) -> Change:

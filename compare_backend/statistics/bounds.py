@@ -103,9 +103,10 @@ def by_recurrence(recordings: Sequence[np.ndarray], shorter: np.ndarray, chance:
     A period is tried only if random spikes would fall into such a pattern with no more than this chance.
     """
     longest, fewest, bounds = shorter.max(axis=0), min(map(len, recordings)), []
+    most_above = min(int((one > longest).sum(axis=0).max()) for one in recordings)
     for period in range(1, min(max(fewest // 2, 1), LONGEST_PERIOD) + 1):
-        if period == 2 and not any((one.max(axis=0) > longest).any() for one in recordings):
-            break
+        if fewest // period > most_above:
+            continue
         phases = [[one[start::period] for start in range(period)] for one in recordings]
         if math.prod(sum(SPIKE_RATE ** len(phase) for phase in own) for own in phases) > chance:
             break

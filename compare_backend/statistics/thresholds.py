@@ -7,6 +7,8 @@ from dataclasses import dataclass
 # The estimator. `benchmarks/calibration.py` measures what these give.
 ERROR_RATE = 0.0025  # for each direction of each test; a verdict rests on several, and may be wrong in 2% of pairs
 ERROR_RATE_WITH_CAUSE = 0.01  # for a step, once a part of it is shown to have changed the same way
+ERROR_RATE_OF_A_ROUND = 0.001  # for processes that take turns, which are asked again after every round
+ERROR_RATE_OF_SAME = 0.05  # that their step changed by more than SAME_IN_TURNS, and is called `same` by its interval
 ERROR_RATE_OF_ALL_PARTS = 0.008  # shared among the modules or operators that are tested at once
 LEAST_ERROR_RATE = 1e-4  # however many there are; with hundreds of parts, the floors stop the rest
 LARGEST_T = 30  # standard errors; Student's own figure for two steps, over 100, would hide a doubling
@@ -30,7 +32,7 @@ WILD_STEP = 1.8  # times the base's longest step; between `gpt`'s reruns it is u
 RECORDINGS_FOR_PROOF = 3  # on one side; two say too little about how far recordings scatter
 LEAST_DRIFT = 0.02  # the scatter of a host's recordings is taken to be at least this, however well a few agree
 TURNS_DRIFT_TO = 0.15  # unchanged processes that took turns on shared cores differed by 10.5% at worst
-SAME_IN_TURNS = 0.05  # their step is `same` once its whole interval lies within this
+SAME_IN_TURNS = 0.05  # their step is `same` within this, if its interval is too or the traces show the same calls
 
 # Groups of modules
 INSTANCES_FOR_CLASS = 3

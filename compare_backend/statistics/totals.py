@@ -8,9 +8,12 @@ from typing import Literal, Protocol
 
 import numpy as np
 
+from compare_backend.model.sides import both
 from compare_backend.statistics.estimate import Answer, Estimate, estimate
 from compare_backend.statistics.thresholds import (
     DEVICE_REPEATS_TO,
+    ERROR_RATE_OF_A_ROUND,
+    ERROR_RATE_OF_SAME,
     ERROR_RATE_WITH_CAUSE,
     FINEST_BUDGET,
     HOST_DRIFTS_TO,
@@ -108,20 +111,25 @@ def change_in_turns(
     It may be asked again after each further pair: `benchmarks/calibration.py` measures its false alarms that way.
     """
     level = min(float(np.mean([one.mean() for one in side])) for side in (base, comparison))
-    turns = [pair for own, other in zip(base, comparison, strict=True) for pair in zip(own, other, strict=False)]
-    base_steps, comparison_steps = np.array(turns).T[:, :, None]
-    beyond = estimate(list(base_steps), list(comparison_steps), max(TURNS_DRIFT_TO, floor_share) * level, paired=True)
+    every = both(lambda side: [np.concatenate((base, comparison)[side])])
+    beyond_drift = estimate(*every, max(TURNS_DRIFT_TO, floor_share) * level)
+    # Spikes make a process's mean far less steady than its usual step.
+    usual = both(lambda side: [np.sort(one)[: len(one) - len(one) // 4] for one in (base, comparison)[side]])
+    likely = _change(estimate(base, comparison, 0, paired=True, error_rate=ERROR_RATE_OF_SAME))
 
     def judged(floor: float) -> Change:
-        change = replace(_change(estimate(base, comparison, floor, paired=True)), needs="rounds")
-        if not change.is_shown and beyond.signs[0] * change.diff > floor:
-            return _confirmed(change, beyond)
-        low, high = (
-            bound if np.isfinite(bound) else change.diff + sign * TURNS_DRIFT_TO * level
-            for sign, bound in ((-1, change.low), (1, change.high))
+        by_means, by_usual = (
+            estimate(*sides, floor, paired=True, error_rate=ERROR_RATE_OF_A_ROUND)
+            for sides in ((base, comparison), usual)
         )
-        small = change.answer == "unknown" and max(-low, high) <= SAME_IN_TURNS * level
-        return replace(change, low=low, high=high, answer="same" if small else change.answer)
+        change = replace(_change(by_means), needs="rounds")
+        for proof in (by_means, by_usual, beyond_drift):
+            if proof.signs[0] * change.diff > floor:
+                return _confirmed(change, proof)
+        if max(-likely.low, likely.high) <= SAME_IN_TURNS * level:
+            return replace(change, answer="same", low=likely.low, high=likely.high)
+        reach = TURNS_DRIFT_TO * level  # one pair has no interval of its own
+        return change if len(base) > 1 else replace(change, low=change.diff - reach, high=change.diff + reach)
 
     return _with_fine_rise(judged, floor_share * level)
 
