@@ -112,6 +112,7 @@ class Result:
         self.host_speed: float | None = report["host_speed"]
         #: the rest are as in the JSON report
         self.step, self.device = (report[name] and _Fields(report[name]) for name in ("step", "device"))
+        self.training = report["training"] and _Fields(report["training"])
         self.bridge, self.phases = (list(map(_Fields, report[name])) for name in ("bridge", "phases"))
         self.peak_memory, self.base, self.comparison = (
             report[name] and _Fields(report[name]) for name in ("peak_memory", "base", "comparison")

@@ -50,8 +50,9 @@ def _judged(outcome: Outcome, given: str) -> Gate:
     kind, _, percent = given.partition(":")
     gate, tensors, budget = Gate(given, kind), outcome.tensors, float(percent.removesuffix("%") or 0) / 100
     if kind == "accuracy":
-        has_data = bool(tensors.compared or tensors.failed or tensors.unfit)
-        return replace(gate, failed=outcome.inaccurate or tensors.missing > 0, has_data=has_data, unfit=tensors.unfit)
+        has_data = bool(tensors.compared or tensors.failed or tensors.unfit or outcome.training)
+        failed = outcome.inaccurate or tensors.missing > 0
+        return replace(gate, failed=failed, has_data=has_data, unfit=outcome.accuracy_unfit)
     if kind == "memory":
         return _memory(gate, outcome, budget)
     if outcome.timed is None or outcome.timing_unfit:

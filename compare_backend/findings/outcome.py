@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compare_backend.accuracy.outcome import ModuleAccuracy
+from compare_backend.accuracy.training.report import StoredSteps, TrainingReport
 from compare_backend.findings.bridge import BridgeRow
 from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.finding import WORSE, Finding
@@ -134,6 +135,8 @@ class Outcome:
     shares: Shares | None = None  # only for a run that is looked at alone, which then stands on both sides
     memory: MemoryChange | None = None  # in a job, of the rank that needs most
     snapshots: MemoryChange | None = None  # of allocator snapshots beside traces that have memory records too
+    training: TrainingReport | None = None  # None unless both runs have curves
+    stored_steps: StoredSteps | None = None  # of the tensors, if both runs are run folders
     evidence: Evidence | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -154,14 +157,26 @@ class Outcome:
         return (by_total and self.timing_verdict == "regressed") or any(f.timing in WORSE for f in self.findings)
 
     @property
-    def inaccurate(self) -> bool:
+    def tensors_fail(self) -> bool:
         wrong = self.tensors.failed > 0 or any(finding.accuracy == "origin" for finding in self.findings)
         return wrong and not self.tensors.unfit
+
+    @property
+    def inaccurate(self) -> bool:
+        return self.tensors_fail or bool(self.training and self.training.departure)
+
+    @property
+    def accuracy_unfit(self) -> Notice | None:
+        """A fault in the tensors or in training decides, whatever the other could not judge."""
+        return None if self.inaccurate else self.tensors.unfit or (self.training and self.training.unfit)
 
     @property
     def verdict(self) -> Verdict:
         if self.shares:
             return "inconclusive"
-        accuracy: Verdict | None = "unchanged" if self.tensors.compared else None
-        accuracy = "inconclusive" if self.tensors.unfit else "regressed" if self.inaccurate else accuracy
+        accuracy: Verdict | None = None
+        # Curves come with every recording, so those of runs that were only meant to be timed must not decide.
+        if self.tensors.compared or not (self.training and self.training.is_of_unrelated_runs):
+            passed: Verdict | None = "unchanged" if self.tensors.compared or self.training else None
+            accuracy = "regressed" if self.inaccurate else "inconclusive" if self.accuracy_unfit else passed
         return overall_verdict(self.timing_verdict or self.memory_verdict, accuracy)

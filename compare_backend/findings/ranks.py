@@ -13,6 +13,7 @@ from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.memory.change import of_fullest_ranks
 from compare_backend.findings.notices import OfRanks
 from compare_backend.findings.outcome import Checked, Outcome, RankSummary
+from compare_backend.findings.training import of_whole_job
 from compare_backend.findings.verdict import Ground, TimingVerdict
 from compare_backend.findings.waiting import own_delay, roles, who_waits, without_echoes
 from compare_backend.model.notice import Notice
@@ -80,6 +81,7 @@ def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Out
         timed=timed and replace(changes[shown], verdict=timed.verdict),
         timing_unfit=next((OfRanks((rank,), o.timing_unfit) for rank, o in own.items() if o.timing_unfit), None),
         tensors=_tensors(own, detailed),
+        training=of_whole_job({rank: outcome.training for rank, outcome in own.items()}, detailed_rank),
         ranks=[ranks[rank] for rank in sorted(ranks)],
         detailed_rank=detailed_rank,
         memory=of_fullest_ranks({rank: outcome.memory for rank, outcome in outcomes.items()}),
@@ -110,7 +112,7 @@ def _tensors(outcomes: dict[int, Outcome], detailed: Outcome) -> Checked:
         sum(one.compared for one in checked),
         sum(one.failed for one in checked),
         sum(one.missing for one in checked),
-        None if any(outcome.inaccurate for outcome in outcomes.values()) else unfit,
+        None if any(outcome.tensors_fail for outcome in outcomes.values()) else unfit,
         detailed.tensors.highlights,
     )
 

@@ -26,9 +26,11 @@ from compare_backend.pipeline.profile_file import Recorded
 from compare_backend.pipeline.reading import Reader, SideFiles
 from compare_backend.pipeline.runs import Run
 from compare_backend.pipeline.sheets import sheets_of
+from compare_backend.pipeline.training import RecordedTraining, of_the_same_step, read_training, with_training
 from compare_backend.profiles.collectives import RankCollectives, step_splits, with_transfers
 from compare_backend.profiles.naming import ModuleList
 from compare_backend.profiles.pair import ProfilePair
+from compare_backend.report.sheets.training_curves import training_curves
 from compare_backend.statistics.thresholds import FloorChoice
 from compare_backend.trees.tree import Tree
 
@@ -57,6 +59,7 @@ class Reduced:
     accuracy: AccuracyReport | None
     warnings: list[Notice]
     memory: RecordedMemory
+    training: RecordedTraining
 
 
 def reduce_rank(task: RankTask) -> Reduced:
@@ -82,20 +85,22 @@ def compare_rank(task: RankTask, jobs: int = 1, progress: Progress = unwatched) 
         outcome = replace(outcome, evidence=evidence)
     if reduced.accuracy:
         outcome = replace(outcome, tensors=replace(outcome.tensors, modules=reduced.accuracy.modules))
-    return replace(outcome, sheets=[*sheets, *(reduced.accuracy.sheets if reduced.accuracy else ())]), reduced
+    curves = [training_curves(outcome.training)] if outcome.training else []
+    return replace(outcome, sheets=[*sheets, *curves, *(reduced.accuracy.sheets if reduced.accuracy else ())]), reduced
 
 
 def _read(task: RankTask, jobs: int, progress: Progress) -> tuple[Reduced, Both[Tree | None]]:
     warnings = _one_sided(task)
-    accuracy = _compare_tensors(task, progress) if len(task.sides) > 1 else None
+    training = read_training(task.sides, task.options.accuracy)
+    accuracy = of_the_same_step(_compare_tensors(task, progress) if len(task.sides) > 1 else None, training)
     reader = Reader(task.options, jobs, progress)
     if not all(run.has_timing for run in task.runs):
-        return Reduced(None, accuracy, warnings, read_memory(task.sides, None, reader)), (None, None)
+        return Reduced(None, accuracy, warnings, read_memory(task.sides, None, reader), training), (None, None)
     calls = (accuracy.base_calls, accuracy.comparison_calls) if accuracy else (None, None)
     read = reader.sides(task.sides, [ModuleList(own) if own else None for own in calls])
     (base, base_tree), (comparison, tree) = read[0], read[-1]
     memory = read_memory(task.sides, (base, comparison), reader)
-    return Reduced((base, comparison), accuracy, warnings, memory), (base_tree, tree)
+    return Reduced((base, comparison), accuracy, warnings, memory, training), (base_tree, tree)
 
 
 def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | None, Both[np.ndarray] | None]:
@@ -121,6 +126,8 @@ def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | 
         wrong = [finding for finding in outcome.findings if finding.accuracy == "origin" or finding.times is None]
         warnings = list(reduced.accuracy.warnings if reduced.accuracy else ())
         outcome = replace(outcome, findings=wrong, warnings=warnings, timed=None, timing_unfit=None)
+    else:
+        outcome = with_training(outcome, reduced.training)
     return replace(judgement, outcome=outcome), pair, modules
 
 

@@ -12,6 +12,7 @@ from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.reading import SideFiles
 from compare_backend.pipeline.runs import Job, Run, find_job, numbered
 from compare_backend.pipeline.step_times import holds_only_step_times, of_rank, step_times_beside
+from compare_backend.pipeline.training import curves_file
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Side:
         single = len(self.job.runs) == len(other.runs) == 1
         run = next(iter(other.runs.values())) if single else numbered(other).runs.get(rank)
         is_timed = any(own.has_timing for own in self.job.runs.values())
-        if run is None or not (run.has_timing or (run.snapshot and not is_timed)):
+        if run is None or not (run.has_timing or ((run.snapshot or curves_file(run)) and not is_timed)):
             raise InputError(
                 f"{other.path}: not a repeat of {self.job.path}: it holds no trace{'' if run else f' of rank {rank}'}"
             )

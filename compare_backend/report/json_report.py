@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from compare_backend.accuracy.training.report import TrainingReport
 from compare_backend.beans.figures import MS
 from compare_backend.findings.outcome import Outcome, RunSummary, StepSplit
 from compare_backend.report.document.layout import summary_sentence
@@ -29,6 +30,7 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
     timed, tensors = outcome.timed, outcome.tensors
     judged = timed is not None and timed.is_judged
     phases = timed.measured.phases if timed else {}
+    unfit = tensors.unfit, outcome.training and outcome.training.unfit
     fields = {
         "schema_version": SCHEMA_VERSION,
         "verdict": outcome.verdict,
@@ -44,10 +46,11 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
         "peak_memory": memory_fields(outcome.memory, alone=outcome.shares is not None),
         "base": _side(outcome.runs[0]),
         "comparison": _side(outcome.runs[1]),
-        "warnings": list(dict.fromkeys(map(say, (*outcome.warnings, *filter(None, [tensors.unfit]))))),
+        "warnings": list(dict.fromkeys(map(say, (*outcome.warnings, *filter(None, unfit))))),
         "remarks": remarks(outcome),
         "findings": [finding_fields(finding) for finding in outcome.findings],
         "tensors": {"compared": tensors.compared, "failed": tensors.failed, "missing": tensors.missing},
+        "training": outcome.training and _training(outcome.training),
         "sheets_not_made": sheets_not_made(outcome),
         "detailed_rank": outcome.detailed_rank,
         "ranks": [
@@ -72,6 +75,16 @@ def _change(change: Change | None, judged: bool) -> dict[str, Any]:
     names = ("base", "comparison", "diff", "noise")
     figures = {f"{name}_ms": change and getattr(change, name) / MS for name in names}
     return {**figures, "timing": change.answer if change and judged else "unknown"}
+
+
+def _training(training: TrainingReport) -> dict[str, Any]:
+    departure = training.departure
+    return {
+        "steps": training.steps,
+        "departs_at": departure and departure.step,
+        "quantity": departure and departure.quantity,
+        "block": departure and departure.block,
+    }
 
 
 def _side(run: RunSummary) -> dict[str, Any]:

@@ -37,5 +37,5 @@ def training_curves(training: TrainingReport) -> Sheet:
             *columns,
             Column("Remark", Format.TEXT, remarks, tones=tones),
         ],
-        note if training.rank is None else f"Rank {training.rank}. {note}",
+        note,
     )

@@ -12,6 +12,7 @@ from compare_backend.report.words import (  # noqa: F401
     reading,
     steps,
     tensors,
+    training,
     verdict,
     workloads,
 )

@@ -25,6 +25,7 @@ from compare_backend.report.words.figures import (
 from compare_backend.report.words.findings import finding_name, name_of
 from compare_backend.report.words.memory import memory_clauses, memory_remarks
 from compare_backend.report.words.saying import say
+from compare_backend.report.words.training import steps_covered, training_agreement, training_faults, training_remarks
 from compare_backend.statistics.thresholds import RECORDINGS_FOR_PROOF
 from compare_backend.statistics.totals import Change, Evidence
 
@@ -39,7 +40,7 @@ _TO_RECORD: dict[Evidence, str] = {
 
 
 def verdict_sentence(outcome: Outcome) -> str:
-    wrong, timing = list(_wrong(outcome)), list(_timing(outcome))
+    wrong, timing = [*training_faults(outcome), *_wrong(outcome)], list(_timing(outcome))
     timing_decided = outcome.timing_verdict == "regressed" and not outcome.inaccurate
     clauses = [*(timing + wrong if timing_decided else wrong + timing), *memory_clauses(outcome), *_sound(outcome)]
     if unjudged := [rank.rank for rank in outcome.ranks if rank.is_gap]:
@@ -51,6 +52,7 @@ def remarks(outcome: Outcome) -> list[str]:
     """What stands under the verdict."""
     lines = [say(highlight) for highlight in outcome.tensors.highlights]
     lines += map(say, outcome.timed.remarks if outcome.timed else ())
+    lines += training_remarks(outcome)
     lines += memory_remarks(outcome)
     return [f"{line[:1].upper()}{line[1:]}".removesuffix(".") + "." for line in lines]
 
@@ -98,7 +100,9 @@ def _wrong(outcome: Outcome) -> Iterator[str]:
 def _sound(outcome: Outcome) -> Iterator[str]:
     tensors = outcome.tensors
     if tensors.compared and not outcome.inaccurate and not tensors.unfit:
-        yield f"all {tensors.compared:,} compared tensors pass" if tensors.compared > 1 else "the tensor passes"
+        passing = f"all {tensors.compared:,} compared tensors pass" if tensors.compared > 1 else "the tensor passes"
+        yield passing + steps_covered(outcome)
+    yield from training_agreement(outcome)
     if tensors.missing:
         yield f"the comparison lacks {counted(tensors.missing, 'tensor')} of the base"
 

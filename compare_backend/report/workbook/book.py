@@ -4,7 +4,7 @@ from compare_backend.beans import efficiency
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.report.document.parts import Document
-from compare_backend.report.sheets import peak_memory, ranks, timing_vs_accuracy
+from compare_backend.report.sheets import peak_memory, ranks, timing_vs_accuracy, training_curves
 from compare_backend.report.words.runs import run_labels
 from compare_backend.report.workbook.cells import Styles
 from compare_backend.report.workbook.charts import add_ranks_chart
@@ -13,9 +13,14 @@ from compare_backend.report.workbook.package import QuickWorkbook
 from compare_backend.report.workbook.scatter_charts import add_accuracy_charts, add_roofline_chart
 from compare_backend.report.workbook.summary import write_summary
 from compare_backend.report.workbook.tables import write_table
+from compare_backend.report.workbook.training_charts import add_training_charts
 
 _CHARTS_OF_ONE_RUN = {efficiency.NAME: add_roofline_chart}
-_CHARTS = _CHARTS_OF_ONE_RUN | {timing_vs_accuracy.NAME: add_accuracy_charts, ranks.NAME: add_ranks_chart}
+_CHARTS = _CHARTS_OF_ONE_RUN | {
+    timing_vs_accuracy.NAME: add_accuracy_charts,
+    ranks.NAME: add_ranks_chart,
+    training_curves.NAME: add_training_charts,
+}
 _OF_WHOLE_JOB = (ranks.NAME, peak_memory.NAME)
 
 

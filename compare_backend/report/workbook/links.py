@@ -31,6 +31,7 @@ QUESTIONS = {
     "ApiCompare": "Where does the host spend its time?",
     "KernelCompare": "What does each kernel take, shape by shape?",
     "KernelTypeCompare": "What does each family of kernels take?",
+    "TrainingCurves": "At which step do the two trainings part?",
     "AccuracyCompare": "Which tensors differ, and by how much?",
     "AccuracyByOpType": "Which kinds of operator lose accuracy?",
 }
