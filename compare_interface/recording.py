@@ -108,6 +108,10 @@ def checked_plan(
         _check_count("max_elements", max_elements, minimum=1)
     if importlib.util.find_spec("torch") is None:
         raise InputError('recording needs PyTorch; install the torch extra: pip install ".[torch]"')
+    import torch
+
+    if not hasattr(getattr(torch, "compiler", None), "set_stance"):  # it cannot suspend compiled code and resume it
+        raise InputError(f"recording tensors needs PyTorch 2.6 or later, not {torch.__version__}")
 
     from compare_backend.recording.recorded_steps import Plan
 

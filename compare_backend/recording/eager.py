@@ -1,10 +1,10 @@
 """Suspends torch.compile and graphed modules, and notes where they would have run."""
 
 import inspect
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 from types import FrameType
 from typing import Any
 
@@ -13,9 +13,11 @@ import torch._dynamo
 from torch import nn
 from torch._dynamo import eval_frame
 
-from compare_backend.recording.interception import before_any_call, replaced
+from compare_backend.recording.interception import replaced
 
 _MODULE_CALL = nn.Module._wrapped_call_impl.__code__
+# These call the compiler even in eager code, to find the tensors that a function captured and give them gradients.
+_COMPILE_THEMSELVES = ("torch.nn.attention.flex_attention", "torch._higher_order_ops.")
 
 
 @dataclass
@@ -35,14 +37,10 @@ def run_eagerly(modules: Iterable[nn.Module], found: CompiledCode | None = None)
             if "make_graphed_callables" in getattr(vars(module).get("forward"), "__qualname__", ""):
                 undo.callback(vars(module).update, forward=vars(module).pop("forward"))
                 found.modules[id(module)] = module
-        if hasattr(torch.compiler, "set_stance"):
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
-            undo.enter_context(_noting_regions(found))
-        else:  # before torch 2.6, graphs that were compiled earlier would still run
-            undo.enter_context(before_any_call(partial(_note_if_wrapper, found)))
-            torch._dynamo.reset()
-            undo.callback(torch._dynamo.reset)
-            undo.enter_context(torch._dynamo.config.patch(disable=True))
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+        undo.enter_context(_noting_regions(found))
+        undo.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", message="flex_attention called without torch.compile")
         yield
 
 
@@ -54,6 +52,8 @@ def _noting_regions(found: CompiledCode) -> Iterator[None]:
     def noting(callback: Any) -> Any:
         if callback:
             wrapper, *callers = _callers()
+            if callers[0].f_globals.get("__name__", "").startswith(_COMPILE_THEMSELVES):
+                return callback
             if not any(frame.f_code is wrapper.f_code for frame in callers):  # else it is part of a larger region
                 module = next((frame.f_locals["self"] for frame in callers if frame.f_code is _MODULE_CALL), None)
                 if module is None:
@@ -64,11 +64,6 @@ def _noting_regions(found: CompiledCode) -> Iterator[None]:
 
     with replaced(eval_frame, "_callback_from_stance", noting):
         yield
-
-
-def _note_if_wrapper(found: CompiledCode, module: nn.Module) -> None:
-    if isinstance(module, torch._dynamo.OptimizedModule):
-        found.modules[id(module)] = module
 
 
 def _callers() -> Iterator[FrameType]:

@@ -21,10 +21,12 @@ _SLOT = "_compiled_call_impl"
 def around_calls_of(modules: Iterable[nn.Module], handler: Handler) -> Iterator[None]:
     """Uses the slot of `Module.compile()`.
 
-    A later handler goes outside an earlier one. The compiler would trace those of the modules inside a region.
+    A later handler goes outside an earlier one. Calls inside a compiled region are not seen.
     """
 
     def intercepted(module: nn.Module, proceed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():  # as a module that flex_attention's score_mod calls
+            return proceed(*args, **kwargs)
         return handler(module, proceed, args, kwargs)
 
     def remove(attributes: dict[str, Any], ours: object, earlier: object) -> None:
@@ -91,7 +93,12 @@ def around_outer_calls(modules: Iterable[nn.Module], handler: Handler) -> Iterat
 @contextmanager
 def before_any_call(note: Callable[[nn.Module], None]) -> Iterator[None]:
     """Also sees modules that nobody has told us of, such as a wrapper or a loss."""
-    hook = torch._dynamo.disable(lambda module, _args: note(module))
+    tell = torch._dynamo.disable(note)
+
+    def hook(module: nn.Module, _args: object) -> None:
+        if not torch.compiler.is_compiling():
+            tell(module)
+
     with register_module_forward_pre_hook(hook), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=r"Using `torch.compile\(module\)` when there are global hooks")
         yield
