@@ -20,7 +20,7 @@ from compare_backend.trees.tree import Tree
 _SECTION = "OP_MASK"
 # Each holds a keyword by accident: conv, cast, gemm, grad and back.
 _FALSE_FRIENDS = ("convert", "conversion", "broadcast", "fbgemm", "winograd", "fallback")
-_BACKWARD_WORDS = ("bwd", "back", "grad", "bprop", "_wrw", "dot_do_o", "_dq_to_")
+_BACKWARD_WORDS = ("bwd", "back", "grad", "bprop", "_wrw", "dot_do_o", "_dq_to_", "fmha_cutlassb")
 _ATTENTION_KERNELS = (
     *("flashattention", "fusedinferattention", "flash_fwd", "flash_bwd", "flashattn", "fmha", "_sdpa_"),
     *("attn_fwd", "attn_bwd", "bwd_kernel_dk_dv", "bwd_kernel_dq", "bwd_kernel_fuse", "flex_attention"),

@@ -10,9 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from compare_backend.beans.figures import Joined
-from compare_backend.findings.explain.changed_work import Particulars
+from compare_backend.findings.explain.calls import changed_calls
+from compare_backend.findings.explain.changed_work import ChangedWork
 from compare_backend.findings.explain.explanation import explain
+from compare_backend.findings.explain.module_names import name_modules
 from compare_backend.findings.explain.reasons import Absorbs, InModules, NewClass, OneSided, Recomputed, Remainder
+from compare_backend.findings.explain.work_causes import work_causes
 from compare_backend.findings.finding import Finding, Link, Timing
 from compare_backend.findings.module_times import ModuleTimes
 from compare_backend.findings.modules import ModuleFindings
@@ -135,16 +138,16 @@ class _Cells:
         timing: Timing = "added" if not len(sites[0]) else "removed" if not len(sites[1]) else changes.answer()
         diffs = np.bincount(self.unit[cells], self.time[1][cells] - self.time[0][cells])
         rows = sorted(set(self.unit[cells].tolist()), key=lambda row: -abs(diffs[row]))
-        subject, particulars = workload_of(pair, sites), Particulars(pair, sites)
-        calls = list(particulars.calls(named=subject.shapes > 1))
-        why = [*particulars.causes(), *calls] if calls else explain(pair, sites)
+        subject, work = workload_of(pair, sites), ChangedWork(pair, sites)
+        calls = list(changed_calls(work, named=subject.shapes > 1))
+        why = [*work_causes(work), *calls] if calls else explain(pair, sites)
         side = int(not len(sites[0]))
         costliest = pair[side].sites.workload[sites[side][np.argmax(pair.site_time[side][sites[side]])]]
         return Finding(
             "operator",
             subject,
             timing,
-            (*why, InModules(tuple(map(self.modules.pairs.name, rows)))),
+            (*why, InModules(len(rows), name_modules(self.modules.pairs, rows))),
             changes.times(),
             accuracy=self.modules.accuracy.verdict(rows),
             link=Link("workloads", pair[side].text[pair[side].workloads.operator[costliest]]),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from compare_backend.findings.levels import time_shares
+from compare_backend.findings.lost_from_graphs import lost_from_graphs
 from compare_backend.findings.notices import NoBatchInCommon, OfSide, PhaseWithoutPartner, UnequalWork, UnrelatedModels
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.notice import Notice
@@ -28,6 +29,8 @@ def unfit_cause(pair: ProfilePair) -> Notice | None:
         return ColdStart(cold, tuple(pair[side].warm_up for side in cold))
     if pair.serves and not pair.batches_meet:
         return NoBatchInCommon()
+    if lost := lost_from_graphs(pair):
+        return lost
     if (shared := kinship(pair)) is not None and shared < RELATED:
         return UnrelatedModels(shared)
     if pair.unequal_work:

@@ -9,6 +9,7 @@ from compare_backend.findings.accuracy_join import AccuracyJoin, join_accuracy
 from compare_backend.findings.across_modules import module_findings
 from compare_backend.findings.bridge import bridge, overhead_rows
 from compare_backend.findings.comparability import noise_notices, pairing_notices, setup_notices
+from compare_backend.findings.explain.explanation import with_run_causes
 from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.fitness import unfit_cause, unjudged_phase
 from compare_backend.findings.host.changes import HostChanges, host_changes
@@ -26,6 +27,7 @@ from compare_backend.findings.tensors import failure_findings, origin_findings
 from compare_backend.findings.unplaced import unplaced_findings
 from compare_backend.findings.unprofiled import unprofiled_notices
 from compare_backend.findings.verdict import UNFIT, timing_verdict
+from compare_backend.findings.whole_device import with_whole_device
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.profiles.pair import ProfilePair
 
@@ -84,6 +86,7 @@ def _with_timing(
         warnings += [*pairing_notices(pair, levels), *noise_notices(pair), *work_notices(pair, findings)]
     elif isinstance(unfit, UnequalWork):
         findings = list(kernel_findings(pair, levels))
+    findings, on_the_device = (findings, ()) if unfit else with_whole_device(pair, findings)
     phases = [] if unfit else pair.by_phase()
     by_phase = _phase_by_phase(findings, phases, levels, accuracy)
     measured = step_changes(pair, [*findings, *by_phase], host)
@@ -98,7 +101,8 @@ def _with_timing(
         ), modules
     if phases:
         findings = [*(finding for finding in findings if finding.accuracy == "origin"), *by_phase]
-    remarks = tuple(port_remarks(pair, levels)) if is_port(pair) else ()
+    findings, causes = with_run_causes(pair, findings)
+    remarks = (*causes, *on_the_device, *(port_remarks(pair, levels) if is_port(pair) else ()))
     verdict, warnings = timing_verdict(judged, findings), [*warnings, *step_notices(pair, measured, judged)]
     if verdict.verdict != "regressed" and (unfit := unjudged_phase(pair)):
         verdict, warnings = UNFIT, [TimingUnfit(unfit), *warnings]

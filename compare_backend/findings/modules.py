@@ -11,6 +11,7 @@ import numpy as np
 
 from compare_backend.findings.accuracy_join import AccuracyJoin
 from compare_backend.findings.explain.explanation import explain
+from compare_backend.findings.explain.module_names import name_modules
 from compare_backend.findings.explain.reasons import (
     Absorbs,
     Instances,
@@ -111,7 +112,7 @@ class ModuleFindings:
         names = both(lambda side: pairs.classes[side][rows[0]] if many else pairs.name(rows[0], side))
         reasons: list[Notice] = []
         if many:
-            reasons.append(Instances(tuple(map(pairs.name, rows)), self._instances[names[0]]))
+            reasons.append(Instances(len(rows), self._instances[names[0]], name_modules(pairs, rows)))
         origin = next((self.accuracy.by_row[row] for row in rows if is_origin and verdict([row]) == "origin"), None)
         if origin:
             reasons.append(WrongTensor(origin.reason))

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from compare_backend.accuracy.outcome import AccuracyReport, ModuleAccuracy, TensorFailure
+from compare_backend.findings.explain.module_names import dotted_names
 from compare_backend.findings.explain.reasons import Instances, WrongTensor
 from compare_backend.findings.finding import Finding, Link
 from compare_backend.statistics.instances import is_most
@@ -19,7 +20,7 @@ def origin_findings(origins: list[ModuleAccuracy], report: AccuracyReport) -> It
         by_class[module.class_name, module.phase or "forward"].append(module)
     for (name, phase), modules in by_class.items():
         together = bool(name) and is_most(len(modules), instances[name])
-        listed = (Instances(tuple(module.name for module in modules), instances[name]),) * together
+        listed = (Instances(len(modules), instances[name], dotted_names([one.name for one in modules])),) * together
         for module in modules[:1] if together else modules:
             yield Finding(
                 "module_class" if together else "module",

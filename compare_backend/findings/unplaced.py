@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from compare_backend.findings.explain.explanation import explain
+from compare_backend.findings.explain.module_names import name_modules
+from compare_backend.findings.explain.reasons import ModuleNames
 from compare_backend.findings.finding import Finding, Link
 from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.notice import Notice
@@ -19,7 +21,7 @@ class UnplacedWork(Notice, frozen=True):
 
 
 class Beside(Notice, frozen=True):
-    modules: tuple[str, ...]
+    modules: ModuleNames
 
 
 def unplaced_findings(pair: ProfilePair, levels: Levels, found: Sequence[Finding]) -> Iterator[Finding]:
@@ -36,7 +38,7 @@ def unplaced_findings(pair: ProfilePair, levels: Levels, found: Sequence[Finding
         near = np.bincount(pair.module_pairs.rows[side][claims.module], pair.site_time[side][claims.site])
         rows = np.argsort(-near, kind="stable")[: np.count_nonzero(near)]
         sites = both(lambda side: np.flatnonzero(rest[side]))
-        reasons = Beside(tuple(map(pair.module_pairs.name, rows.tolist()))), *explain(pair, sites)
+        reasons = Beside(name_modules(pair.module_pairs, rows.tolist())), *explain(pair, sites)
         finding = Finding(
             "kernel", UnplacedWork(), change.answer(), reasons, change.times(), link=Link("outside_modules")
         )

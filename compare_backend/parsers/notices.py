@@ -64,6 +64,13 @@ class ForeignCsvKernels(Notice, frozen=True):
     count: int
 
 
+class CsvLacksKernels(Notice, frozen=True):
+    """The table of kernels holds less time than the vendor's totals beside it."""
+
+    totals: str  # that file's name
+    share: float  # that is missing
+
+
 class KernelsNotInCsv(Notice, frozen=True):
     count: int
 

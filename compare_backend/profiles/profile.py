@@ -173,6 +173,7 @@ class StepTimes(Columns):
     pause_before: np.ndarray = column(np.int64)  # since the step numbered one lower; it is in no step
     launches: np.ndarray = column(np.int64)
     synchronisations: np.ndarray = column(np.int64)
+    graph_holes: np.ndarray = column(np.int64, -1)  # time in which a launched graph ran nothing; -1: not recorded
     phase: np.ndarray = column(np.int8)
     requests: np.ndarray = column(np.int64, -1)
     tokens: np.ndarray = column(np.int64, -1)

@@ -22,6 +22,7 @@ from compare_backend.trees.ledger import ledger_of
 from compare_backend.trees.lost_work import unfinished_steps
 from compare_backend.trees.modules import bare, is_range
 from compare_backend.trees.notices import are_guessed
+from compare_backend.trees.replay_losses import graph_holes
 from compare_backend.trees.tree import Operators, Tree
 from compare_backend.trees.typical_steps import typical_steps
 from compare_backend.trees.warm_up import warm_up_of
@@ -86,6 +87,7 @@ def _step_times(tree: Tree, windows: Intervals) -> StepTimes:
         typical=is_typical,
         guessed=are_guessed(tree.trace),
         pause_before=np.append(0, (windows.start[1:] - windows.end[:-1]) * follows),
+        graph_holes=graph_holes(tree, count),
         launches=count_by(tree.step[launches[:-1]], count),
         synchronisations=count_by(tree.step[host.activity == Activity.SYNCHRONISATION], count),
         **stated,

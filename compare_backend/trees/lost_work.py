@@ -7,11 +7,12 @@ import numpy as np
 from compare_backend.model.columns import count_by, extreme_by, group, pick, sum_by
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Activity, Kind, Role
+from compare_backend.parsers.notices import CsvLacksKernels
 from compare_backend.trees.replay_losses import replay_losses
 from compare_backend.trees.tree import Tree
 from compare_backend.trees.typical_steps import typical_steps
 
-_HARMLESS_TIME = 0.005  # of device time, which itself repeats to about 1%
+HARMLESS_LOSS = 0.005  # of device time, which itself repeats to about 1%
 _HARMLESS_LAUNCHES = 0.02
 _CUT_END = 0.1  # of the launches: what may still be queued when a recording without steps stops
 
@@ -31,12 +32,13 @@ class CutShort(Notice, frozen=True):
     share: float
 
 
-def lost_work(tree: Tree, step: int | None = None) -> LostWork | None:
+def lost_work(tree: Tree, step: int | None = None) -> LostWork | CsvLacksKernels | None:
     """None if nothing is missing, or only what the end of the recording explains, or too little to matter.
 
     `step` is the number of the only one that will be judged.
     """
-    return _weighed(tree, step, at_the_end=False)
+    cut = (warning for warning in tree.trace.capture.warnings if isinstance(warning, CsvLacksKernels))
+    return next(cut, None) or _weighed(tree, step, at_the_end=False)
 
 
 def cut_short(tree: Tree, step: int | None = None) -> CutShort | None:
@@ -69,7 +71,7 @@ def _weighed(tree: Tree, step: int | None, at_the_end: bool) -> LostWork | None:
     ran = tree.trace.work.duration[judged(tree.work_step)]
     share = float(time / max(time + ran.sum(), 1)) if len(ran) else float(unanswered > 0)
     launches = int(judged(tree.step[_launches(tree, missing)]).sum())
-    if share <= _HARMLESS_TIME and unanswered <= _HARMLESS_LAUNCHES * launches:
+    if share <= HARMLESS_LOSS and unanswered <= _HARMLESS_LAUNCHES * launches:
         return None
     return LostWork(launches, unanswered, int((replays.kernels > 0).sum()), int(replays.kernels.sum()), share)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from compare_backend.model.columns import Columns, column, count_by, extreme_by, group, members, pick, sum_by
 from compare_backend.model.intervals import Intervals
+from compare_backend.model.trace import Activity
 from compare_backend.trees.tree import Tree
 
 _SIBLINGS = 32  # the commonest sets of kernels, with which the others are compared
@@ -97,6 +98,28 @@ def replay_losses(tree: Tree) -> ReplayLosses:
         kernels, time = np.maximum(kernels, missing * short), np.maximum(time, np.minimum(missing_time, room) * short)
     lost = ReplayLosses.of(len(first), step=step, kernels=kernels, time=time)
     return ReplayLosses.concat([lost.take((kernels > 0) | (time > 0)), *stopped])
+
+
+def graph_holes(tree: Tree, steps: int) -> np.ndarray:
+    """For each step, the time in which the device ran nothing although a graph had been launched and not finished.
+
+    A kernel that is lost from every replay leaves no sound replay to compare with, but it leaves this time.
+    """
+    work, host = tree.trace.work, tree.trace.host
+    if not work.replayed.any():
+        return np.zeros(steps, np.int64)
+    ended, next_start = np.maximum.accumulate(work.end), np.append(work.start[1:], np.iinfo(np.int64).max)
+    launched = np.append(pick(host.end, work.launch, work.start)[1:], next_start[-1])
+    within = np.append(np.diff(work.launch) == 0, False)
+    holes = next_start - np.where(within, ended, np.maximum(ended, launched))
+    # After a graph's last kernel, a synchronisation that does not return shows that it still ran.
+    waits = host.activity == Activity.SYNCHRONISATION
+    waiting = Intervals.union(host.start[waits], host.end[waits])
+    released = pick(waiting.end, np.searchsorted(waiting.start, ended) - 1, 0)
+    holes = np.maximum(holes, np.minimum(released, next_start) - ended)
+    beside = work.replayed | np.append(work.replayed[1:], False)
+    usual = max(np.quantile(holes[beside], 0.25), 0)
+    return sum_by(tree.work_step, holes * (beside & (holes > 2 * usual + _HOLE_NS)), steps)
 
 
 def _holes(tree: Tree, rows: np.ndarray, launch: np.ndarray, size: int) -> _Holes:

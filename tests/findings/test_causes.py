@@ -100,8 +100,8 @@ def test_unfused_attention_is_named_in_both_directions(tmp_path):
         call(trace, "aten::bmm", 60, [[2, 64, 8], [2, 8, 64]])
         call(trace, "aten::_softmax", 60, [[2, 64, 64]], kernel="softmax")
 
-    assert "falls back to unfused attention" in compared(tmp_path, fused, unfused, "A").findings[0].reason
-    assert "now fused into attention" in compared(tmp_path, unfused, fused, "A").findings[0].reason
+    assert "eager attention replaces fused" in compared(tmp_path, fused, unfused, "A").findings[0].reason
+    assert "replaces unfused, eager attention" in compared(tmp_path, unfused, fused, "A").findings[0].reason
 
 
 def test_a_port_is_told_by_kind_of_work_and_a_module_unlike_its_peers_stands_apart(tmp_path):

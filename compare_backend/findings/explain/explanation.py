@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from compare_backend.findings.explain.changed_work import Particulars
+from compare_backend.findings.explain.calls import changed_calls
+from compare_backend.findings.explain.changed_work import WORTH_A_REASON, ChangedWork
 from compare_backend.findings.explain.named_work import NamedWork, running
-from compare_backend.findings.explain.reasons import ByOperators
+from compare_backend.findings.explain.reasons import Because, ByOperators
+from compare_backend.findings.explain.run_causes import Found, run_causes
+from compare_backend.findings.explain.work_causes import work_causes
+from compare_backend.findings.finding import Finding
 from compare_backend.model.notice import Notice
-from compare_backend.model.sides import Both
+from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import ProfilePair
-from compare_backend.statistics.thresholds import MUCH
 
 _NAMED_OPERATORS = 4
+_WITHOUT_OPERATOR = 0.1  # of the time: with more, a list of operators would miss too much
 _WORTH_NAMING = 0.1  # of the largest contribution
 
 
@@ -24,23 +29,51 @@ def explain(pair: ProfilePair, sites: Both[np.ndarray]) -> Iterator[Notice]:
     blind = any(_is_blind(pair, side, own) for side, own in enumerate(sites))
     work = NamedWork(pair, sites, pair.kernel_column if blind else "operator")
     items, sizes = work.largest_first[:_NAMED_OPERATORS], np.abs(work.changes.diff)
-    particulars = Particulars(pair, sites)
-    yield from () if blind else particulars.causes()
+    changed = ChangedWork(pair, sites)
+    yield from () if blind else work_causes(changed)
     if len(items):
         yield ByOperators(
             tuple(work.change(item) for item in items.tolist() if sizes[item] > _WORTH_NAMING * sizes.max())
         )
-    yield from () if blind else particulars.calls()
+    yield from () if blind else changed_calls(changed)
 
 
 def _is_blind(pair: ProfilePair, side: int, own: np.ndarray) -> bool:
     sites, time = pair[side].sites, pair.site_time[side][own]
-    return bool(sites.replayed[own].any() or time[sites.leaf[own] == 0].sum() > MUCH * time.sum())
+    return bool(sites.replayed[own].any() or time[sites.leaf[own] == 0].sum() > _WITHOUT_OPERATOR * time.sum())
 
 
 def explain_named(kind: str, pair: ProfilePair, sites: Both[np.ndarray], reason: Notice) -> tuple[Notice, ...]:
     """For a finding on an operator, kernel or collective. A kernel may be only part of a call, so it has no rate."""
-    particulars = Particulars(pair, sites)
+    changed = ChangedWork(pair, sites)
     if kind == "operator":
-        return *particulars.causes(), reason, *particulars.calls()
-    return (*particulars.fallbacks(), reason) if kind == "kernel" else (reason,)
+        return *work_causes(changed), reason, *changed_calls(changed)
+    return (*work_causes(changed, has_operators=False), reason) if kind == "kernel" else (reason,)
+
+
+def with_run_causes(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[list[Finding], tuple[Notice, ...]]:
+    """The findings, each led by the causes of the whole run that touch it; and all those causes."""
+    work = ChangedWork.of_whole_runs(pair)
+    found = list(run_causes(work)) if all(map(len, work.sites)) else []
+
+    def explained(finding: Finding) -> Finding:
+        causes = (Because(one.cause) for one in found if _touches(work, one, finding))
+        return replace(finding, reasons=(*causes, *finding.reasons))
+
+    return list(map(explained, findings)), tuple(one.cause for one in found)
+
+
+def _touches(work: ChangedWork, found: Found, finding: Finding) -> bool:
+    if finding.kind == "idle":
+        return getattr(finding.subject, "cause", None) in found.waits
+    if (
+        not (found.rows and finding.sites and finding.diff)
+        or finding.timing == "same"
+        or finding.kind == "communication"
+    ):
+        return False
+    rows, sites = found.rows, finding.sites
+    times = work.by_kernel.sums(
+        both(lambda side: work.time[side] * rows[side] * np.isin(work.sites[side], sites[side]))
+    )
+    return bool(np.abs(times[1] - times[0]).sum() > WORTH_A_REASON * abs(finding.diff))

@@ -67,6 +67,8 @@ class NamedWork:
         if by_count * diff > 0 and abs(by_count) >= abs(diff) / 3 and not pair.unequal_work:
             return "more_calls" if diff > 0 else "fewer_calls"
         shapes = both(lambda side: set(pair.shapes[side][pair[side].sites.shapes[sites[side]]].tolist()) - {0})
+        if by_count * diff > 0 and (shapes[0] < shapes[1] or shapes[0] > shapes[1]) and all(shapes):
+            return "more_calls" if diff > 0 else "fewer_calls"  # the calls on some shapes came or went
         if all(shapes) and shapes[0] != shapes[1]:
             return "other_shapes"
         kernels = both(lambda side: set(pair.names(pair.kernel_column)[side][sites[side]].tolist()))

@@ -9,6 +9,39 @@ from compare_backend.model.shapes import Dims
 How = Literal["adds", "drops", "more_calls", "fewer_calls", "other_shapes", "other_kernel", "slower", "faster"]
 
 
+class Cause(Notice, frozen=True, kw_only=True):
+    """A difference between the runs that has a name."""
+
+    diff: float = 0  # the time that it adds to a step, where that is known
+
+    def words(self) -> str:
+        """A clause without a capital or a full stop."""
+        raise NotImplementedError
+
+    def brief(self) -> str:
+        """The same among a finding's reasons, where there is less room."""
+        return self.words()
+
+
+class Because(Notice, frozen=True):
+    """A cause of the whole run, as the reason of one finding."""
+
+    cause: Cause
+
+
+class ModuleGroup(Notice, frozen=True):
+    """Instances of one class that are called by modules of another."""
+
+    name: str
+    parent: str
+    count: int
+    of: int
+
+
+class ModuleNames(Notice, frozen=True):
+    groups: tuple[ModuleGroup | str, ...]
+
+
 class Swap(Notice, frozen=True):
     """Operators or kernels that took the place of others."""
 
@@ -48,8 +81,9 @@ class Replacements(Notice, frozen=True):
 
 
 class Instances(Notice, frozen=True):
-    names: tuple[str, ...]
+    count: int
     of: int
+    names: ModuleNames
 
 
 class OneSided(Notice, frozen=True):
@@ -105,14 +139,15 @@ class Workload(Notice, frozen=True):
 
 
 class InModules(Notice, frozen=True):
-    names: tuple[str, ...]  # the largest change first
+    count: int
+    names: ModuleNames  # the largest change first
 
 
 class Remainder(Notice, frozen=True):
     """Some of the module's work is in a finding by cause."""
 
 
-class Call(Notice, frozen=True):
+class TypicalCall(Notice, frozen=True):
     """One call of a workload, on one side. Zero and empty stand for what is not known."""
 
     operator: str
@@ -129,25 +164,8 @@ class Call(Notice, frozen=True):
 
 
 class CallChange(Notice, frozen=True):
-    calls: tuple[Call, Call]
+    calls: tuple[TypicalCall, TypicalCall]
     named: bool = True  # False if it is the finding's subject
-
-
-class Conversions(Notice, frozen=True):
-    casts: bool  # or else copies
-    more: int  # kernels a step
-    diff: float
-
-
-class Unfused(Notice, frozen=True):
-    side: int  # the one that runs the pieces
-    name: str
-
-
-class FallsBack(Notice, frozen=True):
-    side: int
-    kernel: str
-    core: str
 
 
 class AgainstTheTrend(Notice, frozen=True):

@@ -13,6 +13,7 @@ from compare_backend.parsers.ascend.csv_files import KernelRows, read_allocation
 from compare_backend.parsers.ascend.finish import finish
 from compare_backend.parsers.ascend.messages import record_of
 from compare_backend.parsers.ascend.side_files import CollectiveRecord, read_collectives, read_run_info
+from compare_backend.parsers.ascend.stated_totals import missing_from
 from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.ascend.timeline import read_timeline
 from compare_backend.parsers.assembly import Draft
@@ -52,6 +53,8 @@ def parse_text(source: Source, timeline: ChromeTrace | None) -> Trace:
     records = read_collectives(path) if (path := _beside(source, "communication.json")) else []
     if not timeline:
         _add_groups_and_waits(draft, records)
+        if source.folder and (missing := missing_from(listed.work, source.folder)):
+            draft.warnings.append(missing)
     return finish(
         draft,
         queue,

@@ -61,7 +61,9 @@ def collective_ranges(host: HostSpans, launches: np.ndarray, strings: list[str])
 
 def is_named_backward(kernel: str) -> bool:
     """Inductor's forward kernels prepare for the backward pass, and say so in their names."""
-    return not kernel.startswith("triton_") and bool(re.search(r"backward|bwd|bprop|(?<!wino)grad", kernel, re.I))
+    return not kernel.startswith("triton_") and bool(
+        re.search(r"backward|bwd|bprop|fmha_cutlassB|(?<!wino)grad", kernel, re.I)
+    )
 
 
 def is_named_norm(kernel: str) -> bool:

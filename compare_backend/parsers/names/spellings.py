@@ -34,6 +34,8 @@ def demangled(name: str) -> str:
 def _without_spelling(kernel: str) -> str:
     """A kernel's name and template arguments. Parameters are dropped, since Nsight writes `T2` for their types."""
     kernel = demangled(kernel)
+    if kernel.startswith("Memset"):
+        return "Memset"  # a replayed one no longer says whose memory it sets
     if "<" not in kernel and "::" not in kernel and not re.match(r"(void )?\w+\(", kernel):
         return kernel  # not C++: in `Memcpy HtoD (Pinned -> Device)` the brackets matter
     for pattern, shared in _RESPELLINGS:

@@ -138,8 +138,8 @@ def _replacements(reason: reasons.Replacements) -> str:
 
 @say.register
 def _instances(reason: reasons.Instances) -> str:
-    some = f" ({listed([short_name(name) for name in reason.names], 2)})" if len(reason.names) < reason.of else ""
-    return f"{len(reason.names):,} of {reason.of:,} instances{some}"
+    some = f" ({say(reason.names)})" if reason.count < reason.of else ""
+    return f"{reason.count:,} of {reason.of:,} instances{some}"
 
 
 @say.register

@@ -81,7 +81,7 @@ def _unplaced_work(_: UnplacedWork) -> str:
 
 @say.register
 def _beside(beside: Beside) -> str:
-    return f"it runs beside {listed(beside.modules)}"
+    return f"it runs beside {say(beside.modules)}"
 
 
 @say.register

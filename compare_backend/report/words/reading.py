@@ -1,5 +1,6 @@
 """Words for what was noticed while reading a trace."""
 
+from compare_backend.findings.lost_from_graphs import LostFromGraphs
 from compare_backend.parsers import notices
 from compare_backend.report.words.saying import say
 from compare_backend.trees.lost_work import CutShort, LostWork
@@ -19,6 +20,22 @@ def _(lost: LostWork) -> str:
     if lost.partial_replays:
         parts.append(f"{lost.partial_replays:,} graph launch(es) lack at least {lost.replayed_kernels:,} kernel(s)")
     return f"the profiler lost device work ({' and '.join(parts)}); record again, with fewer steps"
+
+
+@say.register
+def _(lost: LostFromGraphs) -> str:
+    return (
+        f"its graph replays lack {lost.kernels:,} kernel(s) a step, such as {lost.kernel[:60]}, and have holes of "
+        f"their length ({lost.time / 1e6:.3g} ms), so the profiler lost them; record again"
+    )
+
+
+@say.register
+def _(cut: notices.CsvLacksKernels) -> str:
+    return (
+        f"its table of kernels lacks {cut.share:.0%} of the time that {cut.totals} states, so it was cut or filtered; "
+        "use the whole file"
+    )
 
 
 @say.register

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from compare_backend.findings.explain import reasons
+from compare_backend.findings.whole_device import WholeDevice
 from compare_backend.model.problems import WorkKind, size_text
-from compare_backend.report.words.figures import amount, counted, listed, short_name, signed
+from compare_backend.report.words.figures import amount, short_name, signed
 from compare_backend.report.words.saying import say
 
 _KINDS = {
@@ -34,8 +35,22 @@ def _workload(work: reasons.Workload) -> str:
 
 @say.register
 def _in_modules(reason: reasons.InModules) -> str:
-    names = [short_name(name) for name in reason.names[:_LISTED_MODULES]]
-    return f"in {len(reason.names):,} modules: {listed(names, _LISTED_MODULES, len(reason.names))}"
+    return f"in {reason.count:,} modules: {say(reason.names)}"
+
+
+@say.register
+def _module_names(names: reasons.ModuleNames) -> str:
+    """Whole groups of one class share their noun: the Linears in Attention and MLP."""
+    phrases: dict[str, list[str]] = {}
+    for group in names.groups[:_LISTED_MODULES]:
+        if isinstance(group, str):
+            phrases[short_name(group)] = []
+            continue
+        noun = group.name if group.of == 1 else f"{group.name} modules" if group.name[-1:] in "sx" else f"{group.name}s"
+        subject = f"{group.count:,} of the {group.of:,} {noun}" if group.count < group.of else f"the {noun}"
+        phrases.setdefault(subject, []).extend(filter(None, [group.parent]))
+    parts = [subject + f" in {' and '.join(parents)}" * bool(parents) for subject, parents in phrases.items()]
+    return ", ".join(parts) + " and others" * (len(names.groups) > _LISTED_MODULES)
 
 
 @say.register
@@ -51,7 +66,7 @@ def _call_change(change: reasons.CallChange) -> str:
     return f"{subject}: " * change.named + ", ".join(_differences(old, new))
 
 
-def _differences(old: reasons.Call, new: reasons.Call) -> Iterator[str]:
+def _differences(old: reasons.TypicalCall, new: reasons.TypicalCall) -> Iterator[str]:
     if old.flops and new.flops:
         yield f"{_figure(old.flops / old.time / 1e3)} -> {_figure(new.flops / new.time / 1e3)} TFLOP/s"
     elif old.bytes and new.bytes:
@@ -78,22 +93,18 @@ def _figure(value: float) -> str:
 
 
 @say.register
-def _conversions(reason: reasons.Conversions) -> str:
-    count = abs(reason.more) or 1
-    what = counted(count, "cast") if reason.casts else f"{count:,} {'copies' if count > 1 else 'copy'}"
-    return f"{what} {'added' if reason.diff > 0 else 'gone'} ({signed(reason.diff)})"
+def _cause(cause: reasons.Cause) -> str:
+    return cause.words() + f" ({signed(cause.diff)})" * bool(cause.diff)
 
 
 @say.register
-def _unfused(reason: reasons.Unfused) -> str:
-    return f"falls back to unfused {reason.name}" if reason.side else f"now fused into {reason.name}"
+def _whole_device(_: WholeDevice) -> str:
+    return "the whole device"
 
 
 @say.register
-def _falls_back(reason: reasons.FallsBack) -> str:
-    return (
-        f"{reason.kernel} {'falls back to' if reason.side else 'no longer runs on'} the {reason.core.replace('_', ' ')}"
-    )
+def _because(reason: reasons.Because) -> str:
+    return reason.cause.brief()
 
 
 @say.register

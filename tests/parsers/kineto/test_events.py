@@ -255,7 +255,7 @@ def test_call_stacks(piece_bytes, tmp_path):
         ([kernel("k", 130, -4), span("cpu_op", "aten::t", 90, -1)], "2 event(s) have a negative duration", 5),
         ([kernel("k", 130, None)], "1 event(s) have a negative duration, or none, and count as zero", 5),
         ([kernel("k", 130, 1.7e15)] * 9, "9 event(s) last longer than a day and count as zero", 5),
-        ([kernel("long", 110, 2515)], "is suspect; the worst is long, by 2.5 ms", 2520),
+        ([kernel("long", 110, 2515)], "were shortened; the worst is long, by 2.5 ms", 15),
         (
             [kernel("k", 130, 1500, "new_work")] * 2,
             "unknown categories, 3.000 ms in all, were left out: new_work (2)",

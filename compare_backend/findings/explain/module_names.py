@@ -1,0 +1,50 @@
+"""Names many modules as a person would: `layers.{0-11}.mlp.fc1`, or the Linears in Qwen2MLP."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from compare_backend.findings.explain.reasons import ModuleGroup, ModuleNames
+from compare_backend.profiles.module_pairs import ModulePairs
+
+_LISTED_SINGLY = 4
+_NUMBER = re.compile(r"(?<![^. ])\d+(?![^.])")
+
+
+def name_modules(pairs: ModulePairs, rows: Sequence[int]) -> ModuleNames:
+    """The groups keep the order of `rows`."""
+    names = [pairs.name(row) for row in rows]
+    if len(rows) <= _LISTED_SINGLY or all(pairs.dotted_name(row) for row in rows):
+        return dotted_names(names)
+    places = [(name, _parent_class(pairs, row)) for row, name in enumerate(pairs.classes[0])]
+    chosen, existing = Counter(places[row] for row in rows), Counter(places)
+    return ModuleNames(tuple(ModuleGroup(*place, count, existing[place]) for place, count in chosen.items()))
+
+
+def dotted_names(names: Sequence[str]) -> ModuleNames:
+    """Names that differ only in their first number become one."""
+    numbers: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for name in names:
+        found = _NUMBER.search(name) if len(names) > _LISTED_SINGLY else None
+        numbers[(name[: found.start()], name[found.end() :]) if found else (name,)] += [int(found[0])] if found else []
+    return ModuleNames(tuple(_ranges(sorted(set(own))).join(around) for around, own in numbers.items()))
+
+
+def _parent_class(pairs: ModulePairs, row: int) -> str:
+    """A Sequential says nothing, so the module around it is named."""
+    parent = pairs.parent[row]
+    while parent >= 0 and pairs.classes[0][parent] == "Sequential" and pairs.parent[parent] >= 0:
+        parent = pairs.parent[parent]
+    return pairs.classes[0][parent] if parent >= 0 else ""
+
+
+def _ranges(numbers: list[int]) -> str:
+    """`{0-3,7}`"""
+    present = set(numbers)
+    firsts, lasts = ([number for number in numbers if number + way not in present] for way in (-1, 1))
+    text = ",".join(
+        str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True)
+    )
+    return f"{{{text}}}" if len(numbers) > 1 else text

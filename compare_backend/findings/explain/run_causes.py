@@ -1,0 +1,365 @@
+"""Causes that are a setting of the whole run. Every subclass of `RunCause` here is tried, in this order.
+
+They are read from what ran and how often, which has no noise, so they hold even where the times prove nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from compare_backend.findings.explain.changed_work import ChangedWork, side_with_more
+from compare_backend.findings.explain.input_sizes import batch_sizes, sequence_lengths
+from compare_backend.findings.explain.precisions import TF32, matrix_precisions
+from compare_backend.findings.explain.reasons import Cause
+from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.model.trace import Phase
+from compare_backend.profiles.profile import IdleCause, Profile
+
+_LAUNCHING = (IdleCause.LAUNCHING, IdleCause.PYTHON, IdleCause.UNRECORDED)
+_PART_OF_THE_RUN = 0.1  # of the time: less is a detail, such as one float32 layer in a bfloat16 model
+# On a CPU the operators are the kernels, so these also meet `aten::` names.
+_FUSED_ATTENTION = r"^(?!triton_(poi|per|red)|.*Backward\d$|aten::_?scaled_dot_product_attention).*(attention|attn|fmha|sdpa|flash_[fb]wd)"
+_SOFTMAX = r"^(?!.*log_?softmax|aten::softmax$|.*Backward\d$).*softmax"
+_DROPS = r"^(?!aten::(feature_|alpha_)*dropout_?$|.*Backward\d$|.*_no?_?dropout).*drop_?out"
+_AUTOCAST_OPERATORS = ("aten::linear", "aten::addmm", "aten::conv1d", "aten::conv2d", "aten::conv3d")
+_ONLY_FORWARD = (
+    r"^aten::(addmm|_softmax|gelu|silu|rsqrt|(native|cudnn|miopen)_(layer|group|batch)_norm"
+    r"|(cudnn|mkldnn|miopen)_convolution|_(flash|efficient)_attention_forward|\w+_attention(_for_cpu)?)$"
+)
+
+
+class Found(NamedTuple):
+    """A cause, and what it touches. Findings on those rows, or on those kinds of waiting, give it as their reason."""
+
+    cause: RunCause
+    rows: Both[np.ndarray] | None = None  # a mask for each side
+    waits: tuple[IdleCause, ...] = ()
+
+
+class RunCause(Cause, frozen=True):
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        raise NotImplementedError
+
+
+def run_causes(work: ChangedWork) -> Iterator[Found]:
+    for cause in RunCause.__subclasses__():
+        yield from cause.find(work)
+
+
+class BatchSize(RunCause, frozen=True):
+    sizes: Both[int]
+    step: Both[float]  # nanoseconds a sample
+    device: Both[float] | None
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        pair = work.pair
+        if not pair.serves and (sizes := batch_sizes(work)):
+            steps, weights = pair.sampling.steps, pair.sampling.weights
+            step = both(lambda side: float(weights[side] @ pair[side].steps.duration[steps[side]]) / sizes[side])
+            device = both(lambda side: float(work.time[side].sum()) / sizes[side])
+            model = both(lambda side: ~work.in_optimizer[side])
+            yield Found(cls(sizes, step, None if pair.on_cpu else device), model)
+
+    def words(self) -> str:
+        def change(times: Both[float]) -> str:
+            return " to ".join(f"{float(f'{time / 1e6:.3g}'):,g}" for time in times) + " ms"
+
+        on_device = f" ({change(self.device)} on the device)" if self.device else ""
+        return f"{self.brief()}; the time per sample went from {change(self.step)}{on_device}"
+
+    def brief(self) -> str:
+        old, new = self.sizes
+        return f"the batch {'grew' if new > old else 'shrank'} from {old:,} to {new:,}"
+
+
+class Precision(RunCause, frozen=True):
+    """The format in which matrices are multiplied."""
+
+    old: str
+    new: str
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        formats = matrix_precisions(work)
+        names = sorted({*formats[0], *formats[1]} - {""})
+        times = np.array([work.time_in((formats[0] == name, formats[1] == name)) for name in names]).reshape(-1, 2)
+        calls = np.array([work.kernels_in((formats[0] == name, formats[1] == name)) for name in names]).reshape(-1, 2)
+        if len(names) < 2 or not times.any(axis=0).all():
+            return
+        shares = times / times.sum(axis=0)
+        old, new = (int(np.argmax(shares[:, side] - shares[:, 1 - side])) for side in SIDES)
+        moved = max(shares[old, 0] - shares[old, 1], shares[new, 1] - shares[new, 0]) > _PART_OF_THE_RUN
+        if moved and (side_with_more(tuple(calls[old])), side_with_more(tuple(calls[new]))) == (0, 1):
+            yield Found(cls(names[old], names[new]), (formats[0] == names[old], formats[1] == names[new]))
+
+    def words(self) -> str:
+        if {self.old, self.new} == {"float32", TF32}:
+            return f"TF32 is now {'on' if self.new == TF32 else 'off'} for float32 matrix multiplications"
+        return f"matrix multiplications now run in {self.new} instead of {self.old}"
+
+
+class Autocast(RunCause, frozen=True):
+    """Autocast casts an operator's inputs inside its call, which shows even where no types are recorded."""
+
+    on: bool
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        casts = both(lambda side: _host_calls(work.pair[side], "aten::to", _AUTOCAST_OPERATORS) >= 1)
+        if casts[0] != casts[1] and not _is_opaque(work, casts.index(False)):
+            yield Found(cls(casts[1]), None if any(Precision.find(work)) else _matmuls(work))
+
+    def words(self) -> str:
+        return f"autocast (mixed precision) is now {'on' if self.on else 'off'}"
+
+
+class KeyValueCache(RunCause, frozen=True):
+    """One side feeds the model a token at a time, and the other a sequence that grows."""
+
+    on: bool
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        lengths = both(lambda side: sequence_lengths(work, side))
+        single = both(lambda side: lengths[side][1] > lengths[side].total() / 2)
+        grows = both(lambda side: sum(length + 1 in lengths[side] for length in lengths[side]) > 1)
+        if not any(map(np.any, work.flagged("backward"))) and single[0] != single[1] and grows[single.index(False)]:
+            yield Found(cls(single[1]), both(lambda side: ~work.in_optimizer[side]))
+
+    def words(self) -> str:
+        how = "one token instead of the whole sequence" if self.on else "the whole sequence instead of one token"
+        return f"{self.brief()}: a step computes {how}"
+
+    def brief(self) -> str:
+        return f"the KV cache is now {'on' if self.on else 'off'}"
+
+
+class EagerAttention(RunCause, frozen=True):
+    """One side has more fused attention, and the other more softmax."""
+
+    side: int  # the eager one
+    by_sdpa: bool  # it still asks for sdpa, which found no fused kernel for the call
+    partly: bool  # it has fused attention elsewhere
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        fused, softmax = work.named(_FUSED_ATTENTION, "type", "leaf"), work.named(_SOFTMAX, "type", "leaf")
+        eager = side_with_more(work.kernels_in(softmax))
+        if eager is None or side_with_more(work.kernels_in(fused)) != 1 - eager:
+            return
+        math = both(lambda side: _host_calls(work.pair[side], "aten::_scaled_dot_product_attention_math"))
+        pieces = work.named("attention|softmax|bmm|matmul|masked_fill", "operator", "leaf")
+        rows = both(lambda side: fused[side] | softmax[side] | pieces[side])
+        yield Found(
+            cls(eager, side_with_more(math) == eager, work.kernels_in(fused)[eager] > 0),
+            _called_differently(work, rows),
+        )
+
+    def words(self) -> str:
+        return self.brief() + " in part of the model" * self.partly
+
+    def brief(self) -> str:
+        slow = "sdpa's unfused math backend" if self.by_sdpa else "unfused, eager attention"
+        fused = "fused attention" if self.by_sdpa else "fused attention (sdpa or flash)"
+        return f"{slow} replaces {fused}" if self.side else f"{fused} replaces {slow}"
+
+
+class Checkpointing(RunCause, frozen=True):
+    """Modules, or operators that only a forward pass has, run again in the backward pass."""
+
+    on: bool
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        backward, forward_only = work.flagged("backward"), work.named(_ONLY_FORWARD, "leaf")
+        if not all(map(np.any, backward)):
+            return
+        again = work.kernels_in(both(lambda side: backward[side] & forward_only[side] & ~work.column(side, "compiled")))
+        recomputes = both(
+            lambda side: bool(
+                again[side]
+                or work.pair[side].modules.recomputed.any()
+                or _host_calls(work.pair[side], "CheckpointFunctionBackward")
+            )
+        )
+        if recomputes[0] != recomputes[1] and not _is_opaque(work, recomputes.index(False)):
+            yield Found(cls(recomputes[1]), _called_differently(work, backward))
+
+    def words(self) -> str:
+        return f"gradient checkpointing is now {'on' if self.on else 'off'}"
+
+
+class OptimizerKernels(RunCause, frozen=True):
+    """The same optimizer, in another of PyTorch's three implementations."""
+
+    old: str
+    new: str
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        rows = work.in_optimizer
+        names = both(lambda side: set(_module_frames(work, side)[rows[side]]))
+        hidden = any(
+            (work.column(side, flag) & rows[side]).any() for side in SIDES for flag in ("replayed", "compiled")
+        )
+        if not names[0] or names[0] != names[1] or hidden or not all(profile.has_operators for profile in work.pair):
+            return
+        fused, foreach = (work.named(name, "operator", "leaf") for name in (r"::_?fused_", "::_foreach_"))
+        ways = both(
+            lambda side: (
+                "fused=True"
+                if fused[side][rows[side]].any()
+                else "foreach=True"
+                if foreach[side][rows[side]].any()
+                else "foreach=False"
+            )
+        )
+        if ways[0] != ways[1]:
+            more, more_of_all = (np.diff(sums)[0] for sums in (work.kernels_in(rows), [*map(np.sum, work.kernels)]))
+            yield Found(cls(*ways), rows, _LAUNCHING * bool(abs(more) > abs(more_of_all - more)))
+
+    def words(self) -> str:
+        how = "one tensor at a time" if self.new == "foreach=False" else "many tensors at once"
+        return f"the optimizer now updates {how} ({self.new} instead of {self.old})"
+
+
+class Dropout(RunCause, frozen=True):
+    side: int  # the one with more of it
+    only: bool  # the other has none
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        named, draws = work.named(_DROPS, "type", "leaf"), work.named("^aten::bernoulli_?$", "leaf")
+        inside = work.named("dropout|attention", "operator")
+        drops = both(lambda side: named[side] | (draws[side] & inside[side]))
+        counts = work.kernels_in(both(lambda side: drops[side] & ~work.column(side, "backward")))
+        side = side_with_more(counts)
+        # A compiler or a fused attention kernel may do the dropout that seems to be gone.
+        if side is None or _is_opaque(work, 1 - side):
+            return
+        if counts[1 - side] and (_is_opaque(work, side) or side_with_more(work.kernels_in(_matmuls(work))) is not None):
+            return
+        if not work.pair.on_cpu and any(found.cause.side == side for found in EagerAttention.find(work)):  # type: ignore[attr-defined]
+            return
+        around = work.named("dropout", "operator", "type")
+        yield Found(cls(side, not counts[1 - side]), both(lambda each: drops[each] | around[each]))
+
+    def words(self) -> str:
+        if self.only:
+            return "dropout is now on" if self.side else "dropout is gone (eval mode, or a rate of 0)"
+        return f"dropout now runs in {'more' if self.side else 'fewer'} places"
+
+
+class PageableMemory(RunCause, frozen=True):
+    """Copies between host and device, which are slower and block the host unless its memory is pinned."""
+
+    side: int  # the pageable one
+    to_device: bool
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        for to_device, pattern in ((True, r"HtoD \({}"), (False, r"DtoH \(Device -> {}")):
+            pinned, pageable = (work.named(pattern.format(memory), "kernel") for memory in ("Pinned", "Pageable"))
+            more = [float(np.diff(work.kernels_in(rows))[0]) for rows in (pinned, pageable)]
+            if more[0] * more[1] < 0 and min(map(abs, more)) >= 1 / 2:
+                rows = both(lambda side: pinned[side] | pageable[side])  # noqa: B023
+                yield Found(cls(int(more[1] > 0), to_device), rows, (IdleCause.COPY,))
+
+    def words(self) -> str:
+        new, old = ("pageable", "pinned") if self.side else ("pinned", "pageable")
+        copies = "to the device now come from" if self.to_device else "from the device now go to"
+        return f"copies {copies} {new} memory instead of {old}"
+
+
+class Compilation(RunCause, frozen=True):
+    on: bool
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        generated = work.named(r"^triton_(poi|per|red|tem|for)_", "type")
+        shares = work.share_in(both(lambda side: generated[side] | work.column(side, "compiled")))
+        # A graph hides whether its kernels were compiled, and a compiler may replace only a few small ones.
+        if (
+            not min(shares)
+            and max(shares) > _PART_OF_THE_RUN / 10
+            and not work.column(shares.index(0), "replayed").any()
+        ):
+            yield Found(cls(shares[1] > 0))
+
+    def words(self) -> str:
+        return f"the model {'now runs' if self.on else 'no longer runs'} under torch.compile"
+
+
+class GraphReplay(RunCause, frozen=True):
+    """Steps that are launched as CUDA graphs on one side, and kernel by kernel on the other."""
+
+    replayed: Both[int]
+    steps: Both[int]
+
+    @classmethod
+    def find(cls, work: ChangedWork) -> Iterator[Found]:
+        replays = both(lambda side: _replayed_steps(work.pair[side]))
+        if not all(map(len, replays)):
+            return
+        counts, steps = both(lambda side: int(replays[side].sum())), both(lambda side: len(replays[side]))
+        gap = abs(counts[1] / steps[1] - counts[0] / steps[0])
+        if gap == 1 or (gap > _PART_OF_THE_RUN and gap * min(steps) > 1.5):  # a single step may be capturing the graph
+            yield Found(cls(counts, steps), waits=(*_LAUNCHING, IdleCause.CPU_OPERATOR))
+
+    def words(self) -> str:
+        (before, after), (old_steps, steps) = self.replayed, self.steps
+        if (before, after) == (0, steps):
+            return "the step is now replayed as a graph"
+        if (before, after) == (old_steps, 0):
+            return "graph replay was lost: the step is now launched kernel by kernel"
+        lost = after / steps < before / old_steps
+        if before == (old_steps if lost else 0):
+            verb, count = ("lost", steps - after) if lost else ("gained", after)
+            return f"graph replay was {verb} in {count} of {steps} steps"
+        verb = "was partly lost" if lost else "was gained"
+        return f"graph replay {verb}: {after} of {steps} steps are replayed, against {before} of {old_steps}"
+
+
+def _replayed_steps(profile: Profile) -> np.ndarray:
+    """For each step, whether a graph ran in it. Of a server only decode steps count, since prefills seldom have one."""
+    steps = profile.steps
+    decodes = steps.typical & (steps.phase == Phase.DECODE)
+    replayed, whole = (
+        profile.by_step(profile.costs.busy, rows) for rows in (profile.sites.replayed, profile.sites.kind >= 0)
+    )
+    return (replayed > _PART_OF_THE_RUN * whole)[(decodes if decodes.any() else steps.typical) & (whole > 0)]
+
+
+def _host_calls(profile: Profile, name: str, callers: tuple[str, ...] = ()) -> float:
+    """How often a step calls this operator, from anywhere or else from these operators."""
+    calls = profile.host_calls
+    inside = profile.map_text(calls.caller, lambda caller: not callers or caller in callers, bool)
+    return float(calls.calls[(profile.text[calls.name] == name) & inside].sum() / profile.captured_steps)
+
+
+def _module_frames(work: ChangedWork, side: int) -> np.ndarray:
+    return work.pair[side].text[work.pair[side].modules.frame[work.column(side, "module")]]
+
+
+def _matmuls(work: ChangedWork) -> Both[np.ndarray]:
+    return work.named("^aten::(add)?mm$|convolution$", "leaf")
+
+
+def _is_opaque(work: ChangedWork, side: int) -> bool:
+    """Whether so much of a side's work hides its operators that an operator's absence shows nothing."""
+    hidden = both(
+        lambda each: work.column(each, "compiled") | work.column(each, "replayed") | (work.column(each, "leaf") == 0)
+    )
+    return work.share_in(hidden)[side] > 1 / 2
+
+
+def _called_differently(work: ChangedWork, chosen: Both[np.ndarray]) -> Both[np.ndarray]:
+    """Those of the chosen rows whose kernel the two sides run a different number of times."""
+    rows, size = work.by_kernel.rows, work.by_kernel.size
+    counts = both(lambda side: np.bincount(rows[side], work.kernels[side] * chosen[side], size))
+    return both(lambda side: chosen[side] & ~np.isclose(*counts)[rows[side]])
