@@ -39,9 +39,10 @@ class DeviceSlowed(Cause, frozen=True):
         return f"the whole device {what}: {self.brief()}, as with {inputs}throttling or a shared device"
 
     def brief(self) -> str:
-        when = f"from step {self.from_step} on (the last {self.slow_steps} of {self.steps}) " * (self.from_step is not None)
-        return f"{when}the same kernels {'take' if self.side else 'took'} {self.factor:.2f}x as long"
+        when = f"from step {self.from_step} on (the last {self.slow_steps} of {self.steps}) " * (
+            self.from_step is not None
         )
+        return f"{when}the same kernels {'take' if self.side else 'took'} {self.factor:.2f}x as long"
 
 
 def with_whole_device(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[list[Finding], tuple[Notice, ...]]:
@@ -65,7 +66,9 @@ def with_whole_device(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[l
     change = pair.changes(both(lambda side: np.isin(np.arange(len(pair[side].sites)), sites[side]) - 1), 1)
     if not change.matters[0]:
         return list(findings), (slowed,)
-    whole = Finding("kernel", WholeDevice(), change.direction(), (Because(slowed),), change.times(), link=Link("kernels"))
+    whole = Finding(
+        "kernel", WholeDevice(), change.direction(), (Because(slowed),), change.times(), link=Link("kernels")
+    )
     return [whole.of_sites(pair, sites), *kept], (slowed,)
 
 

@@ -19,7 +19,7 @@ _MULTIPLIES = re.compile(r"gemm|nvjet|cijk_|xmma|scudnn|fprop|[dw]grad|tensorop"
 _IN_KERNEL_NAMES = {
     "float4": r"e2m1|fp4",
     "float8": r"e4m3|e5m2|fp8|nvjet_(sm\d+_)?[qr]{2}|Cijk_\w+?_\w+?_[FB]8",
-    "int8": r"_[is]8|int8|Cijk_\w+?_\w+?_I8",
+    "int8": r"_[is]8(?!\d)|_i(88|168)\d+gemm|int8|Cijk_\w+?_\w+?_I8",
     "bfloat16": r"bf16|bfloat16|nvjet_(sm\d+_)?t|Cijk_\w+?_\w+?_B[BS]?S?_",
     "float16": r"fp?16|half|hgemm|_h\d{3,5}(gemm|cudnn)|nvjet_(sm\d+_)?h|Cijk_\w+?_\w+?_H[HS]?[SB]?_",
     "float64": r"dgemm|_d884|f64",

@@ -21,7 +21,10 @@ from compare_backend.profiles.profile import IdleCause, Profile
 _LAUNCHING = (IdleCause.LAUNCHING, IdleCause.PYTHON, IdleCause.UNRECORDED)
 _PART_OF_THE_RUN = 0.1  # of the time: less is a detail, such as one float32 layer in a bfloat16 model
 # On a CPU the operators are the kernels, so these also meet `aten::` names.
-_FUSED_ATTENTION = r"^(?!triton_(poi|per|red)|.*Backward\d$|aten::_?scaled_dot_product_attention).*(attention|attn|fmha|sdpa|flash_[fb]wd)"
+_FUSED_ATTENTION = (
+    r"^(?!triton_(poi|per|red)|.*Backward\d$|aten::_?scaled_dot_product_attention)"
+    r".*(attention|attn|fmha|sdpa|flash_[fb]wd)"
+)
 _SOFTMAX = r"^(?!.*log_?softmax|aten::softmax$|.*Backward\d$).*softmax"
 _DROPS = r"^(?!aten::(feature_|alpha_)*dropout_?$|.*Backward\d$|.*_no?_?dropout).*drop_?out"
 _AUTOCAST_OPERATORS = ("aten::linear", "aten::addmm", "aten::conv1d", "aten::conv2d", "aten::conv3d")
