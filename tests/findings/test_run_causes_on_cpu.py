@@ -28,7 +28,9 @@ def record(path, setting):
     batch = torch.randn(2, 2, 8, 16, requires_grad=True)
 
     def block(x):
-        x = functions.dropout(layer(x), 0.1 * (setting == "dropout"))
+        x = functions.dropout(
+            layer(functions.gelu(functions.layer_norm(layer(x), (16,)))), 0.1 * (setting == "dropout")
+        )
         if setting == "eager":
             return (x @ x.mT).softmax(-1) @ x
         with sdpa_kernel(SDPBackend.MATH) if setting == "math" else contextlib.nullcontext():

@@ -53,7 +53,7 @@ def parse_text(source: Source, timeline: ChromeTrace | None) -> Trace:
     records = read_collectives(path) if (path := _beside(source, "communication.json")) else []
     if not timeline:
         _add_groups_and_waits(draft, records)
-        if source.folder and (missing := missing_from(listed.work, source.folder)):
+        if source.folder and (missing := missing_from(listed.work, text, source.folder)):
             draft.warnings.append(missing)
     return finish(
         draft,
