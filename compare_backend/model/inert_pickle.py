@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import pickle
 import pickletools
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any
 
@@ -36,6 +38,37 @@ class Inert:
         self.items.update(enumerate(values, len(self.items)))
 
 
+def _fixed_width_runs() -> re.Pattern[bytes]:
+    """Matches successive opcodes that store no index and whose length is known, which is nearly all of a snapshot."""
+    widths = {
+        opcode.code.encode("latin1"): opcode.arg.n if opcode.arg else 0
+        for opcode in pickletools.opcodes
+        if not opcode.name.endswith(("PUT", "STOP"))
+    }
+    kinds = [
+        b"[%b].{%d}" % (re.escape(b"".join(code for code in widths if widths[code] == width)), width)
+        for width in (1, 0, 4, 2, 8)
+    ]
+    addresses = [re.escape(pickle.LONG1 + bytes([width])) + b".{%d}" % width for width in (5, 6)]
+    return re.compile(b"(?:%b)*" % b"|".join([*kinds, *addresses]), re.DOTALL)
+
+
+_FIXED_WIDTH_RUN = _fixed_width_runs()
+
+
+def _check_indices(stream: Any) -> None:
+    """The unpickler allocates as many slots as a stored index says, so it may not exceed the bytes read so far."""
+    ahead, start = io.BufferedReader(stream), stream.tell()
+    try:
+        for opcode, argument, position in pickletools.genops(ahead):
+            if opcode.name.endswith("PUT") and (argument or 0) > (position or 0) - start + 1:
+                raise ValueError("its index is damaged")
+            while opcode.name != "STOP" and (run := _FIXED_WIDTH_RUN.match(ahead.peek())) and run.end():
+                ahead.read(run.end())
+    finally:
+        ahead.detach()
+
+
 def load_inert(
     stream: IO[bytes], known: Mapping[str, Any], persistent: Callable[[Any], Any], *, only_known: bool = False
 ) -> Any:
@@ -44,9 +77,7 @@ def load_inert(
     With `only_known`, any other global is a ValueError.
     """
     start = stream.tell()
-    for count, (opcode, argument, _) in enumerate(pickletools.genops(stream)):
-        if opcode.name.endswith("PUT") and (argument or 0) > count + 1:  # the unpickler would allocate that many slots
-            raise ValueError("its index is damaged")
+    _check_indices(stream)
     stream.seek(start)
     found = dict(known)
 

@@ -15,8 +15,8 @@ import msgspec
 
 from compare_backend.accuracy.dumps import step_facts
 from compare_backend.recording.hooked_pass import HookedPass
-from compare_backend.recording.model_memory import save_model_memory
 from compare_backend.recording.portable.curves import CurveCollector
+from compare_backend.recording.portable.model_memory import save_model_memory
 from compare_backend.recording.portable.profiled_steps import ProfiledSteps
 from compare_backend.recording.portable.run_writer import RunWriter
 from compare_backend.recording.portable.settings import read_settings

@@ -17,8 +17,8 @@ from compare_backend.recording.eager import run_eagerly
 from compare_backend.recording.hooked_pass import HookedPass
 from compare_backend.recording.interception import around_outer_calls
 from compare_backend.recording.isolation import Base, Isolator, open_base
-from compare_backend.recording.model_memory import save_model_memory
 from compare_backend.recording.model_state import ModelState, without_training
+from compare_backend.recording.portable.model_memory import save_model_memory
 from compare_backend.recording.portable.run_folder import RecordingError
 from compare_backend.recording.portable.run_writer import RunWriter
 from compare_backend.recording.recorded_steps import Plan, RecordedSteps

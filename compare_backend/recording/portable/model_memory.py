@@ -1,17 +1,16 @@
 """Writes down how much memory the model itself holds, which a trace cannot see: it was allocated before profiling."""
 
+from __future__ import annotations
+
 import gc
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import msgspec
 import torch
 from torch import nn
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
-from torch.utils._pytree import tree_leaves
-
-from compare_backend.model.model_memory import MODEL_MEMORY_FILE, ModelMemory
+from torch.utils._pytree import tree_flatten
 
 
 def save_model_memory(model: nn.Module, folder: Path) -> None:
@@ -20,7 +19,7 @@ def save_model_memory(model: nn.Module, folder: Path) -> None:
     tensors: dict[str, Iterable[object]] = {
         "weights": [*parameters, *model.buffers()],
         "gradients": [parameter.grad for parameter in parameters if parameter.is_leaf],
-        "optimizer_state": tree_leaves([list(optimizer.state.values()) for optimizer in _optimizers_of(parameters)]),
+        "optimizer_state": tree_flatten([list(one.state.values()) for one in _optimizers_of(parameters)])[0],
     }
     sizes: dict[str, dict[str, int]] = defaultdict(lambda: dict.fromkeys(tensors, 0))
     counted = set()
@@ -29,8 +28,7 @@ def save_model_memory(model: nn.Module, folder: Path) -> None:
             if (place := (storage.device, storage.data_ptr())) not in counted:
                 counted.add(place)
                 sizes[str(storage.device)][kind] += storage.nbytes()
-    by_device = {device: ModelMemory(**kinds) for device, kinds in sizes.items()}
-    (folder / MODEL_MEMORY_FILE).write_bytes(msgspec.json.encode(by_device))
+    (folder / "model_memory.json").write_text(json.dumps(sizes))
 
 
 def _optimizers_of(parameters: list[nn.Parameter]) -> Iterator[torch.optim.Optimizer]:
@@ -44,7 +42,7 @@ def _optimizers_of(parameters: list[nn.Parameter]) -> Iterator[torch.optim.Optim
 def _storages(values: Iterable[object]) -> Iterator[torch.UntypedStorage]:
     """Looks inside sharded and quantised tensors, which keep their data in other tensors."""
     for value in values:
-        if is_traceable_wrapper_subclass(value):
+        if isinstance(value, torch.Tensor) and hasattr(value, "__tensor_flatten__"):
             yield from _storages(getattr(value, name) for name in value.__tensor_flatten__()[0])
         elif isinstance(value, torch.Tensor) and not nn.parameter.is_lazy(value) and value.layout == torch.strided:
             try:
