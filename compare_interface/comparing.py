@@ -12,7 +12,7 @@ from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.model.notice import Notice
 from compare_backend.pipeline.job import compare_paths
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.profile_file import profile_bytes
+from compare_backend.pipeline.saved.file import profile_bytes
 from compare_backend.report.output_files import STANDARD_OUTPUT
 from compare_backend.report.progress_bars import progress_bars
 from compare_backend.report.words import say

@@ -28,8 +28,8 @@ from compare_backend.pipeline.executors import Failure, run_ranks
 from compare_backend.pipeline.job_collectives import JobCollectives
 from compare_backend.pipeline.one_rank import RankTask, compare_rank, judge_rank, reduce_rank
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.profile_file import Recorded
 from compare_backend.pipeline.runs import Job, at_step, checked_dump
+from compare_backend.pipeline.saved.file import Recorded
 from compare_backend.pipeline.sides import find_side
 from compare_backend.report.sheets.one_run import sheets_of_one_run
 from compare_backend.report.sheets.peak_memory import with_peak_memory_sheet

@@ -12,9 +12,9 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.folders.notices import UnreadableUnused
 from compare_backend.parsers.snapshots import read_snapshot
-from compare_backend.pipeline.profile_file import Recorded
 from compare_backend.pipeline.reading import Reader, SideFiles
 from compare_backend.pipeline.runs import Run
+from compare_backend.pipeline.saved.file import Recorded
 from compare_backend.profiles.memory.of_snapshot import memory_in_snapshot
 from compare_backend.profiles.memory.of_trace import memory_of
 from compare_backend.profiles.memory.tables import MemoryUse

@@ -22,9 +22,9 @@ from compare_backend.model.sides import Both, both
 from compare_backend.pipeline.memory import RecordedMemory, read_memory, with_peak_memory
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.placing import placed_sides
-from compare_backend.pipeline.profile_file import Recorded
 from compare_backend.pipeline.reading import Reader, SideFiles
 from compare_backend.pipeline.runs import Run
+from compare_backend.pipeline.saved.file import Recorded
 from compare_backend.pipeline.sheets import sheets_of
 from compare_backend.pipeline.training import RecordedTraining, of_the_same_step, read_training, with_training
 from compare_backend.profiles.collectives import RankCollectives, step_splits, with_transfers

@@ -10,7 +10,7 @@ from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.snapshots import is_snapshot
 from compare_backend.parsers.sqlite_file import is_database
 from compare_backend.parsers.stand_ins import is_merged_timeline, is_nsight_report
-from compare_backend.pipeline.profile_file import is_saved_profile
+from compare_backend.pipeline.saved.file import is_saved_profile
 
 _PARTS_OF_RUN_FOLDER = ("modules.json", "model_memory.json", "step_times.json", ".recorded")
 

@@ -17,8 +17,8 @@ from compare_backend.parsers.source import Source
 from compare_backend.parsers.step_times import read_step_times
 from compare_backend.parsers.workers import Reading, worker_pool
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.profile_file import Recorded, load_rank
 from compare_backend.pipeline.runs import Run
+from compare_backend.pipeline.saved.file import Recorded, load_rank
 from compare_backend.profiles.memory.of_trace import with_memory
 from compare_backend.profiles.naming import ModuleList, with_names
 from compare_backend.profiles.profile import Profile

@@ -21,7 +21,7 @@ from compare_backend.parsers.folders.notices import CapturesUnused, TensorsOfOne
 from compare_backend.parsers.folders.rank_numbers import rank_implied, rank_recorded
 from compare_backend.parsers.snapshot_files import find_snapshots
 from compare_backend.parsers.source import Source
-from compare_backend.pipeline.profile_file import is_saved_profile, saved_ranks
+from compare_backend.pipeline.saved.file import is_saved_profile, saved_ranks
 
 
 @dataclass(frozen=True)

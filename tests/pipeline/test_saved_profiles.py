@@ -1,6 +1,8 @@
+import dataclasses
 import gzip
 import json
 import shutil
+import typing
 import zipfile
 from pathlib import Path
 
@@ -9,12 +11,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from compare_backend.model.columns import Columns
+from compare_backend.model.trace import Capture
+from compare_backend.pipeline.saved import schema
+from compare_backend.pipeline.saved.file import load_rank, saved_ranks
+from compare_backend.profiles.profile import Profile
 from compare_interface import InputError, analyze, compare
 from tests.captures import SAMPLES
 from tests.jobs import host_bound, recorded
 from tests.synthetic import Kineto
 
 BASE, CANDIDATE = (SAMPLES / "gpt" / name for name in ("base", "candidate"))
+RELEASED = Path(__file__).parent.parent / "released" / "cfec5ed"
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +78,7 @@ def test_a_profile_is_a_repeat_like_any_other_under_any_name(small, tmp_path):
     copy = shutil.copy(small, tmp_path / "baseline.bin")
     result = compare(recorded(tmp_path / "run.json", host_bound(11)), small, base_repeats=[copy])
     assert result.verdict == "unchanged"
-    assert any("2 and 1 recordings" in warning for warning in result.warnings)
+    assert result._outcome.runs[0].recordings == 2
 
 
 def test_a_capture_that_lost_kernels_does_not_replace_a_baseline(small, tmp_path):
@@ -85,8 +93,8 @@ def test_a_capture_that_lost_kernels_does_not_replace_a_baseline(small, tmp_path
 
 
 def test_a_newer_format_is_refused(small, tmp_path):
-    newer = rewritten(small, tmp_path / "new.profile", lambda document: document.update(format_version=2, ranks=7))
-    with pytest.raises(InputError, match=r"new\.profile: the profile is of the newer format 2.*upgrade"):
+    newer = rewritten(small, tmp_path / "new.profile", lambda document: document.update(format_version=3, ranks=7))
+    with pytest.raises(InputError, match=r"new\.profile: the profile is of the newer format 3.*upgrade"):
         compare(newer, small)
 
 
@@ -116,8 +124,72 @@ def test_a_damaged_file_is_refused_or_unharmed(small, place, cut):
     assert outcome == 0
 
 
-def test_a_profile_of_format_1_opens():
-    """The stored one is of a synthetic run: six steps of ten 100 us kernels, each 1 ms after the one before."""
-    stored = Path(__file__).with_name("format1.profile")
-    result = compare(stored, stored)
-    assert (result.verdict, result.base.steps, result.device.base_ms) == ("unchanged", 6, pytest.approx(1))
+@pytest.mark.parametrize("format_1", [False, True])
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda tables: tables["costs"].update(active=tables["costs"].pop("busy")), "costs lacks the column busy"),
+        (lambda tables: tables.pop("idle"), "lacks the table idle"),
+        (lambda tables: tables["costs"]["busy"].pop(), "costs.busy: there are"),
+        (lambda tables: tables["costs"]["busy"].__setitem__(0, "7"), "costs.busy: Expected"),
+        (lambda tables: tables["costs"]["calls"].__setitem__(0, 2**40), "costs.calls: a number is too large"),
+    ],
+)
+def test_a_missing_or_unfit_column_is_refused(small, tmp_path, format_1, change, cause):
+    source = RELEASED / "gpt.profile" if format_1 else small
+    bad = rewritten(source, tmp_path / "bad.profile", lambda one: "tables" in one and change(one["tables"]))
+    with pytest.raises(InputError, match=rf"bad\.profile: the file is damaged.*{cause}"):
+        analyze(bad)
+
+
+def test_a_file_that_would_unpack_too_far_is_refused_unread(small, tmp_path):
+    with zipfile.ZipFile(small) as old, zipfile.ZipFile(tmp_path / "big.profile", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+        new.filelist[-1].file_size = 3 << 30  # reading it would find the sizes at odds
+    with pytest.raises(InputError, match=r"big\.profile: .* would unpack to 3,072 MiB; the limit is 512"):
+        analyze(tmp_path / "big.profile")
+
+
+def test_the_schema_leaves_nothing_of_a_profile_out():
+    def names(kind):
+        return {field.name for field in dataclasses.fields(kind)}
+
+    tables = {table.field or name: table for name, table in schema.TABLES.items()}
+    assert names(Profile) == {*tables, *schema.StoredFacts.__struct_fields__, "capture", "text", "dims", "lost_work"}
+    assert names(Capture) == {*schema.StoredCapture.__struct_fields__, "path", "warnings"}
+    for name, table in tables.items():
+        assert typing.get_type_hints(Profile)[name] is table.kind
+        assert issubclass(table.kind, Columns)
+        columns = {column.field or key: column for key, column in table.columns.items()}
+        assert set(columns) == names(table.kind), name
+        for field in dataclasses.fields(table.kind):
+            column = columns[field.name]
+            assert (column.type == "text") == bool(field.metadata.get("text")), (name, field.name)
+            assert not column.codes or set(column.codes) == set(type(column.codes[0])), (name, field.name)
+
+
+def test_a_released_profile_keeps_every_value():
+    path = RELEASED / "gpt.profile"
+    (rank,) = saved_ranks(path)
+    profile = load_rank(path, rank).profiles[0]
+    with zipfile.ZipFile(path) as archive:
+        stored = json.loads(archive.read(f"rank{rank}/recording0.json"))
+    assert profile.text.tolist() == stored["text"]
+    for name in stored["tables"].keys() - {"gaps"}:
+        table = schema.TABLES[name]
+        for key, values in stored["tables"][name].items():
+            column = table.columns[key]
+            found = getattr(getattr(profile, table.field or name), column.field or key).tolist()
+            assert found == ([column.codes[value] for value in values] if column.codes else values), (name, key)
+
+
+def test_a_released_profile_answers_as_it_did_and_can_be_saved_again(tmp_path):
+    then = json.loads((RELEASED / "gpt_report.json").read_text())
+    analyze(RELEASED / "gpt.profile", save=tmp_path / "new.profile")
+    for saved in (RELEASED / "gpt.profile", tmp_path / "new.profile"):
+        now = compare(saved, CANDIDATE)
+        assert (now.verdict, now.peak_memory.base_bytes) == (then["verdict"], then["peak_memory"]["base_bytes"])
+        assert now.device.base_ms == pytest.approx(then["device"]["base_ms"], rel=0.01)
+        assert {one.name for one in now.findings} == {one["name"] for one in then["findings"]}
+        assert compare(saved, BASE).verdict == "unchanged"

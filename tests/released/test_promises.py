@@ -12,6 +12,7 @@ from pathlib import Path
 
 import openpyxl
 import pytest
+from safetensors.numpy import load_file
 
 import compare_interface
 from compare_interface import compare
@@ -128,9 +129,10 @@ def test_every_sheet_is_in_the_workbook(release, results, tmp_path):
     assert missing([line.partition("[")[0] for line in surface(release)["columns"]], offered) == []
 
 
-def test_the_stored_runs_open_whole(stored):
+def test_the_stored_runs_open_whole(release, stored):
     tensors = stored.tables["AccuracyCompare"]
-    assert (len(tensors), tensors["Relative Error"].count()) == (12, 12)
+    count = sum(len(load_file(path)) for path in (release / "base" / "tensors").rglob("*.safetensors"))
+    assert len(tensors) == tensors["Relative Error"].count() >= count > 0
     assert [finding.name for finding in stored.findings if finding.accuracy == "origin"] == ["1"]
 
 

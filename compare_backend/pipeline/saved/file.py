@@ -7,19 +7,19 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from compare_backend.model.errors import InputError
-from compare_backend.pipeline.profile_document import document_of, profile_in
+from compare_backend.pipeline.saved.recording import profile_in, recording_json
 from compare_backend.profiles.profile import Profile
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _INDEX = "msprof-compare-profile.json"
 _NAME_OFFSET = 30  # of the first member's name in a zip
-_LARGEST_DOCUMENT = 2 << 30
+_LARGEST_RANK_MIB = 512  # unpacked; reading JSON takes several times its size in memory
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,10 @@ class _Version(msgspec.Struct):
 class _Rank(msgspec.Struct):
     recordings: list[str]
     donor: str | None
+
+    @property
+    def members(self) -> list[str]:
+        return [*self.recordings, *filter(None, [self.donor])]
 
 
 class _Index(_Version):
@@ -68,7 +72,9 @@ def profile_bytes(ranks: Mapping[int, Recorded]) -> bytes:
 
         add(_INDEX, msgspec.json.encode(index))
         for name, profile in documents.items():
-            add(name, document_of(profile))
+            add(name, recording_json(profile))
+        for entry in index.ranks.values():  # what could not be read again is not written
+            _check_size(Path("--save"), archive, entry.members)
     return output.getvalue()
 
 
@@ -81,8 +87,7 @@ def load_rank(path: Path, rank: int) -> Recorded:
     with _opened(path) as (archive, index):
 
         def load(name: str) -> Profile:
-            profile = profile_in(_read(archive, name))
-            return replace(profile, capture=replace(profile.capture, path=str(path)))
+            return profile_in(_read(archive, name), index.format_version, path)
 
         entry = index.ranks[rank]
         return Recorded(list(map(load, entry.recordings)), load(entry.donor) if entry.donor else None)
@@ -92,6 +97,7 @@ def load_rank(path: Path, rank: int) -> Recorded:
 def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, _Index]]:
     try:
         with zipfile.ZipFile(path) as archive:
+            _check_size(path, archive, [_INDEX])
             text = _read(archive, _INDEX)
             if (version := msgspec.json.decode(text, type=_Version).format_version) > FORMAT_VERSION:
                 known = f"this release reads up to {FORMAT_VERSION}; upgrade msprof-compare"
@@ -99,6 +105,8 @@ def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, _Index]]:
             index = msgspec.json.decode(text, type=_Index)
             if not index.ranks or not all(rank.recordings for rank in index.ranks.values()):
                 raise ValueError("it lists no recording")
+            for rank in index.ranks.values():
+                _check_size(path, archive, rank.members)
             yield archive, index
     except InputError:
         raise
@@ -107,6 +115,8 @@ def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, _Index]]:
         zlib.error,
         EOFError,
         KeyError,
+        TypeError,
+        AttributeError,
         ValueError,
         OverflowError,
         RuntimeError,
@@ -121,7 +131,14 @@ def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, _Index]]:
         raise InputError(f"{path}: the file is {cause}") from error
 
 
+def _check_size(path: Path, archive: zipfile.ZipFile, names: list[str]) -> None:
+    """From the zip's directory, before anything is unpacked."""
+    if (size := sum(archive.getinfo(name).file_size for name in names) >> 20) >= _LARGEST_RANK_MIB:
+        raise InputError(
+            f"{path}: a rank of the profile would unpack to {size:,} MiB; the limit is {_LARGEST_RANK_MIB}"
+        )
+
+
 def _read(archive: zipfile.ZipFile, name: str) -> bytes:
-    if archive.getinfo(name).file_size > _LARGEST_DOCUMENT:
-        raise ValueError(f"{name} would expand past {_LARGEST_DOCUMENT >> 30} GiB")
-    return archive.read(name)
+    with archive.open(name) as member:  # a size stops the unpacking there, even if the directory lied
+        return member.read(archive.getinfo(name).file_size + 1)
