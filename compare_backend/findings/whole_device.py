@@ -51,24 +51,22 @@ def with_whole_device(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[l
     slowed = _slowed(work) if work else None
     if not work or not slowed:
         return list(findings), ()
+    highest = 1 + (_like(slowed.factor)[1] - 1) * slowed.slow_steps / slowed.steps  # of a mean over all steps
 
     def follows(finding: Finding) -> bool:
         if not (finding.sites and finding.times) or finding.kind == "communication" or finding.accuracy == "origin":
             return False
-        return 1 < finding.times[slowed.side] / max(finding.times[1 - slowed.side], 1) < _like(slowed.factor)[1]
+        return 1 < finding.times[slowed.side] / max(finding.times[1 - slowed.side], 1) < highest
 
     kept = [finding for finding in findings if not follows(finding)]
-    sites = both(
-        lambda side: np.setdiff1d(
-            work.sites[side], np.concatenate([[], *(f.sites[side] for f in kept if f.sites)])
-        ).astype(int)
-    )
-    change = pair.changes(both(lambda side: np.isin(np.arange(len(pair[side].sites)), sites[side]) - 1), 1)
+    rest = both(lambda side: np.isin(np.arange(len(pair[side].sites)), work.sites[side]))
+    for own in filter(None, (finding.sites for finding in kept)):
+        for side in SIDES:
+            rest[side][own[side]] = False
+    change, sites = pair.changes(both(lambda side: rest[side] - 1), 1), both(lambda side: np.flatnonzero(rest[side]))
     if not change.matters[0]:
         return list(findings), (slowed,)
-    whole = Finding(
-        "kernel", WholeDevice(), change.direction(), (Because(slowed),), change.times(), link=Link("kernels")
-    )
+    whole = Finding("kernel", WholeDevice(), change.answer(), (Because(slowed),), change.times(), link=Link("kernels"))
     return [whole.of_sites(pair, sites), *kept], (slowed,)
 
 
