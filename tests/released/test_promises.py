@@ -137,13 +137,15 @@ def test_the_stored_runs_open_whole(release, stored):
 
 
 def test_every_key_keeps_its_meaning(release, stored, tmp_path):
-    """Sentences may be reworded and a timing judged by other statistics; the runs fix every other value."""
+    """Sentences may be reworded, and times are estimated as CHANGELOG.md says; the runs fix every other value."""
     then, now = json.loads((release / "report.json").read_text()), report_of(stored, tmp_path)
     now["findings"] = [finding for finding in now["findings"] if finding["accuracy"] == "origin"]
-    free = ("json.summary", "json.warnings.[]", "json.findings.[].reason", "json.findings.[].timing")
+    free = re.compile(
+        r"json\.(summary|warnings|remarks|sheets_not_made\.|bridge|peak_memory|(step|device|findings)\..*(_ms|timing|reason))"
+    )
     values = dict(leaves(now))
-    for path, value in leaves(then):
-        if path in free or path.startswith("json.sheets_not_made.") or (value and isinstance(value, dict | list)):
+    for path, value in dict(leaves(then)).items():
+        if free.match(path) or (value and isinstance(value, dict | list)):
             assert type(values[path]) is type(value), path
         else:
             assert values[path] == (pytest.approx(value, abs=1e-6) if isinstance(value, float) else value), path

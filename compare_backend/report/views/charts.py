@@ -108,7 +108,7 @@ def _errors(outcome: Outcome) -> Iterator[LineChart]:
 
 
 def _training(outcome: Outcome) -> Iterator[LineChart]:
-    if (training := getattr(outcome, "training", None)) is None:
+    if (training := outcome.training) is None:
         return
     marks = [(float(training.departure.step), "the runs part")] if training.departure else []
     for label in training.curves[0]:
