@@ -13,7 +13,9 @@ from compare_backend.findings.stragglers import LEAST_DELAY, Lateness, Occupatio
 from compare_backend.findings.waiting import RankRole, WaitsFor
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
+from compare_backend.model.trace import Phase
 from compare_backend.parsers.names.python_frames import function_name, python_function
+from compare_backend.profiles.collectives import ALL_KINDS
 from compare_backend.statistics.thresholds import OTHERS_EXPLAIN_WAITING
 
 
@@ -55,7 +57,11 @@ def with_moving_straggler(outcome: Outcome, lateness: Both[Lateness]) -> Outcome
     own = [row for row in timed.bridge if is_own(row.subject) and sign * row.diff > 0]
     waits = [row for row in timed.bridge if row.part == "communication" and sign * row.diff > 0]
     waited, in_turn = (sum(sign * row.diff for row in rows) for rows in (waits, own))
-    moved = min(waited, delay - in_turn)
+    base, comparison = (run.collectives.get((ALL_KINDS, Phase.NONE)) for run in outcome.runs)
+    transfer = sign * (comparison.transfer - base.transfer) if base and comparison else 0
+    moved = waited - (transfer if transfer > 0 else 0)
+    if delay < OTHERS_EXPLAIN_WAITING * (moved + in_turn):  # else the rest is what the ends of the recording hide
+        moved = delay - in_turn
     if delay <= LEAST_DELAY * lateness[1 - side].step_time or moved <= 0:
         return outcome
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from compare_backend.findings import notices
+from compare_backend.findings.bridge import BridgeRow
+from compare_backend.findings.host.callers import idle_places_of_one_run
+from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.shares import Shares, shares_of
 from compare_backend.findings.stragglers import Straggling
@@ -27,6 +30,10 @@ def of_one_run(outcome: Outcome, pair: ProfilePair | None) -> Outcome:
             warnings += [warning.notice] * (warning.side == 0)
         elif not isinstance(warning, _OF_TWO_RUNS):
             warnings.append(warning)
+    if timed := outcome.timed:
+        idle = (BridgeRow("idle", place, (time, time)) for place, time in idle_places_of_one_run(pair).most_common())
+        rows = [*(row for row in timed.bridge if not isinstance(row.subject, IdlePlace)), *idle]
+        outcome = replace(outcome, timed=replace(timed, bridge=rows))
     return replace(outcome, findings=[], warnings=warnings, timing_unfit=None, shares=shares_of(pair))
 
 

@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from compare_backend.findings.host.paired_calls import WHOLE_CAUSES, without_counters
+from compare_backend.findings.host.callers import idle_by_caller
+from compare_backend.findings.host.paired_calls import without_counters
 from compare_backend.model.columns import Interner, group
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Kind
@@ -55,7 +56,7 @@ class RankSteps:
         steps, costs, known = profile.steps, profile.costs, Interner(Occupation("between_steps"))
         computes = costs.take((profile.sites.kind != Kind.COMMUNICATION)[costs.site] & (costs.step >= 0))
         operator = np.where(profile.sites.operator > 0, profile.sites.operator, profile.sites.type)[computes.site]
-        idle_step, cause, name, wall = _idle_rows(profile)
+        idle_step, cause, name, wall = idle_by_caller(profile)
         rows, first = group(cause, name)
         names = profile.text[name[first]].tolist()
         of_idle = known.ids(map(Occupation, map(IdleCause, cause[first].tolist()), map(without_counters, names)))
@@ -77,18 +78,6 @@ class RankSteps:
         rows = rows[np.unique(keys[rows], return_index=True)[1]]
         waiting = steps.duration - profile.device_wall - profile.idle_wall
         return cls(keys[rows], waiting[rows], list(kept.values()), times.reshape(len(steps), -1)[rows])
-
-
-def _idle_rows(profile: Profile) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The step, cause, name and length of idle time. A profile of format 1 knows only ranges."""
-    if not len(host := profile.host_times):
-        return profile.idle.step, profile.idle.cause, profile.idle.label, profile.idle.wall
-    host = host.take(host.wall > 0)
-    name = np.where(host.caller > 0, host.caller, host.call * (host.cause == IdleCause.CPU_OPERATOR))
-    name = np.where(np.isin(host.cause, WHOLE_CAUSES), host.source * (host.cause != IdleCause.GARBAGE_COLLECTION), name)
-    # What a function does after a synchronisation is still that function's doing.
-    cause = np.where((host.cause == IdleCause.SYNCHRONISATION) & (host.call == 0), IdleCause.PYTHON, host.cause)
-    return host.step, cause, name, host.wall
 
 
 class Lateness:

@@ -12,7 +12,7 @@ import numpy as np
 from compare_backend.beans.figures import Joined
 from compare_backend.model.columns import Interner, group, inverse
 from compare_backend.model.sides import SIDES, Both, both
-from compare_backend.parsers.names.python_frames import PythonFunction, python_function
+from compare_backend.parsers.names.python_frames import PythonFunction, python_function, waits_for_other_threads
 from compare_backend.profiles.host_states import LONG_STRETCH_NS
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import HostTimes, IdleCause, Profile
@@ -49,11 +49,12 @@ class PairedCalls:
         calls, befores = self.names("call"), self.names("before")
         call = both(lambda side: calls[side] * ordinary[side])
         before = both(lambda side: befores[side] * (ordinary[side] & (same_frames | (not self.has_own_times))))
+        echoes = both(lambda side: pair[side].map_text(rows[side].frame, waits_for_other_threads, bool))
         unseen = both(lambda side: ordinary[side] & (rows[side].cause == IdleCause.QUEUED))
-        joined = Joined.by(whole, caller, call, before, unseen, self.ignored)
+        joined = Joined.by(whole, caller, call, before, unseen, echoes, self.ignored)
         self.size, self.item = joined.size, joined.rows
         self.whole_cause, self.caller, self.call, self.before = map(joined.either, (whole, caller, call, before))
-        self.judged = ~joined.either(self.ignored).astype(bool)
+        self.judged = ~(joined.either(self.ignored).astype(bool) | joined.either(echoes).astype(bool))
 
         self.own, self.wall, self.calls = (self._means(name) for name in ("own", "wall", "calls"))
         waiting = both(lambda side: np.isin(rows[side].cause, _WAITS_FOR_DEVICE) * (rows[side].own + rows[side].calls))
@@ -65,7 +66,9 @@ class PairedCalls:
         # These three have a value for each function.
         self.outer = self._leading_outers(caller, outers)
         self.function_changed = np.zeros(len(self.outer), bool)
-        self.function_changed[self.caller[self.changed & self.timed & (self.caller > 0) & (self.call == 0)]] = True
+        self.function_changed[
+            self.caller[self.changed & self.timed & self.judged & (self.caller > 0) & (self.call == 0)]
+        ] = True
         self.outermost_changed = np.arange(len(self.outer))
         for _ in range(_DEEPEST_CALLER):
             outer = self.outer[self.outermost_changed]

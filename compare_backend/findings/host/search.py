@@ -14,6 +14,7 @@ from compare_backend.model.columns import group, inverse
 from compare_backend.model.sides import SIDES, both
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.statistics.estimate import Answer
+from compare_backend.statistics.thresholds import LEAST_DRIFT
 
 # Shares of the step, unless they say otherwise. `benchmarks/host_calls.py` measures what they give.
 SHARED_CALL_FLOOR = 0.05  # between the H200's reruns no call has more than 2.2% left
@@ -135,10 +136,12 @@ class Search:
         column_of_item = np.full(calls.size, -1)
         column_of_item[items] = inverse(candidates, len(first))[groups]
         tables = calls.by_step(column, column_of_item, len(candidates))
-        answers = calls.answers((tables[0] * scale[candidates], tables[1]), floor[candidates])
+        tables = tables[0] * scale[candidates], tables[1]
+        by_steps, by_repeats = (calls.answers(tables, floor[candidates], drift) for drift in (0, LEAST_DRIFT))
         found = []
-        for place, (one, answer) in enumerate(zip(candidates.tolist(), answers, strict=True)):
-            answer = answer if left[one] > margin[one] and answer != "same" else "unknown"
+        for place, one in enumerate(candidates.tolist()):
+            answer = (by_steps if left[one] > margin[one] else by_repeats)[place]
+            answer = "unknown" if answer == "same" else answer
             own = np.flatnonzero(column_of_item == place)
             suspect = Suspect(answer, int(comparison[one] > base[one]), own, float(left[one]))
             if not (shared[one] and column == "own" and self._may_be_chance(suspect, floor[one])):
@@ -170,7 +173,7 @@ class Search:
         if len(items) < 2 or left <= max(_BEYOND_DRIFT * self.step, self.floor, totals[1 - side]):
             return []
         tables = calls.by_step("own", np.where(np.isin(np.arange(calls.size), items), 0, -1), 1)
-        (answer,) = calls.answers(tables, np.array([self.floor]), drift=_SHARED_CALL_DRIFTS_BY)
+        (answer,) = calls.answers(tables, np.array([self.floor]), LEAST_DRIFT)
         self.free[items] = False
         return [Suspect("unknown" if answer == "same" else answer, side, items, left, spread="pauses")]
 

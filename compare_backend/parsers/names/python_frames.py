@@ -76,5 +76,10 @@ def releases_gil(frame: str) -> bool:
     return bool(_BLOCKING.match(function_name(frame)))
 
 
+def waits_for_other_threads(frame: str) -> bool:
+    """Whether a long stay in this frame is only the time that autograd's or a process group's threads take."""
+    return function_name(frame) == "run_backward"
+
+
 def frame_activity(frame: str) -> Activity:
     return next((activity for activity, words in _ACTIVITIES.items() if words.match(frame)), Activity.OTHER)

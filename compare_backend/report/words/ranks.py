@@ -127,4 +127,5 @@ def _moving_straggler(straggler: MovingStraggler) -> str:
 
 @say.register
 def _straggling_in(reason: StragglingIn) -> str:
-    return f"in the {SIDE_NAMES[reason.side]}, {straggler_clause(reason.straggling)}; they wait in their collectives"
+    when = f"in {reason.straggling.steps} of the {SIDE_NAMES[reason.side]}'s {reason.straggling.of} steps"
+    return f"{when} one rank is late, not always the same, and the others wait for it in their collectives"
