@@ -3,6 +3,7 @@
     python benchmarks/commands.py scripts [--other_python PATH]    each kind of program is recorded
     python benchmarks/commands.py causes                           five regressions are found and named
     python benchmarks/commands.py trials [--load] [--trials 0:20 15:10 10:10 5:10]
+    python benchmarks/commands.py stopping                         the rule for stopping, on synthetic step times
 
 `scripts` and `causes` need transformers and accelerate, and take the names of cases to run only those.
 """
@@ -21,6 +22,11 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
+from compare_backend.commands.stopping import LOOKS, can_tell
+from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO
+from compare_backend.statistics.totals import change_in_turns
 from compare_interface import InputError, analyze, compare_commands
 from compare_interface.commands import record_command
 
@@ -109,9 +115,25 @@ def trials(counts: list[str], load: bool, time_limit: float) -> bool:
     return passed
 
 
+def stopping(count: int = 400) -> bool:
+    """Each pair of processes differs by 4% for no reason, as was measured on shared cores, and each step by 10%."""
+    chance, false_alarms = np.random.default_rng(0), 0
+    for percent in (0, 5, 10, 15):
+        answers, rounds = Counter[str](), []
+        for _ in range(count):
+            levels = 1e7 * chance.normal(1, 0.04 / 2**0.5, (2, LOOKS[-1], 1))
+            base, other = levels * chance.normal(1, 0.1, (2, LOOKS[-1], 50)) * [[[1]], [[1 + percent / 100]]]
+            stop = next((n for n in LOOKS if can_tell((base[:n], other[:n]), True, DEVICE_REPEATS_TO)), LOOKS[-1])
+            answers[change_in_turns(base[:stop], other[:stop]).answer] += 1
+            rounds.append(stop)
+        false_alarms += 0 if percent else answers["slower"] + answers["faster"]
+        print(f"+{percent}%: {dict(answers)}; the median is {np.median(rounds):g} rounds")
+    return false_alarms <= 0.02 * count
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("part", choices=("scripts", "causes", "trials"))
+    parser.add_argument("part", choices=("scripts", "causes", "trials", "stopping"))
     parser.add_argument("cases", nargs="*")
     parser.add_argument("--other_python", type=os.path.abspath, help="of an environment that holds only an older torch")
     parser.add_argument("--trials", nargs="+", default=["0:20", "15:10", "10:10", "5:10"], metavar="PERCENT:COUNT")
@@ -126,6 +148,8 @@ def main() -> int:
         try:
             if given.part == "trials":
                 return not trials(given.trials, given.load, given.time_limit)
+            if given.part == "stopping":
+                return not stopping()
             if given.part == "causes":
                 return not causes(given.cases, given.time_limit)
             return not scripts(given.cases, given.other_python)

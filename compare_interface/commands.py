@@ -18,14 +18,14 @@ from compare_backend.commands.keeping import check_recordable, keep, keep_side, 
 from compare_backend.commands.processes import Scratch, guarded_scratch
 from compare_backend.commands.program import Command
 from compare_backend.commands.rounds import Rounds
-from compare_backend.commands.stopping import LOOKS, SMALLEST_CHANGE, can_tell
+from compare_backend.commands.stopping import LOOKS, can_tell
 from compare_backend.model.command_runs import CommandsRan
 from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.model.sides import both
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import find_job
 from compare_backend.report.progress_bars import progress_bars
-from compare_backend.statistics.thresholds import RECORDINGS_FOR_PROOF, FloorChoice
+from compare_backend.statistics.thresholds import RECORDINGS_FOR_PROOF, SAME_IN_TURNS, FloorChoice
 from compare_interface.comparing import UnfitForGateError, answered
 from compare_interface.result import PathLike, Result, Targets
 
@@ -129,7 +129,7 @@ def _compare_two(commands: list[Command], request: _Request, scratch: Scratch) -
 
     def is_enough() -> bool:
         step_ns = both(lambda side: [recording.step_ns for recording in rounds.recordings[side]])
-        return can_tell(step_ns, not rounds.apart, floor, min([SMALLEST_CHANGE, *budgets]))
+        return can_tell(step_ns, not rounds.apart, floor, min([SAME_IN_TURNS, *budgets]))
 
     with progress_bars() as progress:
         rounds = Rounds(commands, scratch, request.time_limit, request.tensors, progress)

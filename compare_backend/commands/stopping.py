@@ -1,7 +1,7 @@
 """Says when two commands have run often enough. Each round gives one sample a side, since a process has its own speed.
 
-Stopping at the first look that shows a change would add up the errors of all looks. So there is a fixed number of
-looks, and they share the error rate that one comparison is allowed.
+It asks what the verdict will ask, so the report never disagrees with the reason for stopping. Each look is another
+chance of a false alarm, so looks grow rarer; `benchmarks/commands.py stopping` measures the error of all together.
 """
 
 from __future__ import annotations
@@ -10,23 +10,25 @@ import numpy as np
 
 from compare_backend.model.sides import Both
 from compare_backend.statistics.estimate import estimate
-from compare_backend.statistics.thresholds import ERROR_RATE, PAIR_SCATTER
+from compare_backend.statistics.thresholds import LEAST_DRIFT, SAME_IN_TURNS
+from compare_backend.statistics.totals import change_in_turns
 
-LOOKS = (3, 4, 5, 6, 8, 10, 13, 17, 23, 32)  # after these rounds
-SMALLEST_CHANGE = 0.05  # of the step; rounds go on until a change of this size is shown or ruled out
-_MISS_RATE = 0.01  # for each look that rules such a change out
+LOOKS = (2, 3, 4, 5, 6, 8, 10, 13, 17, 23, 32)  # after these rounds
 
 
-def can_tell(step_ns: Both[list[list[int]]], took_turns: bool, floor: float, smallest: float = SMALLEST_CHANGE) -> bool:
-    """`step_ns` holds each side's steps, round by round. `floor` and `smallest` are shares of the base's step."""
+def can_tell(step_ns: Both[list[list[int]]], took_turns: bool, floor: float, smallest: float = SAME_IN_TURNS) -> bool:
+    """Whether a change is shown, or one of the size `smallest` is ruled out.
+
+    `step_ns` holds each side's steps, round by round. `floor` and `smallest` are shares of the step.
+    """
     if len(step_ns[0]) not in LOOKS:
         return False
     base, comparison = ([np.array(steps, float) for steps in side] for side in step_ns)
-    step = np.mean([steps.mean() for steps in base])
-    changed, same = (
-        estimate(base, comparison, floor * step, error_rate=rate, paired=took_turns, drift=PAIR_SCATTER)
-        for rate in (ERROR_RATE / len(LOOKS), _MISS_RATE)
-    )
-    if changed.answer() in ("slower", "faster"):
-        return True
-    return same.answer() == "same" and max(-same.low[0], same.high[0]) < max(floor, smallest) * step
+    step = min(np.mean([steps.mean() for steps in side]) for side in (base, comparison))
+    if took_turns:
+        change = change_in_turns(base, comparison, floor)
+        answer, low, high = change.answer, change.low, change.high
+    else:
+        apart = estimate(base, comparison, floor * step, drift=LEAST_DRIFT)
+        answer, low, high = apart.answer(), apart.low[0], apart.high[0]
+    return answer in ("slower", "faster") or (answer == "same" and max(-low, high) <= max(floor, smallest) * step)
