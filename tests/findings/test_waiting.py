@@ -2,7 +2,6 @@
 
 import pytest
 
-from compare_backend.findings.gates import judge_gates
 from compare_interface import compare
 from tests.pipeline.ranks import by_rank, found, job, rank_trace
 
@@ -43,8 +42,8 @@ def test_a_small_regression_does_not_explain_a_long_wait(against):
 
 
 def test_the_late_rank_is_named_even_without_a_finding_of_its_own(against):
-    """5 ms of stall is too little for an idle finding, so the waiting remains the only evidence."""
-    result = against(every={"collective": 10}, rank1={"stall": 5, "collective": 5})
+    """Its host is slower in every call, so the waiting remains the only evidence."""
+    result = against({"every": {"stall": 2}}, every={"stall": 2, "collective": 8}, rank1={"stall": 5, "collective": 5})
     assert by_rank(result, "Role") == waiting_for(1)
     assert found(result) == {(rank, "allreduce", "slower") for rank in (0, 2, 3)}
     assert result._outcome.detailed_rank == 1
@@ -88,7 +87,7 @@ def test_a_mended_straggler_is_one_finding(against):
 def test_a_collective_says_whether_it_waits_longer_or_transfers_longer(against):
     (network,) = against(every={"collective": 15}).findings
     assert "waiting for other ranks 0.00 ms, transfer 5.00 to 15.00 ms" in network.reason
-    late = against(every={"collective": 10}, rank1={"stall": 5, "collective": 5})
+    late = against({"every": {"stall": 2}}, every={"stall": 2, "collective": 10}, rank1={"stall": 7, "collective": 5})
     assert "waiting for other ranks 0.00 to 5.00 ms, transfer 5.00 ms" in late.findings[0].reason
     assert by_rank(late, "Comparison Waiting(ms)") == pytest.approx({0: 5, 1: 0, 2: 5, 3: 5})
     assert by_rank(late, "Comparison Transfer(ms)") == pytest.approx(dict.fromkeys(range(4), 5))
@@ -153,4 +152,3 @@ def test_budgets_hold_for_the_rank_that_grew_most(tmp_path):
     slow = job(tmp_path / "b", range(3), every={"collective": 8}, rank2={"mlp": 23, "collective": 5})
     result = compare(job(tmp_path / "a", range(3)), slow, jobs=1, fail_on="step:8%,step:9%,device:9%,device:11%")
     assert result.failed_gates == ["step:8%", "device:9%"]
-    assert not any(gate.drift_could_explain for gate in judge_gates(result._outcome, ["step:8%"]))

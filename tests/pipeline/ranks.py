@@ -10,7 +10,10 @@ GPT = SAMPLES / "gpt"
 
 
 def rank_trace(path, rank=None, *, attention=10, mlp=20, collective=5, stall=0, world_size=None, lost=False):
-    """Three steps of two modules and an all-reduce, one after the other. Times are milliseconds."""
+    """Three steps of two modules and an all-reduce, one after the other. Times are milliseconds.
+
+    `stall` is spread evenly over ten host calls, so a longer one is what a slower host gives.
+    """
     trace = Kineto(rank)
     if world_size:
         trace.header["distributedInfo"]["world_size"] = world_size
@@ -21,10 +24,14 @@ def rank_trace(path, rank=None, *, attention=10, mlp=20, collective=5, stall=0, 
                     with trace.module(name):
                         trace.op("aten::mm", time * 1000)
             if stall:
-                trace.synchronize()
-                trace.wait(stall * 1000)
+                with trace.span("cuda_runtime", "cudaDeviceSynchronize"):
+                    trace.synchronize()
+                for call in range(10):
+                    with trace.annotation(f"stage_{'abcdefghij'[call]}"):
+                        trace.wait(stall * 100 - 2)
             trace.op("c10d::allreduce_", collective * 1000, kernel="ncclDevKernel_AllReduce_Sum_f32_RING_LL")
-            trace.synchronize()
+            with trace.span("cuda_runtime", "cudaDeviceSynchronize"):
+                trace.synchronize()
     if lost:  # the launches remain
         trace.events = [event for event in trace.events if event["name"] != "mm_kernel" or event["ts"] < 20_000]
     return trace.write(path)
