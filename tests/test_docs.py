@@ -11,6 +11,7 @@ from tests.captures import ROOT, SAMPLES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), SAMPLES / "README.md"]
 SELF_CONTAINED = [
+    "docs/memory.md",
     "docs/one_run.md",
     "docs/porting.md",
     "docs/pull_requests.md",

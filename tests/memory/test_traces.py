@@ -1,5 +1,6 @@
 """What is alive at the peak of synthetic traces, in every output."""
 
+import json
 import zipfile
 from collections import Counter
 
@@ -140,3 +141,19 @@ def test_a_job_reports_its_fullest_rank_and_any_other_that_moved(tmp_path):
     assert "rank 1, peak memory rose from 144.00 MiB to 224.00 MiB, led by Linear" in summary_of(result)
     ranks = result.tables["PeakMemory"].query("View == 'rank'")
     assert Counter(ranks["Diff(MiB)"]) == {0: 1, 80: 1}
+
+
+def test_a_run_folder_names_what_the_model_held_before_the_recording(tmp_path):
+    trace_of(tmp_path / "rank0.pt.trace.json", {"Linear_0": 10})
+    modules = [{"name": name, "class": kind} for name, kind in (("", "Net"), ("fc", "Linear"), ("cache", "Cache"))]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    held = {"weights": 30 * MIB, "gradients": 0, "optimizer_state": 60 * MIB}
+    (tmp_path / "model_memory.json").write_text(json.dumps({"cuda:0": held, "cpu": held | {"weights": 1}}))
+    sizes = {name: size for name, (size, _) in rows_of(analyze(tmp_path)).items()}
+    assert sizes == {"optimizer state": 60, "weights": 30, "before the recording": 10, "Linear": 10}
+
+
+def test_a_chosen_step_has_its_own_peak(tmp_path):
+    result = pair(tmp_path, {"kept": (8,) * 5}, {"kept": (8,) * 5}, base_step=1, comparison_step=3)
+    assert (result.peak_memory.base_bytes, result.peak_memory.comparison_bytes) == (160 * MIB, 176 * MIB)
+    assert [sum(sizes) for sizes in zip(*rows_of(result).values(), strict=True)] == [160, 176]
