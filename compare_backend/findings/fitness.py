@@ -9,15 +9,23 @@ import numpy as np
 from compare_backend.findings.levels import time_shares
 from compare_backend.findings.lost_from_graphs import lost_from_graphs
 from compare_backend.findings.notices import NoBatchInCommon, OfSide, PhaseWithoutPartner, UnequalWork, UnrelatedModels
+from compare_backend.model.columns import pick
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, Both, both
-from compare_backend.model.trace import Phase
+from compare_backend.model.trace import Kind, Phase
+from compare_backend.parsers.names.script_parts import only_prepares
 from compare_backend.profiles.pair import ProfilePair
-from compare_backend.statistics.thresholds import MANY, MOSTLY, RELATED
+from compare_backend.profiles.profile import Placement
+from compare_backend.statistics.thresholds import MOSTLY, RELATED
 from compare_backend.trees.lost_work import CutShort
 from compare_backend.trees.modules import NO_MODULE
-from compare_backend.trees.notices import ColdStart
+from compare_backend.trees.notices import ColdStart, LookUnrelated, SetAsideWorkSlower
+
+_MODULES_IN_MODEL = 12  # a benchmark of two ways to write one block has fewer
+_OPERATORS_IN_MODEL = 5  # distinct ones; attention by hand has more, but the fused call that replaces it has not
+_SET_ASIDE_GROWTH = {False: 0.05, True: 0.25}  # of the whole capture's computing; on a CPU, a cold pass varies more
+_SAME_KERNEL_COUNT = 0.1
 
 
 def unfit_cause(pair: ProfilePair) -> Notice | None:
@@ -31,7 +39,7 @@ def unfit_cause(pair: ProfilePair) -> Notice | None:
         return NoBatchInCommon()
     if lost := lost_from_graphs(pair):
         return lost
-    if (shared := kinship(pair)) is not None and shared < RELATED:
+    if (shared := kinship(pair)) is not None and shared < RELATED and _are_two_models(pair):
         return UnrelatedModels(shared)
     if pair.unequal_work:
         base, comparison = pair.changes(both(lambda side: np.zeros(len(pair[side].sites), np.int64)), 1).times()
@@ -51,14 +59,43 @@ def unjudged_phase(pair: ProfilePair) -> Notice | None:
     return None
 
 
+def slower_outside_steps(pair: ProfilePair) -> Notice | None:
+    """Whether the work that was set aside, such as a prefill, is the same kernels and takes far longer.
+
+    Compiling and autotuning run other kernels, and uploading computes nothing.
+    """
+    times, kernels, wholes = [], [], []
+    for profile in pair:
+        sites, costs = profile.sites, profile.captured
+        computes = ((sites.kind == Kind.COMPUTE) & ~profile.map_text(sites.kernel, only_prepares, bool))[costs.site]
+        aside = computes & pick(profile.steps.warm_up, costs.step, not profile.ledger.queued_before_recording)
+        times.append(int(costs.device[aside].sum()))
+        kernels.append(costs.kernels[aside].sum())
+        wholes.append(costs.device[computes].sum())
+    is_same_work = abs(kernels[1] - kernels[0]) <= _SAME_KERNEL_COUNT * kernels[0]
+    is_slower = times[1] - times[0] > _SET_ASIDE_GROWTH[pair.on_cpu] * wholes[0]
+    return SetAsideWorkSlower((times[0], times[1])) if is_same_work and is_slower else None
+
+
+def kinship_notices(pair: ProfilePair) -> list[Notice]:
+    return [LookUnrelated(shared)] if (shared := kinship(pair)) is not None and shared < RELATED else []
+
+
+def _are_two_models(pair: ProfilePair) -> bool:
+    """Runs that have steps are compared step by step, unless their own modules show two whole models."""
+    if not all(profile.has_steps for profile in pair):
+        return True
+    return all((profile.modules.placement == Placement.RECORDED).sum() > _MODULES_IN_MODEL for profile in pair)
+
+
 def kinship(pair: ProfilePair) -> float | None:
     """The strongest sign that both runs are of one model, from 0 to 1; None if their captures could show none.
 
     A port keeps its modules and shapes, another batch size keeps the number of calls, a graph keeps its kernels, and
-    another depth keeps their names.
+    another depth keeps their names. Other kernels prove nothing: a change of precision or a rebuild replaces them all.
     """
     kernels, sites = pair.names(pair.kernel_column), both(lambda side: pair[side].sites)
-    if len(np.union1d(*kernels)) <= MANY:
+    if min(len(np.unique(own.top_operator[own.leaf > 0])) for own in sites) < _OPERATORS_IN_MODEL:
         return None
     signs = []
     if pair.has_modules and not pair[0].has_ranges and not pair[0].layers:  # any two models may be equally deep
@@ -71,8 +108,7 @@ def kinship(pair: ProfilePair) -> float | None:
         signs.append(_share(pair, lambda side: (shapes[side] > 0) & np.isin(shapes[side], shapes[1 - side])))
     if min(time_shares(pair, both(lambda side: (sites[side].leaf > 0) & ~sites[side].replayed))) > RELATED:
         signs += _same_calls(pair, pair.operators("leaf"))
-    devices = {profile.capture.device for profile in pair}
-    return max([*signs, *_same_calls(pair, kernels)]) if signs or len(devices) == 1 else None
+    return max([*signs, *_same_calls(pair, kernels)]) if signs else None
 
 
 def _share(pair: ProfilePair, agrees: Callable[[int], np.ndarray]) -> float:

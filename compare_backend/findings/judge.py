@@ -11,14 +11,21 @@ from compare_backend.findings.bridge import bridge, overhead_rows
 from compare_backend.findings.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.explain.explanation import with_run_causes
 from compare_backend.findings.finding import Finding, ranked
-from compare_backend.findings.fitness import unfit_cause, unjudged_phase
+from compare_backend.findings.fitness import kinship_notices, slower_outside_steps, unfit_cause, unjudged_phase
 from compare_backend.findings.host.changes import HostChanges, host_changes
 from compare_backend.findings.host.findings import host_findings
 from compare_backend.findings.host.sources import with_source, work_notices
 from compare_backend.findings.levels import Ignores, Level, Levels, choose_levels
 from compare_backend.findings.module_times import ModuleTimes
 from compare_backend.findings.modules import ModuleFindings
-from compare_backend.findings.notices import NoDeviceWork, NotJoined, TimingUnfit, UnequalWork, UnusedFlag
+from compare_backend.findings.notices import (
+    NoDeviceWork,
+    NotJoined,
+    TimingUnfit,
+    UnequalWork,
+    UnrelatedModels,
+    UnusedFlag,
+)
 from compare_backend.findings.operators import communication_findings, kernel_findings, operator_findings
 from compare_backend.findings.outcome import Checked, Outcome, RunSummary, Timed
 from compare_backend.findings.ports import is_port, port_remarks
@@ -30,6 +37,7 @@ from compare_backend.findings.verdict import UNFIT, timing_verdict
 from compare_backend.findings.whole_device import with_whole_device
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.profiles.pair import ProfilePair
+from compare_backend.trees.notices import ColdStart
 
 
 @dataclass(frozen=True)
@@ -83,9 +91,12 @@ def _with_timing(
     modules, warnings, host = None, outcome.warnings, host_changes(pair, levels)
     if unfit is None:
         findings, modules = _timing_findings(pair, levels, host, accuracy)
+        warnings += kinship_notices(pair)
         warnings += [*pairing_notices(pair, levels), *noise_notices(pair), *work_notices(pair, findings)]
     elif isinstance(unfit, UnequalWork):
         findings = list(kernel_findings(pair, levels))
+    elif isinstance(unfit, ColdStart | UnrelatedModels):  # the host's time means nothing, but the kernels' times stand
+        findings = [finding for finding in _timing_findings(pair, levels, host, accuracy)[0] if finding.kind != "idle"]
     findings, on_the_device = (findings, ()) if unfit else with_whole_device(pair, findings)
     phases = [] if unfit else pair.by_phase()
     by_phase = _phase_by_phase(findings, phases, levels, accuracy)
@@ -104,7 +115,8 @@ def _with_timing(
     findings, causes = with_run_causes(pair, findings)
     remarks = (*causes, *on_the_device, *(port_remarks(pair, levels) if is_port(pair) else ()))
     verdict, warnings = timing_verdict(judged, findings), [*warnings, *step_notices(pair, measured, judged)]
-    if verdict.verdict != "regressed" and (unfit := unjudged_phase(pair)):
+    unfit = None if verdict.verdict == "regressed" else unjudged_phase(pair)
+    if unfit := unfit or (slower_outside_steps(pair) if verdict.verdict == "unchanged" else None):
         verdict, warnings = UNFIT, [TimingUnfit(unfit), *warnings]
     timed = Timed(measured, judged, rows, verdict, remarks, max(unmatched_shares(pair)), host.factor)
     return replace(outcome, findings=findings, timed=timed, timing_unfit=unfit, warnings=warnings), modules

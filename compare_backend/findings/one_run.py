@@ -14,6 +14,7 @@ from compare_backend.findings.stragglers import Straggling
 from compare_backend.model.notice import Notice
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Profile
+from compare_backend.trees.notices import ColdStart
 
 _OF_TWO_RUNS = (
     *(notices.ComparedByKernel, notices.ComparedByOperator, notices.NoSteps, notices.UnevenSteps),
@@ -24,7 +25,7 @@ _OF_TWO_RUNS = (
 def of_one_run(outcome: Outcome, pair: ProfilePair | None) -> Outcome:
     if pair is None:  # an allocator snapshot
         return replace(outcome, shares=Shares([], [], by_kernel=False))
-    warnings = [pair[0].lost_work] if pair[0].lost_work else []
+    warnings = [unfit] if (pair[0].lost_work or pair[0].cold_start) and (unfit := unfit_alone(pair[0])) else []
     for warning in outcome.warnings:
         if isinstance(warning, notices.OfSide):
             warnings += [warning.notice] * (warning.side == 0)
@@ -41,7 +42,7 @@ def unfit_alone(profile: Profile) -> Notice | None:
     """Why a recording cannot be judged, whatever it is compared with."""
     if not (len(profile.sites) and profile.steps.typical.any()):
         return notices.NoDeviceWork((0,))
-    return profile.lost_work
+    return profile.lost_work or (ColdStart((), (profile.warm_up,)) if profile.cold_start else None)
 
 
 def least_waiting_rank(outcomes: dict[int, Outcome], straggling: Straggling | None) -> int:

@@ -50,6 +50,8 @@ def kernel_findings(pair: ProfilePair, levels: Levels) -> Iterator[Finding]:
 def _by_mix_of_calls(pair: ProfilePair, finding: Finding) -> float:
     """A kernel's calls differ in size, so catching other ones changes their mean by up to this much."""
     assert finding.sites
+    if isinstance(finding.subject, Swap) or finding.timing in ("added", "removed"):
+        return 0
     sites = [pair[side].sites.take(own) for side, own in enumerate(finding.sites)]
     calls = [pair.site_kernels[side][own].sum() for side, own in enumerate(finding.sites)]
     spread = min(own.longest.max(initial=0) - own.shortest.min(initial=2**62) for own in sites)

@@ -19,6 +19,7 @@ from compare_backend.parsers.workers import Reading, worker_pool
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import Run
 from compare_backend.pipeline.saved.file import Recorded, load_rank
+from compare_backend.profiles.like_steps import in_like_steps
 from compare_backend.profiles.memory.of_trace import with_memory
 from compare_backend.profiles.naming import ModuleList, with_names
 from compare_backend.profiles.profile import Profile
@@ -28,7 +29,7 @@ from compare_backend.trees.iterations import with_steps
 from compare_backend.trees.lost_work import cut_short, lost_work
 from compare_backend.trees.steps import select_step
 from compare_backend.trees.tree import Tree, build_tree
-from compare_backend.trees.typical_steps import in_steps_like
+from compare_backend.trees.typical_steps import with_cycles_as_steps
 
 _WORTH_A_PROCESS_BYTES = 8 << 20  # decoding this much takes about as long as starting one
 
@@ -64,22 +65,22 @@ class Reader:
         traces = {place: _in_steps(trace, on_cpu) for place, trace in traces.items()}
         read = []
         for place, side in enumerate(sides):
-            other, tree = traces.get(1 - place), None
+            tree = None
             if place in traces:
-                profile, tree = _reduced(traces[place], other, side.step, _module_list(side.run) or dumped[place])
+                profile, tree = _reduced(traces[place], side.step, _module_list(side.run) or dumped[place])
                 profile = _with_memory(profile, tree, side.run, side.step)
             first = saved.get(place) or Recorded([profile])
-            repeats = [one for run in side.repeats for one in self._recorded(run, on_cpu, other, side.step).profiles]
-            donor = self._recorded(side.donor, on_cpu, None, None).profiles[0] if side.donor else first.donor
+            repeats = [one for run in side.repeats for one in self._recorded(run, on_cpu, side.step).profiles]
+            donor = self._recorded(side.donor, on_cpu, None).profiles[0] if side.donor else first.donor
             own, *others = _checked([*first.profiles, *repeats])
             own = replace(own, unprofiled=(*own.unprofiled, *map(read_step_times, side.step_times)))
             read.append((Recorded([own, *others], donor), tree))
-        return read
+        return _in_like_steps(read) if len(read) > 1 and all(side.step is None for side in sides) else read
 
-    def _recorded(self, run: Run, on_cpu: bool, other: Trace | None, step: int | None) -> Recorded:
+    def _recorded(self, run: Run, on_cpu: bool, step: int | None) -> Recorded:
         if run.source is None:
             return _saved(run, step)
-        profile, tree = _reduced(_in_steps(self._traces([run.source])[0], on_cpu), other, step, _module_list(run))
+        profile, tree = _reduced(_in_steps(self._traces([run.source])[0], on_cpu), step, _module_list(run))
         return Recorded([_with_memory(profile, tree, run, step)])
 
     def _traces(self, sources: Sequence[Source]) -> list[Trace]:
@@ -91,6 +92,14 @@ class Reader:
                 return [read_trace(source, reading) for source in sources]
             decoded = list(feeders.map(lambda source: decode(source, reading), sources))
         return [interpret(source, decoded.pop(0), reading) for source in sources]
+
+
+def _in_like_steps(sides: list[tuple[Recorded, Tree | None]]) -> list[tuple[Recorded, Tree | None]]:
+    alike = in_like_steps((sides[0][0].profiles, sides[1][0].profiles))
+    return [
+        (replace(own, profiles=new), with_cycles_as_steps(tree) if tree and new[0] is not own.profiles[0] else tree)
+        for (own, tree), new in zip(sides, alike, strict=True)
+    ]
 
 
 def _saved(run: Run, step: int | None) -> Recorded:
@@ -117,9 +126,7 @@ def _with_memory(profile: Profile, tree: Tree, run: Run, step: int | None) -> Pr
     return with_memory(profile, tree, model, is_one_step=step is not None)
 
 
-def _reduced(trace: Trace, other: Trace | None, step: int | None, names: ModuleList | None) -> tuple[Profile, Tree]:
-    """`other` is the trace that it will be compared with, whose steps its own should be like."""
-    trace = in_steps_like(trace, other) if other and step is None else trace
+def _reduced(trace: Trace, step: int | None, names: ModuleList | None) -> tuple[Profile, Tree]:
     whole = build_tree(trace)
     tree = whole if step is None else build_tree(select_step(trace, step))
     lost = None if trace.capture.platform == "CPU" else lost_work(whole, step) or cut_short(whole, step)

@@ -26,13 +26,11 @@ from compare_backend.statistics.thresholds import (
     DEVICE_FLOORS,
     MANY,
     MOSTLY,
-    UNEVEN_STEPS,
     FloorChoice,
     Floors,
 )
 
 NO_LAUNCH_NAME = "[ NO LAUNCH RECORDED ]"
-_CUT_DIFFERENTLY = 2  # times the kernels in a step
 _SLICES = 2  # times the most by which one operator varies between steps; under load a class gained 1.2 times that
 _KERNELS_FOR_FACTOR = 3  # the fewest whose median is not moved by a change in one
 
@@ -198,25 +196,19 @@ class ProfilePair:
     @cached_property
     def unequal_work(self) -> bool:
         """A window without steps, in which most of the kernels that both sides run are called more or less often."""
-        if all(profile.has_steps for profile in self):
-            return self._cut_differently
+        if all(profile.has_steps or profile.is_one_pass for profile in self):
+            return False
         calls, time = self._by_kernel(self.site_kernels), np.add(*self._by_kernel(self.site_time))
         shared = np.minimum(*calls) > 0
         return bool(time[(np.minimum(*calls) >= MANY) & (calls[0] != calls[1])].sum() > MOSTLY * time[shared].sum())
 
-    @property
-    def _cut_differently(self) -> bool:
-        """Two traces are cut alike when they are read, but a saved profile keeps the steps that were guessed for it."""
-        if not any(profile.steps.guessed.any() for profile in self):
-            return False
-        per_step, whole = sorted(map(np.sum, self.site_kernels)), sorted(profile.site_kernels.sum() for profile in self)
-        return bool(per_step[1] >= _CUT_DIFFERENTLY * per_step[0] and whole[1] < UNEVEN_STEPS * whole[0])
-
     @cached_property
     def _per_call_scale(self) -> Both[np.ndarray]:
-        """Per site, what makes both sides call its kernel equally often."""
+        """Per site, what makes both sides call its kernel equally often. A replaced kernel goes with the others."""
         calls, labels = self._by_kernel(self.site_kernels), self.names(self.kernel_column)
-        return both(lambda side: (np.minimum(*calls) / np.maximum(calls[side], 1))[labels[side]])
+        shared = np.minimum(*calls) > 0
+        scales = both(lambda side: np.minimum(*calls) / np.maximum(calls[side], 1))
+        return both(lambda side: np.where(shared, scales[side], np.median(scales[side][shared]))[labels[side]])
 
     def _by_kernel(self, values: Both[np.ndarray]) -> Both[np.ndarray]:
         labels = self.names(self.kernel_column)

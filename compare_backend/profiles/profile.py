@@ -170,6 +170,9 @@ class StepTimes(Columns):
     typical: np.ndarray = column(np.bool_)  # not warm-up, empty or cut short at an end of the recording
     warm_up: np.ndarray = column(np.bool_)
     guessed: np.ndarray = column(np.bool_)  # from what repeats, for lack of a marker
+    unsure: np.ndarray = column(np.bool_)  # guessed, with nothing to show that it is an iteration and not a layer
+    cycle: np.ndarray = column(np.int32)  # which of its recording's files it is from
+    unmarked: np.ndarray = column(np.bool_)  # a whole file, which may hold several iterations
     pause_before: np.ndarray = column(np.int64)  # since the step numbered one lower; it is in no step
     launches: np.ndarray = column(np.int64)
     synchronisations: np.ndarray = column(np.int64)
@@ -299,6 +302,13 @@ class Profile:
     @property
     def has_steps(self) -> bool:
         return bool(self.steps.number[0] >= 0)
+
+    @property
+    def is_one_pass(self) -> bool:
+        """Whether a capture without steps is known to hold one pass: no outermost module is called twice."""
+        modules = self.modules
+        outermost = modules.forward_calls[(modules.parent < 0) & (modules.placement == Placement.RECORDED)][1:]
+        return self.has_model and not self.capture.merged_steps and outermost.max(initial=0) == 1
 
     @property
     def has_ranges(self) -> bool:

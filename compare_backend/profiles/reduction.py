@@ -21,7 +21,7 @@ from compare_backend.profiles.workloads import workloads_of
 from compare_backend.trees.ledger import ledger_of
 from compare_backend.trees.lost_work import unfinished_steps
 from compare_backend.trees.modules import bare, is_range
-from compare_backend.trees.notices import are_guessed
+from compare_backend.trees.notices import are_guessed, may_be_layers
 from compare_backend.trees.replay_losses import graph_holes
 from compare_backend.trees.tree import Operators, Tree
 from compare_backend.trees.typical_steps import typical_steps
@@ -86,6 +86,9 @@ def _step_times(tree: Tree, windows: Intervals) -> StepTimes:
         duration=windows.end - windows.start,
         typical=is_typical,
         guessed=are_guessed(tree.trace),
+        unsure=may_be_layers(tree.trace),
+        cycle=steps.recording if len(steps) else 0,
+        unmarked=steps.unmarked if len(steps) else True,
         pause_before=np.append(0, (windows.start[1:] - windows.end[:-1]) * follows),
         graph_holes=graph_holes(tree, count),
         launches=count_by(tree.step[launches[:-1]], count),

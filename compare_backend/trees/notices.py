@@ -27,10 +27,25 @@ class SetAside(Notice, frozen=True):
 
 
 class ColdStart(Notice, frozen=True):
-    sides: tuple[int, ...]
+    sides: tuple[int, ...]  # none for a run that is looked at alone
     one_off: tuple[int, ...]  # nanoseconds, for each of those sides
+
+
+class SetAsideWorkSlower(Notice, frozen=True):
+    """The same kernels took longer outside the steps that are judged, as in a prefill."""
+
+    times: tuple[int, int]
+
+
+class LookUnrelated(Notice, frozen=True):
+    shared: float
 
 
 def are_guessed(trace: Trace) -> bool:
     """Whether the steps were found from what repeats, for lack of markers."""
     return any(isinstance(one, StepsFound) and one.sign != "serving" for one in trace.capture.warnings)
+
+
+def may_be_layers(trace: Trace) -> bool:
+    """Whether the steps are repeats that show no sign of being whole iterations."""
+    return any(isinstance(one, StepsFound) and one.sign == "block" for one in trace.capture.warnings)

@@ -42,13 +42,18 @@ def warm_up_of(trace: Trace, windows: Intervals, whole: np.ndarray) -> WarmUp:
     one_off = _one_off_work(trace, scheduled)
     spent = one_off.length_before(windows.end[whole]) - one_off.length_before(windows.start[whole])
     durations = (windows.end - windows.start)[whole]
-    if len(whole) == 1 and not scheduled and spent[0] >= max(_COLD_SHARE * durations[0], _COLD_NS):
+    if len(whole) == 1 and not scheduled and is_cold(spent[0], durations[0]):
         return WarmUp(duration=one_off.length, cold_start=True)
     count = _opening_steps(durations, spent, _SLOW_FIRST_SCHEDULED_STEP if scheduled else _SLOW_FIRST_STEP)
     if not len(steps):
         return WarmUp(duration=int(one_off.length_before(windows.start)[0]))
     set_up = 0 if scheduled else max(int(steps.start[0]) - _first_time(trace), 0)
     return WarmUp(count, set_up + int(durations[:count].sum()))
+
+
+def is_cold(one_off: int, duration: int) -> bool:
+    """Whether this much one-off work makes a lone step a cold start."""
+    return bool(one_off >= max(_COLD_SHARE * duration, _COLD_NS))
 
 
 def _opening_steps(durations: np.ndarray, one_off: np.ndarray, slow: float) -> int:

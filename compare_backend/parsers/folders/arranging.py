@@ -103,6 +103,7 @@ class _Folder:
         repeated = not all(map(_one_for_each_stage, numbered.values()))
         if repeated:  # two runs; in a folder of ranks the last one counts, but an export is a whole job
             is_ambiguous = len(numbered) < 2 or all(source.gpu for source in sources)
+            is_ambiguous |= not all(map(self._tell_their_order, numbered.values()))
         else:
             is_ambiguous = not numbered or (len(numbered) < 2 and not all(map(is_damaged, strays)))
         if is_ambiguous:
@@ -110,6 +111,11 @@ class _Folder:
         self._note_unreadable(source for source in strays if source.problem)
         self.note_unused((self.name(source) for source in strays if not source.problem), Unused.NO_RANK)
         return numbered
+
+    def _tell_their_order(self, processes: list[Cycles]) -> bool:
+        """Whether the names show which run is the last, as those of `before/` and `after/` do not."""
+        named = [cycles for cycles in processes if naming.rank_in_name(cycles[-1], self.root) is not None] or processes
+        return _one_for_each_stage(named) or all(naming.written(self.name(cycles[-1])) for cycles in named)
 
     def latest(self, processes: list[Cycles]) -> list[Cycles]:
         """Of each stage. A capture whose name tells a rank comes before one that may be of the whole job."""

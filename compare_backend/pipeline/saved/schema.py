@@ -189,6 +189,9 @@ TABLES = {
             "typical": FLAG,  # it is judged
             "warm_up": FLAG.new(False),
             "guessed": FLAG,  # it had no marker
+            "unsure": FLAG.new(False),  # it may be a layer
+            "cycle": INTEGER.new(0),  # which file it is from
+            "unmarked": FLAG.new(False),  # it is a whole file
             "pause_before": INTEGER,
             "launches": INTEGER,
             "synchronisations": INTEGER,

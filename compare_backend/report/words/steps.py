@@ -2,7 +2,14 @@
 
 from compare_backend.report.words.figures import SIDE_NAMES, milliseconds
 from compare_backend.report.words.saying import say
-from compare_backend.trees.notices import ColdStart, SetAside, StepsFound, StepsMerged
+from compare_backend.trees.notices import (
+    ColdStart,
+    LookUnrelated,
+    SetAside,
+    SetAsideWorkSlower,
+    StepsFound,
+    StepsMerged,
+)
 
 _SIGNS = {
     "serving": "the serving engine's annotations",
@@ -44,8 +51,22 @@ def _(aside: SetAside) -> str:
 
 @say.register
 def _(cold: ColdStart) -> str:
-    who = f"the {SIDE_NAMES[cold.sides[0]]} is" if len(cold.sides) == 1 else "each run is"
+    who = f"the {SIDE_NAMES[cold.sides[0]]} is" if len(cold.sides) == 1 else "each run is" if cold.sides else "it is"
     return (
         f"{who} only a cold start, with {' and '.join(map(milliseconds, cold.one_off))} of loading, compiling or first "
         "allocations; run the model a few times before profiling it, or profile several passes"
     )
+
+
+@say.register
+def _(slower: SetAsideWorkSlower) -> str:
+    base, comparison = map(milliseconds, slower.times)
+    return (
+        f"the steps are unchanged, but the work before or after them, such as a prefill, went from {base} to "
+        f"{comparison}; profile that work several times over"
+    )
+
+
+@say.register
+def _(models: LookUnrelated) -> str:
+    return f"only {models.shared:.0%} of the runs' modules, shapes or calls agree; check that these are the right files"

@@ -1,0 +1,226 @@
+"""Scripts as a tutorial would write them, each with one change: is the verdict right, and are the steps the timer's?
+
+    python -m benchmarks.naive_scripts [--only NAME ...] [--keep FOLDER]
+
+Each is a bare `with profile():` around a loop, on the CPU, with no schedule and no warm-up. Each run is a fresh process.
+Pretrained models come from Hugging Face. The right verdicts were written down before the scripts were first run.
+"""
+
+import argparse
+import multiprocessing
+import statistics
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+import transformers
+import transformers.modeling_utils  # loaded once, before the processes are forked
+from torch import nn
+from torch.nn import functional
+from torch.profiler import profile
+from torch.utils.data import DataLoader, TensorDataset
+
+from compare_interface import compare
+
+SCRIPTS = {}
+STEP_TOLERANCE = 0.15
+
+
+def script(verdict, change):
+    def register(function):
+        SCRIPTS[function.__name__] = function, verdict, change
+        return function
+
+    return register
+
+
+class Run:
+    """The profiler, and a timer that leaves no mark in the trace."""
+
+    def __init__(self, path):
+        self.path, self.times = path, []
+
+    @contextmanager
+    def profile(self, **options):
+        with profile(**options) as profiler:
+            self.tick()
+            yield
+        profiler.export_chrome_trace(str(self.path))
+
+    def tick(self):
+        self.times.append(time.perf_counter())
+
+    def generate(self, model, *inputs, tokens, **options):
+        def after_token(ids, scores):
+            self.tick()
+            return scores
+
+        model.generate(*inputs, min_new_tokens=tokens, max_new_tokens=tokens, logits_processor=[after_token], **options)
+
+    def step_ms(self):
+        """The median iteration after the first."""
+        return 1000 * statistics.median(b - a for a, b in zip(self.times[1:], self.times[2:], strict=False))
+
+
+def tokens(*shape):
+    return torch.randint(100, 20_000, shape)
+
+
+@script("improved", "the KV cache is switched on")
+def gpt2_generate(run, changed):
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    with run.profile():
+        run.generate(model, tokens(1, 48), tokens=8, use_cache=changed, do_sample=False)
+
+
+@script("regressed", "six beams in place of greedy search")
+def t5_translate(run, changed):
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
+    with run.profile(record_shapes=True):
+        run.generate(model, tokens(2, 24), tokens=10, num_beams=6 if changed else 1)
+
+
+@script("regressed", "sentences are padded to 128 tokens in place of 32")
+def minilm_embed(run, changed):
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    with run.profile(with_stack=True), torch.no_grad():
+        for _ in range(8):
+            functional.normalize(model(tokens(4, 128 if changed else 32)).last_hidden_state.mean(1))
+            run.tick()
+
+
+@script("improved", "images of 96 pixels in place of 192")
+def resnet_inference(run, changed):
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    with run.profile(), torch.inference_mode():
+        images = torch.randn(1, 3, *[96 if changed else 192] * 2)
+        for _ in range(6):
+            model(images)
+            run.tick()
+
+
+@script("improved", "the encoder is frozen")
+def minilm_fine_tune(run, changed):
+    model = transformers.AutoModelForSequenceClassification.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    model.bert.requires_grad_(not changed)
+    optimizer = torch.optim.AdamW(model.train().parameters())
+    with run.profile():
+        for _ in range(6):
+            model(tokens(4, 32), labels=torch.randint(2, (4,))).loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            run.tick()
+
+
+@script("regressed", "three times the channels")
+def convnet_training(run, changed):
+    width = 48 if changed else 16
+    batches = DataLoader(TensorDataset(torch.randn(256, 1, 28, 28), torch.randint(10, (256,))), 32, shuffle=True)
+    with run.profile(record_shapes=True, profile_memory=True):
+        model = nn.Sequential(
+            *(nn.Conv2d(1, width, 3), nn.ReLU(), nn.Conv2d(width, 2 * width, 3), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Flatten(), nn.Linear(288 * width, 10)),
+        )
+        optimizer = torch.optim.SGD(model.parameters(), 0.01, 0.9)
+        for images, labels in batches:
+            optimizer.zero_grad()
+            loss = functional.cross_entropy(model(images), labels)
+            loss.backward()
+            optimizer.step()
+            loss.item()
+            run.tick()
+
+
+@script("regressed", "float64 in place of float32")
+def matmul_benchmark(run, changed):
+    with run.profile():
+        a, b = torch.randn(2, 900, 900, dtype=torch.float64 if changed else torch.float32)
+        for _ in range(20):
+            a @ b
+            run.tick()
+
+
+@script("improved", "fused attention in place of attention by hand")
+def attention_benchmark(run, changed):
+    q, k, v = torch.randn(3, 1, 8, 1024, 32)
+    mask = torch.ones(1024, 1024).triu(1).bool()
+    with run.profile():
+        for _ in range(10):
+            if changed:
+                functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+            else:
+                (q @ k.transpose(-1, -2) / 32**0.5).masked_fill(mask, -torch.inf).softmax(-1) @ v
+            run.tick()
+
+
+@script("regressed", "sequences of 96 steps in place of 32, updated by hand")
+def recurrent_training(run, changed):
+    cell, head = nn.GRUCell(64, 256), nn.Linear(256, 1)
+    parameters = [*cell.parameters(), *head.parameters()]
+    with run.profile():
+        for _ in range(7):
+            state = torch.zeros(32, 256)
+            for row in torch.randn(96 if changed else 32, 32, 64):
+                state = cell(row, state)
+            head(state).square().mean().backward()
+            with torch.no_grad():
+                for parameter in parameters:
+                    parameter -= 0.01 * parameter.grad
+                    parameter.grad = None
+            run.tick()
+
+
+@script("unchanged", "nine iterations in place of six")
+def dino_features(run, changed):
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    with run.profile(), torch.no_grad():
+        for _ in range(9 if changed else 6):
+            model(torch.rand(1, 3, 112, 112))
+            run.tick()
+
+
+def record(name, changed, path):
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    SCRIPTS[name][0](run := Run(path), changed)
+    path.with_suffix(".ms").write_text(str(run.step_ms()))
+
+
+def is_right(name, folder):
+    _, verdict, change = SCRIPTS[name]
+    paths = [folder / f"{name}_{side}.json" for side in ("base", "changed")]
+    for changed, path in enumerate(paths):
+        if not path.with_suffix(".ms").exists():
+            process = multiprocessing.get_context("fork").Process(target=record, args=(name, bool(changed), path))
+            process.start()
+            process.join()
+    timed = [float(path.with_suffix(".ms").read_text()) for path in paths]
+    result = compare(*paths, disable_details=True)
+    found = result.step.base_ms, result.step.comparison_ms
+    errors = [own / timer - 1 for own, timer in zip(found, timed, strict=True)]
+    right = result.verdict == verdict and max(map(abs, errors)) <= STEP_TOLERANCE
+    print(
+        f"{'right' if right else 'WRONG'} {name} ({change}): {result.verdict}, should be {verdict}; "
+        f"{result.base.steps} and {result.comparison.steps} steps of {found[0]:.1f} and {found[1]:.1f} ms, "
+        f"{errors[0]:+.0%} and {errors[1]:+.0%} from the timer",
+        flush=True,
+    )
+    return right
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", nargs="+", choices=SCRIPTS, default=list(SCRIPTS))
+    parser.add_argument("--keep", type=Path, help="a folder for the traces; those that are there already are used")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := arguments.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
+        print(f"{sum(is_right(name, folder) for name in arguments.only)} of {len(arguments.only)} are right")
+
+
+if __name__ == "__main__":
+    main()

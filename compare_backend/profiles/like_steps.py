@@ -1,0 +1,129 @@
+"""Sees to it that a step of one run is like a step of the other. Where it is not, whole captures are compared.
+
+This works on profiles, so that a saved one is treated as its trace is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from compare_backend.model.columns import Columns, sum_by
+from compare_backend.model.sides import Both, both
+from compare_backend.model.trace import Kind
+from compare_backend.profiles.profile import Profile, StepTimes
+from compare_backend.trees.notices import StepsFound, StepsMerged
+from compare_backend.trees.warm_up import is_cold
+
+_SEVERAL_TIMES, _AGREEING = 1.9, 1.25  # ratios of the numbers of kernels
+_SMALL_STEP = 32  # kernels; a Python loop over rows or samples launches fewer in each turn, and a model's pass more
+_SUMMED = ("launches", "synchronisations", "graph_holes")
+_TELLING_COUNT = 8  # kernels; with fewer, a vectorised loop may launch as many as one turn did
+
+
+def in_like_steps(recordings: Both[Sequence[Profile]]) -> Both[list[Profile]]:
+    """Steps that were guessed give way first, and then the steps of a run that faces a capture without any."""
+    sides = both(lambda side: list(recordings[side]))
+    for unlike in (_cut_differently, _faces_whole_loop):
+        merge = [_steps_a_cycle(sides[side][0]) > 1 and unlike(sides[side][0], sides[1 - side][0]) for side in (0, 1)]
+        for profiles in (own for own, merges in zip(sides, merge, strict=True) if merges):
+            profiles[:] = map(_as_one_step, profiles)
+    return sides
+
+
+def _is_uncut(profile: Profile) -> bool:
+    return not profile.has_steps or bool(profile.steps.unmarked.all())
+
+
+def _cycles(profile: Profile) -> int:
+    return int(profile.steps.cycle[-1]) + 1
+
+
+def _steps_a_cycle(profile: Profile) -> float:
+    return len(profile.steps) / _cycles(profile)
+
+
+def _kernels(profile: Profile) -> float:
+    """How many compute kernels a cycle has."""
+    return float(profile.site_kernels[profile.sites.kind == Kind.COMPUTE].sum()) / _cycles(profile)
+
+
+def _faces_whole_loop(profile: Profile, other: Profile) -> bool:
+    """Whether a capture without steps is more like all the steps of `profile` than like one of them."""
+    if not _is_uncut(other):
+        return False
+    steps = _steps_a_cycle(profile)
+    each = _kernels(profile) / steps
+    is_small = profile.steps.guessed.any() and not profile.has_model and each < _SMALL_STEP
+    is_as_large = each >= _TELLING_COUNT and abs(np.log(max(_kernels(other), 1) / each)) < np.log(_AGREEING)
+    may_be_vectorised = profile.steps.unsure.any() or (is_small and not is_as_large)
+    return bool(may_be_vectorised or _kernels(other) > each * steps**0.5)
+
+
+def _cut_differently(profile: Profile, other: Profile) -> bool:
+    """Whether a guessed step runs its kernels several times as often or as seldom, though the whole captures agree.
+
+    Two loops of what may be layers must also be equally long, or a deeper model would pass for a longer benchmark.
+    """
+    if not profile.steps.guessed.any() or _is_uncut(other):
+        return False
+    ratio, steps, others = _calls_ratio(profile, other), len(profile.steps), len(other.steps)
+    differ = abs(np.log(ratio * others / steps)) > np.log(_SEVERAL_TIMES)
+    if profile.steps.unsure.any() and steps != others:
+        return bool(differ or (other.steps.unsure.any() and max(map(_operators_a_step, (profile, other))) > 1))
+    wholes = _cycles(other) if other.steps.guessed.any() else others
+    return bool(differ and abs(np.log(ratio * wholes / _cycles(profile))) < np.log(_AGREEING))
+
+
+def _calls_ratio(profile: Profile, other: Profile) -> float:
+    """How many times as often `profile` runs the kernels that both run."""
+    calls = []
+    for side in (profile, other):
+        counts = sum_by(side.sites.type, side.site_kernels, len(side.text))
+        calls.append(dict(zip(side.text[counts > 0], counts[counts > 0], strict=True)))
+    ratios = [count / calls[1][kind] for kind, count in calls[0].items() if kind in calls[1]]
+    totals = [max(sum(own.values()), 1) for own in calls]
+    return float(np.median(ratios) if len(ratios) > 2 else totals[0] / totals[1])
+
+
+def _operators_a_step(profile: Profile) -> int:
+    sites = profile.sites.take(profile.costs.site[profile.costs.step == len(profile.steps) - 1])
+    return len(np.unique(sites.top_operator if profile.has_operators else sites.type))
+
+
+def _as_one_step(profile: Profile) -> Profile:
+    """With one step for each cycle. Work before or after the steps joins them, as it is in a capture without steps."""
+    steps, costs, count = profile.steps, profile.costs, _cycles(profile)
+    outside = (costs.step < 0) & (count == 1) & (not profile.ledger.queued_before_recording)
+    place = np.unique((costs.step.astype(np.int64) << 32) + costs.position, return_inverse=True)[1]
+    tables: dict[str, Columns] = {
+        name: replace(table, step=np.where(table.step >= 0, steps.cycle[table.step], -1))
+        for name in ("costs", "idle", "host_times", "collectives")
+        if len(table := getattr(profile, name))
+    }
+    tables["costs"] = replace(
+        costs,
+        step=np.where(outside, 0, tables["costs"].step).astype(np.int32),  # type: ignore[attr-defined]
+        position=np.where((costs.position >= 0) & ~outside, place, -1).astype(np.int32),
+        wall=np.where(outside, costs.busy, costs.wall),
+    )
+    summed = {name: sum_by(steps.cycle, getattr(steps, name), count) for name in _SUMMED}
+    first = np.searchsorted(steps.cycle, np.arange(count))
+    duration = sum_by(steps.cycle, steps.duration, count) + costs.busy[outside].sum()
+    whole = StepTimes.of(
+        count,
+        number=steps.number[first] if count > 1 else -1,
+        cycle=np.arange(count),
+        phase=steps.phase[first] * (count > 1),
+        duration=duration,
+        typical=True,
+        unmarked=True,
+        **summed,
+    )
+    one_off = int((steps.duration[steps.warm_up] - np.median(steps.duration[~steps.warm_up])).sum())
+    cold = profile.capture.platform != "CPU" and is_cold(one_off, int(duration.sum()))
+    warnings = (*(one for one in profile.capture.warnings if not isinstance(one, StepsFound)), StepsMerged(len(steps)))
+    capture = replace(profile.capture, merged_steps=len(steps), warnings=warnings)
+    return replace(profile, capture=capture, steps=whole, cold_start=cold, warm_up=one_off * cold, **tables)  # type: ignore[arg-type]
