@@ -200,7 +200,9 @@ class ProfilePair:
             return False
         calls, time = self._by_kernel(self.site_kernels), np.add(*self._by_kernel(self.site_time))
         shared = np.minimum(*calls) > 0
-        return bool(time[(np.minimum(*calls) >= MANY) & (calls[0] != calls[1])].sum() > MOSTLY * time[shared].sum())
+        often = np.minimum(*calls) >= MANY
+        differ = often & (calls[0] != calls[1])  # a change of precision adds casts, and calls the rest as before
+        return bool(2 * differ.sum() > often.sum() and time[differ].sum() > MOSTLY * time[shared].sum())
 
     @cached_property
     def _per_call_scale(self) -> Both[np.ndarray]:
@@ -208,7 +210,7 @@ class ProfilePair:
         calls, labels = self._by_kernel(self.site_kernels), self.names(self.kernel_column)
         shared = np.minimum(*calls) > 0
         scales = both(lambda side: np.minimum(*calls) / np.maximum(calls[side], 1))
-        return both(lambda side: np.where(shared, scales[side], np.median(scales[side][shared]))[labels[side]])
+        return both(lambda side: np.where(shared, scales[side], np.median(scales[side][np.minimum(*calls) >= MANY]))[labels[side]])
 
     def _by_kernel(self, values: Both[np.ndarray]) -> Both[np.ndarray]:
         labels = self.names(self.kernel_column)

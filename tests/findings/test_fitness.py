@@ -52,19 +52,29 @@ def model(operators, batch=2, vendor="cuda"):
     return step
 
 
+TRANSFORMER = ["mm", "gelu", "softmax", "embedding", "layer_norm"]
+
+
+@pytest.mark.parametrize("with_steps", [False, True])
 @pytest.mark.parametrize(
     ("other", "related"),
     [
-        (model(["conv", "relu", "pool", "norm", "mm"]), False),
-        (model(["mm", "gelu", "softmax"], vendor="rocm"), True),
-        (model(["mm", "gelu", "softmax"], batch=64), True),
+        (model(["conv", "relu", "pool", "norm", "flatten", "mm"]), False),
+        (model(TRANSFORMER, vendor="rocm"), True),
+        (model(TRANSFORMER, batch=64), True),
     ],
 )
-def test_another_model_is_unrelated_but_a_port_or_another_batch_is_not(tmp_path, other, related):
-    result = compare(
-        recorded(tmp_path / "a.json", model(["mm", "gelu", "softmax"])), recorded(tmp_path / "b.json", other)
-    )
-    assert (result.verdict != "inconclusive", "unrelated" not in summary(result)) == (related, related)
+def test_another_model_is_unrelated_but_a_port_or_another_batch_is_not(tmp_path, other, related, with_steps):
+    def write(name, step):
+        if with_steps:
+            return recorded(tmp_path / name, step)
+        step(trace := Kineto(), 0)
+        return trace.write(tmp_path / name)
+
+    result = compare(write("a.json", model(TRANSFORMER)), write("b.json", other))
+    assert ("unrelated" not in summary(result)) == (related or with_steps)
+    assert (result.verdict != "inconclusive") == (related or with_steps)
+    assert any("calls agree" in warning for warning in result.warnings) == (not related)
 
 
 @pytest.mark.parametrize(("duration", "found"), [(100, []), (130, ["attention_kernel"])])

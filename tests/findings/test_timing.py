@@ -110,7 +110,7 @@ def test_a_stub_last_step_neither_makes_nor_hides_a_finding(tmp_path):
 
 
 @pytest.mark.parametrize("iterations", [1, 4])
-def test_a_capture_without_step_markers_meets_one_step_or_all_of_them(tmp_path, iterations):
+def test_a_capture_without_step_markers_is_compared_step_by_step(tmp_path, iterations):
     marked, unmarked = Kineto(), Kineto()
     for number in range(4):
         with marked.step(number):
@@ -118,8 +118,7 @@ def test_a_capture_without_step_markers_meets_one_step_or_all_of_them(tmp_path, 
     for _ in range(iterations):
         unmarked.op("aten::mm", 150)
     result = compare(marked.write(tmp_path / "a.json"), unmarked.write(tmp_path / "b.json"))
-    assert described(result) == [("operator", "aten::mm", "slower", 50 * iterations)]
-    assert any("4 steps count as one" in warning for warning in result.warnings) == (iterations == 4)
+    assert described(result) == [("operator", "aten::mm", "slower", 50)]
 
 
 def test_added_and_removed_subtrees_are_one_finding_each(tmp_path):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from compare_interface import InputError, compare
+from compare_interface import InputError, analyze, compare
 from compare_interface.cli import main
 from tests.captures import CAPTURES, needs_captures
 from tests.jobs import summary
@@ -47,7 +47,7 @@ def blocks(path, count, names=("mm", "relu"), duration=100):
 
 
 def saved(path):
-    compare(path, save=path.with_suffix(".profile"))
+    analyze(path, save=path.with_suffix(".profile"))
     return path.with_suffix(".profile")
 
 
