@@ -210,7 +210,11 @@ class ProfilePair:
         calls, labels = self._by_kernel(self.site_kernels), self.names(self.kernel_column)
         shared = np.minimum(*calls) > 0
         scales = both(lambda side: np.minimum(*calls) / np.maximum(calls[side], 1))
-        return both(lambda side: np.where(shared, scales[side], np.median(scales[side][np.minimum(*calls) >= MANY]))[labels[side]])
+        return both(
+            lambda side: np.where(shared, scales[side], np.median(scales[side][np.minimum(*calls) >= MANY]))[
+                labels[side]
+            ]
+        )
 
     def _by_kernel(self, values: Both[np.ndarray]) -> Both[np.ndarray]:
         labels = self.names(self.kernel_column)
