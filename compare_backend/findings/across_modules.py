@@ -143,6 +143,8 @@ class _Cells:
         why = [*work_causes(work), *calls] if calls else explain(pair, sites)
         side = int(not len(sites[0]))
         costliest = pair[side].sites.workload[sites[side][np.argmax(pair.site_time[side][sites[side]])]]
+        table = pair[side].workloads
+        operator, *further = (pair[side].text[ids[costliest]] for ids in (table.operator, table.shapes, table.dtypes))
         return Finding(
             "operator",
             subject,
@@ -150,7 +152,7 @@ class _Cells:
             (*why, InModules(len(rows), name_modules(self.modules.pairs, rows))),
             changes.times(),
             accuracy=self.modules.accuracy.verdict(rows),
-            link=Link("workloads", pair[side].text[pair[side].workloads.operator[costliest]]),
+            link=Link("workloads", operator, tuple(further)),
         ).of_sites(pair, sites)
 
     @cached_property

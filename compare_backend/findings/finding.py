@@ -30,6 +30,7 @@ class Link:
 
     table: Literal["modules", "outside_modules", "operators", "kernels", "collectives", "idle", "tensors", "workloads"]
     row: Subject | int = ""
+    further: tuple[str, ...] = ()  # tell rows of that name apart, as an operator's shapes do
 
 
 @dataclass(frozen=True)

@@ -24,19 +24,20 @@ from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.parts import is_replacement
 from compare_backend.statistics.thresholds import MUCH
+from compare_backend.trees.modules import NO_MODULE_NAME
 
 
 def operator_findings(pair: ProfilePair, levels: Levels) -> Iterator[Finding]:
     if levels.finest == Level.MODULE:
         work = NamedWork(pair, _sites(pair, levels, Level.OPERATOR), "operator")
-        return _findings("operator", work, lambda _: Link("outside_modules"))
+        return _findings("operator", work, lambda name: Link("outside_modules", NO_MODULE_NAME, (name,)))
     work = NamedWork(pair, _sites(pair, levels, Level.OPERATOR), "top_operator")
     return _findings("operator", work, lambda name: Link("operators", name))
 
 
 def kernel_findings(pair: ProfilePair, levels: Levels) -> Iterator[Finding]:
     work = NamedWork(pair, _sites(pair, levels, Level.KERNEL), pair.kernel_column)
-    findings = _findings("kernel", work, lambda name: Link("kernels", name))
+    findings = (_linked_to_kernel(pair, one) for one in _findings("kernel", work, lambda name: Link("kernels", name)))
     if pair.unequal_work:
         yield from (finding for finding in findings if abs(finding.diff) > _by_mix_of_calls(pair, finding))
         return
@@ -45,6 +46,15 @@ def kernel_findings(pair: ProfilePair, levels: Levels) -> Iterator[Finding]:
     if copies.matters[0]:
         finding = Finding("kernel", AllCopies(), copies.answer(), (CopiesWithoutOperators(),), copies.times())
         yield finding.of_sites(pair, _sites(pair, levels, Level.COPIES))
+
+
+def _linked_to_kernel(pair: ProfilePair, finding: Finding) -> Finding:
+    """KernelCompare has a row for each full name and shape, of which the finding's is its costliest."""
+    assert finding.sites
+    side = int(not len(finding.sites[0]))
+    site, sites = finding.sites[side][np.argmax(pair.site_time[side][finding.sites[side]])], pair[side].sites
+    label, shapes = pair[side].text[[sites.label[site], sites.kernel_shapes[site]]]
+    return replace(finding, link=Link("kernels", label, (shapes,)))
 
 
 def _by_mix_of_calls(pair: ProfilePair, finding: Finding) -> float:

@@ -14,6 +14,7 @@ from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, both
 from compare_backend.profiles.pair import ProfilePair
+from compare_backend.trees.modules import NO_MODULE_NAME
 
 
 class UnplacedWork(Notice, frozen=True):
@@ -40,6 +41,11 @@ def unplaced_findings(pair: ProfilePair, levels: Levels, found: Sequence[Finding
         sites = both(lambda side: np.flatnonzero(rest[side]))
         reasons = Beside(name_modules(pair.module_pairs, rows.tolist())), *explain(pair, sites)
         finding = Finding(
-            "kernel", UnplacedWork(), change.answer(), reasons, change.times(), link=Link("outside_modules")
+            "kernel",
+            UnplacedWork(),
+            change.answer(),
+            reasons,
+            change.times(),
+            link=Link("outside_modules", NO_MODULE_NAME),
         )
         yield finding.of_sites(pair, sites)

@@ -66,7 +66,9 @@ def with_whole_device(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[l
     change, sites = pair.changes(both(lambda side: rest[side] - 1), 1), both(lambda side: np.flatnonzero(rest[side]))
     if not change.matters[0]:
         return list(findings), (slowed,)
-    whole = Finding("kernel", WholeDevice(), change.answer(), (Because(slowed),), change.times(), link=Link("kernels"))
+    whole = Finding(
+        "kernel", WholeDevice(), change.answer(), (Because(slowed),), change.times(), link=Link("kernels", 0)
+    )
     return [whole.of_sites(pair, sites), *kept], (slowed,)
 
 

@@ -96,6 +96,38 @@ def test_summary_links_each_finding_to_its_row_and_has_charts(gpt):
     assert (len(book["Summary"]._charts), len(book["TimingVsAccuracy"]._charts)) == (1, 1)
 
 
+def linked_rows(path):
+    """For each finding on the Summary sheet, the values of the row that its link leads to."""
+    book = openpyxl.load_workbook(path)
+    places = (cell.hyperlink.location.split("!") for row in book["Summary"].rows for cell in row[1:] if cell.hyperlink)
+    return [[cell.value for cell in book[sheet.strip("'")][place[1:]]] for sheet, place in places]
+
+
+def test_findings_on_shapes_of_one_operator_link_to_their_own_rows(tmp_path):
+    def step(trace, changed, _):
+        for block in range(12):
+            columns, time = (512, 2000) if block % 2 else (256, 500)
+            with trace.module(f"{'ABC'[block % 3]}Layer_{block}"):
+                trace.op("aten::mm", time if changed else 1000, shapes=[[64, 128], [128, columns]])
+
+    result = scripted(tmp_path, step, output_path=tmp_path / "out.xlsx")
+    assert [finding.name for finding in result.findings] == ["aten::mm M=64 N=512 K=128", "aten::mm M=64 N=256 K=128"]
+    assert [row[1] for row in linked_rows(tmp_path / "out.xlsx")] == ["M=64 N=512 K=128", "M=64 N=256 K=128"]
+
+
+def test_findings_outside_modules_link_to_their_own_rows(tmp_path):
+    def step(trace, changed, _):
+        with trace.module("Linear_0"):
+            trace.op("aten::mm", 5000)
+        trace.op("aten::sum", 3000 if changed else 1000)
+        trace.op("aten::mean", 2000 if changed else 1000)
+
+    scripted(tmp_path, step, output_path=tmp_path / "out.xlsx")
+    first, second = linked_rows(tmp_path / "out.xlsx")
+    assert "aten::sum" in first
+    assert "aten::mean" in second
+
+
 def test_a_name_that_must_wrap_leaves_its_link_to_the_next_cell(tmp_path):
     name = "custom::" + "long_" * 10
     scripted(tmp_path, lambda trace, slow, _: trace.op(name, 1000 + 1000 * slow), output_path=tmp_path / "long.xlsx")

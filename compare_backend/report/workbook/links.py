@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from compare_backend.beans import communication, efficiency, kernels, module_statistic, operators
 from compare_backend.findings.finding import Link
 from compare_backend.model.notice import Notice
@@ -11,7 +13,6 @@ from compare_backend.model.sheet import Sheet
 from compare_backend.report.sheets import idle_time, timing_vs_accuracy
 from compare_backend.report.words import say
 from compare_backend.report.workbook.tables import place_of
-from compare_backend.trees.modules import NO_MODULE_NAME
 
 QUESTIONS = {
     "Ranks": "Which rank causes a delay, and which only wait?",
@@ -35,34 +36,38 @@ QUESTIONS = {
     "AccuracyCompare": "Which tensors differ, and by how much?",
     "AccuracyByOpType": "Which kinds of operator lose accuracy?",
 }
+# For each table of a link: its sheet, and the columns that may hold its row's name and then each further value.
 _COLUMNS = {
-    "modules": (timing_vs_accuracy.NAME, ["Module"]),
-    "outside_modules": (module_statistic.NAME, ["Module Name"]),
-    "operators": (operators.STATISTIC, ["Operator Name"]),
-    "workloads": (efficiency.NAME, ["Comparison Operator", "Operator"]),
-    "kernels": (kernels.BY_SHAPE, ["Kernel"]),
-    "collectives": (communication.NAME, ["Comparison Communication OP Name", "Base Communication OP Name"]),
-    "idle": (idle_time.NAME, [idle_time.FINDING]),
+    "modules": (timing_vs_accuracy.NAME, [["Module"]]),
+    "outside_modules": (module_statistic.NAME, [["Module Name"], ["Operator Name", "Comparison Operator Name"]]),
+    "operators": (operators.STATISTIC, [["Operator Name"]]),
+    "workloads": (efficiency.NAME, [["Operator", "Comparison Operator"], ["Input Shape"], ["Input Type"]]),
+    "kernels": (kernels.BY_SHAPE, [["Kernel"], ["Input Shape"]]),
+    "collectives": (communication.NAME, [["Base Communication OP Name", "Comparison Communication OP Name"]]),
+    "idle": (idle_time.NAME, [[idle_time.FINDING]]),
     "tensors": ("AccuracyCompare", []),
 }
 
 
-class Targets:
-    def __init__(self, sheets: Sequence[Sheet]) -> None:
-        self._sheets = {sheet.name: sheet for sheet in sheets if sheet.columns}
-        self._rows: dict[str, dict[object, int]] = {}
+def target_of(link: Link, sheets: Sequence[Sheet]) -> str | None:
+    """The cell that a link leads to; None if its sheet was not made."""
+    name, keys = _COLUMNS[link.table]
+    sheet = next((sheet for sheet in sheets if sheet.name == name and sheet.columns), None)
+    row = link.row if isinstance(link.row, int) else sheet and _row_of(link, sheet, keys)
+    if sheet is None or not isinstance(row, int):
+        return None
+    worksheet, place = place_of(sheet, row)
+    return f"internal:'{worksheet}'!A{place + 1}"
 
-    def of(self, link: Link) -> str | None:
-        name, columns = _COLUMNS[link.table]
-        if (sheet := self._sheets.get(name)) is None:
-            return None
-        if name not in self._rows:
-            values = [sheet.column(column).values for column in columns]
-            self._rows[name] = {cells[row]: row for cells in values for row in reversed(range(len(sheet)))}
-        wanted = NO_MODULE_NAME if link.table == "outside_modules" else link.row
-        wanted = say(wanted) if isinstance(wanted, Notice) else wanted
-        row = wanted if isinstance(wanted, int) else self._rows[name].get(wanted)
-        if row is None:
-            return None
-        worksheet, place = place_of(sheet, row)
-        return f"internal:'{worksheet}'!A{place + 1}"
+
+def _row_of(link: Link, sheet: Sheet, keys: Sequence[Sequence[str]]) -> int | None:
+    """The first with the link's name and as many of its further values as any has."""
+    rows: Sequence[int] | None = None
+    for columns, wanted in zip(
+        keys, [say(link.row) if isinstance(link.row, Notice) else link.row, *link.further], strict=False
+    ):
+        holds = np.any([np.asarray(sheet.column(column).values, object) == wanted for column in columns], axis=0)
+        if not (found := np.flatnonzero(holds).tolist() if rows is None else [row for row in rows if holds[row]]):
+            break
+        rows = found
+    return rows[0] if rows else None

@@ -8,13 +8,13 @@ from xlsxwriter import Workbook
 
 from compare_backend.beans.figures import MS
 from compare_backend.findings.outcome import Outcome
-from compare_backend.model.sheet import Format, Tone
+from compare_backend.model.sheet import Format, Sheet, Tone
 from compare_backend.report.document.parts import Document, FindingLine, Heading, Table
 from compare_backend.report.palette import BLUE, MUTED, VERDICT_COLOURS
 from compare_backend.report.words.figures import short_name
 from compare_backend.report.words.runs import LEDGER_LABELS, run_labels
 from compare_backend.report.workbook.cells import Styles
-from compare_backend.report.workbook.links import QUESTIONS, Targets
+from compare_backend.report.workbook.links import QUESTIONS, target_of
 from compare_backend.report.workbook.page import Page, Percent
 from compare_backend.report.workbook.waterfall import waterfall
 
@@ -27,7 +27,7 @@ _CHART_LINES = 10
 
 
 def write_summary(workbook: Workbook, styles: Styles, document: Document, outcome: Outcome) -> None:
-    page, targets = Page(workbook.add_worksheet(NAME), styles, _WIDTHS), Targets(outcome.sheets)
+    page = Page(workbook.add_worksheet(NAME), styles, _WIDTHS)
     fill, ink = VERDICT_COLOURS[document.colour or "unchanged"]
     page.paragraph(document.headline, 13, padding=14, bold=True, bg_color=fill, font_color=ink)
     for remark in document.remarks:
@@ -38,7 +38,7 @@ def write_summary(workbook: Workbook, styles: Styles, document: Document, outcom
     if document.totals:
         _totals(workbook, page, document.totals)
     findings, by_rank = document.findings, bool(outcome.ranks)
-    _findings(page, targets, "Finding", findings[:_TOP_FINDINGS], 1, by_rank)
+    _findings(page, outcome.sheets, "Finding", findings[:_TOP_FINDINGS], 1, by_rank)
     for table in document.tables:
         _table(page, table, 3, len(_WIDTHS) - 3 - len(table.headings))
     page.gap()
@@ -53,7 +53,7 @@ def write_summary(workbook: Workbook, styles: Styles, document: Document, outcom
     _index(page, outcome)
     for names, reason in document.sheets_not_made:
         page.paragraph(f"Not made: {names}: {reason}", font_color=MUTED)
-    _findings(page, targets, "More findings", findings[_TOP_FINDINGS:_MOST_FINDINGS], _TOP_FINDINGS + 1, by_rank)
+    _findings(page, outcome.sheets, "More findings", findings[_TOP_FINDINGS:_MOST_FINDINGS], _TOP_FINDINGS + 1, by_rank)
     if len(findings) > _MOST_FINDINGS:
         page.paragraph(f"The JSON report lists all {len(findings):,} findings.", font_color=MUTED)
 
@@ -93,7 +93,7 @@ def _typed(heading: Heading, number: float | None) -> float | None:
 
 
 def _findings(
-    page: Page, targets: Targets, title: str, lines: Sequence[FindingLine], first: int, by_rank: bool
+    page: Page, sheets: Sequence[Sheet], title: str, lines: Sequence[FindingLine], first: int, by_rank: bool
 ) -> None:
     if lines:
         titles = ["Rank" if by_rank else "#", title, "Kind", "Timing", "Accuracy"]
@@ -111,7 +111,7 @@ def _findings(
             (times and times[1] - times[0], 1, line.timing_tone),
             (line.reason + (line.where and f" ({line.where})"), 3),
         )
-        if target := finding.link and targets.of(finding.link):
+        if target := finding.link and target_of(finding.link, sheets):
             place, text = (1, name) if page.fits(1, name) else (2, line.kind)  # LibreOffice does not wrap a link
             page.link(place, text, target)
 
