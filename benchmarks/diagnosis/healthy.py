@@ -25,6 +25,7 @@ from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.accuracy.pairing.paired_dumps import paired_steps
 from compare_backend.accuracy.runs import report_on
 from compare_backend.recording.isolation import Isolator
+from compare_backend.report.words import say
 from compare_interface import record
 
 WHOLE = 1 << 21  # elements: every activation here, but not an embedding's gradient
@@ -65,7 +66,7 @@ def reports(base: Path, candidate: Path) -> Iterator[AccuracyReport]:
 
 
 def origins(report: AccuracyReport) -> dict[str, str]:
-    return {module.name: module.reason for module in report.modules if module.verdict == "origin"}
+    return {module.name: say(module.reason) for module in report.modules if module.verdict == "origin"}
 
 
 def _variants(subject: Subject, seed: int) -> Iterator[tuple[str, nn.Module]]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
+from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.comparison import Evidence, Status, TensorComparison
+from compare_backend.accuracy.checks.hidden_errors import SHORTEST_ROW
 from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.dumps.dump import Key, Role
 from compare_backend.accuracy.ignoring import unused_patterns
@@ -49,12 +52,12 @@ def caveats(paired: PairedDumps, results: Mapping[Key, TensorComparison], option
     if not any(row.judged or row.nothing_finite for row in rows):
         yield NoTensorsCompared(all_ignored=any(row.status is Status.IGNORED for row in rows))
 
-    groups = defaultdict(list)
+    groups, settled = defaultdict(list), any(row.failed and row.evidence is not Evidence.SAMPLE for row in rows)
     base_names = {pair.key: pair.base_key.name for pair in paired.pairs if pair.base_key and not pair.comparison}
     for key, row in results.items():
         for circumstance in _circumstances(row, paired.golden is not None, options):
-            if circumstance is Circumstance.SAMPLED and key.role in (Role.PARAMETER, Role.UPDATE):
-                continue  # a recording always samples these, and they only explain what other tensors show
+            if circumstance is Circumstance.SAMPLED and not _sample_could_mislead(key, row, settled, options):
+                continue
             groups[circumstance].append((base_names.get(key, row.name), row))
     for circumstance in (circumstance for circumstance in Circumstance if circumstance in groups):
         name, row = groups[circumstance][0]
@@ -67,6 +70,19 @@ def caveats(paired: PairedDumps, results: Mapping[Key, TensorComparison], option
         yield OnlyStatistics()
     if unused := options.unused_settings():
         yield UnusedTolerances(tuple(unused), options.verify_mode)
+
+
+def _sample_could_mislead(key: Key, row: TensorComparison, settled: bool, options: AccuracyOptions) -> bool:
+    """`settled` says that a whole tensor fails. A sample has a norm's error about right, but can miss one element."""
+    if settled or key.role in (Role.PARAMETER, Role.UPDATE):  # these only explain what other tensors show
+        return False
+    if options.verify_mode:
+        return row.passed
+    # The model's output has nothing after it in which a row that was skipped would show.
+    is_last = key.role is Role.OUTPUT and not key.call.module
+    skips_rows = row.count < math.prod((row.base_shape or ())[:-1]) * SHORTEST_ROW
+    near_limit = bool(row.limit) and 1 / limits.SAMPLING_DOUBT < row.severity / (row.limit or 1) < limits.SAMPLING_DOUBT
+    return near_limit or (row.passed and is_last and skips_rows)
 
 
 def _circumstances(row: TensorComparison, with_golden: bool, options: AccuracyOptions) -> Iterator[Circumstance]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from compare_backend.accuracy.checks.comparison import Status, TensorComparison
-from compare_backend.accuracy.diagnosis.origins import Blame
+from compare_backend.accuracy.diagnosis.result import Origin
 from compare_backend.accuracy.dumps.dump import Key, Role
 from compare_backend.accuracy.notices import Circumstance
 from compare_backend.accuracy.options import AccuracyOptions
@@ -13,26 +14,26 @@ from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
 from compare_backend.accuracy.pairing.pairs import Pair
 
 
-def accepted_origins(paired: PairedDumps, blame: Blame, options: AccuracyOptions) -> set[str]:
+def accepted_origins(paired: PairedDumps, origins: Mapping[str, Origin], options: AccuracyOptions) -> set[str]:
     """An error that shows in a child's input is the parent's, so ignoring the child does not accept it."""
     named = _named(paired, options)
     modules = {key.call.module for key in named if key.role is Role.OUTPUT and not key.slot and not key.call.operator}
     return {
         module
-        for module, origin in blame.origins.items()
+        for module, origin in origins.items()
         if module in modules or (origin.key in named and origin.key.call.module == module)
     }
 
 
 def set_aside_ignored(
-    paired: PairedDumps, results: dict[Key, TensorComparison], blame: Blame, options: AccuracyOptions
+    paired: PairedDumps, results: dict[Key, TensorComparison], origins: Mapping[str, Origin], options: AccuracyOptions
 ) -> dict[Key, TensorComparison]:
     """`results` are in execution order. An error is inherited from an accepted origin until another origin shows."""
     if not options.ignore:
         return results
-    named, accepted = _named(paired, options), accepted_origins(paired, blame, options)
-    excused = {origin.key for module, origin in blame.origins.items() if module in accepted}
-    standing = {origin.key for origin in blame.origins.values()} - excused
+    named, accepted = _named(paired, options), accepted_origins(paired, origins, options)
+    excused = {origin.key for module, origin in origins.items() if module in accepted}
+    standing = {origin.key for origin in origins.values()} - excused
     beside_model = paired.base.beside_model | paired.comparison.beside_model
     # Gradients are not listed as they flow, so there one origin that stands may be behind any of them.
     backward_accepted = any(key.role is not Role.UPDATE for key in excused) and not standing

@@ -117,3 +117,16 @@ class DumpEntriesUnknown(Notice, frozen=True):
 class DumpValuesLost(Notice, frozen=True):
     folder: str
     count: int
+
+
+class CommonFactor(Notice, frozen=True):
+    """Tensors that are the base's times one factor, and otherwise right."""
+
+    factor: float
+    count: int
+    total: int
+
+
+class NonFiniteGradients(Notice, frozen=True):
+    first: str  # in the backward pass
+    others: int

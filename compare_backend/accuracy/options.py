@@ -45,6 +45,9 @@ class AccuracyOptions:
     max_relative_error: float | None = None  # None: by dtype
     tensor_name_map: Mapping[str, str] = field(default_factory=dict)  # base prefix -> comparison prefix
     ignore: tuple[str, ...] = ()  # patterns of modules and tensors that no verdict or gate looks at
+    # No keywords. The gates `kl:` and `perplexity:` set them, in place of the default for a quantised model.
+    most_kl: float | None = None
+    most_perplexity_growth: float | None = None
 
     def __post_init__(self) -> None:
         if self.verify_mode is not None:
@@ -69,6 +72,11 @@ class AccuracyOptions:
         if self.cosine_threshold is not None:
             return self.cosine_threshold
         return -1.0 if self.verify_mode else DEFAULT_COSINE_THRESHOLD
+
+    @property
+    def by_default(self) -> bool:
+        """Whether the limits are ours. Those that the user set are never relaxed."""
+        return not self.verify_mode and self.max_relative_error is None and self.cosine_threshold is None
 
     def ignores(self, name: str) -> bool:
         """A pattern covers the name that it matches, and whatever lies below that; in a folder, in any file."""

@@ -12,6 +12,32 @@ Verdict = Literal["origin", "inherited", "ok", "unknown"]
 StepPhase = Literal["forward", "backward", "update"]
 
 
+class Quality(Notice, frozen=True):
+    """How the comparison's logits differ from the base's, on average over the positions."""
+
+    kl: float  # KL(base || comparison), in nats
+    top1_agreement: float
+    base_perplexity: float | None  # None unless the logits predict the next token of a known text
+    comparison_perplexity: float | None
+    positions: int
+
+    @property
+    def perplexity_growth(self) -> float | None:
+        if self.base_perplexity is None or self.comparison_perplexity is None:
+            return None
+        return self.comparison_perplexity / self.base_perplexity - 1
+
+
+class QuantisedOutput(Notice, frozen=True):
+    """The figure by which a quantised model is judged, once no layer is at fault."""
+
+    layers: int
+    measure: Literal["kl", "perplexity", "error", "cosine"]
+    value: float
+    limit: float
+    passed: bool
+
+
 @dataclass(frozen=True)
 class ModuleAccuracy:
     """One module's forward pass. The figures are those of its main row."""
@@ -23,7 +49,7 @@ class ModuleAccuracy:
     cosine: float | None
     relative_error: float | None
     max_difference: float | None
-    reason: str
+    reason: Notice | None  # for an origin, what is wrong with it
     row: int  # in AccuracyCompare: where an origin's error shows, else the module's worst output
     phase: StepPhase | None = None  # where an origin's error begins
     own_error: float | None = None  # relative, on the base's inputs
@@ -36,6 +62,7 @@ class TensorFailure:
     module: str  # for tensors that belong to no module, the tensor's own name
     reason: str
     row: int
+    pattern: Notice | None = None  # what it shares with other failures, so that they make one finding
 
 
 @dataclass(frozen=True)
@@ -48,6 +75,8 @@ class AccuracyReport:
     warnings: list[Notice]
     base_calls: list[tuple[str, str]] | None = None  # (dotted name, class) in order of first call, if the dump knows
     comparison_calls: list[tuple[str, str]] | None = None
-    missing: int = 0  # the base has them, and the comparison does not
+    missing: int = 0  # outputs and parameters that the base has, and the comparison does not
     unfit: Notice | None = None  # why the tensors cannot be judged
     highlights: tuple[Notice, ...] = ()  # shown under the verdict, such as the first token that differs
+    quality: Quality | None = None
+    quantised: QuantisedOutput | None = None

@@ -7,21 +7,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from compare_backend.accuracy.caveats import caveats, unfit
-from compare_backend.accuracy.checks.comparison import Status, gate_alone
+from compare_backend.accuracy.checks.comparison import gate_alone
 from compare_backend.accuracy.checks.distributions import distribution_named
 from compare_backend.accuracy.checks.sampler import SamplerResult, check_samples
-from compare_backend.accuracy.diagnosis.case import Case
-from compare_backend.accuracy.diagnosis.comparable import comparable
 from compare_backend.accuracy.diagnosis.judging import judge
 from compare_backend.accuracy.diagnosis.modules import module_verdicts
 from compare_backend.accuracy.diagnosis.sheets import op_type_sheet, tensor_sheet
 from compare_backend.accuracy.dumps.files import read_only_tensor
 from compare_backend.accuracy.examining import examine_all
-from compare_backend.accuracy.failures import failures_in_order
+from compare_backend.accuracy.failures import count_missing, failures_in_order
 from compare_backend.accuracy.ignoring import accepted_origins, set_aside_ignored
+from compare_backend.accuracy.measuring.comparable import comparable
+from compare_backend.accuracy.measuring.measurements import measure_model
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps, paired_steps
+from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.accuracy.steps import over_steps
 from compare_backend.model.errors import InputError
 from compare_backend.model.progress import Progress, unwatched
@@ -41,32 +42,33 @@ def report_on(paired: PairedDumps, options: AccuracyOptions, progress: Progress 
     examined = examine_all(paired, options, progress)
     pairs = {pair.key: pair for pair in paired.pairs}
     in_model = {
-        key: pair
+        key: examined[key]
         for key, pair in pairs.items()
         if tree and pair.base_key not in first.beside_model and key not in second.beside_model
     }
-    case = Case(paired, options, in_model, {key: examined[key] for key in in_model})
-    if tree:
-        judge(case, tree)
-    pairs |= case.pairs
+    measured = measure_model(paired, in_model, options)
+    found = judge(measured)
+    pairs |= {key: Pair(key, key, None, None, None) for key in found.rows if key not in pairs}
     paired = replace(paired, pairs=list(pairs.values()))
-    results = {key: case.results[key] if key in case.pairs else gate_alone(examined[key], options) for key in pairs}
-    results = set_aside_ignored(paired, results, case.blame, options)
-    for module in accepted_origins(paired, case.blame, options):
-        del case.blame.origins[module]
-    own_errors = {key: figures.error for key, figures in case.own.items()}
+    results = {key: found.rows[key] if key in found.rows else gate_alone(examined[key], options) for key in pairs}
+    results = set_aside_ignored(paired, results, found.origins, options)
+    found = found.without_origins(accepted_origins(paired, found.origins, options))
+    own_errors = {key: figures.error for key, figures in measured.own.items()}
+    rows = tensor_sheet(paired.pairs, results, found.origins, own_errors, tree is not None)
     return AccuracyReport(
-        sheets=[tensor_sheet(paired.pairs, results, case.blame, own_errors, tree is not None), op_type_sheet(results)],
-        modules=module_verdicts(case, results),
+        sheets=[rows, op_type_sheet(results)],
+        modules=module_verdicts(measured, found, results),
         compared=sum(result.judged for result in results.values()),
-        failures=[] if case.unfit else failures_in_order(paired, results),
+        failures=[] if found.unfit else failures_in_order(paired, results),
         one_sided=sum(result.one_sided for result in results.values()),
-        warnings=list(dict.fromkeys([*case.warnings, *caveats(paired, results, options)])),
-        missing=sum(result.status is Status.ONLY_BASE for result in results.values()),
+        warnings=list(dict.fromkeys([*found.warnings, *caveats(paired, results, options)])),
+        missing=count_missing(paired, results),
         base_calls=list(first.classes.items()) or None,
         comparison_calls=list(second.classes.items()) or None,
-        unfit=case.unfit or unfit(results),
-        highlights=tuple(case.highlights),
+        unfit=found.unfit or unfit(results),
+        highlights=found.highlights,
+        quality=None if found.unfit else measured.quality,
+        quantised=found.quantised,
     )
 
 

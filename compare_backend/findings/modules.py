@@ -19,7 +19,6 @@ from compare_backend.findings.explain.reasons import (
     OneSided,
     Recomputed,
     Routed,
-    WrongTensor,
 )
 from compare_backend.findings.finding import Finding, Link, Timing
 from compare_backend.findings.levels import Level, Levels
@@ -115,7 +114,7 @@ class ModuleFindings:
             reasons.append(Instances(len(rows), self._instances[names[0]], name_modules(pairs, rows)))
         origin = next((self.accuracy.by_row[row] for row in rows if is_origin and verdict([row]) == "origin"), None)
         if origin:
-            reasons.append(WrongTensor(origin.reason))
+            reasons += filter(None, [origin.reason])
         sites = both(lambda side: np.concatenate([self._sites[side].get(row, np.empty(0, np.int64)) for row in rows]))
         if timing not in ("same", "unknown"):
             reasons += self._timing_reasons(rows, timing, sites)

@@ -26,7 +26,7 @@ def origin_findings(origins: list[ModuleAccuracy], report: AccuracyReport) -> It
                 "module_class" if together else "module",
                 name if together else module.name or ROOT_NAME,
                 "unknown",
-                (*listed, WrongTensor(module.reason)),
+                (*listed, *filter(None, [module.reason])),
                 accuracy="origin",
                 phase=phase,
                 link=Link("tensors", module.row),
@@ -36,15 +36,16 @@ def origin_findings(origins: list[ModuleAccuracy], report: AccuracyReport) -> It
 def failure_findings(report: AccuracyReport) -> Iterator[Finding]:
     """The first few failures, when no module is an origin, as with plain tensor files."""
     verdicts = {module.name: module.verdict for module in report.modules}
-    worst: dict[str, TensorFailure] = {}
+    worst: dict[object, TensorFailure] = {}
     for failure in report.failures if "origin" not in verdicts.values() else ():
-        worst.setdefault(failure.module, failure)
-    for name, failure in list(worst.items())[:_LISTED_FAILURES]:
+        worst.setdefault(failure.pattern or failure.module, failure)
+    for failure in list(worst.values())[:_LISTED_FAILURES]:
+        name = failure.module
         yield Finding(
             "module" if verdicts else "operator",
             name or ROOT_NAME,
             "unknown",
-            (WrongTensor(failure.reason, failure.name),),
+            (failure.pattern or WrongTensor(failure.reason, failure.name),),
             accuracy="inherited" if verdicts.get(name) == "inherited" else "unknown",
             link=Link("tensors", failure.row),
         )

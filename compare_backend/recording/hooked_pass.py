@@ -18,6 +18,7 @@ from compare_backend.recording.dump import TensorDump
 from compare_backend.recording.eager import CompiledCode, run_eagerly
 from compare_backend.recording.interception import around_calls_of, before_any_call
 from compare_backend.recording.late_calls import SKETCHED_CALLS, LateSketches
+from compare_backend.recording.layer_weights import describe_weights
 from compare_backend.recording.loss_scale import LossScale
 from compare_backend.recording.outer_calls import OuterCalls, find_logits
 from compare_backend.recording.parameters import STATE_ELEMENTS, ParameterWatch
@@ -73,6 +74,7 @@ class HookedPass(Crossings):
         self._late.save(diagnosis / step_facts.LATE_CALLS)
         self.outer.logits.save(diagnosis / step_facts.LOGITS)
         facts.holders = {name: holders for name, holders in self._parameters.holders.items() if len(holders) > 1}
+        facts.weights, facts.weight_bytes = describe_weights(self._modules)
         facts.sharded_weights, facts.sharded_updates = sorted(self._shards), sorted(self._updates.shards)
         facts.groups, facts.outer_calls = self._updates.groups, self.outer.calls
         for dump in (*self._dumps.values(), self.outer.logits):

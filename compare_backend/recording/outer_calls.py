@@ -7,6 +7,7 @@ import torch
 
 from compare_backend.accuracy.dumps.step_facts import STORED_CALLS, OuterCall
 from compare_backend.recording.dump import TensorDump, plain_values
+from compare_backend.recording.next_tokens import real_positions, tokens_in
 from compare_backend.recording.taps import is_plain
 
 _LOGITS_ELEMENTS = 1 << 22  # in all
@@ -32,15 +33,15 @@ class OuterCalls:
         self.calls: list[OuterCall] = []
         self.logits = TensorDump(None)
         self._room = _LOGITS_ELEMENTS
-        self._mask: torch.Tensor | None = None
+        self._given: dict[str, torch.Tensor] = {}
 
     def starting(self, module: str) -> None:
         self.calls.append(OuterCall(module, {}, []))
-        self._mask = None
+        self._given = {}
 
     def given(self, slot: str, tensor: torch.Tensor) -> None:
-        if slot == "attention_mask":
-            self._mask = plain_values(tensor)
+        if slot == "attention_mask" or not tensor.is_floating_point():
+            self._given[slot] = tensor
         if not tensor.is_floating_point() and not tensor.is_complex():
             length = tensor.shape[-1] if is_plain(tensor) and tensor.dim() else 0
             self.calls[-1].integers[slot] = checksum(tensor), length
@@ -51,12 +52,13 @@ class OuterCalls:
             return
         self.calls[-1].top = (values[:, -1] if values.dim() == 3 else values).argmax(-1).reshape(-1).tolist()
         name = str(len(self.calls) - 1)
-        mask = self._mask
-        if mask is not None and mask.shape == values.shape[:-1] and mask.any():
-            values = values[mask.to(values.device) != 0]  # padding predicts nothing
-        rows = values.reshape(-1, values.shape[-1])
-        if name not in self.logits.tensors and len(self.calls) <= STORED_CALLS and self._room >= rows.shape[1]:
-            self.logits.add(name, rows[:: -(-len(rows) // (self._room // rows.shape[1]))])
+        if (tokens := tokens_in(self._given)) is not None:
+            self.calls[-1].newest = tokens[..., -1].reshape(-1).tolist()
+        if name not in self.logits.tensors and len(self.calls) <= STORED_CALLS and self._room >= values.shape[-1]:
+            rows, targets = real_positions(values, self._given)
+            stride = -(-len(rows) // (self._room // rows.shape[1]))
+            self.logits.add(name, rows[::stride])
+            self.calls[-1].targets = targets[::stride].tolist()
             self._room -= self.logits.tensors[name].numel()
 
     def step_returned(self, logits: object) -> None:

@@ -45,7 +45,10 @@ def own_error(
     figures.gain = float(difference.reshape(-1).dot(expected.reshape(-1))) / norm**2
     if not key.role.forward:
         figures.spread = float(difference.abs().sum() / expected.abs().sum())
-    elif difference.dim() > 1:
+        return figures, difference
+    hidden = measure(as_tensor(reference), as_tensor(values))
+    figures.ordinary_error, figures.worst_row = hidden.ordinary_error, hidden.worst_row
+    if difference.dim() > 1:
         by_row = torch.linalg.vector_norm(difference, dim=-1) / torch.linalg.vector_norm(expected, dim=-1)
         by_row = by_row.nan_to_num(0.0)
         figures.rows = _few(by_row > _SHARE_OF_WORST_ROW * by_row.max())

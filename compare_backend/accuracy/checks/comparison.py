@@ -21,6 +21,8 @@ from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.percent import percent
 from compare_backend.accuracy.tensors import DTYPES, Tensor, is_integer
 
+_COSINE_RESOLUTION = 1e-6  # the least relative error that a cosine in float64 shows
+
 
 class Status(str, Enum):
     PASS = "pass"
@@ -91,6 +93,15 @@ class TensorComparison(Metrics):
             return math.inf
         in_row = self.worst_row.error / limits.ROW if self.worst_row else 0.0
         return max(self.relative_error or 0.0, self.ordinary_error or 0.0, in_row)
+
+    @property
+    def sole_factor(self) -> float | None:
+        """The factor by which it fails, if the rest of its error is within the limit."""
+        if not self.failed or self.cosine is None or self.limit is None or self.unmatched_non_finite or self.count < 2:
+            return None
+        rest = math.sqrt(max(1 - self.cosine**2, 0.0))
+        scaled = rest <= min(max(self.limit, _COSINE_RESOLUTION), (self.relative_error or 0.0) / limits.GROWTH)
+        return self.factor if scaled else None
 
     def __bool__(self) -> bool:
         return self.passed

@@ -10,7 +10,7 @@ import numpy as np
 
 from compare_backend.accuracy.checks.differences import Block, Differences, Index
 
-_SHORTEST_ROW = 8  # elements; the error of fewer scatters too much
+SHORTEST_ROW = 8  # elements; the error of fewer scatters too much
 _HEAD_SIZES = (64, 32, 80)  # a wide row is looked at in pieces, since it may hold many heads
 _TYPICAL_ROW_SHARE, _WHOLE_TENSOR_SHARE = 0.5, 0.01  # a smaller row is held against this, as rounding does not shrink
 _EMPTY_OCTAVES = 2  # between the ordinary elements and the huge ones
@@ -36,7 +36,7 @@ class WorstRow:
 
     def __init__(self, shape: tuple[int, ...], stride: int) -> None:
         self._shape, self._stride = shape, stride
-        shortest = _SHORTEST_ROW * stride
+        shortest = SHORTEST_ROW * stride
         self._axes = next((n for n in range(len(shape) - 1, 0, -1) if math.prod(shape[n:]) >= shortest), 0)
         self._width = math.prod(shape[self._axes :])
         heads = (size for size in _HEAD_SIZES if size >= shortest and not self._width % size)
@@ -53,7 +53,7 @@ class WorstRow:
         lengths = edges[1:] - edges[:-1]
         sides = block.distance, block.reference
         errors, sizes = (np.add.reduceat(side * side, edges[:-1]) / lengths for side in sides)
-        errors[lengths < _SHORTEST_ROW] = 0.0
+        errors[lengths < SHORTEST_ROW] = 0.0
         filled = sizes[sizes > 0]
         self._logarithms, self._count = self._logarithms + float(np.log(filled).sum()), self._count + len(filled)
         worst = (errors / np.maximum(sizes, self._floor())).argmax()

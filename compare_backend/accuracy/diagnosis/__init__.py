@@ -1,1 +1,1 @@
-"""Judges each tensor in the light of what ran before it, and names the modules in which errors begin."""
+"""The judge: from measured errors to a result for each tensor and an origin for each error. See `judging.py`."""

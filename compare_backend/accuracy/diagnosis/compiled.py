@@ -6,60 +6,54 @@ import math
 from collections import defaultdict
 from statistics import median
 
+from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.precision import coarsest
-from compare_backend.accuracy.diagnosis.case import Case
-from compare_backend.accuracy.diagnosis.gradients import describe_gradient
-from compare_backend.accuracy.diagnosis.modules import describe_forward
+from compare_backend.accuracy.diagnosis.faults import Miscompiled, Off
 from compare_backend.accuracy.diagnosis.notices import BaseMiscompiled, CompiledUnchecked
-from compare_backend.accuracy.diagnosis.origins import Origin
-from compare_backend.accuracy.diagnosis.own_errors import how_wrong, key_of, size_of
+from compare_backend.accuracy.diagnosis.own_errors import beyond, size_of
+from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, added_failure, place_of
 from compare_backend.accuracy.dumps.dump import Role
 from compare_backend.accuracy.dumps.step_facts import CompiledCheck, OwnError
-from compare_backend.accuracy.limits import ACCUMULATED, IN_GRADIENTS
-
-_GAIN_SHARE = 0.2  # of the limit: rounding has no direction, so a wrong scale shows much earlier
-_FLIPS = 3.0  # a share e of inputs crossing a ReLU's corner puts its gradient off by about the root of e
+from compare_backend.accuracy.measuring.measurements import Measurements, key_of
+from compare_backend.model.notice import Notice
 
 
-def judge_compiled(case: Case) -> None:
-    ours, theirs = (_wrong(case, facts.compiled) for facts in case.facts)
-    ours = {case.paired.rename(module): figures for module, figures in ours.items()}
-    base, comparison = (facts.compiled for facts in case.facts)
-    case.warnings += [CompiledUnchecked("base", base.unchecked)] if base and base.unchecked else []
-    case.warnings += (
-        [CompiledUnchecked("comparison", comparison.unchecked)] if comparison and comparison.unchecked else []
-    )
-    case.warnings += [BaseMiscompiled(module) for module in ours][:1]
-    for module, figures in theirs.items():
-        if module in ours and math.isclose(size_of(ours[module]), size_of(figures), rel_tol=0.5):
+def judge_compiled(measured: Measurements) -> Diagnosis:
+    base, comparison = (facts.compiled for facts in measured.facts)
+    in_base = {measured.rename(module): figures for module, (figures, _) in _wrong(measured, base).items()}
+    warnings: list[Notice] = [CompiledUnchecked("base", base.unchecked)] if base and base.unchecked else []
+    warnings += [CompiledUnchecked("comparison", comparison.unchecked)] if comparison and comparison.unchecked else []
+    warnings += [BaseMiscompiled(module) for module in in_base][:1]
+    rows, origins = {}, {}
+    for module, (figures, off) in _wrong(measured, comparison).items():
+        if module in in_base and math.isclose(size_of(in_base[module]), size_of(figures), rel_tol=0.5):
             continue  # no worse than the base's, and the warning says so
-        key = key_of(figures)
-        subject = (describe_forward if key.role.forward else describe_gradient)(key, module)
-        how = how_wrong(figures)
-        key = key._replace(call=key.call._replace(operator="compiled"))
-        case.add_failure(key, f"compiled, it {how} from the eager result", figures.error)
-        origin = Origin(key, 0.0, True, f"{subject} {how} from the eager result", "Its compiled code is wrong")
-        case.blame.add(module, origin)
+        eager = key_of(figures)
+        key = eager._replace(call=eager.call._replace(operator="compiled"))
+        rows[key] = added_failure(measured, key, Remark.COMPILED, figures.error)
+        origins[module] = Origin(key, Miscompiled(place_of(eager, module), off))
+    return Diagnosis(rows, origins, warnings=tuple(warnings))
 
 
-def _wrong(case: Case, check: CompiledCheck | None) -> dict[str, OwnError]:
+def _wrong(measured: Measurements, check: CompiledCheck | None) -> dict[str, tuple[OwnError, Off]]:
     """Each compiled module's first wrong tensor. A region may hold a whole model, whose rounding builds up."""
     errors = check.errors if check else []
     sizes = [figures.size for figures in errors if figures.role == Role.GRADIENT.value]
+    small = limits.SMALL_GRADIENT * median(sizes or [0.0])
     drift: dict[str, float] = defaultdict(float)
-    wrong: dict[str, OwnError] = {}
+    wrong: dict[str, tuple[OwnError, Off]] = {}
     for figures in sorted(errors, key=lambda figures: not Role(figures.role).forward):
-        role, error = Role(figures.role), size_of(figures)
-        rounding = max(case.precision, coarsest(*figures.dtypes)).rounding
+        role, rounding = Role(figures.role), max(measured.precision, coarsest(*figures.dtypes)).rounding
         if role.forward:
-            limit, drift[figures.owner] = ACCUMULATED * rounding, max(drift[figures.owner], error)
-            error = max(error, abs(figures.gain) / _GAIN_SHARE)
+            limit, gain = limits.ACCUMULATED * rounding, limits.COMPILED_GAIN * rounding
+            drift[figures.owner] = max(drift[figures.owner], size_of(figures))
         else:
-            limit = max(IN_GRADIENTS * rounding, _FLIPS * math.sqrt(drift[figures.owner]))
-        if role is Role.GRADIENT and 0 < figures.size < median(sizes) / 10:  # it may be zero but for rounding
-            limit *= median(sizes) / 10 / figures.size
-        if case.options.max_relative_error is not None:
-            error, limit = size_of(figures), case.options.max_relative_error
-        if error > limit:
-            wrong.setdefault(figures.owner, figures)
+            limit = max(limits.IN_GRADIENTS * rounding, limits.CORNER_FLIPS * math.sqrt(drift[figures.owner]))
+            gain = math.inf
+        if role is Role.GRADIENT and 0 < figures.size < small:  # it may be zero but for rounding
+            limit *= small / figures.size
+        if measured.options.max_relative_error is not None:
+            limit, gain = measured.options.max_relative_error, math.inf
+        if off := beyond(figures, limit, gain):
+            wrong.setdefault(figures.owner, (figures, off))
     return wrong

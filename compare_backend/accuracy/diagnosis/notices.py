@@ -37,11 +37,18 @@ class HarmlessWeights(Notice, frozen=True):
 class SettingsDiffer(Notice, frozen=True):
     """Optimizer settings that differ without changing the recorded update."""
 
-    difference: str
+    difference: Notice
 
 
 class UpdateOnOneSide(Notice, frozen=True):
     side: Side
+
+
+class UpdatesOfOtherSteps(Notice, frozen=True):
+    """Each run's first step that moved the weights."""
+
+    base: int
+    comparison: int
 
 
 class ShardedDifferently(Notice, frozen=True):
@@ -95,13 +102,21 @@ class TokensAgree(Notice, frozen=True):
     total: int
 
 
-class LogitsAgreement(Notice, frozen=True):
-    divergence: float  # mean KL(base || comparison), in nats
-    top1: float
-    positions: int
+class TokensPartLate(Notice, frozen=True):
+    """With a cache on one side only, later calls leave nothing by which to tell rounding from a fault."""
+
+    number: int
+
+
+class WeightBytes(Notice, frozen=True):
+    quantised_layers: int
+    base: int
+    comparison: int
 
 
 class KeepPrecise(Notice, frozen=True):
-    modules: tuple[str, ...]
+    modules: tuple[str, ...]  # by falling effect
     share: float  # of all modules' effect
     among: int
+    added_bytes: int
+    kl: float | None  # predicted, once they are kept

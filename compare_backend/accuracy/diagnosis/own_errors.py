@@ -4,130 +4,117 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from statistics import median
 
-from compare_backend.accuracy.checks.comparison import percent
+from msgspec import structs
+
+from compare_backend.accuracy import limits
+from compare_backend.accuracy.checks.comparison import row_limit
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.checks.precision import coarsest
-from compare_backend.accuracy.diagnosis.case import Case
-from compare_backend.accuracy.diagnosis.gradients import cancellation, describe_gradient, noise_floor
-from compare_backend.accuracy.diagnosis.modules import describe_forward
+from compare_backend.accuracy.diagnosis.faults import BeyondFormat, Off, WrongInIsolation
+from compare_backend.accuracy.diagnosis.gradients import cancellation, noise_floor
 from compare_backend.accuracy.diagnosis.notices import IsolatedAgainstAnother
-from compare_backend.accuracy.diagnosis.origins import Origin
-from compare_backend.accuracy.diagnosis.routing import Routings
-from compare_backend.accuracy.dumps.dump import Call, Key, Role, lineage
-from compare_backend.accuracy.dumps.step_facts import OwnError, fingerprint
+from compare_backend.accuracy.diagnosis.quantisation import expected_errors
+from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, failed, fails_only_by_size, place_of
+from compare_backend.accuracy.diagnosis.routing import without_flips
+from compare_backend.accuracy.dumps.dump import Key, Role, lineage
+from compare_backend.accuracy.dumps.step_facts import OwnError
+from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.accuracy.tensors import is_integer
-
-# Multiples of `Precision.rounding`, chosen on the tuning models of benchmarks/diagnosis:
-_SIMPLE, _COMPOSITE, _BACKWARD = 1.0, 2.5, 4.0  # attention and other composites round many times, and magnify that
-_FORWARD_GAIN, _BACKWARD_GAIN = 0.6, 2.0  # rounding has no direction, so a wrong scale shows earlier
-_FEW_ELEMENTS = 4  # so few can all be small beside the terms that were summed into them
-_UNDERFLOW_STEPS = 4.0
-
-
-def key_of(figures: OwnError) -> Key:
-    return Key(Call(figures.module, figures.number), Role(figures.role), figures.slot)
 
 
 def size_of(figures: OwnError) -> float:
     return math.inf if figures.error is None else figures.error
 
 
-def how_wrong(figures: OwnError) -> str:
+def how_off(figures: OwnError) -> Off:
     if figures.error is not None:
-        return f"is off by {percent(figures.error)}"
-    return "has other integers" if is_integer(figures.dtypes[0]) else "has a NaN or Inf" if figures.size else "is wrong"
+        return Off(figures.error)
+    return Off(
+        None, "other integers" if is_integer(figures.dtypes[0]) else "a NaN or Inf" if figures.size else "not zero"
+    )
 
 
-def read_own_errors(case: Case) -> None:
-    isolation, base = case.facts[1].isolation, case.paired.base
-    if isolation is None:
-        return
-    if base.folder is None or fingerprint(base.folder) != isolation.base:
-        case.warnings.append(IsolatedAgainstAnother())
-        return
-    for figures in isolation.errors:
-        pair = case.pairs.get(key_of(figures))
-        if pair and pair.base_key and pair.base_key.name == figures.reference:
-            case.own[pair.key] = figures
-    case.effects = isolation.effects
-
-
-def judge_own_errors(case: Case, routings: Routings) -> None:
+def with_own_errors(measured: Measurements, found: Diagnosis) -> Diagnosis:
     """Where isolation saw a tensor, its word replaces what was inferred from the run as it happened."""
-    origins = case.blame.origins
-    for module, origin in list(origins.items()):
-        if origin.key in case.own and case.fails_only_by_size(origin.key):
-            del origins[module]
-    wrong = _without_flips(case, routings, list(filter(_Limits(case).exceeded, case.own)))
+    if measured.isolated_against_another:
+        return found | Diagnosis(warnings=(IsolatedAgainstAnother(),))
+    own, own_limits = measured.own, _Limits(measured)
+    offs = {key: off for key in own if (off := own_limits.exceeded(key))}
+    wrong, flipped = without_flips(measured, list(offs), found.flipped)
     named: dict[str, Origin] = {}
     for key in sorted(wrong, key=lambda key: (not key.role.forward, key.role is Role.GRADIENT)):
-        figures = case.own[key]
-        sharers = [*lineage(figures.owner), *case.facts[1].holders.get(key.name, ())]
-        if figures.owner in named or (key.role is Role.GRADIENT and not named.keys().isdisjoint(sharers)):
+        owner = own[key].owner
+        sharers = [*lineage(owner), *measured.facts[1].holders.get(key.name, ())]
+        if owner in named or (key.role is Role.GRADIENT and not named.keys().isdisjoint(sharers)):
             continue  # a module around it, or one that shares it, may use the parameter too
-        how = how_wrong(figures)
-        subject = (describe_forward if key.role.forward else describe_gradient)(key, figures.owner)
-        given = "inputs" if key.role.forward else "inputs and gradients"
-        named[figures.owner] = Origin(key, 0.0, True, f"{subject} {how} on the base's own {given}")
-        if not case.results[key].failed:
-            case.fail(key, f"it {how} on the base's own {given}")
-    origins.update(named)
+        place, expected = place_of(key, owner), own_limits.expected.get(owner)
+        sized = expected is not None and offs[key].error is not None
+        fault = BeyondFormat(place, offs[key], expected or 0.0) if sized else WrongInIsolation(place, offs[key])
+        named[owner] = Origin(key, fault)
+    inferred = {
+        module: origin
+        for module, origin in found.origins.items()
+        if not (origin.key in own and fails_only_by_size(measured, found.rows, origin.key))
+    }
+    keys = (origin.key for origin in named.values())
+    rows = {key: failed(found.rows[key], Remark.OWN_ERROR) for key in keys if not found.rows[key].failed}
+    return replace(found, origins=inferred | named) | Diagnosis(rows, flipped=tuple(flipped))
 
 
 class _Limits:
-    def __init__(self, case: Case) -> None:
-        self._case = case
-        sizes = [figures.size for key, figures in case.own.items() if key.role is Role.GRADIENT and figures.size]
+    def __init__(self, measured: Measurements) -> None:
+        self._measured, own = measured, measured.own
+        self.expected = expected_errors(measured)
+        sizes = [figures.size for key, figures in own.items() if key.role is Role.GRADIENT and figures.size]
         self._typical_gradient = median(sizes) if sizes else 0.0
         self._smallest_gradient: dict[str, float] = defaultdict(lambda: math.inf)
-        for key, figures in case.own.items():
+        for key, figures in own.items():
             for module in (figures.owner, figures.module) if figures.size and not key.role.forward else ():
                 self._smallest_gradient[module] = min(self._smallest_gradient[module], figures.size)
-        self._parents = {figures.owner for key, figures in case.own.items() if key.role is Role.INPUT}
+        self._parents = {figures.owner for key, figures in own.items() if key.role is Role.INPUT}
 
-    def exceeded(self, key: Key) -> bool:
-        case, figures = self._case, self._case.own[key]
+    def exceeded(self, key: Key) -> Off | None:
+        measured, figures = self._measured, self._measured.own[key]
         if figures.error is None:
-            return True
-        if case.options.max_relative_error is not None:
-            return figures.error > case.options.max_relative_error
-        precision, kind = max(case.precision, coarsest(*figures.dtypes)), case.paired.classes.get(figures.owner, "")
-        rounding = precision.rounding * (1 + _FEW_ELEMENTS / max(case.examined[key].count, 1))
+            return how_off(figures)
+        if (limit := measured.options.max_relative_error) is not None:
+            return beyond(figures, limit, math.inf)
+        precision, kind = max(measured.precision, coarsest(*figures.dtypes)), measured.classes.get(figures.owner, "")
+        rounding = precision.rounding * (1 + limits.FEW_ELEMENTS / max(measured.rows[key].count, 1))
+        expected, attention = self.expected.get(figures.owner, 0.0), op_type("", kind).startswith("attention")
+        if self.expected and attention and key.call.number:
+            return None  # its cache holds what quantised layers made, which isolation does not replace
         if key.role.forward:
-            composite = figures.owner in self._parents or op_type("", kind).startswith("attention")
-            limit = (_COMPOSITE if composite else _SIMPLE) * rounding
-            return figures.error > limit or abs(figures.gain) > _FORWARD_GAIN * rounding
-        slack = _UNDERFLOW_STEPS * precision.smallest_step / self._smallest_gradient[figures.owner]
+            composite = figures.owner in self._parents or attention
+            limit = (limits.OWN_ERROR_OF_COMPOSITE if composite else limits.OWN_ERROR) * rounding
+            gain = limits.OWN_GAIN * rounding + limits.GAIN_BEYOND_FORMAT * expected
+            if expected:  # a shared scale costs small rows far more than large ones, so only the whole counts
+                figures = structs.replace(figures, ordinary_error=None, worst_row=None)
+            return beyond(figures, limit + limits.BEYOND_FORMAT * expected, gain)
+        slack = limits.UNDERFLOW_STEPS * precision.smallest_step / self._smallest_gradient[figures.owner]
+        slack += limits.BEYOND_FORMAT * expected
         if key.role is Role.GRADIENT and figures.size:
             slack += noise_floor(self._typical_gradient, precision) / figures.size
-            slack += precision.epsilon * (cancellation(case, key) - 1)
+            slack += precision.epsilon * (cancellation(measured, key) - 1)
         # Rounding that moves an input across a ReLU's corner, or ties a maximum, sends a gradient to other elements.
         # That is wholly wrong in few places, and keeps the norm. A max pool over a smooth image has many such places.
-        rescaled = abs(math.sqrt(max(1 + 2 * figures.gain + figures.error**2, 0.0)) - 1)
+        rescaled = abs(math.sqrt(max(1 + 2 * figures.gain + figures.error**2, 0.0)) - 1) - slack
+        widespread = min(figures.error, figures.spread or figures.error) - slack
         if "maxpool" in kind.lower() and len(set(figures.dtypes)) > 1:
-            return rescaled > _BACKWARD * rounding + slack
-        widespread = min(figures.error, figures.spread or figures.error)
-        return widespread > _BACKWARD * rounding + slack or rescaled > _BACKWARD_GAIN * rounding + slack
+            wrong = rescaled > limits.OWN_ERROR_BACKWARD * rounding
+        else:
+            wrong = widespread > limits.OWN_ERROR_BACKWARD * rounding or rescaled > limits.OWN_GAIN_BACKWARD * rounding
+        return Off(figures.error) if wrong else None
 
 
-def _without_flips(case: Case, routings: Routings, wrong: list[Key]) -> list[Key]:
-    """A choice made between two boundaries can still flip, on scores that are equal once rounded."""
-    for routing in routings.all if case.by_default else ():
-        deciders = {routing.router} if routing.router_chooses else {routing.router, routing.node.call.module}
-        calls = routing.calls
-        suspects = [key for key in wrong if key.call in calls and case.own[key].owner in deciders]
-        if not suspects or routing.scores in wrong or not case.examined[routing.scores].max_difference:
-            continue
-        tied = routings.near_ties(routing)
-        by_token = [case.own[key].rows for key in suspects if key.role is Role.OUTPUT]
-        on_ties = all(rows and max(rows) < len(tied) and tied[rows].all() for rows in by_token)
-        if on_ties and (by_token or routing.router in routings.flipped):
-            routings.flipped[routing.router] = None
-            wrong = [
-                key
-                for key in wrong
-                if case.own[key].owner not in deciders or not (key.call in calls or key.role is Role.GRADIENT)
-            ]
-    return wrong
+def beyond(figures: OwnError, limit: float, most_gain: float) -> Off | None:
+    """How an own error exceeds the limits, if it does: as a whole, beside huge elements, or in one row."""
+    if size_of(figures) > limit or abs(figures.gain) > most_gain:
+        return how_off(figures)
+    if (figures.ordinary_error or 0.0) > limit:
+        return Off(figures.ordinary_error, beside_huge=True)
+    row = figures.worst_row
+    return Off(row.error, row=str(row)) if row and row.error > row_limit(limit) else None

@@ -2,119 +2,61 @@
 
 from __future__ import annotations
 
-import math
-import re
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import numpy as np
 
-from compare_backend.accuracy.checks.comparison import Evidence, TensorComparison
-from compare_backend.accuracy.diagnosis.case import Case
-from compare_backend.accuracy.diagnosis.origins import GROWTH
-from compare_backend.accuracy.dumps.dump import Call, CallNode, Key, Role
-from compare_backend.accuracy.dumps.sampling import stride_of
-from compare_backend.accuracy.tensors import widen
-
-_ROUTER = re.compile(r"rout|gat(e|ing)", re.IGNORECASE)
-_MOST_CHOSEN = 8  # experts for one token
+from compare_backend.accuracy import limits
+from compare_backend.accuracy.checks.comparison import TensorComparison
+from compare_backend.accuracy.dumps.dump import Key, Role
+from compare_backend.accuracy.measuring.measurements import Measurements, Rows
 
 
-@dataclass(frozen=True)
-class Routing:
-    """One call of a module that holds a router."""
-
-    node: CallNode
-    router: str
-    scores: Key
-    router_chooses: bool  # else it only scores, and the module's own code chooses
-
-    @property
-    def calls(self) -> set[Call]:
-        return {node.call for node, _ in self.node.walk()}
-
-
-class Routings:
-    def __init__(self, case: Case) -> None:
-        self._case = case
-        self._keys: dict[tuple[Call, Role], list[Key]] = defaultdict(list)
-        for key, pair in case.pairs.items():
-            if pair.base and pair.comparison:
-                self._keys[key.call, key.role].append(key)
-        self.all = list(self._find(case.paired.tree)) if case.paired.tree else []
-        self.flipped: dict[str, None] = {}  # routers, in order
-
-    @property
-    def modules(self) -> set[str]:
-        return {call.module for routing in self.all for call in routing.calls}
-
-    def flipped_tensors(self) -> set[Key]:
-        """What lies within each call whose output is wrong only for tokens on a near tie."""
-        results, flipped = self._case.results, set()
-        troubled = {key.call for key, row in results.items() if key.role.forward and (row.failed or row.one_sided)}
-        for routing in self.all if self._case.by_default else ():
-            calls, call = routing.calls, routing.node.call
-            if calls.isdisjoint(troubled):
-                continue
-            inside = [key for key in results if key.call in calls and key.role in (Role.INPUT, Role.OUTPUT)]
-            inside = [key for key in inside if (key.call, key.role) != (call, Role.INPUT)]
-            tied = self.near_ties(routing)
-            given, made = (self._row_errors(Key(call, role), len(tied)) for role in (Role.INPUT, Role.OUTPUT))
-            if made is None or given is None or not given.any():
-                continue
-            wrong = made > np.maximum(2 * self._case.precision.rounding, 2 * GROWTH * given)
-            chose_otherwise = any(_is_another_choice(results[key]) for key in inside)
-            if tied.any() and not (wrong & ~tied).any() and (wrong.any() or chose_otherwise):
-                flipped.update(inside)
-                self.flipped[routing.router] = None
-        return flipped
-
-    def near_ties(self, routing: Routing) -> np.ndarray:
-        """For each token, whether two of its best scores are no further apart than the runs' rounding."""
-        pair = self._case.pairs[routing.scores]
-        assert pair.base and pair.base.load and pair.comparison and pair.comparison.load
-        base, comparison = (
-            widen(side().values()).reshape(-1, pair.base.shape[-1]) for side in (pair.base.load, pair.comparison.load)
-        )
-        best = -np.sort(-base, axis=1)[:, : _MOST_CHOSEN + 1]
-        rounding = np.abs(comparison - base).max(axis=1) + self._case.precision.epsilon * np.abs(best).max(axis=1) / 2
-        return (-np.diff(best, axis=1)).min(axis=1) <= 2 * rounding
-
-    def _find(self, tree: CallNode) -> Iterator[Routing]:
-        """A router is named like one, and gives fewer numbers for a token than it gets, unlike a gated MLP's gate."""
-        classes, pairs = self._case.paired.classes, self._case.pairs
-        for node, ended in tree.walk():
-            for child in () if ended else node.children:
-                name, given = child.call.module, pairs.get(Key(child.call, Role.INPUT))
-                if not (_ROUTER.search(f"{name.rpartition('.')[2]} {classes.get(name)}") and given and given.base):
-                    continue
-                outputs = [key for inner, ends in child.walk() if ends for key in self._keys[inner.call, Role.OUTPUT]]
-                widths = {
-                    key: record.shape[-1]
-                    for key in outputs
-                    if (record := pairs[key].base) and record.load and len(record.shape) > 1
-                    if self._case.examined[key].evidence is Evidence.VALUES and not self._case.examined[key].of_integers
-                    if 1 < record.shape[-1] < math.prod(given.base.shape[-1:])
-                }
-                if widths:
-                    chooses = any(self._case.examined[key].of_integers for key in outputs)
-                    yield Routing(node, name, max(widths, key=widths.__getitem__), chooses)
-
-    def _row_errors(self, key: Key, rows: int) -> np.ndarray | None:
-        pair = self._case.pairs.get(key)
-        if not (pair and pair.base and pair.base.load and pair.comparison and pair.comparison.load):
-            return None
-        size = math.prod(pair.base.shape)
-        base, comparison = (widen(load().values()).reshape(-1) for load in (pair.base.load, pair.comparison.load))
-        stride = stride_of(size, len(base)) if pair.base.sampled else 1
-        if not stride or not size or size % rows or len(base) != len(comparison):
-            return None
-        row = np.arange(len(base)) * stride // (size // rows)
-        error, norm = (np.bincount(row, values**2, rows) for values in (comparison - base, base))
-        return np.sqrt(np.nan_to_num(error / np.maximum(norm, np.finfo(float).tiny), nan=np.inf))
+def flipped_choices(measured: Measurements, rows: Rows) -> dict[str, set[Key]]:
+    """By router, what lies within each call whose output is wrong only for tokens on a near tie."""
+    flipped: dict[str, set[Key]] = {}
+    troubled = {key.call for key, row in rows.items() if row.failed or row.one_sided}
+    for routing in measured.routings if measured.options.by_default else ():
+        if routing.calls.isdisjoint(troubled) or routing.made is None or routing.given is None:
+            continue
+        inside = [key for key in rows if key.call in routing.calls and key.role in (Role.INPUT, Role.OUTPUT)]
+        inside = [key for key in inside if (key.call, key.role) != (routing.node.call, Role.INPUT)]
+        tied = routing.near_ties(measured.precision.epsilon)
+        wrong = routing.made > 2 * np.maximum(measured.precision.rounding, limits.GROWTH * routing.given)
+        chose_otherwise = any(_is_another_choice(rows[key]) for key in inside)
+        if routing.given.any() and tied.any() and not (wrong & ~tied).any() and (wrong.any() or chose_otherwise):
+            flipped.setdefault(routing.router, set()).update(inside)
+    return flipped
 
 
-def _is_another_choice(result: TensorComparison) -> bool:
+def without_flips(measured: Measurements, wrong: list[Key], known: tuple[str, ...]) -> tuple[list[Key], list[str]]:
+    """Of the own errors that are `wrong`, those that no flip explains; and the routers that flipped.
+
+    Even in isolation a choice made between two boundaries can flip, on scores that are equal once rounded.
+    """
+    own, flipped = measured.own, list(known)
+    for routing in measured.routings if measured.options.by_default else ():
+        deciders = {routing.router} if routing.router_chooses else {routing.router, routing.node.call.module}
+        suspects = [key for key in wrong if key.call in routing.calls and own[key].owner in deciders]
+        if not suspects or routing.scores in wrong or not measured.rows[routing.scores].max_difference:
+            continue
+        tied = routing.near_ties(measured.precision.epsilon)
+        by_token = [own[key].rows for key in suspects if key.role is Role.OUTPUT]
+        on_ties = all(tokens and max(tokens) < len(tied) and tied[tokens].all() for tokens in by_token)
+        if on_ties and (by_token or routing.router in flipped):
+            flipped.append(routing.router)
+            wrong = [
+                key
+                for key in wrong
+                if own[key].owner not in deciders or not (key.call in routing.calls or key.role is Role.GRADIENT)
+            ]
+    return wrong, flipped
+
+
+def follows_a_choice(measured: Measurements, key: Key, row: TensorComparison) -> bool:
+    """Whether it cannot be compared once a token has gone another way."""
+    inside = key.call.module in measured.modules_with_routing
+    return (row.failed or row.one_sided) and not row.unmatched_non_finite and (inside or row.of_integers)
+
+
+def _is_another_choice(row: TensorComparison) -> bool:
     """Other indices, another number of tokens for an expert, or an expert that only one side called."""
-    return result.one_sided or (result.failed and (result.of_integers or not result.shape_match))
+    return row.one_sided or (row.failed and (row.of_integers or not row.shape_match))

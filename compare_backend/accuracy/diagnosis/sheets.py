@@ -8,7 +8,7 @@ from typing import Any
 from compare_backend.accuracy.checks.comparison import TensorComparison
 from compare_backend.accuracy.checks.tensor_sets import by_op_type
 from compare_backend.accuracy.diagnosis.modules import phase_of
-from compare_backend.accuracy.diagnosis.origins import Blame
+from compare_backend.accuracy.diagnosis.result import Origin
 from compare_backend.accuracy.dumps.dump import ROOT_KEY, Key
 from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.model.sheet import Column, Format, Sheet, Side, Tone
@@ -17,13 +17,13 @@ from compare_backend.model.sheet import Column, Format, Sheet, Side, Tone
 def tensor_sheet(
     pairs: Sequence[Pair],
     judged: Mapping[Key, TensorComparison],
-    blame: Blame,
+    origins: Mapping[str, Origin],
     own_errors: Mapping[Key, float | None],
     roles: bool,
 ) -> Sheet:
     """A row per tensor, in execution order. Columns that no row fills are left out, apart from the main ones."""
     results = list(judged.values())
-    origin_of = {origin.key: module or ROOT_KEY for module, origin in blame.origins.items()}
+    origin_of = {origin.key: module or ROOT_KEY for module, origin in origins.items()}
     tones = [Tone.ALARM if key in origin_of else _tone(result) for key, result in judged.items()]
 
     def column(header: str, style: Format, value: Callable[[Any], Any], side: Side | None = None) -> Column:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from compare_backend.accuracy.checks.hidden_errors import RowError
 from compare_backend.accuracy.tensors import Tensor
 
 FOLDER = "diagnosis"
@@ -38,12 +39,36 @@ class OwnError(Struct, array_like=True):
     size: float  # the reference's root mean square
     spread: float | None = None  # of a gradient: its relative error in the L1 norm, which a few elements cannot rule
     rows: list[int] = []  # where few rows hold nearly all of the error, those rows
+    ordinary_error: float | None = None  # in the forward pass, as in `Metrics`
+    worst_row: RowError | None = None
+
+
+class LogitSums(Struct):
+    """Two runs' logits, summed over positions."""
+
+    positions: int = 0
+    divergence: float | None = 0.0  # KL(base || comparison) in nats; None if it is not finite
+    agreeing: int = 0  # positions with the same likeliest token
+    predicted: int = 0  # positions whose next token is known
+    base_loss: float | None = 0.0  # its negative log-probability there
+    comparison_loss: float | None = 0.0
+
+
+class LayerWeights(Struct, array_like=True):
+    """How a module stores its matrices."""
+
+    bytes: int  # a shared tensor counts for the first module that holds it
+    shape: tuple[int, ...]  # of the largest
+    size: float = 0.0  # its root mean square; 0 if it is stored as codes, whose scales are unknown
+    rounding: float | None = 0.0  # the relative error that its grid of values implies; None if the codes are packed
+    activations: Literal["", "token", "tensor"] = ""  # if it rounds its input to 8 bits too, what shares one scale
 
 
 class Isolation(Struct):
     base: int  # the `fingerprint` of the run whose tensors were put in place
     errors: list[OwnError]
     effects: dict[str, float] = {}
+    logits: LogitSums | None = None  # over every position of every batch, where both models were in memory
 
 
 class CompiledCheck(Struct):
@@ -65,6 +90,8 @@ class OuterCall(Struct, array_like=True):
     module: str
     integers: dict[str, tuple[int, int]]  # slot -> checksum and last dimension, for its integer arguments
     top: list[int]  # for each sequence, the last position's likeliest token; empty without logits
+    newest: list[int] = []  # for each sequence, the last token that went in
+    targets: list[int] = []  # for each stored row of logits, the token that follows in the text, or -1
 
 
 class StepFacts(Struct):
@@ -80,6 +107,8 @@ class StepFacts(Struct):
     overflowed: bool = False  # a GradScaler's gradients were not finite, so none are stored
     groups: list[ParameterGroup] = []
     outer_calls: list[OuterCall] = []
+    weights: dict[str, LayerWeights] = {}  # by module
+    weight_bytes: int = 0  # of all parameters and buffers
     isolation: Isolation | None = None
     compiled: CompiledCheck | None = None
 

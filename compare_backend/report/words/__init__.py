@@ -4,6 +4,7 @@ from compare_backend.report.words import (  # noqa: F401
     commands,
     comparability,
     diagnosis,
+    faults,
     findings,
     folders,
     host,

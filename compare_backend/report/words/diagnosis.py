@@ -1,7 +1,9 @@
 """Words for what was noticed while finding where an error begins."""
 
 from compare_backend.accuracy.diagnosis import notices
+from compare_backend.accuracy.outcome import Quality, QuantisedOutput
 from compare_backend.accuracy.percent import percent
+from compare_backend.report.words.figures import counted
 from compare_backend.report.words.saying import say
 
 _UNCHECKED = {
@@ -50,12 +52,18 @@ def _(notice: notices.HarmlessWeights) -> str:
 
 @say.register
 def _(notice: notices.SettingsDiffer) -> str:
-    return f"{notice.difference[0].lower()}{notice.difference[1:]}, which the recorded step does not show yet"
+    return f"{say(notice.difference)}, which the recorded step does not show yet"
 
 
 @say.register
 def _(notice: notices.UpdateOnOneSide) -> str:
     return f"only the {notice.side}'s step updated the weights, so updates are not compared"
+
+
+@say.register
+def _(notice: notices.UpdatesOfOtherSteps) -> str:
+    steps = f"in step {notice.base} of the base and step {notice.comparison} of the comparison"
+    return f"the weights first moved {steps}, so those updates are not compared"
 
 
 @say.register
@@ -123,12 +131,47 @@ def _(notice: notices.TokensAgree) -> str:
 
 
 @say.register
-def _(notice: notices.LogitsAgreement) -> str:
-    positions = f"{notice.positions} position{'s' * (notice.positions > 1)}"
-    return f"logits: KL divergence {notice.divergence:.3g}, top-1 agreement {notice.top1:.1%}, over {positions}"
+def _(notice: notices.TokensPartLate) -> str:
+    return (
+        f"generated token {notice.number} differs, too late to tell why while only one run has a cache; "
+        "give the tokens before it as the prompt"
+    )
+
+
+@say.register
+def _(quality: Quality) -> str:
+    perplexity = ""
+    if quality.base_perplexity and quality.comparison_perplexity:
+        perplexity = f", perplexity {quality.base_perplexity:.4g} to {quality.comparison_perplexity:.4g}"
+    figures = f"KL divergence {quality.kl:.3g}, top-1 agreement {quality.top1_agreement:.1%}{perplexity}"
+    return f"logits: {figures}, over {counted(quality.positions, 'position')}"
+
+
+@say.register
+def _(output: QuantisedOutput) -> str:
+    side = "within" if output.passed else "beyond"
+    cost = {
+        "kl": f"a KL divergence of {output.value:.3g}, {side} the limit of {output.limit:g}",
+        "perplexity": f"{output.value:+.2%} in perplexity, {side} the limit of {percent(output.limit)}",
+        "error": f"an error of {percent(output.value)} in the output, {side} the limit of {percent(output.limit)}",
+        "cosine": f"the output so much that its cosine is {output.value:.3f}, against a threshold of {output.limit:g}",
+    }[output.measure]
+    return f"quantising {counted(output.layers, 'layer')} costs {cost}; no layer is worse than its format explains"
+
+
+def _megabytes(size: int, sign: str = "") -> str:
+    return f"{size / 1e6:{sign},.0f} MB" if abs(size) >= 1e7 else f"{size / 1e6:{sign}.2g} MB"
+
+
+@say.register
+def _(notice: notices.WeightBytes) -> str:
+    if notice.base == notice.comparison:
+        return f"the weights take {_megabytes(notice.base)} in both, since the quantised ones are stored no smaller"
+    return f"the weights take {_megabytes(notice.comparison)}, against {_megabytes(notice.base)} in the base"
 
 
 @say.register
 def _(notice: notices.KeepPrecise) -> str:
-    names = ", ".join(map(_name, notice.modules))
-    return f"keep in higher precision, for {notice.share:.0%} of the effect of {notice.among} layers: {names}"
+    which = f"{len(notice.modules)} of {notice.among} layers, with {notice.share:.0%} of the effect"
+    price = _megabytes(notice.added_bytes, "+") + ("" if notice.kl is None else f", KL about {notice.kl:.2g}")
+    return f"keep in higher precision {which} ({price}): {', '.join(map(_name, notice.modules))}"

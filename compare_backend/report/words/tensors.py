@@ -149,3 +149,18 @@ def _(notice: notices.DumpEntriesUnknown) -> str:
 @say.register
 def _(notice: notices.DumpValuesLost) -> str:
     return f"{notice.count} tensors have no file in {notice.folder}, so only their statistics are used"
+
+
+@say.register
+def _(notice: notices.CommonFactor) -> str:
+    which = f"all {notice.count}" if notice.count == notice.total else f"{notice.count} of {notice.total}"
+    return (
+        f"{which} tensors are {notice.factor:.4g} times the base's, and otherwise agree; "
+        "look for one scale or average that they share"
+    )
+
+
+@say.register
+def _(notice: notices.NonFiniteGradients) -> str:
+    spread = f", and it spreads from there to {notice.others} more" if notice.others else ""
+    return f"of the gradients, the backward pass first puts a NaN or Inf into {notice.first}{spread}"

@@ -8,63 +8,63 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Container
+from dataclasses import replace
 
-from compare_backend.accuracy.checks.comparison import Evidence, TensorComparison
+from compare_backend.accuracy import limits
+from compare_backend.accuracy.checks.comparison import Evidence, TensorComparison, gate
 from compare_backend.accuracy.checks.metrics import share
+from compare_backend.accuracy.checks.precision import EXACT, coarsest
+from compare_backend.accuracy.diagnosis.faults import Jump
+from compare_backend.accuracy.diagnosis.notices import DifferentInputs
+from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, how_off, place_of
+from compare_backend.accuracy.diagnosis.routing import flipped_choices
 from compare_backend.accuracy.dumps.dump import Call, CallNode, Key, Role
+from compare_backend.accuracy.measuring.measurements import Measurements, Rows
 from compare_backend.accuracy.tensors import is_integer
 
-GROWTH = 3.0  # products and nonlinearities can double an error that they inherit
-_GROWTH_WITHOUT_INPUTS = 4.0  # the caller's code and the module's may each have doubled it
-_MOST_GROWTH_BY_SHRINKING = 12.0
-# A fault, unlike rounding, has structure that trained models magnify. These apply only downstream of one.
-_GROWTH_IF_SENSITIVE = 10.0
-_GROWTH_IF_SPARSE = 20.0
+
+def trace_forward(measured: Measurements) -> Diagnosis:
+    rows, lenient = _gated(measured)
+    flips = flipped_choices(measured, rows)
+    tracer = _Tracer(rows, lenient, {key for keys in flips.values() for key in keys})
+    tracer.visit(measured.tree, 0.0, [], outermost=True)
+    return Diagnosis(
+        rows | {key: lenient[key] for key in tracer.accumulated},
+        tracer.origins,
+        frozenset(tracer.undecided),
+        tuple(flips),
+        unfit=DifferentInputs(tracer.differing_inputs[0].name) if tracer.differing_inputs else None,
+    )
 
 
-@dataclass(frozen=True)
-class Origin:
-    key: Key  # the tensor that shows the error
-    inherited_error: float  # the most that the module had to hand
-    inputs_known: bool
-    reason: str = ""  # a sentence without its full stop, where the figures above do not tell the story
-    cause: str = ""  # likewise, for what is known to differ about the module
-    also: tuple[str, ...] = ()  # its further faults, in later phases
-
-
-@dataclass
-class Blame:
-    origins: dict[str, Origin] = field(default_factory=dict)  # by module; each one's first
-    accumulated: set[Key] = field(default_factory=set)  # over one module's limit, but only through gradual rounding
-    undecided: set[str] = field(default_factory=set)  # wrong modules, of which the dump does not say what ran before
-    differing_inputs: list[Key] = field(default_factory=list)  # what the model itself was given
-
-    def add(self, module: str, origin: Origin) -> None:
-        """A module that already has an origin keeps it, and mentions this one."""
-        earlier = self.origins.setdefault(module, origin)
-        if earlier is not origin:
-            self.origins[module] = replace(earlier, also=(*earlier.also, origin.cause or origin.reason))
-
-
-def trace_origins(
-    tree: CallNode, results: Mapping[Key, TensorComparison], tolerable: Container[Key], flipped: Container[Key]
-) -> Blame:
-    """`tolerable` are the failed tensors that would pass if their error turned out to have built up gradually.
-
-    `flipped` ones are wrong because rounding flipped a routing choice, which spreads as a fault does but is none.
-    """
-    tracer = _Tracer(results, tolerable, flipped)
-    tracer.visit(tree, 0.0, [], outermost=True)
-    return tracer.blame
+def _gated(measured: Measurements) -> tuple[dict[Key, TensorComparison], Rows]:
+    """The forward pass's rows, and as they would be those that pass if their error built up gradually."""
+    # Under mixed precision a float32 tensor carries the rounding of the coarser ones that it was made from.
+    so_far, rows, lenient = EXACT, {}, {}
+    for key, row in measured.rows.items():
+        # msprobe stores a weight as an argument of each call. A recording stores it once, as a possible cause.
+        if key.role.forward and not (key.role is Role.PARAMETER and any(measured.recorded)):
+            own = coarsest(*row.dtypes) if row.judged else EXACT
+            so_far = max(so_far, own) if row.relative_error or len(set(row.dtypes)) > 1 else so_far
+            rounding = 0.0 if own is EXACT else max(so_far, own).rounding
+            rows[key] = gate(row, rounding, measured.options)
+            if rows[key].failed and (second_try := gate(row, limits.ACCUMULATED * rounding, measured.options)).passed:
+                lenient[key] = replace(second_try, reason=Remark.BUILT_UP.value)
+    return rows, lenient
 
 
 class _Tracer:
-    def __init__(
-        self, results: Mapping[Key, TensorComparison], tolerable: Container[Key], flipped: Container[Key]
-    ) -> None:
-        self.blame = Blame()
+    """`tolerable` tensors fail, but would pass if their error turned out to have built up gradually.
+
+    `flipped` ones are wrong because rounding flipped a routing choice, which spreads as a fault does but is none.
+    """
+
+    def __init__(self, results: Rows, tolerable: Container[Key], flipped: Container[Key]) -> None:
+        self.origins: dict[str, Origin] = {}
+        self.accumulated: set[Key] = set()
+        self.undecided: set[str] = set()
+        self.differing_inputs: list[Key] = []  # what the model itself was given
         self._results, self._tolerable, self._flipped = results, tolerable, flipped
         self._keys: dict[tuple[Call, Role], list[Key]] = defaultdict(list)
         for key, result in results.items():
@@ -101,21 +101,27 @@ class _Tracer:
             at_hand = max(at_hand, self._level(given), self._level(latest))
 
         for key in self._keys[node.call, Role.OUTPUT]:
-            growth = GROWTH if inputs or node.children else _GROWTH_WITHOUT_INPUTS
+            growth = limits.GROWTH if inputs or node.children else limits.GROWTH_WITHOUT_INPUTS
             if not node.children:
                 growth = max(growth, self._shrinkage(key, latest))
             placed = node.placed and all(child.placed for child in node.children)
             self._check(key, module, at_hand, bool(inputs), growth, placed)
             if not node.placed and not inputs and self._results[key].failed:
-                self.blame.undecided.add(module)
+                self.undecided.add(module)
 
     def _accept_as_given(self, keys: list[Key]) -> None:
         wrong = [key for key in keys if self._results[key].failed]
-        self.blame.differing_inputs += wrong
+        self.differing_inputs += wrong
         self._faulted |= bool(wrong)
 
     def _check(
-        self, key: Key, module: str, at_hand: float, inputs_known: bool, growth: float = GROWTH, placed: bool = True
+        self,
+        key: Key,
+        module: str,
+        at_hand: float,
+        inputs_known: bool,
+        growth: float = limits.GROWTH,
+        placed: bool = True,
     ) -> None:
         result = self._results[key]
         # Equal figures mean the same tensor, which came by a route that the dump does not show, such as an attribute.
@@ -129,31 +135,32 @@ class _Tracer:
             return
         if met_before or not self._jumped(result, module, at_hand, growth, inputs_known):
             if not self._faulted and key in self._tolerable:
-                self.blame.accumulated.add(key)
+                self.accumulated.add(key)
                 return
             if self._faulted or not placed:
                 return
-        if (
-            key.role is Role.INPUT and key.call.module == module == "" and not key.call.operator
-        ):  # the loop's doing, between two calls
-            self.blame.differing_inputs += [] if self._faulted else [key]
+        if key.role is Role.INPUT and key.call.module == module == "" and not key.call.operator:
+            # The loop's doing, between two calls.
+            self.differing_inputs += [] if self._faulted else [key]
         else:
-            self.blame.origins.setdefault(module, Origin(key, at_hand, inputs_known))
+            by_statistics = result.evidence is Evidence.STATISTICS
+            jump = Jump(place_of(key, module), how_off(result), at_hand, inputs_known, by_statistics)
+            self.origins.setdefault(module, Origin(key, jump))
         self._faulted = True
 
     def _jumped(self, result: TensorComparison, module: str, at_hand: float, growth: float, inputs_known: bool) -> bool:
         if not _has_a_size(result):
             return not at_hand
         if result.count == 1:  # a lone number such as a loss has no other elements to average an error with
-            growth = max(growth, _GROWTH_IF_SENSITIVE)
+            growth = max(growth, limits.GROWTH_IF_SENSITIVE)
         if not self._faulted:
             return result.severity > growth * at_hand
         kind = self._op_types.get(module)  # softmax exponentiates an error
         if kind in ("attention", "attention_core") or (kind == "attention_out" and not inputs_known):
-            growth = max(growth, _GROWTH_IF_SENSITIVE)
+            growth = max(growth, limits.GROWTH_IF_SENSITIVE)
         # Growth in a few elements only is what a module's outlier channels do to an error that they are given.
         widespread = min(result.severity, result.relative_l1_error or 0.0) > growth * at_hand
-        return widespread or result.severity > _GROWTH_IF_SPARSE * at_hand
+        return widespread or result.severity > limits.GROWTH_IF_SPARSE * at_hand
 
     def _level(self, keys: list[Key]) -> float:
         """The error that these tensors can explain.
@@ -164,7 +171,7 @@ class _Tracer:
         level = 0.0
         for key in keys:
             result = self._results[key]
-            if result.failed and not _has_a_size(result) and key not in self.blame.accumulated:
+            if result.failed and not _has_a_size(result) and key not in self.accumulated:
                 return math.inf
             level = max(level, result.severity, result.relative_l1_error or 0.0)
         return level
@@ -177,7 +184,7 @@ class _Tracer:
             for before in map(self._results.__getitem__, inputs)
             if before.base_shape == after.base_shape
         )
-        return min(max(shrinkage, default=0.0), _MOST_GROWTH_BY_SHRINKING)
+        return min(max(shrinkage, default=0.0), limits.MOST_GROWTH_BY_SHRINKING)
 
 
 def _has_a_size(result: TensorComparison) -> bool:

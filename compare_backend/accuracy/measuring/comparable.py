@@ -5,9 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from compare_backend.accuracy.checks.masks import MASK_DTYPES
-from compare_backend.accuracy.diagnosis.generation import calls_before_divergence
-from compare_backend.accuracy.diagnosis.notices import ScalerOverflowed, ShardedDifferently, UpdateOnOneSide
+from compare_backend.accuracy.diagnosis.notices import (
+    ScalerOverflowed,
+    ShardedDifferently,
+    UpdateOnOneSide,
+    UpdatesOfOtherSteps,
+)
 from compare_backend.accuracy.dumps.dump import Role
+from compare_backend.accuracy.dumps.sampling import sliced
+from compare_backend.accuracy.measuring.generation import calls_before_divergence, one_has_cache
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
 from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.model.notice import Notice
@@ -29,6 +35,10 @@ def comparable(paired: PairedDumps) -> PairedDumps:
         updated = [any(key.role is Role.UPDATE for key in dump.records) for dump in (paired.base, paired.comparison)]
         if updated[0] != updated[1] and not notices:
             notices.append(UpdateOnOneSide("base" if updated[0] else "comparison"))
+        steps = [facts.step if facts.update_step is None else facts.update_step for facts in (base, comparison)]
+        if all(updated) and steps[0] != steps[1]:
+            notices.append(UpdatesOfOtherSteps(*steps))
+            pairs = [pair for pair in pairs if pair.key.role is not Role.UPDATE]
         shards = [
             {Role.PARAMETER: set(facts.sharded_weights), Role.UPDATE: set(facts.sharded_updates)}
             for facts in (base, comparison)
@@ -46,7 +56,25 @@ def comparable(paired: PairedDumps) -> PairedDumps:
             pairs = [pair for pair in pairs if not other_parts(pair)]
         if (calls := calls_before_divergence(paired)) is not None:
             pairs = [pair for pair in pairs if pair.key.role.of_parameter or pair.key.call in calls]
+        if one_has_cache(paired):
+            pairs = [newest for pair in pairs if (newest := _newest_token(pair))]
     return replace(paired, pairs=pairs, notices=[*paired.notices, *notices])
+
+
+def _newest_token(pair: Pair) -> Pair | None:
+    """Of a tensor that one run makes for the whole text, the part that the other run, with its cache, makes too."""
+    base, comparison = pair.base, pair.comparison
+    if not (base and comparison):
+        return None if pair.key.call.number or pair.key.slot else pair  # the cache itself is passed on one side
+    if base.shape == comparison.shape or not pair.key.call.number:
+        return pair
+    lengths = zip(base.shape, comparison.shape, strict=False)
+    unlike = [(axis, sides) for axis, sides in enumerate(lengths) if sides[0] != sides[1]]
+    if base.sampled or comparison.sampled or len(unlike) != 1 or min(unlike[0][1]) != 1:
+        return None
+    axis, (ours, theirs) = unlike[0]
+    base, comparison = sliced(base, axis, ours - 1, ours), sliced(comparison, axis, theirs - 1, theirs)
+    return replace(pair, base=base, comparison=comparison, truth=None)
 
 
 def _is_mask_in_two_forms(pair: Pair) -> bool:
