@@ -135,7 +135,12 @@ def _main_flags(parser: argparse.ArgumentParser) -> None:
     add("--html", metavar="FILE", help="also write a page with a flame graph, a timeline and charts")
     add("--timeline", metavar="FILE.json.gz", help="also write a typical step of each run as one trace for Perfetto")
     add("--save", metavar="FILE.profile", help="with one run: store its profile, as a small baseline")
-    add("--fail_on", metavar="GATES", action="append", help="exit 1 on: slower,accuracy,step:3%%,device:2%%,memory:5%%")
+    add(
+        "--fail_on",
+        metavar="GATES",
+        action="append",
+        help="exit 1 on: slower, accuracy, step:3%%, device:2%%, memory:5%%, kl:0.01, perplexity:1%%",
+    )
     add("--ignore", nargs="+", action="extend", metavar="PATTERN", help="modules and tensors that nothing judges")
     add("--force", action="store_true", help="lift the limit on how far a gzipped trace may expand")
     add("--debug", action="store_true", help="show tracebacks")

@@ -18,7 +18,12 @@ from compare_backend.report.progress_bars import progress_bars
 from compare_backend.report.words import say
 from compare_interface.result import PathLike, Result, Targets
 
-_LACKS = {"accuracy": "no tensors in common", "memory": "no peak memory on both sides; record with profile_memory=True"}
+_LACKS = {
+    "kl": "no logits in common",
+    "perplexity": "no recorded logits that predict the next token of a text",
+    "accuracy": "no tensors in common",
+    "memory": "no peak memory on both sides; record with profile_memory=True",
+}
 
 
 class UnfitForGateError(InputError):

@@ -113,6 +113,7 @@ class Result:
         #: the rest are as in the JSON report
         self.step, self.device = (report[name] and _Fields(report[name]) for name in ("step", "device"))
         self.training = report["training"] and _Fields(report["training"])
+        self.quality = report["quality"] and _Fields(report["quality"])
         self.bridge, self.phases = (list(map(_Fields, report[name])) for name in ("bridge", "phases"))
         self.peak_memory, self.base, self.comparison = (
             report[name] and _Fields(report[name]) for name in ("peak_memory", "base", "comparison")

@@ -65,7 +65,7 @@ def _is_named_gradient(paired: PairedDumps, key: Key) -> bool:
 
 
 def _first_in_backward(keys: list[Key], results: Results, tree: CallNode | None, by_name: bool) -> Key:
-    """The backward pass makes the last layer's gradient first. Parameters are saved in the forward order, or by name."""
+    """The last layer's gradient is made first. Parameters are saved in the forward order, or by name."""
     starts = {node.call.module: moment for moment, (node, ended) in enumerate(tree.walk() if tree else ()) if not ended}
 
     def depth(key: Key) -> tuple[float, ...]:

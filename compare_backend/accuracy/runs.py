@@ -12,6 +12,7 @@ from compare_backend.accuracy.checks.distributions import distribution_named
 from compare_backend.accuracy.checks.sampler import SamplerResult, check_samples
 from compare_backend.accuracy.diagnosis.judging import judge
 from compare_backend.accuracy.diagnosis.modules import module_verdicts
+from compare_backend.accuracy.diagnosis.notices import DifferentDraws, DifferentInputs
 from compare_backend.accuracy.diagnosis.sheets import op_type_sheet, tensor_sheet
 from compare_backend.accuracy.dumps.files import read_only_tensor
 from compare_backend.accuracy.examining import examine_all
@@ -67,7 +68,7 @@ def report_on(paired: PairedDumps, options: AccuracyOptions, progress: Progress 
         comparison_calls=list(second.classes.items()) or None,
         unfit=found.unfit or unfit(results),
         highlights=found.highlights,
-        quality=None if found.unfit else measured.quality,
+        quality=None if isinstance(found.unfit, DifferentInputs | DifferentDraws) else measured.quality,
         quantised=found.quantised,
     )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from compare_backend.findings.finding import WORSE
-from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.outcome import Checked, Outcome
 from compare_backend.findings.step import StepChanges
 from compare_backend.findings.verdict import unknown_totals
 from compare_backend.model.notice import Notice
@@ -30,7 +30,7 @@ class Gate:
     failed: bool = False
     has_data: bool = True
     unfit: Notice | None = None
-    growth: float | None = None  # for a budget, the measured change as a share of the base
+    growth: float | None = None  # for a budget, the measured change as a share of the base; for `kl`, the KL
 
 
 def judge_gates(outcome: Outcome, gates: Sequence[str]) -> list[Gate]:
@@ -53,6 +53,8 @@ def _judged(outcome: Outcome, given: str) -> Gate:
         has_data = bool(tensors.compared or tensors.failed or tensors.unfit or outcome.training)
         failed = outcome.inaccurate or tensors.missing > 0
         return replace(gate, failed=failed, has_data=has_data, unfit=outcome.accuracy_unfit)
+    if kind in ("kl", "perplexity"):
+        return _quality(gate, tensors, budget if kind == "perplexity" else float(percent))
     if kind == "memory":
         return _memory(gate, outcome, budget)
     if outcome.timed is None or outcome.timing_unfit:
@@ -62,6 +64,14 @@ def _judged(outcome: Outcome, given: str) -> Gate:
         return _slower(gate, outcome, every)
     budgeted = (_budget(gate, getattr(changes, kind), budget) for changes in every)
     return max(budgeted, key=lambda one: (one.failed, one.unfit is not None, one.growth))
+
+
+def _quality(gate: Gate, tensors: Checked, budget: float) -> Gate:
+    quality = tensors.quality
+    measured = quality and (quality.kl if gate.kind == "kl" else quality.perplexity_growth)
+    if measured is None:
+        return replace(gate, has_data=tensors.unfit is not None, unfit=tensors.unfit)
+    return replace(gate, failed=measured > budget, growth=measured)
 
 
 def _memory(gate: Gate, outcome: Outcome, budget: float) -> Gate:

@@ -69,6 +69,7 @@ def judge(
         checked = Checked(
             accuracy.compared, len(accuracy.failures), accuracy.missing, accuracy.unfit, accuracy.highlights
         )
+        checked = replace(checked, modules=accuracy.modules, quality=accuracy.quality, quantised=accuracy.quantised)
         outcome = replace(outcome, tensors=checked)
     findings = ranked(findings)
     return Judgement(replace(outcome, findings=findings, warnings=warnings), modules, join)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compare_backend.accuracy.outcome import ModuleAccuracy
+from compare_backend.accuracy.outcome import ModuleAccuracy, Quality, QuantisedOutput
 from compare_backend.accuracy.training.report import StoredSteps, TrainingReport
 from compare_backend.findings.bridge import BridgeRow
 from compare_backend.findings.evidence import Evidence
@@ -102,10 +102,12 @@ class Checked:
 
     compared: int = 0
     failed: int = 0
-    missing: int = 0  # the base has them, and the comparison does not
+    missing: int = 0  # outputs and parameters that the base has, and the comparison does not
     unfit: Notice | None = None
     highlights: tuple[Notice, ...] = ()
     modules: Sequence[ModuleAccuracy] = ()
+    quality: Quality | None = None
+    quantised: QuantisedOutput | None = None
 
 
 @dataclass(frozen=True)

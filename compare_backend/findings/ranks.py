@@ -114,6 +114,9 @@ def _tensors(outcomes: dict[int, Outcome], detailed: Outcome) -> Checked:
         sum(one.missing for one in checked),
         None if any(outcome.tensors_fail for outcome in outcomes.values()) else unfit,
         detailed.tensors.highlights,
+        detailed.tensors.modules,
+        max((one.quality for one in checked if one.quality), key=lambda quality: quality.kl, default=None),
+        max((one.quantised for one in checked if one.quantised), key=lambda one: not one.passed, default=None),
     )
 
 

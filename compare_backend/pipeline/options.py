@@ -6,7 +6,7 @@ import ast
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,9 @@ from compare_backend.accuracy.options import AccuracyOptions, checked_names
 from compare_backend.model.errors import InputError
 
 SHEET_GROUPS = ("profiling", "operator", "memory", "communication", "api", "kernel")
-_GATE = re.compile(r"slower|accuracy|(step|device|memory):(\d{1,9}(\.\d*)?|\.\d+)%?")
-_NO_KEYWORDS = ("accuracy", "timing_decides")
+_NUMBER = r"(\d{1,9}(\.\d*)?|\.\d+)"
+_GATE = re.compile(rf"slower|accuracy|(step|device|memory|perplexity):{_NUMBER}%?|kl:{_NUMBER}([eE]-\d\d?)?")
+_NO_KEYWORDS = ("accuracy", "timing_decides", "most_kl", "most_perplexity_growth")
 _LONGEST_MAP = 1_000_000
 _LEAST = {"base_step": 0, "comparison_step": 0, "rank": 0, "jobs": 1, "max_kernel_num": 4}
 
@@ -63,11 +64,15 @@ class Options:
     @classmethod
     def from_keywords(cls, given: Mapping[str, Any]) -> Options:
         """Takes values as Python gives them or as the command line does. None is the default."""
-        for_accuracy = {entry.name for entry in fields(AccuracyOptions)}
+        for_accuracy = {entry.name for entry in fields(AccuracyOptions)}.difference(_NO_KEYWORDS)
         if unknown := given.keys() - for_accuracy - {entry.name for entry in fields(cls)}.difference(_NO_KEYWORDS):
             raise TypeError(f"compare() got an unexpected keyword argument {min(unknown)!r}")
         values = {name: _converted(name, value) for name, value in given.items() if value not in (None, "")}
         accuracy = AccuracyOptions(**{name: values.pop(name) for name in for_accuracy & values.keys()})
+        gates = values.get("fail_on", ())
+        accuracy = replace(
+            accuracy, most_kl=_budget(gates, "kl", 1), most_perplexity_growth=_budget(gates, "perplexity", 0.01)
+        )
         if ("base_step" in values) != ("comparison_step" in values):
             raise InputError("--base_step and --comparison_step go together: give both or neither")
         return cls(accuracy=accuracy, **values)
@@ -119,9 +124,14 @@ def _name_map(name: str, value: Any) -> dict[str, str]:
     return checked_names(name, names, as_given=value)
 
 
+def _budget(gates: Iterable[str], kind: str, unit: float) -> float | None:
+    given = (gate.removeprefix(f"{kind}:").removesuffix("%") for gate in gates if gate.startswith(f"{kind}:"))
+    return min((float(number) * unit for number in given), default=None)
+
+
 def _gates(value: str | Iterable[str]) -> tuple[str, ...]:
     gates = tuple(gate.strip() for part in ([value] if isinstance(value, str) else value) for gate in part.split(","))
     if unknown := [gate for gate in gates if not _GATE.fullmatch(gate)]:
-        known = "slower and accuracy, and budgets such as step:3%, device:2% and memory:5%"
+        known = "slower and accuracy, and budgets such as step:3%, device:2%, memory:5%, kl:0.01 and perplexity:1%"
         raise InputError(f"--fail_on takes {known}, separated by commas, not {unknown[0]!r}")
     return gates

@@ -50,7 +50,7 @@ class _Pass(NamedTuple):
 def record_pair(
     models: Models, forwards: Sequence[Forward], scratch: Path, plan: Plan, options: AccuracyOptions
 ) -> tuple[Path, Path]:
-    """`forwards` run one batch each. The one on which the models differ most is recorded. Both are left as they were."""
+    """`forwards` run one batch each. The one on which the models differ most is recorded; neither model changes."""
     for side, model in zip(("base", "candidate"), models, strict=True):
         if not isinstance(model, nn.Module):
             raise InputError(f"{side} must be a torch.nn.Module, not {type(model).__name__}")
@@ -72,6 +72,7 @@ def record_pair(
     return runs
 
 
+@torch.no_grad()
 def _over_batches(models: Models, forwards: Sequence[Forward]) -> tuple[LogitSums, list[float]]:
     """The logits at every position, of which a recording keeps only some; and each batch's relative error."""
     errors = []
@@ -97,9 +98,14 @@ def _run(model: nn.Module, forward: Forward) -> _Pass:
         calls.append((given, proceed(*args, **kwargs)))
         return calls[-1][1]
 
-    with without_training(modules, False), seeded(find_accelerators(model)), run_eagerly(modules.values()):
-        with around_calls_of(modules.values(), first), around_outer_calls(modules.values(), note):
-            result = forward(model)
+    with (
+        without_training(modules, False),
+        seeded(find_accelerators(model)),
+        run_eagerly(modules.values()),
+        around_calls_of(modules.values(), first),
+        around_outer_calls(modules.values(), note),
+    ):
+        result = forward(model)
     if first.module is None:
         raise InputError("forward(model) did not call the model that it was given")
     if not tensors_in(result):

@@ -20,6 +20,7 @@ from compare_backend.statistics.totals import Change
 from compare_backend.trees.ledger import EMPTY_LEDGER
 
 SCHEMA_VERSION = 1
+_QUALITY = ("kl", "top1_agreement", "base_perplexity", "comparison_perplexity")
 
 
 def json_report(outcome: Outcome) -> bytes:
@@ -51,6 +52,7 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
         "findings": [finding_fields(finding) for finding in outcome.findings],
         "tensors": {"compared": tensors.compared, "failed": tensors.failed, "missing": tensors.missing},
         "training": outcome.training and _training(outcome.training),
+        "quality": tensors.quality and {name: getattr(tensors.quality, name) for name in _QUALITY},
         "sheets_not_made": sheets_not_made(outcome),
         "detailed_rank": outcome.detailed_rank,
         "ranks": [

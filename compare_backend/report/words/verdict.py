@@ -30,7 +30,7 @@ from compare_backend.statistics.thresholds import RECORDINGS_FOR_PROOF
 from compare_backend.statistics.totals import Change, Evidence
 
 _UNMATCHED_IN_HEADLINE = 0.1  # of a run's time
-_TOTALS = {"step": "the step", "device": "device time", "memory": "peak memory"}
+_TOTALS = {"perplexity": "perplexity", "step": "the step", "device": "device time", "memory": "peak memory"}
 _TO_RECORD: dict[Evidence, str] = {
     "steps": "record more steps, or repeats",
     "recordings": f"record {RECORDINGS_FOR_PROOF} or more repeats (--base_repeats, --comparison_repeats)",
@@ -61,6 +61,8 @@ def gate_sentence(gate: Gate) -> str:
     if gate.unfit:
         return f"--fail_on {gate.given} cannot be judged: {as_clause(say(gate.unfit))}"
     state = f"--fail_on {gate.given} {'failed' if gate.failed else 'passed'}"
+    if gate.kind == "kl" and gate.growth is not None:
+        return f"{state}: the KL divergence is {gate.growth:.3g}"
     return state if gate.growth is None else f"{state}: {_TOTALS[gate.kind]} changed by {gate.growth:+.1%}"
 
 
@@ -93,13 +95,17 @@ def _wrong(outcome: Outcome) -> Iterator[str]:
     elif origins := [finding for finding in outcome.findings if finding.accuracy == "origin"]:
         phase = {"backward": "the backward pass of ", "update": "the update of "}.get(origins[0].phase or "", "")
         yield f"an error begins in {phase}{_subject(origins[0])}{_others(origins)}"
+    elif tensors.quantised and not tensors.quantised.passed:
+        yield say(tensors.quantised)
     elif tensors.failed:
         yield f"{tensors.failed:,} of {tensors.compared:,} tensors fail the accuracy check"
 
 
 def _sound(outcome: Outcome) -> Iterator[str]:
     tensors = outcome.tensors
-    if tensors.compared and not outcome.inaccurate and not tensors.unfit:
+    if tensors.quantised and tensors.quantised.passed and not outcome.inaccurate and not tensors.unfit:
+        yield say(tensors.quantised)
+    elif tensors.compared and not outcome.inaccurate and not tensors.unfit:
         passing = f"all {tensors.compared:,} compared tensors pass" if tensors.compared > 1 else "the tensor passes"
         yield passing + steps_covered(outcome)
     yield from training_agreement(outcome)

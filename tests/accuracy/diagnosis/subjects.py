@@ -83,5 +83,9 @@ def module(report, name):
     return next(module for module in report.modules if module.name == name)
 
 
+def reason(report, name):
+    return say(module(report, name).reason)
+
+
 def said(notices):
     return " | ".join(map(say, notices))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from compare_backend.accuracy.diagnosis.notices import CompiledUnchecked
-from tests.accuracy.diagnosis.subjects import TOKENS, fresh, judged, module, origins, scaled_gradient, training
+from tests.accuracy.diagnosis.subjects import TOKENS, fresh, judged, origins, reason, scaled_gradient, training
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,7 @@ def a_function(model, **options):
 def test_a_back_end_that_scales_its_output(tmp_path, compiled, name):
     report = judged(tmp_path, fresh(), compiled(fresh(), backend=backend(lambda y: y * 1.01)))
     assert origins(report) == {name: "forward"}
-    assert module(report, name).reason == "Its compiled code is wrong: its output is off by 1% from the eager result."
+    assert reason(report, name) == "its compiled code is wrong: its output is off by 1% from the eager result"
 
 
 def test_a_wrong_backward_pass_and_a_right_one(tmp_path):

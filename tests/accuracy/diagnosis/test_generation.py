@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from compare_backend.accuracy.diagnosis.notices import TokenDiffers, TokensAgree
-from tests.accuracy.diagnosis.subjects import fresh, judged, module, origins, spoil
+from tests.accuracy.diagnosis.subjects import fresh, judged, origins, reason, spoil
 
 
 def small():
@@ -40,7 +40,7 @@ def test_the_token_and_the_module_are_named(tmp_path, token):
     expected, produced = generate(small())[token - 1], generate(wrong_at(token, lambda y: -30 * y))[token - 1]
     assert report.highlights[0] == TokenDiffers(token, 64, (expected, produced), False)
     assert (origins(report), report.unfit) == ({"blocks.0.down": "forward"}, None)
-    assert f"in call {token}" in module(report, "blocks.0.down").reason
+    assert f"in call {token}" in reason(report, "blocks.0.down")
 
 
 def test_a_late_fault_that_changes_no_token_is_found(tmp_path):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from compare_backend.accuracy.diagnosis.notices import IsolatedAgainstAnother, KeepPrecise, LogitsAgreement
+from compare_backend.accuracy.diagnosis.notices import IsolatedAgainstAnother
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
 from compare_backend.recording import effect
@@ -21,6 +21,7 @@ from tests.accuracy.diagnosis.subjects import (
     judged,
     module,
     origins,
+    reason,
     scaled_gradient,
     spoil,
     training,
@@ -87,7 +88,7 @@ def test_a_parent_may_rely_on_its_childs_in_place_effect(tmp_path, step):
     model.shift = 0.5
     report = isolated(tmp_path, fresh(InPlace), model, step)
     assert origins(report) == {"": "forward"}
-    assert "passes to act" in module(report, "").reason
+    assert "passes to act" in reason(report, "")
     assert module(report, "").effect is not None
 
 
@@ -132,10 +133,10 @@ def test_effect_estimates_each_layers_own_divergence(tmp_path, monkeypatch):
 
     for name, step in steps.items():
         assert module(report, name).effect == pytest.approx(divergence(rounded({name: step})), rel=0.25)
-    logits, keep = report.highlights
+    quality, _, keep = report.highlights
     agreement = float((fresh()(TOKENS).argmax(-1) == rounded(steps)(TOKENS).argmax(-1)).float().mean())
-    assert logits == LogitsAgreement(pytest.approx(divergence(rounded(steps)), rel=1e-3), pytest.approx(agreement), 24)
-    assert keep == KeepPrecise(("blocks.1.down",), pytest.approx(0.99, abs=0.01), 3)
+    assert (quality.kl, quality.top1_agreement) == pytest.approx((divergence(rounded(steps)), agreement), rel=1e-3)
+    assert (keep.modules, keep.share, keep.among) == (("blocks.1.down",), pytest.approx(0.99, abs=0.01), 3)
 
 
 def test_isolation_trains_the_model_no_further(tmp_path):
@@ -180,24 +181,3 @@ def test_a_layer_with_a_fused_path_is_isolated_by_the_children_that_were_recorde
     report = isolated(tmp_path, fresh(encoder), model)
     assert origins(report) == {"1.linear2": "forward"}
     assert module(report, "1").own_error == 0
-
-
-class Packed(nn.Module):
-    """A quantiser's own layer: nothing in its name, its tensors' names or its output's dtype tells what it is."""
-
-    def __init__(self, linear, step):
-        super().__init__()
-        self.register_buffer("codes", (linear.weight.data / step).round().to(torch.int8))
-        self.bias, self.step = linear.bias, step
-
-    def forward(self, x):
-        return nn.functional.linear(x, self.codes * self.step, self.bias)
-
-
-def test_layers_to_keep_are_those_that_round_and_not_those_that_are_wrong(tmp_path):
-    model = fresh()
-    model.blocks[0].up, model.blocks[1].down = Packed(model.blocks[0].up, 0.005), Packed(model.blocks[1].down, 0.1)
-    model.blocks[2].up.weight.data *= 2
-    model.blocks[2].act = nn.ReLU()
-    keep = isolated(tmp_path, fresh(), model.eval()).highlights[-1]
-    assert (keep.modules, keep.among) == (("blocks.1.down",), 2)

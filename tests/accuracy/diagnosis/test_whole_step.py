@@ -16,8 +16,8 @@ from tests.accuracy.diagnosis.subjects import (
     fresh,
     judged,
     loss_of,
-    module,
     origins,
+    reason,
     said,
     scaled_gradient,
     spoil,
@@ -32,7 +32,7 @@ def test_a_halved_gradient_begins_in_its_module(tmp_path, name, dtype):
     spoil(model.get_submodule(name), scaled_gradient(0.5))
     report = judged(tmp_path, fresh(), model, training)
     assert origins(report) == {name: "backward"}
-    assert "gradient" in module(report, name).reason
+    assert "gradient" in reason(report, name)
 
 
 @pytest.mark.parametrize(("dtype", "named"), [(torch.float32, {"blocks.1": "backward"}), (torch.bfloat16, {})])
@@ -54,14 +54,14 @@ def test_other_labels_are_not_blamed_on_a_layer(tmp_path):
 
     report = judged(tmp_path, fresh(), fresh(), step(1), step(2))
     assert origins(report) == {"": "backward"}
-    assert "that the loss sends" in module(report, "").reason
+    assert "that the loss sends" in reason(report, "")
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_changed_weight_decay_is_one_origin_with_its_values(tmp_path, dtype):
     report = judged(tmp_path, fresh(), fresh().to(dtype), training, partial(training, weight_decay=0.1))
     assert origins(report) == {"": "update"}
-    assert module(report, "").reason.startswith("The optimizer's weight_decay is 0.1, against 0.01 in the base")
+    assert reason(report, "").startswith("the optimizer's weight_decay is 0.1, against 0.01 in the base")
 
 
 def test_a_wrong_update_is_found_without_a_setting_or_an_optimizer(tmp_path):
@@ -75,7 +75,7 @@ def test_a_wrong_update_is_found_without_a_setting_or_an_optimizer(tmp_path):
 
     report = judged(tmp_path, fresh(), fresh(), by_hand(0.1), by_hand(0.08))
     assert origins(report) == {"head": "update"}
-    assert "update of its bias is off by 20%" in module(report, "head").reason
+    assert "update of its bias is off by 20%" in reason(report, "head")
 
 
 def test_changed_clipping_is_named_although_adam_hides_it(tmp_path):
@@ -84,7 +84,7 @@ def test_changed_clipping_is_named_although_adam_hides_it(tmp_path):
 
     report = judged(tmp_path, fresh(), fresh(), clipping(0.1), clipping(0.05))
     assert origins(report) == {"": "update"}
-    assert "0.5 times the base's" in module(report, "").reason
+    assert "0.5 times the base's" in reason(report, "")
 
 
 @pytest.mark.parametrize(
@@ -107,8 +107,8 @@ def test_scaled_weights_are_the_cause_even_behind_one_another(tmp_path):
     model.blocks[2].down.weight.data *= 1.01
     report = judged(tmp_path, fresh(), model, training)
     assert origins(report) == {"blocks.0.up": "forward", "blocks.2.down": "forward"}
-    assert module(report, "blocks.0.up").reason.startswith("Its weight differs by 50%")
-    assert module(report, "blocks.2.down").reason.startswith("Its weight differs by 1%")
+    assert reason(report, "blocks.0.up").startswith("its weight differs by 50%")
+    assert reason(report, "blocks.2.down").startswith("its weight differs by 1%")
 
 
 def test_a_buffer_is_a_cause_only_if_an_output_shows_it(tmp_path):
@@ -122,16 +122,14 @@ def test_a_buffer_is_a_cause_only_if_an_output_shows_it(tmp_path):
     report = judged(tmp_path, normed(), model)
     assert (report.failures, report.warnings) == ([], [HarmlessWeights(1, "blocks.1.norm.num_batches_tracked")])
     model.blocks[1].norm.running_var *= 2
-    assert module(judged(tmp_path, normed(), model), "blocks.1.norm").reason.startswith(
-        "Its running_var differs by 100%"
-    )
+    assert reason(judged(tmp_path, normed(), model), "blocks.1.norm").startswith("its running_var differs by 100%")
 
 
 @pytest.mark.parametrize("isolate", [False, True])
 def test_dropout_left_on_is_the_cause(tmp_path, isolate):
     report = judged(tmp_path, fresh(), fresh().train(), isolate=isolate)
     assert origins(report) == {f"blocks.{n}.drop": "forward" for n in range(3)}
-    assert module(report, "blocks.1.drop").reason.startswith("It is in training mode in the comparison")
+    assert reason(report, "blocks.1.drop").startswith("it is in training mode in the comparison")
 
 
 def test_other_random_numbers_and_other_inputs_cannot_be_judged(tmp_path):

@@ -86,7 +86,7 @@ def test_an_api_fault_is_blamed_on_its_module_despite_shifted_counters(tmp_path,
     report = compare_dumps(tmp_path / "base", tmp_path / "other", DEFAULTS)
     verdicts = [(module.name, module.verdict) for module in report.modules]
     assert verdicts == [("mlp", "inherited"), ("mlp.act", "origin"), ("mlp.out", "inherited")]
-    assert "Tensor.mul.0" in report.modules[1].reason
+    assert "Tensor.mul.0" in say(report.modules[1].reason)
     assert (report.compared, report.one_sided) == (8, 2)
 
 

@@ -82,9 +82,11 @@ def test_a_ports_fault_is_its_only_origin(tmp_path, fault):
     assert origins(compare_port(tmp_path, fault)) == [fault]
 
 
-def test_only_the_leaves_that_a_port_lacks_are_missing(tmp_path):
-    assert compare_port(tmp_path / "all").missing == 2 * 2 * LAYERS  # the input and output of `act` and `drop`
-    assert compare_port(tmp_path / "rest", ignore=("*.act", "*.drop")).missing == 0
+def test_only_the_leaves_that_a_port_lacks_are_listed_and_fail_no_gate(tmp_path):
+    report = compare_port(tmp_path / "all")
+    only_base = report.sheets[0].column("Result").values.count("only in base")
+    assert (only_base, report.missing) == (2 * 2 * LAYERS, 0)  # the input and output of `act` and `drop`
+    assert compare_port(tmp_path / "rest", ignore=("*.act", "*.drop")).one_sided == report.one_sided - only_base
 
 
 def test_the_users_map_comes_before_the_structure(tmp_path):
