@@ -112,7 +112,7 @@ def change_in_turns(
     """
     level = min(float(np.mean([one.mean() for one in side])) for side in (base, comparison))
     every = both(lambda side: [np.concatenate((base, comparison)[side])])
-    beyond_drift = estimate(*every, max(TURNS_DRIFT_TO, floor_share) * level)
+    beyond_drift = estimate(*every, max(TURNS_DRIFT_TO, floor_share) * level, error_rate=ERROR_RATE_OF_A_ROUND)
     # Spikes make a process's mean far less steady than its usual step.
     usual = both(lambda side: [np.sort(one)[: len(one) - len(one) // 4] for one in (base, comparison)[side]])
     likely = _change(estimate(base, comparison, 0, paired=True, error_rate=ERROR_RATE_OF_SAME))

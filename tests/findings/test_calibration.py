@@ -1,0 +1,55 @@
+"""What must hold of the verdict whatever the noise, on a few of the runs that `benchmarks/calibration.py` makes."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.planting import MODULE_US, MODULES, NOISES, Job, judged, noisy, recording, synthetic
+from compare_backend.findings.gates import judge_gates
+
+GATES = {"slower": None, "step:5%": 0.05, "device:5%": 0.05, "device:1%": 0.01}
+
+
+def redness(outcome):
+    """Of the verdict and of each gate. A step that measured shorter and is in doubt is no warning of a slowdown."""
+    gates = judge_gates(outcome, list(GATES))
+    for gate in gates:
+        assert gate.failed or gate.unfit or gate.growth is None or gate.growth <= GATES[gate.given] + 1e-9
+    changes = outcome.timed.judged
+    warns = changes.step.may_be_slower or changes.device.may_be_slower
+    verdict = {"improved": 0, "unchanged": 1, "inconclusive": 1 + warns, "regressed": 3}[outcome.verdict]
+    return np.array([verdict, *(2 if gate.failed else bool(gate.unfit) for gate in gates)])
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(0, 2**32), st.sampled_from([1, 3, 5, 8]), st.sampled_from(NOISES), st.sampled_from(["device", "host"]))
+def test_lengthening_steps_never_makes_the_verdict_or_a_gate_greener(tmp_path_factory, seed, steps, noise, bound_by):
+    random, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("runs")
+    base, times = MODULE_US * noisy(random, noise, (2, steps, 1), 0.02) * noisy(random, "normal", (2, steps, MODULES), 0.01)
+    profile, before = recording(folder, bound_by, base), 0
+    times *= random.uniform(0.9, 1.1)
+    for _ in range(3):
+        now = redness(judged([profile], [recording(folder, bound_by, times)]))
+        assert (now >= before).all()
+        before, times = now, times * (1 + random.exponential(0.4, (steps, 1)) * (random.random((steps, 1)) < 0.5))
+
+
+def test_a_tenth_of_the_step_that_gets_15_percent_slower_is_named_however_many_steps_there_are(tmp_path):
+    random = np.random.default_rng(777)
+    for steps, trials, least in ((10, 10, 9), (30, 4, 4), (100, 1, 1)):
+        job, named = Job("device", "normal", steps), 0
+        for _ in range(trials):
+            outcome = judged([synthetic(tmp_path, random, job)], [synthetic(tmp_path, random, job, "module", 0.15)])
+            named += [(one.subject, one.timing) for one in outcome.findings] == [("Block3_0", "slower")]
+        assert named >= least
+
+
+@pytest.mark.parametrize("bound_by", ["device", "host"])
+def test_the_order_of_a_sides_recordings_changes_no_figure(tmp_path, bound_by):
+    random, job = np.random.default_rng(778), Job(bound_by, "normal", 4)
+    base, new = [synthetic(tmp_path, random, job) for _ in range(3)], [synthetic(tmp_path, random, job, "module", 2)]
+    one, other = judged(base, new), judged(base[::-1], new)
+    assert (one.verdict, other.verdict, one.runs[0].split) == ("regressed", "regressed", other.runs[0].split)
+    assert one.timed.judged.step.base == pytest.approx(np.mean([profile.steps.duration for profile in base]))
+    assert one.findings[0].times == pytest.approx(other.findings[0].times)

@@ -1,0 +1,110 @@
+"""The estimator, on plain numbers."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from benchmarks.planting import NOISES, noisy
+from compare_backend.statistics.distributions import rank_sum_quantile, student_quantile
+from compare_backend.statistics.estimate import estimate
+from compare_backend.statistics.sampling import Sampling, median
+from compare_backend.statistics.totals import change_in_turns
+
+STEADY = [100, 100.2, 99.9, 100.1, 99.8]
+
+
+def answer(base, comparison, **options):
+    """Each side is a list of recordings, and each recording a list of steps."""
+    return estimate(*([np.array(one, float) for one in side] for side in (base, comparison)), 2, **options).answer()
+
+
+@pytest.mark.parametrize(("freedom", "tail"), [(1, 0.05), (2, 0.0025), (9, 0.009), (40, 1e-4)])
+def test_students_quantiles_are_scipys(freedom, tail):
+    assert student_quantile(freedom, tail) == pytest.approx(stats.t.isf(tail, freedom), rel=1e-6)
+
+
+def test_the_rank_sums_are_those_of_the_printed_tables():
+    assert [rank_sum_quantile(*sizes, 0.025) for sizes in ((3, 3), (5, 5), (10, 10), (8, 12))] == [-1, 2, 23, 22]
+
+
+def test_the_median_is_numpys():
+    table = np.random.default_rng(0).random((6, 3))
+    assert median(table) == pytest.approx(np.median(table, axis=0))
+
+
+@pytest.mark.parametrize(
+    ("comparison", "expected"),
+    [
+        ([101, 101.2, 100.9, 101, 101], "same"),
+        ([104, 104.2, 103.9, 104, 104], "slower"),
+        ([96, 96.2, 95.9, 96, 96], "faster"),
+        ([120, 165, 210, 255, 300], "slower"),
+        ([120, 150, 200], "slower"),
+        ([100, 300, 100, 300, 100], "slower"),
+        ([100, 100, 100, 100, 600], "unknown"),
+        ([60, 140, 100, 150, 90], "unknown"),
+    ],
+)
+def test_the_four_answers(comparison, expected):
+    assert answer([STEADY], [comparison]) == expected
+
+
+def test_a_lone_slow_step_decides_when_every_recording_has_one():
+    spiked = [[*STEADY[:place], 600, *STEADY[place + 1 :]] for place in (1, 2, 4)]
+    assert answer([STEADY], spiked) == "slower"
+    assert answer([STEADY], [spiked[0], STEADY, STEADY]) == "unknown"
+
+
+def test_steps_that_vary_alike_in_both_runs_are_judged():
+    assert answer([[100, 300, 200, 400]], [[110, 330, 220, 440]]) == "slower"
+    assert answer([[100, 300, 200, 400]], [[440, 220, 330, 110]]) == "unknown"
+
+
+def test_three_recordings_of_the_base_tell_the_drift_for_both():
+    base, new = [[100] * 5, [102] * 5, [99] * 5], [[125] * 5]
+    assert answer(base, new, drift=0.02) == "slower"
+    assert answer(base[:2], new, drift=0.02) == "unknown"
+    assert answer([[80] * 5, [102] * 5, [119] * 5], new, drift=0.02) == "unknown"
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize("steps", [2, 3, 5, 10, 30])
+def test_noise_alone_is_shown_as_a_change_in_under_two_percent_of_pairs(noise, steps):
+    base, comparison = noisy(np.random.default_rng(500 + steps), noise, (2, steps, 4000), 0.05)
+    assert np.mean(estimate([base], [comparison], 0.02).signs != 0) < 0.02
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.integers(0, 2**32), st.integers(1, 14), st.integers(1, 14), st.sampled_from(NOISES), st.booleans())
+def test_lengthening_a_step_never_lowers_the_sign(seed, base_steps, steps, noise, repeats):
+    random = np.random.default_rng(seed)
+    base = list(noisy(random, noise, (3 if repeats else 1, base_steps, 40), 0.05))
+    comparison = noisy(random, noise, (steps, 40), 0.05) * random.uniform(0.6, 1.6, 40)
+    longer = comparison + random.exponential(1, comparison.shape) * (random.random(comparison.shape) < 0.3)
+    before, after = (estimate(base, [one], 0.02).signs for one in (comparison, longer))
+    assert (after >= before).all()
+
+
+def test_strata_are_weighted_by_the_base_and_lone_ones_left_out():
+    values = np.array([10, 10, 10, 50, 999]), np.array([11, 70, 70, 70, 5])
+    sampling = Sampling((np.array([0, 0, 0, 1, 2]), np.array([0, 1, 1, 1, 3])), (np.zeros(5, int),) * 2)
+    found = sampling.estimate(tuple(one[steps] for one, steps in zip(values, sampling.steps, strict=True)), 1)
+    assert (found.base[0], found.comparison[0]) == pytest.approx((20, 0.75 * 11 + 0.25 * 70))
+    assert found.answer() == "slower"
+
+
+@pytest.mark.parametrize(
+    ("ratios", "expected"),
+    [
+        ([2], "slower"),
+        ([1.1], "unknown"),
+        ([1.08, 1.11, 1.09, 1.12, 1.1, 1.07], "slower"),
+        ([1.1, 0.95, 1.12, 1.02], "unknown"),
+        ([1.03, 1.01, 1.04, 1.0, 1.02, 1.03], "same"),
+    ],
+)
+def test_processes_that_take_turns_count_as_one_sample_a_pair(ratios, expected):
+    base = [np.array(STEADY * 4) * (1 + place % 3) for place in range(len(ratios))]  # the machine's load varies
+    assert change_in_turns(base, [one * ratio for one, ratio in zip(base, ratios, strict=True)]).answer == expected
