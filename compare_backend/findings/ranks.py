@@ -58,7 +58,7 @@ def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Out
     shown = detailed_rank if detailed_rank in deciding or not deciding else deciding[0]
     timed = own[shown].timed
     # Waiting is in doubt only if no rank shows a change behind it.
-    believed = own if timed and timed.verdict.verdict == "unchanged" else outcomes
+    believed = own if timed and timed.verdict.verdict in ("unchanged", "inconclusive") else outcomes
     changes = {rank: outcome.timed for rank, outcome in believed.items() if outcome.timed}
     for rank, outcome in own.items():
         ranks[rank] = RankSummary(

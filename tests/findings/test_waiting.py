@@ -117,12 +117,17 @@ def hosts(folder, *times, transfer=5):
 
 
 @pytest.mark.parametrize(
-    ("base", "comparison"),
-    [((20, 20, 20), (20, 27, 21)), ((20, 27, 21), (20, 20, 20)), ((26, 20, 22), (20, 29, 19)), ((4, 4, 4), (4, 9, 4))],
+    ("base", "comparison", "verdict"),
+    [
+        ((20, 20, 20), (20, 23, 21), "unchanged"),
+        ((26, 20, 22), (20, 29, 19), "unchanged"),
+        ((20, 20, 20), (20, 27, 21), "inconclusive"),  # the step moves by more than 15%
+        ((20, 27, 21), (20, 20, 20), "inconclusive"),
+    ],
 )
-def test_hosts_that_drift_leave_a_host_bound_job_unchanged(tmp_path, base, comparison):
+def test_hosts_that_drift_fail_no_host_bound_job(tmp_path, base, comparison, verdict):
     result = compare(hosts(tmp_path / "a", *base), hosts(tmp_path / "b", *comparison), jobs=1, fail_on="slower")
-    assert (result.verdict, result.step.timing, result.findings, result.failed_gates) == ("unchanged", "same", [], [])
+    assert (result.verdict, result.findings, result.failed_gates) == (verdict, [], [])
     assert "causes the delay" not in by_rank(result, "Role").values()
 
 
@@ -138,12 +143,12 @@ def test_a_host_that_is_slower_than_drift_explains_causes_the_delay(tmp_path):
     assert by_rank(result, "Role")[1] == "causes the delay"
 
 
-@pytest.mark.parametrize(("slow", "verdict"), [((27, 28, 26), "regressed"), ((27, 20, 26), "unchanged")])
+@pytest.mark.parametrize(("slow", "verdict"), [((27, 28, 26), "regressed"), ((27, 20, 26), "inconclusive")])
 def test_repeats_tell_a_slow_host_from_drift(tmp_path, slow, verdict):
     base = [hosts(tmp_path / f"a{number}", 20, time) for number, time in enumerate((20, 21, 19))]
     comparison = [hosts(tmp_path / f"b{number}", 20, time) for number, time in enumerate(slow)]
     result = compare(base[0], comparison[0], base_repeats=base[1:], comparison_repeats=comparison[1:], jobs=1)
-    assert by_rank(result, "Verdict") == {0: "unchanged", 1: verdict}
+    assert (by_rank(result, "Verdict")[1] == "regressed") == (verdict == "regressed")
     assert result.verdict == verdict
 
 

@@ -75,7 +75,7 @@ def _common_factor(calls: PairedCalls) -> float | None:
     items = np.flatnonzero(calls.timed & calls.judged & comparable)
     keys = calls.whole_cause, calls.call, calls.caller * (calls.call == 0), calls.before
     name, first = group(*(key[items] for key in keys))
-    usual = both(lambda side: calls.own[side] - calls.pauses[side])
+    usual = both(lambda side: calls.own[side] - calls.pauses[side].time)
     own, counts = ([np.bincount(name, of[items], len(first)) for of in sides] for sides in (usual, calls.calls))
     usable = np.isclose(counts[0], counts[1], rtol=0.02) & (np.minimum(own[0], own[1]) >= _MEASURABLE_NS)
     if usable.sum() < _CALLS_FOR_FACTOR:

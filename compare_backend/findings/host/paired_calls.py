@@ -6,6 +6,7 @@ import re
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,6 +29,13 @@ _COUNTER = re.compile(r"\d{3,}|(?<=[ #:=])\d+$|\b[a-z0-9]{40,}\b")  # addresses,
 _SAME_COUNT = 0.02  # counts repeat exactly between reruns, unless batches vary
 _PAUSE = 0.5  # of a call's usual time, and a long stretch at least
 _DEEPEST_CALLER = 64  # ends a walk outwards that recursion would make endless
+
+
+class Pauses(NamedTuple):
+    """Per item, the time that it has in some steps far beyond what it takes in the others."""
+
+    time: np.ndarray  # of the mean step
+    steps: np.ndarray  # an id that is equal for items that pause in the same steps
 
 
 class PairedCalls:
@@ -94,15 +102,20 @@ class PairedCalls:
         return min(float(weights[side] @ self.pair[side].steps.duration[steps[side]]) for side in SIDES)
 
     @cached_property
-    def pauses(self) -> Both[np.ndarray]:
-        """Per item, the time that it has in some steps far beyond what it takes in the others."""
+    def pauses(self) -> Both[Pauses]:
         long = np.unique(np.concatenate([self.item[side][self.rows[side].own >= LONG_STRETCH_NS] for side in SIDES]))
-        pauses = both(lambda _: np.zeros(self.size))
+        pauses = both(lambda _: Pauses(np.zeros(self.size), np.zeros(self.size, np.int64)))
         for side, table in enumerate(self.by_step("own", inverse(long, self.size), len(long))):
             usual = np.sort(table, axis=0)[len(table) // 4]
-            paused = table - usual > np.maximum(_PAUSE * usual, LONG_STRETCH_NS)
-            pauses[side][long] = self.pair.sampling.weights[side] @ ((table - usual) * paused) * self.timed[long]
+            paused = (table - usual > np.maximum(_PAUSE * usual, LONG_STRETCH_NS)) & self.timed[long]
+            pauses[side].time[long] = self.pair.sampling.weights[side] @ ((table - usual) * paused)
+            pauses[side].steps[long] = Interner[bytes]().ids(column.tobytes() for column in paused.T)
         return pauses
+
+    @cached_property
+    def unmatched_pauses(self) -> Both[np.ndarray]:
+        """Per item, less those that the other run has there too, as a periodic job has."""
+        return both(lambda side: np.maximum(self.pauses[side].time - self.pauses[1 - side].time, 0))
 
     def answers(self, tables: Both[np.ndarray], floors: np.ndarray, drift: float = 0) -> list[Answer]:
         """The estimator's answer for each column of steps."""

@@ -65,7 +65,3 @@ class WorkDiffers(Notice, frozen=True):
     on_cpu: bool
     counts: tuple[CallCount, ...]
     source: str | None
-
-
-class RecomputationDiffers(Notice, frozen=True):
-    modules: tuple[int, int]  # how many each run calls again in the backward pass

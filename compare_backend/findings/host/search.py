@@ -153,9 +153,11 @@ class Search:
         """On a busy machine any call can be hit by a pause, and a long call is hit in every step."""
         calls, side, others = self.calls, suspect.side, self.unexplained.copy()
         others[suspect.items] = False
-        paused = float(calls.pauses[side][suspect.items].sum())
-        elsewhere = both(lambda side: float(calls.pauses[side][others].sum()))
-        if suspect.left - paused <= floor and suspect.left <= max(elsewhere):
+        paused = np.bincount(calls.pauses[side].steps[suspect.items], calls.unmatched_pauses[side][suspect.items])
+        # Of the suspect's own pauses, only those that come in the same steps can have one cause.
+        stray = paused.sum() - paused.max()
+        elsewhere = max(float(pauses[others].sum()) for pauses in calls.unmatched_pauses)
+        if suspect.left - paused.sum() <= floor and suspect.left - stray <= elsewhere + stray:
             return True
         # The common factor is that of the usual call, which is too short to be hit. Their sum is not.
         others &= ~calls.changed
@@ -166,10 +168,10 @@ class Search:
     def _stray_pauses(self, ordinary: np.ndarray) -> list[Suspect]:
         """Pauses that hit another call each time, of which one run has far more."""
         calls = self.calls
-        totals = both(lambda side: float(calls.pauses[side][self.unexplained].sum()))
+        totals = both(lambda side: float(calls.unmatched_pauses[side][self.unexplained].sum()))
         side = int(totals[1] > totals[0])
-        items = np.flatnonzero(ordinary & self.free & (calls.pauses[side] > 0))
-        left = float(calls.pauses[side][items].sum()) - totals[1 - side]
+        items = np.flatnonzero(ordinary & self.free & (calls.unmatched_pauses[side] > 0))
+        left = float(calls.unmatched_pauses[side][items].sum()) - totals[1 - side]
         if len(items) < 2 or left <= max(_BEYOND_DRIFT * self.step, self.floor, totals[1 - side]):
             return []
         tables = calls.by_step("own", np.where(np.isin(np.arange(calls.size), items), 0, -1), 1)

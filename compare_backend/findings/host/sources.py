@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_backend.findings.explain.reasons import Recomputed
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.host.paired_calls import function_keys
-from compare_backend.findings.host.reasons import CallCount, RecomputationDiffers, WorkDiffers
+from compare_backend.findings.host.reasons import CallCount, WorkDiffers
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
@@ -55,11 +54,6 @@ def _sums(names: np.ndarray, amounts: np.ndarray) -> Counter[str]:
 def work_notices(pair: ProfilePair, findings: Sequence[Finding]) -> Iterator[Notice]:
     """Counts have no noise, so a change in what runs is certain even where its time is not."""
     if not all(profile.has_steps and profile.has_operators and not profile.sites.replayed.any() for profile in pair):
-        return
-    recomputed = both(lambda side: int(pair[side].modules.recomputed.sum()))
-    if pair.has_modules and recomputed[0] != recomputed[1]:
-        if not any(isinstance(reason, Recomputed) for finding in findings for reason in finding.reasons):
-            yield RecomputationDiffers(recomputed)
         return
     computes = both(lambda side: pair[side].sites.kind == Kind.COMPUTE)
     unstated = both(lambda side: computes[side].copy())

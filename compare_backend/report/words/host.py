@@ -123,12 +123,3 @@ def _work_differs(work: reasons.WorkDiffers) -> str:
     totals = f"{_count(work.totals[0])} to {_count(work.totals[1])} {'operators' if work.on_cpu else 'kernels'} a step"
     where = f", most of all at {work.source}" if work.source else ""
     return f"the runs do other work, whose time is lost in the noise: {totals} ({_counts(work.counts)}){where}"
-
-
-@say.register
-def _recomputation(differs: reasons.RecomputationDiffers) -> str:
-    base, comparison = differs.modules
-    return (
-        f"the comparison recomputes {counted(comparison, 'module')} in the backward pass "
-        f"and the base {base or 'none'}, though its time is lost in the noise"
-    )
