@@ -98,7 +98,7 @@ def _with_timing(
         findings = list(kernel_findings(pair, levels))
     elif isinstance(unfit, ColdStart | UnrelatedModels):  # the host's time means nothing, but the kernels' times stand
         findings = [finding for finding in _timing_findings(pair, levels, host, accuracy)[0] if finding.kind != "idle"]
-    findings, on_the_device = (findings, ()) if unfit else with_whole_device(pair, findings)
+    findings, on_the_device = (findings, ()) if unfit else with_whole_device(pair, levels, findings)
     phases = [] if unfit else pair.by_phase()
     by_phase = _phase_by_phase(findings, phases, levels, accuracy)
     measured = step_changes(pair, [*findings, *by_phase], host)
@@ -106,7 +106,8 @@ def _with_timing(
     rows = [*bridge(pair, levels, findings, host), *overhead_rows(measured)]
     warnings += unprofiled_notices(pair)
     if unfit:
-        timed = Timed(measured, judged, rows, UNFIT)
+        findings, causes = with_run_causes(pair, findings) if isinstance(unfit, ColdStart) else (findings, ())
+        timed = Timed(measured, judged, rows, UNFIT, causes)
         findings = [replace(finding, cost=None) for finding in findings]
         return replace(
             outcome, findings=findings, timed=timed, timing_unfit=unfit, warnings=[TimingUnfit(unfit), *warnings]

@@ -10,6 +10,7 @@ from compare_backend.beans.figures import Joined
 from compare_backend.findings.explain.changed_work import ChangedWork
 from compare_backend.findings.explain.reasons import Because, Cause
 from compare_backend.findings.finding import Finding, Link
+from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
@@ -45,9 +46,11 @@ class DeviceSlowed(Cause, frozen=True):
         return f"{when}the same kernels {'take' if self.side else 'took'} {self.factor:.2f}x as long"
 
 
-def with_whole_device(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[list[Finding], tuple[Notice, ...]]:
+def with_whole_device(
+    pair: ProfilePair, levels: Levels, findings: Sequence[Finding]
+) -> tuple[list[Finding], tuple[Notice, ...]]:
     """Merges the findings that only follow the device's factor, and returns the cause. Others keep their findings."""
-    work = _same_work(pair)
+    work = _same_work(pair, levels)
     slowed = _slowed(work) if work else None
     if not work or not slowed:
         return list(findings), ()
@@ -77,11 +80,12 @@ def _like(factor: float) -> tuple[float, float]:
     return max(factor ** (1 / 3), (1 + _SLOWED) / 2), factor**1.5
 
 
-def _same_work(pair: ProfilePair) -> ChangedWork | None:
+def _same_work(pair: ProfilePair, levels: Levels) -> ChangedWork | None:
     """The compute kernels, if both runs are on one kind of device and may have run the same ones."""
     if pair.on_cpu or pair.serves or pair[0].capture.device != pair[1].capture.device:
         return None
-    computes = both(lambda side: (pair[side].sites.kind == Kind.COMPUTE) & (pair.site_kernels[side] > 0))
+    judged = both(lambda side: (levels.of_site[side] != Level.IGNORED) & (pair.site_kernels[side] > 0))
+    computes = both(lambda side: judged[side] & (pair[side].sites.kind == Kind.COMPUTE))
     return ChangedWork(pair, both(lambda side: np.flatnonzero(computes[side]))) if all(map(np.any, computes)) else None
 
 

@@ -130,7 +130,8 @@ def _reduced(trace: Trace, step: int | None, names: ModuleList | None) -> tuple[
     whole = build_tree(trace)
     tree = whole if step is None else build_tree(select_step(trace, step))
     lost = None if trace.capture.platform == "CPU" else lost_work(whole, step) or cut_short(whole, step)
-    profile = replace(profile_of(tree), lost_work=lost)
+    others = tuple(warning for warning in tree.trace.capture.warnings if warning is not lost)
+    profile = replace(profile_of(tree), lost_work=lost, capture=replace(tree.trace.capture, warnings=others))
     return with_names(profile, names) if names else profile, tree
 
 

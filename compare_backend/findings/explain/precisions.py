@@ -40,9 +40,10 @@ def matrix_precisions(work: ChangedWork) -> Both[np.ndarray]:
         return np.array(found, object)[alike]
 
     formats = both(of)
-    if work.pair[0].capture.device == work.pair[1].capture.device:
+    setups = {(profile.capture.device, profile.capture.options.get("profiler_level")) for profile in work.pair}
+    if len(setups) == 1:
         return formats
-    # Another vendor's names may simply not say that they use TF32.
+    # Another vendor's kernel names, or a lower profiler level, may simply not say that TF32 is used.
     return both(lambda side: np.where(formats[side] == TF32, "float32", formats[side]))
 
 

@@ -55,7 +55,7 @@ def run_causes(work: ChangedWork) -> Iterator[Found]:
 
 class BatchSize(RunCause, frozen=True):
     sizes: Both[int]
-    step: Both[float]  # nanoseconds a sample
+    step: Both[float] | None  # nanoseconds a sample; None after a cold start
     device: Both[float] | None
 
     @classmethod
@@ -66,12 +66,15 @@ class BatchSize(RunCause, frozen=True):
             step = both(lambda side: float(weights[side] @ pair[side].steps.duration[steps[side]]) / sizes[side])
             device = both(lambda side: float(work.time[side].sum()) / sizes[side])
             model = both(lambda side: ~work.in_optimizer[side])
-            yield Found(cls(sizes, step, None if pair.on_cpu else device), model)
+            cold = any(profile.cold_start for profile in pair)
+            yield Found(cls(sizes, None if cold else step, None if pair.on_cpu else device), model)
 
     def words(self) -> str:
         def change(times: Both[float]) -> str:
             return " to ".join(f"{float(f'{time / 1e6:.3g}'):,g}" for time in times) + " ms"
 
+        if not self.step:
+            return self.brief()
         on_device = f" ({change(self.device)} on the device)" if self.device else ""
         return f"{self.brief()}; the time per sample went from {change(self.step)}{on_device}"
 
@@ -98,11 +101,13 @@ class Precision(RunCause, frozen=True):
         old, new = (int(np.argmax(shares[:, side] - shares[:, 1 - side])) for side in SIDES)
         moved = max(shares[old, 0] - shares[old, 1], shares[new, 1] - shares[new, 0]) > _PART_OF_THE_RUN
         if moved and (side_with_more(tuple(calls[old])), side_with_more(tuple(calls[new]))) == (0, 1):
-            yield Found(cls(names[old], names[new]), (formats[0] == names[old], formats[1] == names[new]))
+            shown = ["HF32" if name == TF32 and work.pair[0].capture.platform == "NPU" else name for name in names]
+            yield Found(cls(shown[old], shown[new]), (formats[0] == names[old], formats[1] == names[new]))
 
     def words(self) -> str:
-        if {self.old, self.new} == {"float32", TF32}:
-            return f"TF32 is now {'on' if self.new == TF32 else 'off'} for float32 matrix multiplications"
+        for short in (TF32, "HF32"):  # the second is Ascend's
+            if {self.old, self.new} == {"float32", short}:
+                return f"{short} is now {'on' if self.new == short else 'off'} for float32 matrix multiplications"
         return f"matrix multiplications now run in {self.new} instead of {self.old}"
 
 
@@ -245,7 +250,9 @@ class Dropout(RunCause, frozen=True):
         # A compiler or a fused attention kernel may do the dropout that seems to be gone.
         if side is None or _is_opaque(work, 1 - side):
             return
-        if counts[1 - side] and (_is_opaque(work, side) or side_with_more(work.kernels_in(_matmuls(work))) is not None):
+        kernels = both(lambda each: set(work.by_kernel.rows[each][drops[each]].tolist()))
+        same_model = side_with_more(work.kernels_in(_matmuls(work))) is None and not _is_opaque(work, side)
+        if counts[1 - side] and not (same_model and kernels[0] == kernels[1]):  # else counts do not compare
             return
         if not work.pair.on_cpu and any(found.cause.side == side for found in EagerAttention.find(work)):  # type: ignore[attr-defined]
             return
