@@ -151,6 +151,12 @@ def test_the_first_finding_has_the_known_cause(name, said):
 
 
 @needs_captures
+def test_a_kv_cache_without_shapes():
+    result = compare(*(CAPTURES / "causes" / "unmarked_generation" / side for side in ("base", "new")))
+    assert (result.verdict, "KV cache is now on" in result.findings[0].reason) == ("improved", True)
+
+
+@needs_captures
 def test_overlong_kernels_are_a_warning_and_no_finding():
     result = compare(*(CAPTURES / "causes" / "overlong_kernel" / side for side in ("base", "new")))
     assert (result.verdict, result.findings) == ("unchanged", [])

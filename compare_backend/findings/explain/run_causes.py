@@ -5,6 +5,7 @@ They are read from what ran and how often, which has no noise, so they hold even
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -127,17 +128,36 @@ class Autocast(RunCause, frozen=True):
 
 
 class KeyValueCache(RunCause, frozen=True):
-    """One side feeds the model a token at a time, and the other a sequence that grows."""
+    """One side generates from a single token, and the other from a sequence that grows."""
 
     on: bool
 
     @classmethod
     def find(cls, work: ChangedWork) -> Iterator[Found]:
+        if any(map(np.any, work.flagged("backward"))):
+            return
         lengths = both(lambda side: sequence_lengths(work, side))
+        cached = cls._by_shapes(lengths) if all(lengths) else cls._by_calls(work)
+        if cached is not None:
+            yield Found(cls(bool(cached)), both(lambda side: ~work.in_optimizer[side]))
+
+    @staticmethod
+    def _by_shapes(lengths: Both[Counter[int]]) -> int | None:
         single = both(lambda side: lengths[side][1] > lengths[side].total() / 2)
         grows = both(lambda side: sum(length + 1 in lengths[side] for length in lengths[side]) > 1)
-        if not any(map(np.any, work.flagged("backward"))) and single[0] != single[1] and grows[single.index(False)]:
-            yield Found(cls(single[1]), both(lambda side: ~work.in_optimizer[side]))
+        return next((side for side in SIDES if single[side] and not single[1 - side] and grows[1 - side]), None)
+
+    @staticmethod
+    def _by_calls(work: ChangedWork) -> int | None:
+        """Each attention call appends to its keys and values, in one or two calls, and the same layers do less work."""
+        attention, appends, layers = (
+            np.array([sum(_host_calls(profile, f"aten::{name}") for name in names) for profile in work.pair])
+            for names in (("scaled_dot_product_attention", "softmax"), ("cat",), ("linear", "addmm"))
+        )
+        if not attention.all() or not layers.all() or not np.isclose(*(layers / attention), rtol=0.05):
+            return None
+        cached, time = int(np.argmax(appends / attention)), work.time_in(_matmuls(work))
+        return cached if 0.75 < np.ptp(appends / attention) < 2.25 and time[cached] < 0.8 * time[1 - cached] else None
 
     def words(self) -> str:
         how = "one token instead of the whole sequence" if self.on else "the whole sequence instead of one token"
@@ -357,7 +377,7 @@ def _module_frames(work: ChangedWork, side: int) -> np.ndarray:
 
 
 def _matmuls(work: ChangedWork) -> Both[np.ndarray]:
-    return work.named("^aten::(add)?mm$|convolution$", "leaf")
+    return work.named("^aten::((add)?mm|linear)$|convolution$", "leaf")
 
 
 def _is_opaque(work: ChangedWork, side: int) -> bool:
