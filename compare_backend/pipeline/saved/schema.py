@@ -195,6 +195,7 @@ TABLES = {
             "pause_before": INTEGER,
             "launches": INTEGER,
             "synchronisations": INTEGER,
+            "graph_holes": INTEGER.new(-1),  # time in which a launched graph ran nothing
             "phase": _codes(Phase, "none decode prefill mixed"),
             "requests": INTEGER,
             "tokens": INTEGER,
