@@ -70,7 +70,7 @@ def with_peak_memory(outcome: Outcome, memory: RecordedMemory, modules: ModulePa
     change = compare_memory(leading, both(lambda side: _module_names(modules, side)))
     return replace(
         outcome,
-        runs=both(lambda side: replace(outcome.runs[side], peak_memory=change and change.peaks[side])),
+        runs=both(lambda side: replace(outcome.runs[side], peak_memory=change.peaks[side] if change else None)),
         warnings=[*outcome.warnings, *memory.warnings],
         memory=change,
         snapshots=compare_memory(snapshots) if all(traced) else None,

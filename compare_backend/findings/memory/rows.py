@@ -159,7 +159,8 @@ def _by_line(owners: Owners) -> Iterator[MemoryRow]:
         for base, comparison in _paired_lines(lines):
             name = f"{file}:{base if comparison is None else comparison} in {function}" + (callee and f" ({callee})")
             held = [] if base is None else lines[base][0], [] if comparison is None else lines[comparison][1]
-            yield MemoryRow(name + ", base only" * (comparison is None and bool(held[0] and lines[base][1])), held)
+            is_ambiguous = comparison is None and base is not None and bool(lines[base][1])  # the other has that number
+            yield MemoryRow(name + ", base only" * is_ambiguous, held)
 
 
 def _paired_lines(lines: dict[int, Both[list[Owner]]]) -> Iterator[tuple[int | None, int | None]]:

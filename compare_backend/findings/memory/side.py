@@ -100,7 +100,6 @@ def _of_recording(use: MemoryUse, names: Mapping[str, str], with_model: bool) ->
         # A device's total counts the model already. A CPU's lacks all that was there before the recording.
         added = sum(part.size for part in model) * use.on_cpu
         owners = [*owners, *model] if use.on_cpu else _with_model_named(owners, model)
-    failed = use.failed and OutOfMemory(**vars(use.failed) | {"owners": _spelt_out(use, use.failed.owners, names)})
     return SideMemory(
         peaks=[int(totals.peak[0]) + added],
         reserved=int(totals.reserved[0]),
@@ -112,8 +111,15 @@ def _of_recording(use: MemoryUse, names: Mapping[str, str], with_model: bool) ->
         curve=replace(use.curve, allocated=use.curve.allocated + added),
         is_snapshot=use.is_snapshot,
         lacks_earlier=use.on_cpu and not with_model,
-        out_of_memory=failed,
+        out_of_memory=_out_of_memory(use, names),
     )
+
+
+def _out_of_memory(use: MemoryUse, names: Mapping[str, str]) -> OutOfMemory | None:
+    if (failed := use.failed) is None:
+        return None
+    owners = _spelt_out(use, failed.owners, names)
+    return OutOfMemory(failed.requested, failed.device_free, failed.allocated, failed.reserved, owners)
 
 
 def _with_model_named(owners: list[Owner], model: list[Owner]) -> list[Owner]:

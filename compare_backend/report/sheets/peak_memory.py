@@ -110,7 +110,7 @@ def _largest_tensors(change: MemoryChange) -> Iterator[_Line]:
     for place, (base, comparison) in enumerate(zip_longest(*(one.tensors if one else [] for one in change.sides)), 1):
         if place == 1:
             yield _Line("The largest tensors at the peak", (None, None))
-        sizes = base and base.size, comparison and comparison.size
+        sizes = base.size if base else None, comparison.size if comparison else None
         yield _Line(f"Tensor {place}", sizes, "largest tensors", origins=(described(base), described(comparison)))
 
 
