@@ -24,7 +24,8 @@ def totals_table(outcome: Outcome) -> Table | None:
     rows = [*(_times(outcome.timed) if outcome.timed else ()), *_memory(outcome)]
     if outcome.timed and not outcome.timing_unfit:
         rows[1:1] = _bridge(outcome.timed)
-    return Table(title if outcome.timed else "", _HEADINGS, rows) if rows else None
+    headings = _HEADINGS[: max((len(row.numbers) for row in rows), default=0)]
+    return Table(title if outcome.timed else "", headings, rows) if rows else None
 
 
 def _numbers(base: float, comparison: float, unit: float = MS) -> tuple[float, float, float]:

@@ -28,6 +28,7 @@ from compare_backend.trees.tree import Tree
 
 _MODULE_ROWS = 8
 _PASSES_ON = 0.9  # of a function's time
+_BRIEF = 0.003  # of the step: three pixels
 
 
 @dataclass(frozen=True)
@@ -146,10 +147,11 @@ class TypicalStep:
         slices, thread = slices.take(kept), thread[kept]
         order = np.lexsort((-slices.end, slices.start))
         slices, thread = slices.take(order), thread[order]
-        # A function that only calls another, or that lasts the whole step, would take a row and tell nothing.
+        # A function that only calls another, is brief, or lasts the whole step would take a row and tell nothing.
         length, parent = slices.end - slices.start, nest(slices.start, slices.end, thread)
         inner = extreme_by(np.maximum, parent, length * (slices.source < 0), len(slices), 0)
-        kept = (slices.source >= 0) | ((inner < _PASSES_ON * length) & (length < _PASSES_ON * self.duration))
+        tells = (inner < _PASSES_ON * length) & (_BRIEF * self.duration < length) & (length < _PASSES_ON * self.duration)
+        kept = (slices.source >= 0) | tells
         return slices.take(kept), thread[kept]
 
     @cached_property
