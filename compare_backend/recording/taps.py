@@ -24,7 +24,8 @@ class _StandIn(torch.autograd.Function):
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether another tensor can take its place."""
     ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    special = tensor.is_meta or tensor.is_nested or tensor.is_quantized
+    is_packed = tensor.dtype == getattr(torch, "float4_e2m1fn_x2", None)  # no operator converts or compares it
+    special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or is_packed
     return ordinary and not special and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 

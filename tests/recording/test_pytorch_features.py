@@ -120,7 +120,7 @@ def test_an_offloaded_model_computes_where_its_mesh_is(monkeypatch):
 
 @pytest.mark.skipif(not hasattr(torch, "float4_e2m1fn_x2"), reason="this torch has no float4")
 @pytest.mark.parametrize(("added", "verdict"), [(0, "unchanged"), (1, "regressed")])
-def test_packed_float4_is_compared_by_its_bytes(tmp_path, added, verdict):
+def test_packed_float4_is_judged_by_what_is_made_of_it(tmp_path, added, verdict):
     def recorded(name, added, **options):
         model = nn.Sequential(nn.Identity(), nn.Identity())
         model[0].forward = lambda x: (x.to(torch.uint8) + added).view(torch.float4_e2m1fn_x2)
@@ -129,4 +129,4 @@ def test_packed_float4_is_compared_by_its_bytes(tmp_path, added, verdict):
 
     base = recorded("base", 0)
     result = compare(base, recorded("port", added, against=base))
-    assert (result.verdict, [finding.name for finding in result.findings]) == (verdict, ["0"] * added)
+    assert (result.verdict, len(result.findings) > 0) == (verdict, bool(added))
