@@ -31,6 +31,7 @@ class Gate:
     has_data: bool = True
     unfit: Notice | None = None
     growth: float | None = None  # for a budget, the measured change as a share of the base; for `kl`, the KL
+    ran_out: bool = False  # of memory, so the comparison needed more than its peak shows
 
 
 def judge_gates(outcome: Outcome, gates: Sequence[str]) -> list[Gate]:
@@ -77,11 +78,12 @@ def _quality(gate: Gate, tensors: Checked, budget: float) -> Gate:
 def _memory(gate: Gate, outcome: Outcome, budget: float) -> Gate:
     """Bytes are counted, not timed, so a rise that is measured is shown."""
     base, comparison = (run.peak_memory for run in outcome.runs)
-    ran_out = any(one.ran_out == (False, True) for one in (outcome.memory, outcome.snapshots) if one)
+    if any(one.ran_out[1] for one in (outcome.memory, outcome.snapshots) if one):
+        return replace(gate, failed=True, ran_out=True)
     if not (base and comparison):
-        return replace(gate, failed=ran_out, has_data=ran_out)
+        return replace(gate, has_data=False)
     growth = max(comparison / base - 1, (outcome.memory and outcome.memory.median_rise) or -1)
-    return replace(gate, failed=ran_out or round(growth, 12) > budget, growth=growth)
+    return replace(gate, failed=round(growth, 12) > budget, growth=growth)
 
 
 def _slower(gate: Gate, outcome: Outcome, every: Sequence[StepChanges]) -> Gate:

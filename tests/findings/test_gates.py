@@ -55,4 +55,4 @@ def test_dropping_recomputation_is_faster_for_more_memory():
         CAPTURES / "h200/gpt/recompute", SAMPLES / "gpt/base", fail_on="memory:5%", enable_kernel_compare=True
     )
     assert (result.verdict, result.failed_gates) == ("improved", ["memory:5%"])
-    assert result.peak_memory == {"base_bytes": 1_782_263_808, "comparison_bytes": 4_654_048_256}
+    assert (result.peak_memory.base_bytes, result.peak_memory.comparison_bytes) == (1_782_263_808, 4_654_048_256)

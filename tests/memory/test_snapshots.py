@@ -60,6 +60,8 @@ def test_running_out_is_explained_and_is_no_gain(tmp_path, base):
     assert (result.verdict, result.failed_gates) == ("regressed", ["memory:5%"])
     for fact in ("asked for 700.00 MiB", "30.00 MiB free", "train.py:5 in build (100.00 MiB)"):
         assert fact in summary_of(result)
+    again = compare(snapshot.write(tmp_path / "earlier.pkl"), tmp_path / "oom.pkl", fail_on="memory:5%")
+    assert (again.verdict, again.failed_gates) == ("inconclusive", ["memory:5%"])
 
 
 def test_a_snapshot_beside_a_trace_adds_memory_and_leaves_the_verdict_to_time(tmp_path):
@@ -116,6 +118,7 @@ class _MakesFile:
     [
         (lambda _: pickle.dumps(training().content())[:700], "cut short"),
         (lambda _: b"", "cut short"),
+        (lambda _: b"\x80\x02]" + b"K\x01a" * 9000 + b"r\x00\x00\x10\x00.", "cut short or damaged"),  # a wild index
         (lambda mark: pickle.dumps(training().content() | {"note": _MakesFile(mark)}), "names the class or function"),
         (lambda mark: pickle.dumps(_MakesFile(mark)), "names the class or function"),
         (lambda _: pickle.dumps({"segments": [{"blocks": 3}]}), "not as PyTorch's"),

@@ -61,6 +61,8 @@ def gate_sentence(gate: Gate) -> str:
     if gate.unfit:
         return f"--fail_on {gate.given} cannot be judged: {as_clause(say(gate.unfit))}"
     state = f"--fail_on {gate.given} {'failed' if gate.failed else 'passed'}"
+    if gate.ran_out:
+        return f"{state}: the comparison ran out of memory"
     if gate.kind == "kl" and gate.growth is not None:
         return f"{state}: the KL divergence is {gate.growth:.3g}"
     return state if gate.growth is None else f"{state}: {_TOTALS[gate.kind]} changed by {gate.growth:+.1%}"
