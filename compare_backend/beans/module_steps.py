@@ -1,15 +1,14 @@
-"""ModuleCompare where modules are borrowed or inferred. No trace shows their calls, so a step's pass stands for one."""
+"""The rows of ModuleCompare from the profiles, for borrowed or inferred modules. A step's pass stands for a call."""
 
 import numpy as np
 
 from compare_backend.beans.calls.context import MAX_DETAILED_CALLS
-from compare_backend.beans.calls.modules import NAME
-from compare_backend.beans.figures import US, Joined, diff, lines_by_row, order_id, per_side, ratio, reordered
-from compare_backend.beans.module_rows import ModuleEntries, source_columns
+from compare_backend.beans.figures import US, Joined, lines_by_row
+from compare_backend.beans.module_compare import ModuleCompareRows
+from compare_backend.beans.module_rows import ModuleEntries
 from compare_backend.beans.tones import device_tones
 from compare_backend.model.columns import find_rows, group, inverse, pick, sum_by
-from compare_backend.model.nesting import subtree_sums
-from compare_backend.model.sheet import Column, Format, Sheet
+from compare_backend.model.sheet import Sheet
 from compare_backend.model.sides import both
 from compare_backend.placement.caution import uncomparable
 from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
@@ -31,49 +30,28 @@ def module_steps(pair: ProfilePair, all_details: bool) -> Sheet:
     durations = operators.sums(both(lambda side: costs[side].device))
 
     head_turn, head_entry = _with_callers(entries, operators.either(turn), operators.either(entry))
-    heads, size = len(head_turn), operators.size
+    size = operators.size
     owner = find_rows([head_turn, head_entry], [operators.either(turn), operators.either(entry)])
     above = find_rows([head_turn, head_entry], [head_turn, _caller(entries, head_entry)])
-    own = both(lambda side: sum_by(owner, durations[side], heads))
-    total = both(lambda side: subtree_sums(above, own[side]))
-    scope = np.append(np.arange(heads), owner)
-    is_total, row_entry = np.arange(len(scope)) < heads, head_entry[scope]
-    self_time = both(lambda side: np.append(own[side], durations[side]))
-    total_time = both(lambda side: np.append(total[side], np.full(size, np.nan)))
+    rows = ModuleCompareRows(head_entry, (above, above), owner, durations)
+    row_entry = head_entry[rows.module]
     tones = device_tones(pair, site_entry, len(entries)) * ~np.repeat(uncomparable(pair), 2)
     shared = (head_turn > 0) & (head_turn <= min(steps.max(initial=0) for steps in turn))
 
-    def cells(side: int) -> list[tuple[str, Format, np.ndarray]]:
-        names = np.where(operator[side] > 0, pair[side].text[operator[side]], np.array(NO_LAUNCH_NAME, object))
-        totals = np.array([None, "TOTAL"])[(total[side] > 0).astype(int)]
-        kernels = lines_by_row(operators.rows[side], _kernel_lines(pair[side], costs[side]), size)
-        return [
-            ("Operator Name", Format.TEXT, np.append(totals, pick(names, operators.first[side], None))),
-            ("Kernel Details", Format.LINES, np.append(np.full(heads, None), kernels)),
-            ("Device Self Time(us)", Format.DECIMAL, self_time[side] / US),
-            ("Device Total Time(us)", Format.DECIMAL, total_time[side] / US),
-        ]
+    def names(side: int) -> np.ndarray:
+        own = np.where(operator[side] > 0, pair[side].text[operator[side]], np.array(NO_LAUNCH_NAME, object))
+        totals = np.array([None, "TOTAL"])[(rows.totals[side] > 0).astype(int)]
+        return np.append(totals, pick(own, operators.first[side], None))
 
-    stacks = both(lambda side: np.append(entries.stacks(side)[head_entry], np.full(size, None)))
-    columns = [
-        *entries.leading_columns(row_entry),
-        *per_side(cells),
-        Column("Device Total Time Diff(us)", Format.DECIMAL, diff(total_time) / US),
-        Column(
-            "Device Self Time Diff(us)",
-            Format.DECIMAL,
-            diff(self_time) / US,
-            tones=tones[row_entry] * (is_total & shared[scope]),
-        ),
-        Column("Diff Total Ratio", Format.PERCENT, ratio(both(lambda side: np.append(total[side], durations[side])))),
-        Column("Base Call Stack", Format.STACK, stacks[0]),
-        Column("Comparison Call Stack", Format.STACK, stacks[1]),
-        *entries.trailing_columns(row_entry),
-        *source_columns(pair, row_entry // 2),
-    ]
-    order = np.lexsort((inverse(entries.reading_order())[row_entry], head_turn[scope]))
-    columns = [order_id(len(order)), *reordered(columns, order)]
-    return Sheet(NAME, columns, _NOTE + _ONE_STEP * (not every), 4, (~is_total[order]).astype(int), is_total[order])
+    return rows.sheet(
+        pair,
+        names=both(names),
+        kernels=both(lambda side: lines_by_row(operators.rows[side], _kernel_lines(pair[side], costs[side]), size)),
+        stacks=both(lambda side: np.append(entries.stacks(side)[head_entry], np.full(size, None))),
+        tones=tones[row_entry] * (rows.is_total & shared[rows.module]),
+        order=np.lexsort((inverse(entries.reading_order())[row_entry], head_turn[rows.module])),
+        note=_NOTE + _ONE_STEP * (not every),
+    )
 
 
 def _listed(profile: Profile, every: bool) -> Costs:

@@ -15,15 +15,15 @@ from compare_backend.report.words import say
 
 def placed_sides(recorded: Both[Recorded], source_is_given: bool) -> tuple[Both[Profile], Both[np.ndarray]]:
     """And for each module of a side's first recording, its row there."""
-    profiles, pooled_rows, lenders = one_a_side(
-        both(lambda side: recorded[side].profiles), both(lambda side: recorded[side].donor)
+    profiles, pooled_rows, sources = one_a_side(
+        both(lambda side: recorded[side].profiles), both(lambda side: recorded[side].module_source)
     )
     if not source_is_given and not any(hidden_sites(profile).any() for profile in profiles):
         return profiles, pooled_rows
     from compare_backend.placement.sides import UnfitSourceError, placed
 
     try:
-        profiles, rows = placed(profiles, lenders, source_is_given)
+        profiles, rows = placed(profiles, sources, source_is_given)
     except UnfitSourceError as error:
         raise InputError(say(error.notice)) from error
     return profiles, both(lambda side: rows[side][pooled_rows[side]])

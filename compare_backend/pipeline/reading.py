@@ -40,7 +40,7 @@ class SideFiles:
 
     run: Run
     repeats: tuple[Run, ...] = ()
-    donor: Run | None = None
+    module_source: Run | None = None
     step: int | None = None
     step_times: tuple[Path, ...] = ()  # of the run and of its repeats
 
@@ -71,10 +71,14 @@ class Reader:
                 profile = _with_memory(profile, tree, side.run, side.step)
             first = saved.get(place) or Recorded([profile])
             repeats = [one for run in side.repeats for one in self._recorded(run, on_cpu, side.step).profiles]
-            donor = self._recorded(side.donor, on_cpu, None).profiles[0] if side.donor else first.donor
+            module_source = (
+                self._recorded(side.module_source, on_cpu, None).profiles[0]
+                if side.module_source
+                else first.module_source
+            )
             own, *others = _checked([*first.profiles, *repeats])
             own = replace(own, unprofiled=(*own.unprofiled, *map(read_step_times, side.step_times)))
-            read.append((Recorded([own, *others], donor), tree))
+            read.append((Recorded([own, *others], module_source), tree))
         return _in_like_steps(read) if len(read) > 1 and all(side.step is None for side in sides) else read
 
     def _recorded(self, run: Run, on_cpu: bool, step: int | None) -> Recorded:

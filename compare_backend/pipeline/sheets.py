@@ -9,7 +9,16 @@ from typing import cast
 
 import numpy as np
 
-from compare_backend.beans import api, communication, efficiency, kernels, module_statistic, operators, overall
+from compare_backend.beans import (
+    api,
+    communication,
+    efficiency,
+    kernels,
+    module_compare,
+    module_statistic,
+    operators,
+    overall,
+)
 from compare_backend.beans.calls import memory as memory_calls
 from compare_backend.beans.calls import modules as module_calls
 from compare_backend.beans.calls import operators as operator_calls
@@ -123,9 +132,14 @@ def _plan(judgement: Judgement, pair: ProfilePair, calls: Context | None, option
         ),
         (options.wants("communication"), communication.NAME, no_collectives, lambda: communication.communication(pair)),
         (by_module, module_statistic.NAME, no_modules, lambda: module_statistic.module_statistic(pair)),
-        (by_module and details, module_calls.NAME, no_modules, lambda: module_steps(pair, options.all_details))
+        (by_module and details, module_compare.NAME, no_modules, lambda: module_steps(pair, options.all_details))
         if any(is_placed(pair))
-        else (by_module and details, module_calls.NAME, no_modules or no_trees, from_trees(module_calls.module_detail)),
+        else (
+            by_module and details,
+            module_compare.NAME,
+            no_modules or no_trees,
+            from_trees(module_calls.module_detail),
+        ),
         (by_operator, operators.STATISTIC, no_operators, lambda: operators.operator_statistic(by_top_operator())),
         (
             by_operator and details,

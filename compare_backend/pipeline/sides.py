@@ -19,7 +19,7 @@ from compare_backend.pipeline.training import curves_file
 class Side:
     job: Job
     repeats: list[Job]
-    donor: Job | None
+    module_source: Job | None
     step: int | None
     warnings: list[Notice]
     timed_only: list[Path]  # repeats that hold step times and no trace
@@ -33,11 +33,11 @@ class Side:
         folders = [job.path for job in (self.job, *self.repeats)]
         files = [*map(step_times_beside, (run, *repeats), folders), *(of_rank(one, rank) for one in self.timed_only)]
         step_times = tuple(dict.fromkeys(file.resolve() for file in files if file and self.step is None))
-        if self.donor:  # one rank can lend to all, since they run one model
-            lender = self.donor.runs.get(rank) or next(iter(self.donor.runs.values()))
-            if not lender.has_timing:
-                raise InputError(f"{self.donor.path}: cannot lend modules: it holds no trace")
-            return SideFiles(run, repeats, lender, self.step, step_times)
+        if self.module_source:  # one rank serves for all, since they run one model
+            source_run = self.module_source.runs.get(rank) or next(iter(self.module_source.runs.values()))
+            if not source_run.has_timing:
+                raise InputError(f"{self.module_source.path}: cannot lend modules: it holds no trace")
+            return SideFiles(run, repeats, source_run, self.step, step_times)
         eager = run.module_list and run.module_list.with_name("eager")
         recorded = next(iter(find_job(eager, None).runs.values())) if eager and eager.is_dir() else None
         return SideFiles(run, repeats, recorded, self.step, step_times)
@@ -62,6 +62,6 @@ def find_side(path: Path, side: int, options: Options, reachable: Callable[[Path
     paths = list(map(reachable, repeats))
     timed_only = list(filter(holds_only_step_times, paths))
     further = [find_job(repeat, None) for repeat in paths if repeat not in timed_only]
-    donor = find_job(reachable(options.module_source), None) if options.module_source else None
+    module_source = find_job(reachable(options.module_source), None) if options.module_source else None
     warnings = [*job.warnings, *(notice for one in further for notice in one.warnings)]
-    return Side(job, further, donor, step, warnings, timed_only)
+    return Side(job, further, module_source, step, warnings, timed_only)

@@ -1,4 +1,4 @@
-"""The modules whose own time cannot be compared, because one side may count their work elsewhere."""
+"""Finds the modules whose own time cannot be compared, because one side may count their work under another module."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from compare_backend.model.nesting import nearest
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Placement, Profile
-from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, MOSTLY
+from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO
 from compare_backend.trees.modules import NO_MODULE
 
 
@@ -19,26 +19,26 @@ def is_placed(pair: ProfilePair) -> Both[bool]:
 
 
 def fused_into(pair: ProfilePair) -> np.ndarray:
-    """Per module pair, the row that it can only be judged with; for most, its own.
+    """For each module pair, the row that it must be judged together with. For most that is their own.
 
-    That is the caller whose kernels hold some of its work, unless they do so in both runs.
+    If one run fuses some of a module's work into the kernels of a caller, it is that caller.
     """
     rows = np.arange(len(pair.module_pairs))
 
-    def holder(side: int) -> np.ndarray:
+    def outer_row(side: int) -> np.ndarray:
         claims = pair[side].claims.take(~_are_doubts(pair[side]))
         claimant, row = pair.module_pairs.rows[side][claims.module], pair.module_rows[side][claims.site]
         outermost = extreme_by(np.minimum, claimant, row, len(rows), len(rows))  # parents come first
-        # An inner holder has gained what its claimant lost, so it goes where the claimant does.
+        # A module whose kernels took in a claimant's work is judged wherever that claimant is.
         followed = extreme_by(np.minimum, row, outermost[claimant], len(rows), len(rows))
         return np.minimum.reduce([outermost, followed, rows])
 
-    base, comparison = both(holder)
+    base, comparison = both(outer_row)
     return nearest(np.minimum(base, comparison), base == comparison)
 
 
 def unsure_modules(pair: ProfilePair) -> np.ndarray:
-    """Per module pair: whether it takes less time on a side whose unplaced work could make up for most of that."""
+    """For each module pair, whether it seems faster on a side whose unplaced work could make up most of that."""
     size = len(pair.module_pairs)
 
     def doubt(side: int) -> np.ndarray:
@@ -49,16 +49,16 @@ def unsure_modules(pair: ProfilePair) -> np.ndarray:
         return np.zeros(size, bool)
     own = both(lambda side: np.bincount(pair.module_rows[side], pair.site_time[side], size))
     loss, more_doubt = own[0] - own[1], doubt(1) - doubt(0)
-    return (more_doubt * np.sign(loss) > MOSTLY * np.abs(loss)) & (np.abs(loss) > DEVICE_REPEATS_TO * np.minimum(*own))
+    return (more_doubt * np.sign(loss) > np.abs(loss) / 2) & (np.abs(loss) > DEVICE_REPEATS_TO * np.minimum(*own))
 
 
 def _are_doubts(profile: Profile) -> np.ndarray:
-    """Per claim, whether it is on work that no caller of the claimant holds. Inferred layers have no callers."""
+    """For each claim, whether it is on unplaced work, as opposed to a kernel fused into a caller."""
     return (profile.sites.module[profile.claims.site] == NO_MODULE) | bool(profile.layers)
 
 
 def uncomparable(pair: ProfilePair) -> np.ndarray:
-    """Per module pair, whether the difference in its own time says nothing."""
+    """For each module pair, whether the difference in its own time says nothing."""
     into = fused_into(pair)
     fused = into != np.arange(len(into))
     return fused | np.isin(np.arange(len(into)), into[fused]) | unsure_modules(pair)

@@ -1,4 +1,8 @@
-"""Which modules' work each kernel of compiled code holds. Its name lists the operators that it was made from."""
+"""Finds the modules whose work is in each kernel of compiled code.
+
+The compiler names a kernel after the operators that it fused, as in `triton_poi_fused_add_gelu`. Those operators are
+looked for among the source's kernels that have no partner, and their modules are the answer.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +12,19 @@ from functools import cache
 import numpy as np
 
 from compare_backend.parsers.names.compiled_code import as_fused, fused_operators
-from compare_backend.placement.ancestry import Ancestry
 from compare_backend.placement.matching import NEARBY, Gap, Match
-from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, MOSTLY
+from compare_backend.placement.module_tree import Ancestry
+from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO
 
-Holdings = dict[int, set[int]]  # kernel -> modules
+_ModulesByKernel = dict[int, set[int]]  # kernel -> modules
 
 
 class Fusion:
+    """The search for one matched step."""
+
     def __init__(self, match: Match, text: np.ndarray, ancestry: Ancestry) -> None:
-        self._match, self._own, self._lent, self._ancestry = match, match.own, match.lent, ancestry
-        self._held: Holdings = defaultdict(set)
+        self._match, self._own, self._source, self._ancestry = match, match.own, match.source, ancestry
+        self._held: _ModulesByKernel = defaultdict(set)
         self._generated = np.flatnonzero(match.own.generated & match.own.movable)
 
         @cache
@@ -27,12 +33,15 @@ class Fusion:
 
         self._text, self._names = text, names
 
-    def holdings(self, gaps: list[Gap]) -> Holdings:
-        """Eager work that no kernel can hold was saved, as a copy may be."""
-        own, lent, strays = self._own, self._lent, []
-        free = np.array([kernel for gap in gaps for kernel in gap.lent], np.int64)
-        whole = np.bincount(lent.module, lent.time)
-        missed = np.bincount(lent.module[free], lent.time[free], len(whole)) > DEVICE_REPEATS_TO * whole
+    def modules_by_kernel(self, gaps: list[Gap]) -> _ModulesByKernel:
+        """The modules with work in each compiled kernel of these gaps.
+
+        Eager work that fits no kernel is taken to have been optimised away, as a copy may be.
+        """
+        own, source, strays = self._own, self._source, []
+        free = np.array([kernel for gap in gaps for kernel in gap.source], np.int64)
+        whole = np.bincount(source.module, source.time)
+        missed = np.bincount(source.module[free], source.time[free], len(whole)) > DEVICE_REPEATS_TO * whole
         for gap in gaps:
             unnamed = {module: work for module, work in self._by_name(gap).items() if missed[module]}
             takers = [k for k in gap.own if not self._held[k] and (own.generated[k] or own.matmul[k])]
@@ -43,10 +52,10 @@ class Fusion:
         moved = [kernel for gap in gaps for kernel in gap.own if own.generated[kernel] and not self._held[kernel]]
         found = {kernel: self._nearest_work(kernel, free) for kernel in moved}
         for kernel, work in found.items():
-            self._held[kernel] = set(self._lent.module[work].tolist())
+            self._held[kernel] = set(self._source.module[work].tolist())
         taken = set().union(*found.values())
         for gap, module, work in strays:
-            for kernel in self._holders(gap, module, work) if taken.isdisjoint(work) else ():
+            for kernel in self._likeliest_kernels(gap, module, work) if taken.isdisjoint(work) else ():
                 self._held[kernel].add(module)
         for gap in gaps:  # the rest finish the kernel before them, as the second stage of a sum does
             last = next((self._held[kernel] for kernel in gap.own if self._held[kernel]), set())
@@ -56,30 +65,30 @@ class Fusion:
         return {kernel: modules | self._partners(kernel) for kernel, modules in self._held.items() if modules}
 
     def _by_name(self, gap: Gap) -> dict[int, list[int]]:
-        """Gives each module to the kernels that name most of its work. Returns the work of those that none names."""
+        """Give each module to the kernels that name most of its work, and return the work of the modules left."""
         work, unnamed = defaultdict(list), {}
-        for kernel in gap.lent:
-            work[int(self._lent.module[kernel])].append(kernel)
+        for kernel in gap.source:
+            work[int(self._source.module[kernel])].append(kernel)
         fused = [kernel for kernel in gap.own if self._own.generated[kernel]]
         named = np.array([[self._named(kernel, own) for own in work.values()] for kernel in fused])
         named = named.reshape(len(fused), len(work))
         # Nearly every name has `add` in it, so a little counts only for a kernel that names nothing else.
-        holds = (named > 0) & (named >= MOSTLY * named.max(axis=0, initial=0))
+        holds = (named > 0) & (named >= named.max(axis=0, initial=0) / 2)
         holds |= (named > 0) & ~holds.any(axis=1, keepdims=True) & (named == named.max(axis=1, initial=0)[:, None])
-        for (module, own), holders in zip(work.items(), holds.T, strict=True):
-            for row in np.flatnonzero(holders).tolist():
+        for (module, own), kernels in zip(work.items(), holds.T, strict=True):
+            for row in np.flatnonzero(kernels).tolist():
                 self._held[fused[row]].add(module)
-            if not holders.any():
+            if not kernels.any():
                 unnamed[module] = own
         return unnamed
 
     def _named(self, kernel: int, work: list[int]) -> float:
         """The time of the work whose operators the kernel names."""
-        label, lent = self._own.label[kernel], self._lent
+        label, source = self._own.label[kernel], self._source
         return sum(
-            lent.time[one] + 1
+            source.time[one] + 1
             for one in work
-            if self._names(label, lent.leaf[one]) or self._names(label, lent.operator[one])
+            if self._names(label, source.leaf[one]) or self._names(label, source.operator[one])
         )
 
     def _nearest_work(self, kernel: int, free: np.ndarray) -> list[int]:
@@ -90,15 +99,16 @@ class Fusion:
         calls = defaultdict(list)
         for one in sorted(near, key=lambda one: abs(one - place)):
             if self._named(kernel, [one]):
-                calls[as_fused(self._text[self._lent.leaf[one]])].append(one)
+                calls[as_fused(self._text[self._source.leaf[one]])].append(one)
         work: list[int] = []
-        module = self._lent.module
+        module = self._source.module
         for name in sorted(calls, key=len, reverse=True):  # a long name tells more, and an `add` may be its module's
             alike = calls[name]
             work.append(next((one for one in alike if module[one] in module[work]), alike[0]))
         return work
 
-    def _holders(self, gap: Gap, module: int, work: list[int]) -> list[int]:
+    def _likeliest_kernels(self, gap: Gap, module: int, work: list[int]) -> list[int]:
+        """The nearby kernels that most likely took in a module's work, when none in its own gap did."""
         own, place = self._own, max(gap.before, 0)
         near = self._generated[slice(*np.searchsorted(self._generated, (place - NEARBY, place + NEARBY)))].tolist()
 
@@ -113,5 +123,6 @@ class Fusion:
         return regions[-1:].tolist() or fused[:1] or gap.own
 
     def _partners(self, kernel: int) -> set[int]:
+        """The module of a kernel's partner, if it has one."""
         partner = self._match.partner[kernel]
-        return {int(self._lent.module[partner])} if partner >= 0 else set()
+        return {int(self._source.module[partner])} if partner >= 0 else set()

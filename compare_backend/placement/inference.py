@@ -1,4 +1,4 @@
-"""Names the layers of a run that has no modules and nobody to borrow them from."""
+"""Gives a run that has no modules, and no source for them, a module for each layer: `layer 0`, `layer 1` and so on."""
 
 from __future__ import annotations
 
@@ -15,23 +15,27 @@ from compare_backend.placement.layers import Launched, Layers, find_layers
 from compare_backend.placement.moving import STAYS, Claimants, Moves, moved
 from compare_backend.placement.orders import Order, orders_of, unplaced_sites
 from compare_backend.profiles.profile import ModuleTree, Placement, Profile
-from compare_backend.statistics.thresholds import MANY, MOSTLY, MUCH
 from compare_backend.trees.modules import NO_MODULE, RANGE_PREFIX
+
+_LEAST_IN_LAYERS = 0.1  # of the time; less is some other repetition
+_ONLY_GRAPHS = 3  # a step with fewer launches is nothing but its graphs
 
 
 @dataclass(frozen=True)
 class Inference:
+    """The layers found in each order of a run, not yet written into its profile."""
+
     profile: Profile
     count: int
     found: list[tuple[Order, Layers | None]]
 
     @property
     def passes(self) -> set[bool]:
-        """Whether each pass that was found is the backward one."""
+        """The passes that were found: False for forward, True for backward."""
         return {one for _, own in self.found if own for one in np.unique(own.backward[own.layer >= 0]).tolist()}
 
     def applied(self, wanted: set[bool]) -> Profile:
-        """Any layer may have work in what is left over."""
+        """The profile with a module for each layer, in the wanted passes. Every layer claims the work left over."""
         profile, text = self.profile, Interner(*self.profile.text)
         first, movable = len(profile.modules), _movable(profile)
         claimants = Claimants(frozenset(), frozenset(range(first, first + self.count)))
@@ -61,6 +65,7 @@ class Inference:
 
 
 def infer_layers(profile: Profile) -> Inference | None:
+    """Find the number of layers that explains most of a run's time; None if none explains enough."""
     movable, finder = _movable(profile), LayerFinder(profile)
     found = [(order, finder.layers(order)) for order in orders_of(profile) if movable[order.site].any()]
     votes = Counter[int]()
@@ -68,21 +73,21 @@ def infer_layers(profile: Profile) -> Inference | None:
         if layers:
             votes[layers.count] += round(order.total(movable[order.site] & (layers.layer >= 0)))
     count = max(votes, key=votes.__getitem__, default=0)
-    if votes[count] <= MUCH * profile.costs.busy.sum():
+    if votes[count] <= _LEAST_IN_LAYERS * profile.costs.busy.sum():
         return None
     return Inference(profile, count, [(order, own if own and own.count == count else None) for order, own in found])
 
 
 def _movable(profile: Profile) -> np.ndarray:
-    """Where many modules each launch some of the work, as compiled blocks do, they say more than layers could."""
+    """Which sites may go to a layer. Work stays in recorded modules, such as compiled blocks, that say more."""
     unplaced, module = unplaced_sites(profile), profile.sites.module
     time = np.bincount(module, profile.site_device * unplaced, len(profile.modules))
-    says_nothing = (time > MOSTLY * time.sum()) | profile.map_text(profile.modules.frame, is_traced_module, bool)
+    says_nothing = (time > time.sum() / 2) | profile.map_text(profile.modules.frame, is_traced_module, bool)
     return unplaced & ((module == NO_MODULE) | says_nothing[module])
 
 
 class LayerFinder:
-    """Steps that differ only in their shapes, as a server's do, are searched once."""
+    """Finds the layers of a run's orders. Orders that differ only in shapes, as a server's do, are searched once."""
 
     def __init__(self, profile: Profile) -> None:
         self._profile, self._known = profile, dict[bytes, Layers | None]()
@@ -109,12 +114,15 @@ class LayerFinder:
         return Layers(found.count, pick(found.layer, place), pick(found.backward, place, False))
 
     def _may_be_iterations(self, order: Order, found: Layers, site: np.ndarray) -> bool:
-        """Something runs before or after a model's layers, unless they are all that a graph holds."""
+        """Whether what repeats could be whole iterations.
+
+        A model runs something before and after its layers, unless the layers are all that a graph holds.
+        """
         profile, first = self._profile, (found.layer == 0) & ~found.backward
         if profile.sites.backward[site[first]].any():
             return True
         opens, closes = found.layer[[0, -1]] >= 0
-        if profile.sites.replayed[site].all() and 0 < profile.steps.launches[order.step] < MANY:
+        if profile.sites.replayed[site].all() and 0 < profile.steps.launches[order.step] < _ONLY_GRAPHS:
             return False
         if not profile.has_steps:  # a window may begin in any layer
             return bool(opens or closes)

@@ -1,4 +1,4 @@
-"""A borrower's and a lender's work in the same terms."""
+"""Describes the kernels of a run and of its source in the same ids, so that they can be matched."""
 
 from __future__ import annotations
 
@@ -17,14 +17,13 @@ from compare_backend.placement.orders import Order, unplaced_sites
 from compare_backend.profiles.kernel_ids import kernel_ids
 from compare_backend.profiles.operator_formulas import kind_of
 from compare_backend.profiles.profile import Profile
-from compare_backend.statistics.thresholds import MOSTLY
 
 _KEPT_WHOLE = (WorkKind.CONVOLUTION, WorkKind.ATTENTION)
 
 
 @dataclass(frozen=True)
 class Kernels(Columns):
-    """A row per site, or per kernel of an order."""
+    """What matching needs to know, with a row for each site or for each kernel of an order."""
 
     label: np.ndarray = text_column()
     kind: np.ndarray = column(np.int8)
@@ -46,26 +45,28 @@ class Kernels(Columns):
     calls: np.ndarray = column(np.int32)
 
     def in_order(self, order: Order, profile: Profile) -> Kernels:
+        """The rows of an order's kernels, in its sequence and with its times."""
         return replace(self.take(order.site), time=order.time, calls=profile.costs.calls[order.rows[0]])
 
 
-def in_one_text(borrower: Profile, lender: Profile) -> Both[Profile]:
-    """Of the lender, only what can be lent is translated."""
-    known = Interner(*borrower.text)
-    ids = known.ids(lender.text)
+def in_one_text(own: Profile, source: Profile) -> Both[Profile]:
+    """Both profiles with one table of text. Only the source's tables that are borrowed from are translated."""
+    known = Interner(*own.text)
+    ids = known.ids(source.text)
     text = np.array(known.values(), object)
-    dims = {**{int(ids[shapes]): own for shapes, own in lender.dims.items()}, **borrower.dims}
-    tables = {name: getattr(lender, name).translated(ids) for name in ("modules", "sites", "operator_calls", "graphs")}
-    return replace(borrower, text=text, dims=dims), replace(lender, text=text, dims=dims, **tables)
+    dims = {**{int(ids[shapes]): own for shapes, own in source.dims.items()}, **own.dims}
+    tables = {name: getattr(source, name).translated(ids) for name in ("modules", "sites", "operator_calls", "graphs")}
+    return replace(own, text=text, dims=dims), replace(source, text=text, dims=dims, **tables)
 
 
 def kernels_of(profiles: Both[Profile]) -> Both[Kernels]:
+    """Describe the sites of a run and its source, which must share their text."""
     jobs, sizes = Interner[object](None), Interner[object](())
 
     ids = Interner(*profiles[0].text)
     names = {"label": kernel_ids(profiles, ids), "type": both(lambda side: profiles[side].sites.type)}
     met = {name: profiles[0].site_device[np.isin(*both_sides)].sum() for name, both_sides in names.items()}
-    labels = names["type" if met["label"] < MOSTLY * met["type"] else "label"]  # releases change templates
+    labels = names["type" if met["label"] < met["type"] / 2 else "label"]  # releases change templates
 
     def described(side: int) -> Kernels:
         profile, sites = profiles[side], profiles[side].sites
@@ -99,4 +100,5 @@ def kernels_of(profiles: Both[Profile]) -> Both[Kernels]:
 
 
 def _factors(dims: Dims, operator: str) -> Dims:
+    """The shapes of a matmul's two matrices, without its bias."""
     return tensor_shapes(dims[compiled_code.takes_bias(operator) :])[:2]

@@ -1,4 +1,4 @@
-"""Writes into a profile where its work belongs."""
+"""Rewrites a profile's sites and costs, once each kernel's module has been decided."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Claimants = Interner[frozenset[int]]  # numbers the sets of modules that may own
 
 @dataclass(frozen=True)
 class Moves(Columns):
-    """For each kernel of an order. Without an operator, it keeps its own."""
+    """Where each kernel of an order goes. A kernel that is given no operator keeps its own."""
 
     module: np.ndarray = column(np.int32, STAYS)
     backward: np.ndarray = column(np.bool_)
@@ -28,7 +28,7 @@ class Moves(Columns):
 
 
 def moved(profile: Profile, plans: Sequence[tuple[Order, Moves]], claimants: Claimants, how: Placement) -> Profile:
-    """The old sites keep their rows, and those that all work has left are dropped."""
+    """The profile with these moves made. Moved work gets new sites, and sites that are left empty are dropped."""
     old, costs = profile.sites, profile.costs
     moves, source = Moves.concat([own for _, own in plans]), np.concatenate([order.site for order, _ in plans])
     changed = np.flatnonzero((moves.module != STAYS) | (moves.claimants > 0))
@@ -70,7 +70,7 @@ def moved(profile: Profile, plans: Sequence[tuple[Order, Moves]], claimants: Cla
 
 
 def _follow_into_later_steps(profile: Profile, site: np.ndarray) -> None:
-    """Wall time that a kernel spent in another step than its launch's is a row of its own, which goes where it went."""
+    """Move, along with a kernel, the row for the time that it ran in a later step than its launch."""
     costs = profile.costs
     strays = np.flatnonzero((costs.kernels == 0) & (costs.position >= 0))
     if len(strays):

@@ -8,6 +8,8 @@ Hiding = Literal["replay", "compiled", "unrecorded"]
 
 
 class Borrowed(Notice, frozen=True):
+    """A run took its modules from a source."""
+
     why: Hiding
     hidden: float  # of device time
     placed: float  # of that
@@ -25,13 +27,15 @@ class LayerCountsDiffer(Notice, frozen=True):
     counts: tuple[int, int]
 
 
-class CannotLend(Notice, frozen=True):
+class UnfitSource(Notice, frozen=True):
+    """A source does not fit a run. The notices below are the possible causes."""
+
     source: str
-    borrower: str
+    own: str
     cause: Notice
 
 
-class NoModulesToLend(Notice, frozen=True):
+class SourceWithoutModules(Notice, frozen=True):
     pass
 
 
@@ -40,8 +44,8 @@ class OtherKernels(Notice, frozen=True):
 
 
 class OtherDepth(Notice, frozen=True):
-    lender: int
-    borrower: int
+    source: int
+    own: int
 
 
 class OtherShapes(Notice, frozen=True):
@@ -49,7 +53,7 @@ class OtherShapes(Notice, frozen=True):
 
 
 class OtherDurations(Notice, frozen=True):
-    times: float  # the borrower's kernels over the lender's
+    times: float  # the run's kernels over the source's
 
 
 class NoGraphFits(Notice, frozen=True):

@@ -13,6 +13,8 @@ from compare_backend.trees.modules import NO_MODULE
 
 @dataclass(frozen=True)
 class Order:
+    """The kernels that some steps launch, in their sequence."""
+
     rows: np.ndarray  # of the costs: steps x kernels
     site: np.ndarray  # per kernel, like the rest
     time: np.ndarray  # in the mean step
@@ -24,6 +26,7 @@ class Order:
 
 
 def orders_of(profile: Profile) -> list[Order]:
+    """Group a run's steps by the sequence of sites that they launch."""
     costs = profile.costs
     rows = np.flatnonzero((costs.position >= 0) & (costs.kernels > 0))
     rows = rows[np.lexsort((costs.position[rows], costs.step[rows]))]
@@ -35,18 +38,19 @@ def orders_of(profile: Profile) -> list[Order]:
 
 
 def hidden_sites(profile: Profile) -> np.ndarray:
-    """Work of which the trace shows neither the module nor a telling operator."""
+    """Which sites show neither their module nor a telling operator: replayed, compiled or bare kernels."""
     sites = profile.sites
     bare = not (profile.has_model or (profile.has_operators and sites.leaf.any()))
     return (sites.replayed | sites.compiled | bare) & (sites.placement < Placement.BORROWED)
 
 
 def unplaced_sites(profile: Profile) -> np.ndarray:
-    """Those, and in a run without module frames, all but the optimizer's."""
+    """Which sites may be given a module: the hidden ones, and in a run without modules all but the optimizer's."""
     module = profile.sites.module
     loose = (module == NO_MODULE) | (profile.modules.placement[module] == Placement.RANGE)
     return hidden_sites(profile) | (loose & (profile.has_ranges or not profile.has_model))
 
 
 def share_of(profile: Profile, sites: np.ndarray) -> float:
+    """The chosen sites' share of the run's device time."""
     return float(profile.site_device[sites].sum() / max(profile.site_device.sum(), 1))

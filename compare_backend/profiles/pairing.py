@@ -14,10 +14,10 @@ from compare_backend.profiles.routing import pooled, routed_families
 
 
 def one_a_side(
-    recordings: Both[Sequence[Profile]], lenders: Both[Profile | None]
+    recordings: Both[Sequence[Profile]], sources: Both[Profile | None]
 ) -> tuple[Both[Profile], Both[np.ndarray], Both[Profile | None]]:
-    """Each side's recordings as one profile; the row there of each module of the first; and the side's lender."""
-    every = [*recordings[0], *recordings[1], *filter(None, lenders)]
+    """Each side's recordings as one profile; the row there of each module of the first; and the side's source."""
+    every = [*recordings[0], *recordings[1], *filter(None, sources)]
     families = set().union(*map(routed_families, every))
 
     def joined(side: int) -> tuple[Profile, np.ndarray]:
@@ -27,10 +27,10 @@ def one_a_side(
         profiles, rows = zip(*(pooled(profile, families) for profile in alike), strict=True)
         return reduce(with_repeat, profiles), rows[0]
 
-    def lender(side: int) -> Profile | None:
-        own = lenders[side]
+    def source(side: int) -> Profile | None:
+        own = sources[side]
         return pooled(own, families)[0] if own and families else own
 
     base = joined(0)
     comparison = base if recordings[0] is recordings[1] else joined(1)
-    return (base[0], comparison[0]), (base[1], comparison[1]), both(lender)
+    return (base[0], comparison[0]), (base[1], comparison[1]), both(source)

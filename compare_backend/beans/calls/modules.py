@@ -1,22 +1,20 @@
-"""ModuleCompare: each call of each module, then its operator calls."""
+"""The rows of ModuleCompare from the traces: each call of each module, then its operator calls."""
 
 import numpy as np
 
 from compare_backend.beans.calls.cells import kernel_lines, unlaunched, work_rows
 from compare_backend.beans.calls.context import LEFT_OUT, Context
-from compare_backend.beans.figures import US, diff, order_id, per_side, ratio, reordered
-from compare_backend.beans.module_rows import ModuleEntries, source_columns
+from compare_backend.beans.figures import diff
+from compare_backend.beans.module_compare import ModuleCompareRows
+from compare_backend.beans.module_rows import ModuleEntries
 from compare_backend.model.columns import find_rows, group, inverse, occurrence, pick, sum_by
-from compare_backend.model.nesting import subtree_sums
-from compare_backend.model.sheet import Column, Format, Sheet
+from compare_backend.model.sheet import Sheet
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Role
 from compare_backend.profiles.pair import NO_LAUNCH_NAME
 from compare_backend.trees.modules import NO_MODULE
 from compare_backend.trees.sequences import interleave
 from compare_backend.trees.tree import Tree
-
-NAME = "ModuleCompare"
 
 
 def module_detail(context: Context) -> Sheet:
@@ -33,19 +31,14 @@ def module_detail(context: Context) -> Sheet:
 
     work_row = both(lambda side: work_rows(context, side, pair[side].module_operators, operators[side], size - 1))
     duration = both(lambda side: sum_by(work_row[side], pair[side].trace.work.duration, size))
-    own = both(lambda side: sum_by(owner, duration[side], heads))
-    total = both(lambda side: subtree_sums(_enclosing_calls(pair[side], calls[side], call_row[side]), own[side]))
+    callers = both(lambda side: _enclosing_calls(pair[side], calls[side], call_row[side]))
     entry = np.where(calls[0] >= 0, _entries(context, 0, calls[0]), _entries(context, 1, calls[1]))
-    scope = np.append(np.arange(heads), owner)
-    is_total = np.arange(len(scope)) < heads
-    self_time = both(lambda side: np.append(own[side], duration[side]))
-    total_time = both(lambda side: np.append(total[side], np.full(size, np.nan)))
-    compared = both(lambda side: np.append(total[side], duration[side]))
+    rows = ModuleCompareRows(entry, callers, owner, duration)
     tones = context.call_tones(
-        self_time,
+        rows.self_time,
         both(lambda side: np.append(calls[side], operators[side])),
         both(lambda side: entries.of(side, context.profiles[side].sites.module, context.profiles[side].sites.backward)),
-        lambda _: entry[scope],
+        lambda _: entry[rows.module],
     )
     called = both(lambda side: (calls[side] >= 0) | (np.arange(heads) == outside))
 
@@ -64,27 +57,16 @@ def module_detail(context: Context) -> Sheet:
         return cells
 
     kernels = both(lambda side: kernel_lines(pair[side].trace, work_row[side], size))
-    columns = [
-        *entries.leading_columns(entry[scope]),
-        *per_side(
-            lambda side: [
-                ("Operator Name", Format.TEXT, names(side)),
-                ("Kernel Details", Format.LINES, np.append(np.full(heads, None), kernels[side])),
-                ("Device Self Time(us)", Format.DECIMAL, self_time[side] / US),
-                ("Device Total Time(us)", Format.DECIMAL, total_time[side] / US),
-            ]
-        ),
-        Column("Device Total Time Diff(us)", Format.DECIMAL, diff(total_time) / US),
-        Column("Device Self Time Diff(us)", Format.DECIMAL, diff(self_time) / US, tones=tones),
-        Column("Diff Total Ratio", Format.PERCENT, ratio(compared)),
-        Column("Base Call Stack", Format.STACK, stacks(0)),
-        Column("Comparison Call Stack", Format.STACK, stacks(1)),
-        *entries.trailing_columns(entry[scope]),
-        *source_columns(context.profiles, entry[scope] // 2),
-    ]
-    order = np.argsort(scope, kind="stable")
-    columns = [order_id(len(order)), *reordered(columns, order)]
-    return Sheet(NAME, columns, context.detail_note, 4, (~is_total[order]).astype(int), is_total[order])
+    order = np.argsort(rows.module, kind="stable")
+    return rows.sheet(
+        context.profiles,
+        names=both(names),
+        kernels=kernels,
+        stacks=both(stacks),
+        tones=tones,
+        order=order,
+        note=context.detail_note,
+    )
 
 
 def _entries(context: Context, side: int, spans: np.ndarray) -> np.ndarray:

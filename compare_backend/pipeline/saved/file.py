@@ -27,7 +27,7 @@ class Recorded:
     """One rank of one side."""
 
     profiles: list[Profile]  # the run, then its repeats
-    donor: Profile | None = None  # lends its modules
+    module_source: Profile | None = None  # an eager step, whose modules the others can borrow
 
 
 class _Version(msgspec.Struct):
@@ -36,7 +36,7 @@ class _Version(msgspec.Struct):
 
 class _Rank(msgspec.Struct):
     recordings: list[str]
-    donor: str | None
+    donor: str | None  # the module source, under its stored name
 
     @property
     def members(self) -> list[str]:
@@ -59,7 +59,7 @@ def profile_bytes(ranks: Mapping[int, Recorded]) -> bytes:
     index = _Index(FORMAT_VERSION, {})
     for rank, recorded in sorted(ranks.items()):
         own = {f"rank{rank}/recording{number}.json": profile for number, profile in enumerate(recorded.profiles)}
-        donor = {f"rank{rank}/donor.json": recorded.donor} if recorded.donor else {}
+        donor = {f"rank{rank}/donor.json": recorded.module_source} if recorded.module_source else {}
         index.ranks[rank] = _Rank(list(own), next(iter(donor), None))
         documents |= own | donor
     output = io.BytesIO()

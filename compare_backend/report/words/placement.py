@@ -12,9 +12,11 @@ _HIDING = {"replay": "is graph replay", "compiled": "is compiled code", "unrecor
 
 
 @say.register
-def _borrowed(loan: notices.Borrowed) -> str:
-    rest = f", and {1 - loan.placed:.0%} of it stays unplaced" if loan.placed < 0.995 else ""
-    return f"{loan.hidden:.0%} of device time {_HIDING[loan.why]}; its modules are borrowed from {loan.source}{rest}"
+def _borrowed(notice: notices.Borrowed) -> str:
+    rest = f", and {1 - notice.placed:.0%} of it stays unplaced" if notice.placed < 0.995 else ""
+    return (
+        f"{notice.hidden:.0%} of device time {_HIDING[notice.why]}; its modules are borrowed from {notice.source}{rest}"
+    )
 
 
 @say.register
@@ -33,14 +35,12 @@ def _layer_counts_differ(differ: notices.LayerCountsDiffer) -> str:
 
 
 @say.register
-def _cannot_lend(refusal: notices.CannotLend) -> str:
-    return (
-        f"{refusal.source}: cannot lend modules{refusal.borrower and f' to {refusal.borrower}'}: {say(refusal.cause)}"
-    )
+def _unfit_source(refusal: notices.UnfitSource) -> str:
+    return f"{refusal.source}: cannot lend modules{refusal.own and f' to {refusal.own}'}: {say(refusal.cause)}"
 
 
 @say.register
-def _no_modules_to_lend(_: notices.NoModulesToLend) -> str:
+def _source_without_modules(_: notices.SourceWithoutModules) -> str:
     return "it does not show them itself; record an eager step with with_stack=True"
 
 
@@ -51,7 +51,7 @@ def _other_kernels(other: notices.OtherKernels) -> str:
 
 @say.register
 def _other_depth(other: notices.OtherDepth) -> str:
-    return f"it is of another model, with {other.lender} layers against {other.borrower}"
+    return f"it is of another model, with {other.source} layers against {other.own}"
 
 
 @say.register
