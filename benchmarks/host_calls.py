@@ -65,8 +65,9 @@ def record(path: Path, change: str, frames: bool) -> Path:
     model = torch.nn.Sequential(*(layer for _ in range(6) for layer in (torch.nn.Linear(256, 256), torch.nn.ReLU())))
     optimizer, stop = torch.optim.SGD(model.parameters(), lr=1e-5), threading.Event()
     batches = iter(torch.utils.data.DataLoader(Samples(0.002 * (change == "a slower loader")), batch_size=8))
+    saver = threading.Thread(target=save, args=(stop,))
     if change == "a busy thread":
-        threading.Thread(target=save, args=(stop,)).start()
+        saver.start()
     with profile(
         activities=[ProfilerActivity.CPU],
         schedule=schedule(wait=1, warmup=2, active=STEPS),
@@ -85,6 +86,8 @@ def record(path: Path, change: str, frames: bool) -> Path:
                 gc.collect()
             profiler.step()
     stop.set()
+    if saver.is_alive():
+        saver.join()
     return path
 
 

@@ -134,6 +134,14 @@ def test_a_function_is_still_named_among_stray_pauses(tmp_path):
     assert found(scripted(tmp_path, step, 10)) == [("preprocess", "slower", 5, "train.py:24")]
 
 
+def test_interruptions_that_fall_in_step_with_the_loop_blame_no_function(tmp_path):
+    def within(trace, changed, number, layer):
+        trace.wait(12_000 * (not changed and layer == number))
+
+    step = training(lambda trace, changed, _: trace.wait(12_000 * changed), within)
+    assert "slower" not in {finding.timing for finding in scripted(tmp_path, step, 8).findings}
+
+
 def test_a_periodic_function_is_named_beside_a_larger_one_that_both_runs_have(tmp_path):
     def prepare(trace, changed, number):
         spend(trace, "train.py(70): save", 80 * (number % 4 == 2))

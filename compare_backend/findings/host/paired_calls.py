@@ -36,6 +36,12 @@ class Pauses(NamedTuple):
 
     time: np.ndarray  # of the mean step
     steps: np.ndarray  # an id that is equal for items that pause in the same steps
+    items: np.ndarray  # those that may have any
+    table: np.ndarray  # steps x `items`
+
+    def in_most_steps(self, chosen: np.ndarray) -> float:
+        """The time that these items lose together in more than half of the steps."""
+        return float(np.sort(self.table @ chosen[self.items])[(len(self.table) - 1) // 2])
 
 
 class PairedCalls:
@@ -104,13 +110,18 @@ class PairedCalls:
     @cached_property
     def pauses(self) -> Both[Pauses]:
         long = np.unique(np.concatenate([self.item[side][self.rows[side].own >= LONG_STRETCH_NS] for side in SIDES]))
-        pauses = both(lambda _: Pauses(np.zeros(self.size), np.zeros(self.size, np.int64)))
-        for side, table in enumerate(self.by_step("own", inverse(long, self.size), len(long))):
-            usual = np.sort(table, axis=0)[len(table) // 4]
-            paused = (table - usual > np.maximum(_PAUSE * usual, LONG_STRETCH_NS)) & self.timed[long]
-            pauses[side].time[long] = self.pair.sampling.weights[side] @ ((table - usual) * paused)
-            pauses[side].steps[long] = Interner[bytes]().ids(column.tobytes() for column in paused.T)
-        return pauses
+        tables = self.by_step("own", inverse(long, self.size), len(long))
+
+        def of(side: int) -> Pauses:
+            usual = np.sort(tables[side], axis=0)[len(tables[side]) // 4]
+            excess = tables[side] - usual
+            excess *= (excess > np.maximum(_PAUSE * usual, LONG_STRETCH_NS)) & self.timed[long]
+            pauses = Pauses(np.zeros(self.size), np.zeros(self.size, np.int64), long, excess)
+            pauses.time[long] = self.pair.sampling.weights[side] @ excess
+            pauses.steps[long] = Interner[bytes]().ids(column.tobytes() for column in excess.T > 0)
+            return pauses
+
+        return both(of)
 
     @cached_property
     def unmatched_pauses(self) -> Both[np.ndarray]:

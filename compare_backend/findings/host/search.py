@@ -153,6 +153,9 @@ class Search:
         """On a busy machine any call can be hit by a pause, and a long call is hit in every step."""
         calls, side, others = self.calls, suspect.side, self.unexplained.copy()
         others[suspect.items] = False
+        # Where every step is interrupted, the interruptions can fall in step with the loop and always hit one call.
+        if suspect.left <= max(pauses.in_most_steps(others) for pauses in calls.pauses):
+            return True
         paused = np.bincount(calls.pauses[side].steps[suspect.items], calls.unmatched_pauses[side][suspect.items])
         # Of the suspect's own pauses, only those that come in the same steps can have one cause.
         stray = paused.sum() - paused.max()

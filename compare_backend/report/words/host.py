@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from compare_backend.findings.host import reasons
 from compare_backend.parsers.names.python_frames import function_name, python_function
 from compare_backend.profiles.profile import IdleCause
-from compare_backend.report.words.figures import SIDE_NAMES, amount, counted, short_name
+from compare_backend.report.words.figures import SIDE_NAMES, amount, short_name
 from compare_backend.report.words.saying import say
 
 IDLE_CAUSES = {
