@@ -135,6 +135,9 @@ class Rounds:
             if program.steps > program.last_unsettled_step and time.monotonic() > must_do and not self._number:
                 break
             program.time_steps(1)
+        if not self._number and (check := program.command.check_imports):
+            for answer in program.order("describe").values():
+                check(answer["imported"])
         return program
 
     def _warmed_beside(self, first: Program, side: int) -> Program | None:
@@ -187,9 +190,6 @@ class Rounds:
         tensors = None if self._number else self._tensors.get(side)
         if not self._number:
             self._markers[side] = program.step_marker
-            if check := program.command.check_imports:
-                for answer in program.order("describe").values():
-                    check(answer["imported"])
         # Writing a long trace may pass the limit, and to give up then would waste all that has been measured.
         self._deadline += self._time_limit
         program.order(

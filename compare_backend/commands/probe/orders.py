@@ -15,6 +15,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from torch import distributed, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from ...recording.portable.devices import is_capturing_graph, synchronize
+from ...recording.portable.model_memory import save_model_memory
 from ...recording.portable.names import dotted, name_modules, unwrap
 from ...recording.portable.run_folder import RecordingError
 from ...recording.portable.run_writer import RunWriter
@@ -122,10 +124,12 @@ class TimingProbe(Probe):
         self._script = self._follow_orders()
         self._timer: Any = None
         self._curves: Any = None
+        self._first_call_ns = self._first_steps_ns = 0
         self._accelerators: list[torch.device] = []
         self._watching = ExitStack()
 
     def on_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._first_call_ns = self._first_call_ns or time.perf_counter_ns()
         if self._curves is None and not self.boundaries and self.task["profiles"] and self._is_training_call():
             from ...recording.portable.curves import CurveCollector  # loads the compiler, which inference may not need
 
@@ -146,6 +150,7 @@ class TimingProbe(Probe):
 
     def _follow_orders(self) -> Iterator[None]:
         """Each `yield` lets the program run one step."""
+        self._first_steps_ns = time.perf_counter_ns() - self._first_call_ns if self._first_call_ns else 0
         models = find_models(self.finder.called.values(), self.finder.optimizers)
         run = RunWriter(models[0], Path(self.task["folder"], "run"), profiles=self.task["profiles"])
         run.modules.update(_named_beside(run.modules, models[1:]))
@@ -189,7 +194,7 @@ class TimingProbe(Probe):
             if self._curves:
                 self._curves.save(run.staging)
             step_ns = order["step_ns"][str(run.rank)]
-            write_step_times(run.staging, step_ns, order["warm_up_ns"], settings, order["round"])
+            write_step_times(run.staging, step_ns, self._first_steps_ns + order["warm_up_ns"], settings, order["round"])
 
     def _profile(self, run: RunWriter, order: Message) -> Iterator[None]:
         called = {name: run.modules[name] for name in order["with_tensors"] if name in run.modules}
@@ -211,6 +216,7 @@ class TimingProbe(Probe):
             yield
             profiled.end_step()
         run.save_trace(profiled, {**in_order, **{id(module): module for module in called.values()}}.values())
+        save_model_memory(run.model, run.staging)
 
 
 class TensorProbe(Probe):

@@ -35,11 +35,12 @@ class StepFinder:
         self._calls: Counter[int] = Counter()
         self._classes: list[type] = [nn.Module]
         self._replaced: dict[type, Any] = {}
-        self._in_call = self._in_optimizer = self._stopped = False
+        self._in_call = self._in_optimizer = self._stopped = self._has_stepped = False
 
     def install(self) -> None:
         self._intercept_calls()
         self._intercept_optimizers()
+        self._intercept_scalers()
         self._intercept_compiled_functions()
 
     def stop(self) -> None:
@@ -148,8 +149,25 @@ class StepFinder:
         Optimizer.__init__ = noting_initialise  # type: ignore[assignment]
         Optimizer.profile_hook_step = staticmethod(add_hooks_and_boundary)  # type: ignore[assignment]
 
+    def _intercept_scalers(self) -> None:
+        """An iteration in which a GradScaler skips the optimizer is a step all the same."""
+        scaler_class: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
+        step_unless_overflow = scaler_class.step
+        after = torch._disable_dynamo(lambda optimizer: self._after_optimizer(optimizer))
+
+        @functools.wraps(step_unless_overflow)
+        def step(scaler: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            self._has_stepped = False
+            result = step_unless_overflow(scaler, optimizer, *args, **kwargs)
+            if not self._has_stepped and (optimizer is self.marker or optimizer in self.optimizers):
+                after(optimizer)
+            return result
+
+        scaler_class.step = step
+
     def _after_optimizer(self, optimizer: Optimizer) -> None:
         """Of several optimizers, the first to step marks the steps, which then hold one step of each."""
+        self._has_stepped = True
         if self._stopped or self.unit not in ("auto", "optimizer"):
             return
         if not self.marks_training:
