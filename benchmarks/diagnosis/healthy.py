@@ -1,4 +1,4 @@
-"""Healthy pairs, forward and backward, which must give no origin and no failure.
+"""Healthy pairs, forward and backward, which must pass `--fail_on accuracy`: no origin, failure or missing tensor.
 
     python -m benchmarks.diagnosis.healthy [--tuning] [--seeds 1] [--only MODEL...]
 
@@ -95,7 +95,7 @@ def main() -> None:
                     candidate = record_step(model, batch, folder / variant, base, autocast=variant == "autocast")
                     pairs += 1
                     for way, report in enumerate(reports(base, candidate)):
-                        alarm = origins(report) or report.failures[:1]
+                        alarm = origins(report) or report.failures[:1] or report.missing
                         alarms[way] += bool(alarm)
                         undecided[way] += bool(report.unfit)
                         problem = alarm or report.unfit

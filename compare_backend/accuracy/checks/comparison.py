@@ -8,6 +8,7 @@ from enum import Enum
 
 from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.differences import describe_unmatched, layout_mismatch
+from compare_backend.accuracy.checks.hidden_errors import RowError
 from compare_backend.accuracy.checks.metrics import Metrics, measure
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.checks.precision import coarsest
@@ -130,9 +131,10 @@ def gate_alone(result: TensorComparison, options: AccuracyOptions) -> TensorComp
     return gate(result, multiple * coarsest(*result.dtypes).rounding, options)
 
 
-def row_limit(limit: float) -> float:
-    """For one row of a tensor that has this limit."""
-    return max(min(limits.ROW * limit, limits.WHOLLY_WRONG_ROW), 2 * limit)
+def stands_out(row: RowError, error: float, limit: float) -> bool:
+    """Whether a row is wrong in a way that its tensor's `error` does not tell. `limit` is the tensor's."""
+    most = max(min(limits.ROW * limit, limits.WHOLLY_WRONG_ROW), 2 * limit)
+    return row.error > most and (error <= limit or row.error > limits.ROW * error)
 
 
 def examine(
@@ -195,13 +197,15 @@ def gate(result: TensorComparison, rounding: float, options: AccuracyOptions) ->
         return _failed(result, f"only the {'comparison' if result.base_norm else 'base'} is all zeros")
     if limit is not None and error > limit:
         subject = "statistics differ by" if result.evidence is Evidence.STATISTICS else "relative error is"
-        return _failed(result, f"{subject} {percent(error)}, above the limit of {percent(limit)}")
+        row = result.worst_row
+        worst = f"; {row} is off by {percent(row.error)}" if row and stands_out(row, error, limit) else ""
+        return _failed(result, f"{subject} {percent(error)}, above the limit of {percent(limit)}{worst}")
     if result.cosine is not None and result.cosine < least_cosine:
         return _failed(result, f"cosine is {result.cosine:.6f}, below the threshold of {least_cosine:g}")
     if limit is not None and (ordinary := result.ordinary_error or 0.0) > limit:
         beside = "beside its huge elements, the relative error is"
         return _failed(result, f"{beside} {percent(ordinary)}, above the limit of {percent(limit)}")
-    if limit is not None and (row := result.worst_row) and row.error > row_limit(limit):
+    if limit is not None and (row := result.worst_row) and stands_out(row, error, limit):
         return _failed(result, f"{row} is off by {percent(row.error)}; the whole tensor only by {percent(error)}")
     return result
 

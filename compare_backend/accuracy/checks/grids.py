@@ -6,16 +6,21 @@ integers, with a short mantissa for FP8, or of a few values for a codebook.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+
 import numpy as np
 
 NOISE_PER_STEP = 12**-0.5  # the root mean square of rounding to a grid
 ROWS = 32  # of a matrix, that are worth looking at
 _RUNS = (32, 16)  # weights; groups that share a scale are no shorter
-_FEWEST, _FIRST_ROWS = 8, 4
+_FEWEST, _FIRST_ROWS = 6, 4
 _LEAST_FITTING = 0.75  # of the rows
 _STEPS = np.arange(2, 256)  # from a run's lowest value to its highest
 _INT8_STEPS, _INT8_GROUPS = np.array([127, 127.5, 128]), (32, 64, 128, None)  # from zero to a group's largest magnitude
 _MOST_OFF_GRID = 0.15  # steps; other values are off by 0.29
+_TELLING = 24  # values; fewer must fit more closely, since they may by chance
 _FLOAT32_SLACK = 2e-6
 _CODEBOOK, _CODEBOOK_RUN = 16, 64
 
@@ -27,33 +32,36 @@ def rounding_of(rows: np.ndarray, epsilon: float) -> float:
     if rows.shape[1] < _FEWEST or not len(rows):
         return 0.0
     slack = max(epsilon, _FLOAT32_SLACK)
-    for find_steps in (_even_steps, _mantissa_steps, _codebook_steps):
-        for length in _RUNS:
-            # A few rows first, since most weights are not quantised.
-            for some in (rows[:_FIRST_ROWS], rows):
-                steps = find_steps(some, length, slack)
-                if np.isfinite(steps).mean() < _LEAST_FITTING:
-                    break
-            else:
-                fitting = np.isfinite(steps)
-                return NOISE_PER_STEP * float(np.sqrt(np.mean(steps[fitting] ** 2) / np.mean(rows[fitting] ** 2)))
-    return 0.0
+    # A coarse grid lies on finer ones too, so the largest error counts.
+    tries = [*product((_even_steps, _mantissa_steps), _RUNS), (_codebook_steps, _CODEBOOK_RUN)]
+    return max(_implied_error(partial(find, length=length, slack=slack), rows) for find, length in tries)
+
+
+def _implied_error(find_steps: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> float:
+    for some in (rows[:_FIRST_ROWS], rows):  # a few first, since most weights are not quantised
+        steps = find_steps(some)
+        if (fitting := np.isfinite(steps)).mean() < _LEAST_FITTING:
+            return 0.0
+    return NOISE_PER_STEP * float(_sizes(steps[fitting]) / _sizes(rows[fitting].ravel()))
 
 
 def _even_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
     """For each row the widest step that fits its first run, or NaN."""
     run = rows[:, :length]
     lowest = run.min(axis=1, keepdims=True)
-    steps = _widest_fitting(run - lowest, np.ptp(run, axis=1, keepdims=True) / _STEPS, slack * _sizes(run))
+    steps = _widest_fitting(run, lowest, np.ptp(run, axis=1, keepdims=True) / _STEPS, slack)
     # Half precision blurs int8's grid too much to find it from two rounded values, but zero is exact.
     largest = [np.abs(rows[:, :group]).max(axis=1, keepdims=True) / _INT8_STEPS for group in _INT8_GROUPS]
-    return np.fmax(steps, _widest_fitting(run, np.hstack(largest), slack * _sizes(run)))
+    return np.fmax(steps, _widest_fitting(run, 0 * lowest, np.hstack(largest), slack))
 
 
-def _widest_fitting(run: np.ndarray, steps: np.ndarray, slack: np.ndarray) -> np.ndarray:
-    multiples = run[:, None] / steps[:, :, None]
-    off_grid = _sizes(multiples - multiples.round())
-    fits = off_grid <= np.minimum(_MOST_OFF_GRID, slack[:, None] / steps)
+def _widest_fitting(run: np.ndarray, start: np.ndarray, steps: np.ndarray, slack: float) -> np.ndarray:
+    """Zeros are no evidence, since pruning makes them too."""
+    multiples = (run - start)[:, None] / steps[:, :, None]
+    telling = np.count_nonzero(run, axis=1, keepdims=True)
+    off_grid = _sizes((multiples - multiples.round()) * (run != 0)[:, None]) * np.sqrt(run.shape[1] / telling)
+    most = _MOST_OFF_GRID * np.minimum(telling / _TELLING, 1)
+    fits = (telling >= _FEWEST) & (off_grid <= np.minimum(most, slack * np.abs(run).max(axis=1, keepdims=True) / steps))
     return np.fmax.reduce(np.where(fits, steps, np.nan), axis=1)
 
 
@@ -69,11 +77,11 @@ def _mantissa_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
     return np.where(fits, _sizes(rows) / (leading * 2**0.5), np.nan)
 
 
-def _codebook_steps(rows: np.ndarray, _length: int, _slack: float) -> np.ndarray:
+def _codebook_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
     """For NF4 and its like."""
-    run = np.sort(rows[:, :_CODEBOOK_RUN])
-    values = 1 + np.count_nonzero(np.diff(run), axis=1)
-    fits = (values <= _CODEBOOK) & (values > _CODEBOOK / 2) & (run.shape[1] == _CODEBOOK_RUN)
+    run = np.sort(rows[:, :length])
+    values = 1 + np.count_nonzero(np.diff(run) > slack * _sizes(run)[:, None], axis=1)
+    fits = (values <= _CODEBOOK) & (values > _CODEBOOK / 2) & (run.shape[1] == length)
     return np.where(fits, np.ptp(run, axis=1) / (_CODEBOOK - 1), np.nan)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from array import array
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from compare_backend.accuracy.checks.differences import Block, Differences, Inde
 SHORTEST_ROW = 8  # elements; the error of fewer scatters too much
 _HEAD_SIZES = (64, 32, 80)  # a wide row is looked at in pieces, since it may hold many heads
 _TYPICAL_ROW_SHARE, _WHOLE_TENSOR_SHARE = 0.5, 0.01  # a smaller row is held against this, as rounding does not shrink
+_BLOCKS_AT_ONCE = 64
 _EMPTY_OCTAVES = 2  # between the ordinary elements and the huge ones
 _MOST_HUGE = 1 / 8  # of the elements, unless they are a mask
 _FEWEST_ORDINARY = 7
@@ -32,7 +32,7 @@ class RowError:
 
 
 class WorstRow:
-    """Is shown a tensor's blocks, and keeps the worst row of each. `stride` is that of a sample."""
+    """Is shown a tensor's blocks, and keeps the rows that may be its worst. `stride` is that of a sample."""
 
     def __init__(self, shape: tuple[int, ...], stride: int) -> None:
         self._shape, self._stride = shape, stride
@@ -42,32 +42,50 @@ class WorstRow:
         heads = (size for size in _HEAD_SIZES if size >= shortest and not self._width % size)
         self._piece = next(heads, self._width)
         self._logarithms, self._count = 0.0, 0
-        self._candidates = array("d")  # a piece's number, and the mean squares of its error and of itself
+        # Of each piece: its number, and the mean squares of its error and of itself.
+        self._waiting: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        self._kept: list[np.ndarray] = []
 
     def add(self, block: Block) -> None:
         if not self._axes:
             return
         positions, stride, piece = block.positions, self._stride, self._piece
-        pieces = np.arange(positions[0] * stride // piece, positions[-1] * stride // piece + 2)
-        edges = (-(-pieces * piece // stride) - positions[0]).clip(0, len(positions))
-        lengths = edges[1:] - edges[:-1]
         sides = block.distance, block.reference
-        errors, sizes = (np.add.reduceat(side * side, edges[:-1]) / lengths for side in sides)
-        errors[lengths < SHORTEST_ROW] = 0.0
+        if stride == 1 and not positions[0] % piece and not len(positions) % piece:
+            errors, sizes = (
+                np.einsum("ij,ij->i", rows, rows) / piece for rows in (s.reshape(-1, piece) for s in sides)
+            )
+            pieces = np.arange(positions[0] // piece, positions[-1] // piece + 1)
+        else:
+            pieces = np.arange(positions[0] * stride // piece, positions[-1] * stride // piece + 1)
+            starts = np.maximum(-(-pieces * piece // stride) - positions[0], 0)
+            lengths = np.append(starts[1:], len(positions)) - starts
+            errors, sizes = (np.add.reduceat(side * side, starts) / lengths for side in sides)
+            errors[lengths < SHORTEST_ROW] = 0.0
+        self._waiting.append((pieces, errors, sizes))
+        if len(self._waiting) == _BLOCKS_AT_ONCE:
+            self._keep_worst()
+
+    def _keep_worst(self) -> None:
+        pieces, errors, sizes = map(np.concatenate, zip(*self._waiting, strict=True))
+        self._waiting.clear()
         filled = sizes[sizes > 0]
         self._logarithms, self._count = self._logarithms + float(np.log(filled).sum()), self._count + len(filled)
-        worst = (errors / np.maximum(sizes, self._floor())).argmax()
-        self._candidates.extend((pieces[worst], errors[worst], sizes[worst]))
+        worst = [(errors / np.maximum(sizes, self._floor())).argmax(), errors.argmax()]  # the floor may still rise
+        self._kept.append(np.array([pieces[worst], errors[worst], sizes[worst]]))
 
+    @np.errstate(all="ignore")
     def found(self, root_mean_square: float) -> RowError | None:
-        if not self._candidates or not 1e-150 < root_mean_square < 1e150:
+        if self._waiting:
+            self._keep_worst()
+        if not self._kept or not 1e-150 < root_mean_square < 1e150:
             return None
-        pieces, errors, sizes = np.frombuffer(self._candidates).reshape(-1, 3).T
+        pieces, errors, sizes = np.hstack(self._kept)
         errors = errors / np.maximum(sizes, max(self._floor(), (_WHOLE_TENSOR_SHARE * root_mean_square) ** 2))
         row, start = divmod(int(pieces[errors.argmax()]) * self._piece, self._width)
         index = tuple(map(int, np.unravel_index(row, self._shape[: self._axes])))
         columns = (start, start + self._piece - 1) if self._piece < self._width else None
-        return RowError(math.sqrt(errors.max()), index, columns)
+        return RowError(math.sqrt(errors.max()), index, columns) if np.isfinite(errors.max()) else None
 
     def _floor(self) -> float:
         """The typical row is the geometric mean, which a few huge rows do not move."""

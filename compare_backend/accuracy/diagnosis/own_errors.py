@@ -10,7 +10,7 @@ from statistics import median
 from msgspec import structs
 
 from compare_backend.accuracy import limits
-from compare_backend.accuracy.checks.comparison import row_limit
+from compare_backend.accuracy.checks.comparison import stands_out
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.faults import BeyondFormat, Off, WrongInIsolation
@@ -112,9 +112,9 @@ class _Limits:
 
 def beyond(figures: OwnError, limit: float, most_gain: float) -> Off | None:
     """How an own error exceeds the limits, if it does: as a whole, beside huge elements, or in one row."""
-    if size_of(figures) > limit or abs(figures.gain) > most_gain:
-        return how_off(figures)
-    if (figures.ordinary_error or 0.0) > limit:
-        return Off(figures.ordinary_error, beside_huge=True)
-    row = figures.worst_row
-    return Off(row.error, row=str(row)) if row and row.error > row_limit(limit) else None
+    row, error, ordinary = figures.worst_row, size_of(figures), figures.ordinary_error or 0.0
+    if error <= limit < ordinary:
+        return Off(ordinary, beside_huge=True)
+    if row and stands_out(row, error, limit):
+        return Off(row.error, row=str(row))
+    return how_off(figures) if error > limit or abs(figures.gain) > most_gain else None

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from compare_backend.accuracy.checks.comparison import Evidence, Status, TensorComparison, row_limit
+from compare_backend.accuracy.checks.comparison import Evidence, Status, TensorComparison, stands_out
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.diagnosis.faults import Off, Place, Story
 from compare_backend.accuracy.dumps.dump import Key
@@ -119,6 +119,6 @@ def how_off(row: TensorComparison) -> Off:
         return Off(None, row.reason)
     if (row.relative_error or 0.0) <= row.limit < (row.ordinary_error or 0.0):
         return Off(row.ordinary_error, beside_huge=True)
-    if (row.relative_error or 0.0) <= row.limit and row.worst_row and row.worst_row.error > row_limit(row.limit):
+    if row.worst_row and stands_out(row.worst_row, row.relative_error or 0.0, row.limit):
         return Off(row.worst_row.error, row=str(row.worst_row))
     return Off(row.relative_error, factor=row.sole_factor)

@@ -67,9 +67,9 @@ def _read_zip(archive: zipfile.ZipFile) -> tuple[Any, dict[str, _Extent]]:
     index = next((member for name, member in members.items() if name.endswith("/data.pkl")), None)
     if index is None:
         raise ValueError("it is some other zip archive")
-    if not index.CRC:  # saved under `set_crc32_options(False)`; zipfile checks no checksum that a member lacks
+    if not index.CRC:  # saved under `set_crc32_options(False)`; zipfile does not check None
         for member in members.values():
-            del member.CRC
+            member.CRC = None  # type: ignore[assignment]
     if index.file_size > MAX_PICKLE_BYTES:
         raise ValueError(f"its index is larger than the limit of {MAX_PICKLE_BYTES >> 20} MiB")
     folder = index.filename.removesuffix("data.pkl")

@@ -2,9 +2,11 @@
 
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 import torch
+from torch import nn
 
 from compare_backend.accuracy.diagnosis.notices import TokenDiffers, TokensAgree
 from tests.accuracy.diagnosis.subjects import fresh, judged, origins, reason, spoil
@@ -68,3 +70,45 @@ def test_a_later_token_costs_under_a_hundred_bytes_a_tensor(tmp_path):
         judged(tmp_path, small(), small(), partial(generating, length=length))
         sizes.append(sum(file.stat().st_size for file in (tmp_path / "new").rglob("*") if file.is_file()))
     assert 0 < sizes[1] - sizes[0] < 100 * 2 * len(list(small().modules())) * 100
+
+
+class Averaging(nn.Module):
+    """Each token sees the mean of those so far, which a cache keeps as a sum and a count."""
+
+    def __init__(self, miscount=0):
+        super().__init__()
+        self.embed, self.mix, self.head = nn.Embedding(40, 16), nn.Linear(16, 16), nn.Linear(16, 40)
+        self.miscount = miscount
+
+    def forward(self, tokens, cache=None):
+        x = self.embed(tokens)
+        total, seen = (cache.total, cache.seen) if cache else (0, 0)
+        sums = total + x.cumsum(1)
+        if cache:
+            cache.total, cache.seen = sums[:, -1:], seen + tokens.shape[1] + self.miscount
+        return self.head(x + self.mix(sums / (seen + torch.arange(1, tokens.shape[1] + 1)[:, None])))
+
+
+def continuing(cached, length):
+    @torch.no_grad()
+    def step(model):
+        text = new = torch.tensor([[3, 5, 8], [1, 2, 9]])
+        cache = SimpleNamespace(total=0, seen=0) if cached else None
+        for _ in range(length):
+            new = model(new if cached else text, cache)[:, -1:].argmax(-1)
+            text = torch.cat([text, new], 1)
+
+    return lambda model: partial(step, model)
+
+
+@pytest.mark.parametrize(("cached", "length"), [(True, 40), (False, 6)])
+def test_generation_with_and_without_a_cache_agrees(tmp_path, cached, length):
+    report = judged(
+        tmp_path, fresh(Averaging), fresh(Averaging), continuing(cached, length), continuing(not cached, length)
+    )
+    assert (report.highlights[0], report.failures, report.missing, report.unfit) == (TokensAgree(length), [], 0, None)
+
+
+def test_a_cache_that_miscounts_is_found(tmp_path):
+    report = judged(tmp_path, fresh(Averaging), fresh(partial(Averaging, 1)), continuing(False, 6), continuing(True, 6))
+    assert origins(report) == {"": "forward"} and "passes to mix" in reason(report, "")
