@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import nn
@@ -33,8 +35,19 @@ def block_names(parameters: Sequence[str]) -> list[str]:
     return [".".join(cut(path)) for path in paths]
 
 
+@dataclass
+class _Sample:
+    """Some elements of each parameter on one device, block after block."""
+
+    places: list[int]
+    values: torch.Tensor
+    factors: torch.Tensor  # they make a sample's norm an estimate of the whole parameter's
+    block_places: list[int]
+    block_sizes: list[int]
+
+
 class BlockMeter:
-    """Its measuring methods give one number for each parameter, still on the device; `by_block` sums them later."""
+    """Its measuring methods give numbers that are still on the device; `by_block` sums them later."""
 
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:
         named = {name: parameter for name, parameter in name_parameters(modules).items() if _is_dense(parameter)}
@@ -46,10 +59,9 @@ class BlockMeter:
         self.place_of = {id(parameter): place for place, parameter in enumerate(self.parameters)}
         self.is_sharded = any(map(is_shard, self.parameters))
         self._shapes = [tuple(_local(parameter).shape) for parameter in self.parameters]
-        self.strides = [_stride(math.prod(shape)) for shape in self._shapes]
+        self._strides = [_stride(math.prod(shape)) for shape in self._shapes]
         self._views: dict[int, tuple[int, torch.Tensor]] = {}
-        self._on_device: list[list[int]] = []
-        self._samples: list[torch.Tensor] = []
+        self._samples: list[_Sample] = []
 
     def describe(self) -> list[dict[str, object]]:
         """Each block's name, its number of elements, a checksum of its shapes, and its largest parameter's dtype."""
@@ -93,23 +105,31 @@ class BlockMeter:
 
     def keep_weights(self) -> None:
         groups: dict[torch.device, list[int]] = {}
-        for place, parameter in enumerate(self.parameters):
-            groups.setdefault(parameter.device, []).append(place)
-        self._on_device = list(groups.values())
-        self._samples = [self._sample_all(places) for places in self._on_device]
+        for place in sorted(range(len(self.parameters)), key=self.block_of.__getitem__):
+            groups.setdefault(self.parameters[place].device, []).append(place)
+        self._samples = [self._first_sample(places) for places in groups.values()]
 
     def forget_weights(self) -> None:
         self._samples = []
 
     def update_norms(self) -> list[tuple[list[int], torch.Tensor]]:
-        """Like `gradient_norms`, of the sampled weights' change since they were last kept. It keeps the new ones."""
+        """For each device, a parameter of each block there, and the norm of that block's change since the last call."""
         norms = []
-        for group, places in enumerate(self._on_device):
-            before, self._samples[group] = self._samples[group], self._sample_all(places)
-            sizes = [-(-math.prod(self._shapes[place]) // self.strides[place]) for place in places]
-            changes = (self._samples[group] - before).split(sizes)
-            norms.append((places, torch.stack(torch._foreach_norm(changes))))
+        for sample in self._samples:
+            before, sample.values = sample.values, self._sample_all(sample.places)
+            changes = before.sub_(sample.values).mul_(sample.factors).split(sample.block_sizes)
+            norms.append((sample.block_places, torch.stack(torch._foreach_norm(changes))))
         return norms
+
+    def _first_sample(self, places: list[int]) -> _Sample:
+        values, factors = self._sample_all(places), []
+        sizes: Counter[int] = Counter()
+        for place in places:
+            size = -(-math.prod(self._shapes[place]) // self._strides[place])
+            factors.append(values.new_full((size,), math.sqrt(self._strides[place])))
+            sizes[self.block_of[place]] += size
+        of_block = {self.block_of[place]: place for place in places}
+        return _Sample(places, values, torch.cat(factors), list(of_block.values()), list(sizes.values()))
 
     def by_block(self, places: Sequence[int], values: Iterable[float]) -> list[float]:
         sums = [0.0] * len(self.names)
@@ -127,8 +147,8 @@ class BlockMeter:
         address, view = self._views.get(place, (0, None))
         if view is None or address != values.data_ptr():
             if not values.is_contiguous():
-                return values.take(torch.arange(0, values.numel(), self.strides[place], device=values.device))
-            view = values.detach().view(-1)[:: self.strides[place]]
+                return values.take(torch.arange(0, values.numel(), self._strides[place], device=values.device))
+            view = values.detach().view(-1)[:: self._strides[place]]
             self._views[place] = values.data_ptr(), view
         return view
 

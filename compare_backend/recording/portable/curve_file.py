@@ -81,8 +81,7 @@ class CurveFile:
             row["non_finite"] = list(map(int, meter.by_block(places, (not math.isfinite(norm) for norm in norms))))
         if step.updates:
             places, norms = _joined(step.updates)
-            squares = (norm * norm * meter.strides[places[position]] for position, norm in enumerate(norms))
-            row["update_norm"] = _roots(meter.by_block(places, squares))
+            row["update_norm"] = _roots(meter.by_block(places, (norm * norm for norm in norms)))
         self._moved |= step.stepped or any(any(norms) for _, norms in step.updates)
         groups = [
             {"blocks": blocks, **{name: _number(v[0] if isinstance(v, list) else v) for name, v in settings.items()}}

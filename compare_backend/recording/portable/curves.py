@@ -143,10 +143,13 @@ class CurveCollector:
         elif self._meter is not None or not any(map(is_lazy, self._model.parameters())):
             self._ready_meter()
 
-    @_outside_the_step
     def _after_optimizer(self, optimizer: torch.optim.Optimizer, args: tuple[Any, ...], kwargs: Any) -> None:
         if _has_closure(args, kwargs):  # the gradients were made inside the step, as under Lightning
-            self._read_optimizer(optimizer)
+            self._after_closure(optimizer)
+
+    @_outside_the_step
+    def _after_closure(self, optimizer: torch.optim.Optimizer) -> None:
+        self._read_optimizer(optimizer)
 
     def _read_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         meter, step, places = self._ready_meter(), self._step, []
