@@ -23,6 +23,7 @@ from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.model.progress import Progress
 from compare_backend.model.sides import SIDES, Both, both
+from compare_backend.parsers.folders.notices import CapturesUnused, Unused
 from compare_backend.parsers.workers import usable_cores
 from compare_backend.pipeline.executors import Failure, run_ranks
 from compare_backend.pipeline.job_collectives import JobCollectives
@@ -98,6 +99,8 @@ def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progre
         outcome, reduced = compare_rank(task(*ranks), cores, progress)
         recorded |= {ranks[0]: reduced.recorded[0]} if reduced.recorded and options.save else {}
     warnings = [warning for side in sides for warning in side.warnings]
+    if options.save and (unsaved := tuple(run.snapshot.name for run in jobs[0].runs.values() if run.snapshot)):
+        warnings.append(CapturesUnused(str(paths[0]), unsaved, Unused.NOT_SAVED))
     if options.use_kernel_type and not options.wants("kernel"):
         warnings.append(notices.UnusedFlag("--use_kernel_type", "--enable_kernel_compare"))
     sheets = with_peak_memory_sheet(outcome) if options.wants("memory") else outcome.sheets

@@ -71,6 +71,8 @@ def test_a_snapshot_beside_a_trace_adds_memory_and_leaves_the_verdict_to_time(tm
     result = compare(tmp_path / "base", tmp_path / "new")
     assert result.verdict == "unchanged"
     assert rows_of(result)["train.py:20 in forward (linear)"] == (50, 150)
+    saving = analyze(tmp_path / "base", save=tmp_path / "base.profile")
+    assert any("memory.pickle" in line and "saved profile" in line for line in saving.warnings)
     damaged = tmp_path / "new" / "memory.pickle"
     damaged.write_bytes(damaged.read_bytes()[:300])
     assert any(

@@ -13,6 +13,7 @@ class Unused(Enum):
     MERGED = "merged"
     NO_RANK = "no rank"
     EARLIER = "earlier"
+    NOT_SAVED = "not saved"
     SNAPSHOT_IN_DOUBT = "snapshot in doubt"
 
 

@@ -18,6 +18,7 @@ _WHY_UNUSED = {
     Unused.MERGED: "as a merge of the traces that are used",
     Unused.NO_RANK: "since neither contents nor name tell a rank",
     Unused.EARLIER: "since the last capture of the same rank is of another run",
+    Unused.NOT_SAVED: "from the saved profile only, which stores no allocator snapshot",
     Unused.SNAPSHOT_IN_DOUBT: "since it is not clear which allocator snapshot goes with which trace",
 }
 
