@@ -52,8 +52,9 @@ def timing_verdict(changes: StepChanges, findings: Sequence[Finding]) -> TimingV
         return TimingVerdict("regressed", Ground.DEVICE)
     if changes.busy.answer == "slower" and longer:
         return TimingVerdict("regressed", Ground.COMMUNICATION)
-    net, floor = on_device + on_host, changes.net.floor
-    if net > floor and (longer or (on_device > floor and device.diff > 0)):
+    net, floor = on_device + on_host, step.floor if on_host and not changes.on_cpu else changes.net.floor
+    has_worse = any(finding.timing in WORSE for finding in findings)
+    if has_worse and net > floor and (longer or (on_device > floor and device.diff > 0)):
         return TimingVerdict("regressed", Ground.FINDING)
     if any(total.may_be_slower for total in unknown_totals(changes).values()):
         return TimingVerdict("inconclusive", Ground.UNKNOWN)
@@ -88,7 +89,8 @@ def _net_changes(changes: StepChanges, findings: Sequence[Finding]) -> tuple[flo
         return (0, work + on_host) if changes.profiled else (work, on_host)
     if changes.phases:  # each finding is about the steps of its own phase
         return sum(costs), on_host
-    if changes.device.is_shown or (costs and min(costs) < 0 < max(costs)):
+    goes_both_ways = bool(costs) and min(costs) < 0 < max(costs)
+    if goes_both_ways or (net.is_shown and (changes.device.is_shown or on_host)):
         return net.diff * net.is_shown, on_host
     # Parts that are too small to be findings may cancel those that are.
     return min(max(sum(costs), min(net.low, 0)), max(net.high, 0)), on_host

@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.statistics.estimate import Answer, Estimate
-from compare_backend.statistics.sampling import Sampling
+from compare_backend.statistics.sampling import Sampling, median
 from compare_backend.statistics.thresholds import (
     CPU_FLOORS,
     CPU_FLOORS_FOR_OTHER_WORK,
@@ -96,14 +96,33 @@ class Changes:
 
     @cached_property
     def _estimate(self) -> Estimate:
-        whole = self.sampling.estimate(_evened_out(self.samples), self._own_floor, parts=self._parts)
-        if self.cpu and max(map(len, self.sampling.recordings)) >= RECORDINGS_FOR_PROOF:
-            # Repeats measure the drift, so the floor need not allow for it.
-            floor = self._floor_for(self.chosen_floors.instead_of(CPU_FLOORS_FOR_OTHER_WORK).own)
-            repeated = self.sampling.estimate(self.samples, floor, drift=LEAST_DRIFT, parts=self._parts)
-            ends = (np.where(repeated.signs, getattr(repeated, e), getattr(whole, e)) for e in ("floor", "low", "high"))
-            return Estimate(whole.base, whole.comparison, *ends)
-        return whole
+        samples, sampling = _evened_out(self.samples), self.sampling
+        found = sampling.estimate(samples, self._own_floor, parts=self._parts, least_scatter=self._usual_scatter)
+        if self.cpu is None:
+            return found
+        # Other programs only ever add time, so a part that does the same work must differ in its quickest step too.
+        quickest = both(lambda side: np.where(samples[side] > 0, samples[side], samples[side].max(axis=0)).min(axis=0))
+        holds = np.sign(self.diff) * (quickest[1] - quickest[0]) > np.abs(self.diff) / 2
+        holds |= np.sign(self.diff) * (quickest[1] - quickest[0]) > self._floors[1] * self.step_time
+        holds |= self.cpu.other_work * self.diff > 0
+        low, high = (
+            np.where(holds, found.low, np.minimum(found.low, 0)),
+            np.where(holds, found.high, found.high.clip(0)),
+        )
+        if max(map(len, sampling.recordings)) < RECORDINGS_FOR_PROOF:
+            return replace(found, low=low, high=high)
+        # Repeats measure the drift, so the floor need not allow for it.
+        floor = self._floor_for(self.chosen_floors.instead_of(CPU_FLOORS_FOR_OTHER_WORK).own)
+        repeated = sampling.estimate(samples, floor, drift=LEAST_DRIFT, parts=self._parts)
+        ends = np.where(repeated.signs, (floor, repeated.low, repeated.high), (found.floor, low, high))
+        return Estimate(found.base, found.comparison, *ends)
+
+    @cached_property
+    def _usual_scatter(self) -> np.ndarray:
+        """What each part would have if it scattered as most do. Among many, a few steps of one always agree by luck."""
+        level, deviation = self.means[0], self.sampling.scatter(self.samples).deviation
+        large = level > self._floors[1] * self.step_time
+        return level * (median(deviation[large] / level[large]) if large.sum() > 2 else 0)
 
     @cached_property
     def _own_floor(self) -> np.ndarray:

@@ -82,24 +82,25 @@ class Sampling:
         drift: float = 0,
         parts: int = 1,
         error_rate: float | None = None,
+        least_scatter: np.ndarray | float = 0,
     ) -> Estimate:
         """The estimator's answer for tables of samples x items, of which `parts` are tested at once."""
         tables = both(lambda side: np.asarray(tables[side], float).reshape(len(tables[side]), -1))
         rate = error_rate or error_rate_among(parts * self.ranks)
 
-        def of(values: Both[np.ndarray], rows: Both[np.ndarray], floor: np.ndarray | float) -> Estimate:
+        def of(
+            values: Both[np.ndarray], rows: Both[np.ndarray], floor: np.ndarray | float, scatter: Scatter | None
+        ) -> Estimate:
             recording = both(lambda side: self.recording[side][self.steps[side][rows[side]]])
             sides = both(lambda side: [values[side][rows[side][own]] for _, own in members(recording[side])])
             return estimate(*sides, floor, error_rate=rate, drift=drift, scatter=scatter)
 
-        every, scatter = both(lambda side: np.arange(len(tables[side]))), None
-        if len(self.strata) == 1:
-            return of(tables, every, floor)
-        apart = [(weight, of(tables, rows, 0)) for weight, rows in self.strata if len(self.strata) <= _FEW_STRATA]
-        levelled, scatter = self._levelled(tables)
-        pooled = of(levelled, every, floor)
-        if not apart:
+        every = both(lambda side: np.arange(len(tables[side])))
+        levelled, scatter = self._levelled(tables) if len(self.strata) > 1 else (tables, scatter_of(tables[0]))
+        pooled = of(levelled, every, floor, Scatter(np.maximum(scatter.deviation, least_scatter), scatter.freedom))
+        if not 1 < len(self.strata) <= _FEW_STRATA:
             return pooled
+        apart = [(weight, of(tables, rows, 0, None)) for weight, rows in self.strata]
         # Pooled, a change in a rare kind of step, such as the optimizer's, looks like a spike.
         low, high = (np.sum([weight * getattr(one, end) for weight, one in apart], axis=0) for end in ("low", "high"))
         low = np.where(low > pooled.floor / 2, low, np.minimum(low, 0))
@@ -108,7 +109,7 @@ class Sampling:
 
     def scatter(self, tables: Both[np.ndarray]) -> Scatter:
         """Of the base's steps within their strata."""
-        return self._levelled(tables)[1]
+        return self._levelled(tables)[1] if len(self.strata) > 1 else scatter_of(tables[0])
 
     def _levelled(self, tables: Both[np.ndarray]) -> tuple[Both[np.ndarray], Scatter]:
         """The samples as if all were of one stratum, with each side's weighted mean kept; and the base's scatter."""

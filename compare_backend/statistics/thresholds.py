@@ -8,10 +8,13 @@ from dataclasses import dataclass
 ERROR_RATE = 0.0025  # for each direction of each test; a verdict rests on several, and may be wrong in 2% of pairs
 ERROR_RATE_WITH_CAUSE = 0.01  # for a step, once a part of it is shown to have changed the same way
 ERROR_RATE_OF_A_ROUND = 0.001  # for processes that take turns, which are asked again after every round
+ERROR_RATE_BEYOND_DRIFT = (
+    0.001  # for a step that changed with no cause in the trace; a host stalls more often than a device
+)
 ERROR_RATE_OF_SAME = 0.05  # that their step changed by more than SAME_IN_TURNS, and is called `same` by its interval
-ERROR_RATE_OF_ALL_PARTS = 0.008  # shared among the modules or operators that are tested at once
+ERROR_RATE_OF_ALL_PARTS = 0.004  # shared among the modules or operators that are tested at once
 LEAST_ERROR_RATE = 1e-4  # however many there are; with hundreds of parts, the floors stop the rest
-LARGEST_T = 30  # standard errors; Student's own figure for two steps, over 100, would hide a doubling
+LARGEST_T = 40  # standard errors; Student's own figure for two steps, over 100, would hide a doubling
 LONE_STEP_SCATTER = 0.01  # assumed where the base has one step; `gpt`'s modules repeat to 1.4%, its device time to 0.2%
 PAIR_SCATTER = 0.02  # at least, between two processes that take turns; 4% was measured on shared cores
 SPIKE_RATE = 0.1  # the share of steps that may spike for no reason, without that passing for a pattern

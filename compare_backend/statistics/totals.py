@@ -12,6 +12,7 @@ from compare_backend.model.sides import both
 from compare_backend.statistics.estimate import Answer, Estimate, estimate
 from compare_backend.statistics.thresholds import (
     DEVICE_REPEATS_TO,
+    ERROR_RATE_BEYOND_DRIFT,
     ERROR_RATE_OF_A_ROUND,
     ERROR_RATE_OF_SAME,
     ERROR_RATE_WITH_CAUSE,
@@ -23,6 +24,8 @@ from compare_backend.statistics.thresholds import (
     TURNS_DRIFT_TO,
     USUAL_DRIFT,
 )
+
+_CAUSE_OF_GAIN = 0.25
 
 Evidence = Literal["steps", "recordings", "rounds", "same options"]
 
@@ -155,14 +158,16 @@ def _drifting(estimator: Estimator, floor: float, host: HostEvidence) -> Change:
     sign = 1 if change.diff > 0 or change.may_be_slower else -1
     if host.same_options and abs(change.diff) > floor:
         beyond_drift = max((host.drifts_to - 1) * min(change.base, change.comparison), floor)
-        for proof in (estimator(floor, drift=LEAST_DRIFT), estimator(beyond_drift)):
+        for proof in (estimator(floor, drift=LEAST_DRIFT), estimator(beyond_drift, error_rate=ERROR_RATE_BEYOND_DRIFT)):
             if proof.signs[0]:
                 return _confirmed(change, proof)
-    if sign * host.shown > floor and not change.is_shown:
+    # Any cause makes a longer step slower. A shorter one is faster only if its cause is a fair part of the gain.
+    has_cause = sign * host.shown > max(floor, -_CAUSE_OF_GAIN * change.diff)
+    if has_cause and not change.is_shown:
         change = _change(estimator(floor, error_rate=ERROR_RATE_WITH_CAUSE))
     drift = min(max(sign * host.drift, 0), abs(change.diff))
     nearest = change.low if sign > 0 else -change.high  # the end of the interval that is nearer to no change
-    if change.is_shown and sign * host.shown > floor:
+    if change.is_shown and has_cause:
         nearest = max(nearest - drift, min(nearest, sign * host.shown - floor))
     else:
         nearest = min(nearest - drift, 0) if change.is_shown else nearest

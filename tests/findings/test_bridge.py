@@ -57,11 +57,11 @@ def test_the_bridge_sums_to_the_step_and_swapping_negates_every_row(seed, on_cpu
         ("spread_thin", 12.05, 12.53, "regressed", "led by compute"),
         ("trade", 12.05, 10.75, "improved", "but Mlp_1 is 0.50 ms slower"),
         ("host_doubled", 12.20, 25.27, "regressed", "led by idle time (launching"),
-        ("host_drift", 12.08, 15.74, "unchanged", "drift"),
+        ("host_drift", 12.08, 15.74, "inconclusive", "drift"),
         ("host_repeats", 12.16, 15.65, "regressed", "led by idle time"),
-        ("host_repeats_noisy", 12.35, 12.98, "unchanged", "within the noise"),
+        ("host_repeats_noisy", 12.35, 12.98, "unchanged", "drift"),
         ("periodic_pause", 12.05, 16.05, "regressed", "log_metrics"),
-        ("one_pause", 12.05, 12.05, "unchanged", "odd step"),
+        ("one_pause", 12.05, 13.38, "inconclusive", "log_metrics"),
         ("slow_loader", 12.55, 18.07, "regressed", "data loading"),
         ("more_memory", 12.05, 12.05, "unchanged", "peak memory rose from 4.00 GiB to 6.00 GiB"),
     ],
@@ -80,10 +80,13 @@ def test_jobs_with_known_step_times_from_traces_and_from_profiles(
 
 
 @needs_captures
-def test_every_ordered_pair_of_the_same_code_is_unchanged(tmp_path):
+def test_every_ordered_pair_of_the_same_code_passes_slower(tmp_path):
     names = ("base", "rerun", "three_steps", "no_stack")
     for name in names:
         analyze(CAPTURES / "h200/gpt" / name, save=tmp_path / f"{name}.profile", enable_kernel_compare=True)
     for base, other in itertools.permutations(names, 2):
-        result = compare(tmp_path / f"{base}.profile", tmp_path / f"{other}.profile", enable_kernel_compare=True)
-        assert (result.verdict, result.findings) == ("unchanged", []), (base, other)
+        result = compare(
+            tmp_path / f"{base}.profile", tmp_path / f"{other}.profile", enable_kernel_compare=True, fail_on="slower"
+        )
+        usual = abs(result.step.diff_ms) <= 0.15 * result.step.base_ms
+        assert (result.verdict, result.findings) == ("unchanged" if usual else "inconclusive", []), (base, other)

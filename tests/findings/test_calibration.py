@@ -23,10 +23,14 @@ def redness(outcome):
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
-@given(st.integers(0, 2**32), st.sampled_from([1, 3, 5, 8]), st.sampled_from(NOISES), st.sampled_from(["device", "host"]))
+@given(
+    st.integers(0, 2**32), st.sampled_from([1, 3, 5, 8]), st.sampled_from(NOISES), st.sampled_from(["device", "host"])
+)
 def test_lengthening_steps_never_makes_the_verdict_or_a_gate_greener(tmp_path_factory, seed, steps, noise, bound_by):
     random, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("runs")
-    base, times = MODULE_US * noisy(random, noise, (2, steps, 1), 0.02) * noisy(random, "normal", (2, steps, MODULES), 0.01)
+    base, times = (
+        MODULE_US * noisy(random, noise, (2, steps, 1), 0.02) * noisy(random, "normal", (2, steps, MODULES), 0.01)
+    )
     profile, before = recording(folder, bound_by, base), 0
     times *= random.uniform(0.9, 1.1)
     for _ in range(3):
@@ -48,7 +52,7 @@ def test_a_tenth_of_the_step_that_gets_15_percent_slower_is_named_however_many_s
 @pytest.mark.parametrize("bound_by", ["device", "host"])
 def test_the_order_of_a_sides_recordings_changes_no_figure(tmp_path, bound_by):
     random, job = np.random.default_rng(778), Job(bound_by, "normal", 4)
-    base, new = [synthetic(tmp_path, random, job) for _ in range(3)], [synthetic(tmp_path, random, job, "module", 2)]
+    base, new = [synthetic(tmp_path, random, job) for _ in range(3)], [synthetic(tmp_path, random, job, "module", 6)]
     one, other = judged(base, new), judged(base[::-1], new)
     assert (one.verdict, other.verdict, one.runs[0].split) == ("regressed", "regressed", other.runs[0].split)
     assert one.timed.judged.step.base == pytest.approx(np.mean([profile.steps.duration for profile in base]))

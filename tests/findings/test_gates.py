@@ -19,17 +19,38 @@ def test_a_budget_is_on_the_net_change(tmp_path, gates, failed):
     assert scripted(tmp_path, step, fail_on=gates).failed_gates == failed
 
 
-def test_a_budget_must_exceed_the_scatter_of_the_steps(tmp_path):
-    def step(trace, changed, number):
-        trace.op("aten::mm", (1500, 1100, 700)[number] if changed else (600, 1000, 1400)[number])
-
-    assert scripted(tmp_path, step, fail_on="device:3%").failed_gates == []
+def status(tmp_path, base, comparison, gates, steps=5):
+    runs = [str(recorded(tmp_path / f"{side}.json", step, steps)) for side, step in enumerate((base, comparison))]
+    return main([*runs, "--fail_on", gates, "--enable_kernel_compare", "-o", str(tmp_path)])
 
 
-def test_a_budget_holds_against_drift_and_says_so(tmp_path, capsys):
-    runs = [str(recorded(tmp_path / f"{pause}.json", host_bound(pause))) for pause in (1000, 1300)]
-    assert main([*runs, "--fail_on", "step:3%", "-o", str(tmp_path)]) == 1
-    assert "drift of the host could explain it" in capsys.readouterr().err
+def kernels(*durations):
+    return lambda trace, number: trace.op("aten::mm", durations[number % len(durations)])
+
+
+@pytest.mark.parametrize(
+    ("durations", "gates", "expected"),
+    [
+        ((1200, 1650, 2100, 2550, 3000), "device:5%", 1),
+        ((1000, 1000, 1000, 1000, 6000), "device:5%", 2),
+        ((1000, 1000, 1000, 1000, 6000), "slower", 2),
+        ((1000, 1000, 1000, 1000, 1200), "device:5%", 0),
+        ((1015,), "device:1%", 1),
+        ((1015,), "slower", 0),
+    ],
+)
+def test_a_gate_fails_on_what_is_shown_and_cannot_pass_what_is_only_measured(tmp_path, durations, gates, expected):
+    assert status(tmp_path, kernels(1000), kernels(*durations), gates) == expected
+
+
+def test_a_drifting_host_passes_slower_but_no_budget(tmp_path, capsys):
+    assert status(tmp_path, host_bound(1000), host_bound(1300), "slower") == 0
+    assert status(tmp_path, host_bound(1000), host_bound(1300), "step:3%") == 2
+    assert "--base_repeats" in capsys.readouterr().err
+
+
+def test_a_gate_that_fails_is_an_answer_beside_one_that_cannot_tell(tmp_path):
+    assert status(tmp_path, host_bound(1000), host_bound(1300, kernel=101.5), "step:3%,device:1%") == 1
 
 
 @pytest.mark.parametrize("gate", ["step", "step:", "step:-1%", "step:nan%", "speed:3%", "slower:3%"])

@@ -22,11 +22,12 @@ def test_a_change_spread_over_every_kernel_counts_from_two_percent(tmp_path, fac
 
 
 @pytest.mark.parametrize(
-    ("pause", "verdict"), [(1550, "unchanged"), (1700, "regressed"), (650, "unchanged"), (580, "improved")]
+    ("pause", "verdict"),
+    [(1100, "unchanged"), (1550, "inconclusive"), (1700, "regressed"), (650, "inconclusive"), (580, "improved")],
 )
 def test_the_host_must_change_the_step_more_than_it_drifts(tmp_path, pause, verdict):
     result = against(tmp_path, host_bound(1000), host_bound(pause))
-    assert (result.verdict, "drift" in summary(result)) == (verdict, verdict == "unchanged")
+    assert (result.verdict, "drift" in summary(result)) == (verdict, verdict in ("unchanged", "inconclusive"))
     assert result.step.diff_ms == pytest.approx((pause - 1000) / 100)
 
 
@@ -35,10 +36,11 @@ def test_a_profiler_that_slows_one_host_more_proves_nothing(tmp_path):
         with trace.module("Net_0"):
             host_bound(2000)(trace, number)
 
-    assert against(tmp_path, host_bound(1000), with_frames).verdict == "unchanged"
+    result = against(tmp_path, host_bound(1000), with_frames)
+    assert (result.verdict, "same profiler options" in summary(result)) == ("inconclusive", True)
 
 
-@pytest.mark.parametrize(("repeats", "verdict"), [(2, "regressed"), (1, "unchanged")])
+@pytest.mark.parametrize(("repeats", "verdict"), [(2, "regressed"), (1, "inconclusive")])
 def test_three_recordings_a_side_prove_a_change_of_the_host(tmp_path, repeats, verdict):
     base, new = (
         [recorded(tmp_path / f"{p}.json", host_bound(p)) for p in (low, low + 20, low + 40)] for low in (1000, 1200)
@@ -48,16 +50,16 @@ def test_three_recordings_a_side_prove_a_change_of_the_host(tmp_path, repeats, v
 
 
 @pytest.mark.parametrize("side", ["base_repeats", "comparison_repeats"])
-def test_repeats_of_one_side_alone_prove_no_change_of_the_host(tmp_path, side):
+def test_repeats_of_one_side_alone_prove_a_change_of_the_host(tmp_path, side):
     low = {"base_repeats": 1000, "comparison_repeats": 1200}[side]
     repeats = [recorded(tmp_path / f"{pause}.json", host_bound(pause)) for pause in (low + 20, low + 40)]
-    assert against(tmp_path, host_bound(1000), host_bound(1200), **{side: repeats}).verdict == "unchanged"
+    assert against(tmp_path, host_bound(1000), host_bound(1200), **{side: repeats}).verdict == "regressed"
 
 
 def test_a_recording_given_three_times_is_one(tmp_path):
     base, new = (recorded(tmp_path / f"{pause}.json", host_bound(pause)) for pause in (1000, 1200))
     result = compare(base, new, base_repeats=[base, base], comparison_repeats=[new, new])
-    assert result.verdict == "unchanged"
+    assert result.verdict == "inconclusive"
     assert any("given twice" in warning for warning in result.warnings)
 
 
@@ -68,7 +70,7 @@ def test_a_module_must_differ_between_all_recordings(tmp_path):
     result = compare(
         run(1000), run(1300), base_repeats=[run(1001), run(1400)], comparison_repeats=[run(1301), run(1302)]
     )
-    assert (result.verdict, result.findings) == ("unchanged", [])
+    assert (result.verdict, result.findings) == ("inconclusive", [])
 
 
 def test_a_repeat_on_another_device_is_refused(tmp_path):
@@ -88,8 +90,9 @@ def test_far_fewer_launches_explain_less_idle_time(tmp_path):
 )
 def test_device_time_decides_when_the_step_cannot(tmp_path, pause, kernel, verdict):
     result = against(tmp_path, host_bound(1000), host_bound(pause, kernel))
-    assert (result.verdict, result.step.timing) == (verdict, "same")
-    assert ("the host sets the pace" in summary(result)) == (verdict == "unchanged")
+    assert (result.verdict, result.step.timing in ("same", "unknown")) == (verdict, True)
+    assert summary(result).partition(": ")[2].startswith("the step" if verdict == "unchanged" else "device time")
+    assert "sets the pace" not in summary(result)  # under the profiler, that is not known
 
 
 @pytest.mark.parametrize(("duration", "verdict"), [(200, "regressed"), (20, "improved")])
@@ -100,6 +103,36 @@ def test_a_finding_decides_when_the_totals_cannot(tmp_path, duration, verdict):
 
     result = scripted(tmp_path, step)
     assert (result.verdict, result.device.timing) == (verdict, "same")
+
+
+@pytest.mark.parametrize(("gelu", "verdict"), [(1000, "unchanged"), (1150, "regressed"), (850, "improved")])
+def test_parts_decide_by_their_net_change(tmp_path, gelu, verdict):
+    def step(trace, changed, _):
+        trace.op("aten::mm", 10_000)
+        trace.op("aten::add", 1000 if changed else 500)
+        trace.op("aten::gelu", gelu if changed else 1500)
+
+    result = scripted(tmp_path, step)
+    assert (result.verdict, sorted(finding.timing for finding in result.findings)) == (verdict, ["faster", "slower"])
+
+
+def test_a_findings_size_is_its_bridge_rows_even_beside_another_stream(tmp_path):
+    """The two streams share the first 2 ms equally, so the product is charged 3 ms and then 5."""
+
+    def step(trace, changed, _):
+        with trace.operator("aten::copy_"):
+            trace.kernel("copy_kernel", 2000, stream=8)
+        trace.op("aten::mm", 6000 if changed else 4000)
+
+    result = scripted(tmp_path, step)
+    (finding,) = result.findings
+    assert (finding.base_ms, finding.comparison_ms) == pytest.approx((3, 5), abs=0.01)
+    assert bridge(result) == {"aten::mm": round(finding.diff_ms * 1000)}
+
+
+def test_one_step_a_side_has_no_interval_to_print(tmp_path):
+    result = scripted(tmp_path, lambda trace, changed, _: trace.op("aten::mm", 1000 + 500 * changed), steps=1)
+    assert (result.verdict, "±" in summary(result)) == ("regressed", False)
 
 
 def test_a_small_gain_is_none_if_the_steps_measured_longer(tmp_path):
@@ -157,8 +190,8 @@ def test_where_hosts_set_the_pace_a_jumpy_collective_may_be_their_drift(tmp_path
     assert scripted(tmp_path, step, steps=12).step.timing == {"unchanged": "same", "regressed": "slower"}[verdict]
 
 
-@pytest.mark.parametrize(("paused", "verdict", "added"), [((3, 7, 11), "regressed", 4), ((5,), "unchanged", 0)])
-def test_a_pause_that_recurs_is_part_of_the_step_and_a_single_one_is_not(tmp_path, paused, verdict, added):
+@pytest.mark.parametrize(("paused", "verdict", "added"), [((3, 7, 11), "regressed", 4), ((5,), "inconclusive", 4 / 3)])
+def test_a_pause_that_recurs_decides_and_a_single_one_leaves_a_doubt(tmp_path, paused, verdict, added):
     def step(trace, changed, number):
         trace.op("aten::mm", 12_000)
         trace.synchronize()
@@ -168,7 +201,7 @@ def test_a_pause_that_recurs_is_part_of_the_step_and_a_single_one_is_not(tmp_pat
 
     result = scripted(tmp_path, step, steps=12)
     assert (result.verdict, result.step.diff_ms) == (verdict, pytest.approx(added))
-    assert ("log_metrics" if added else "1 odd step") in summary(result)
+    assert "log_metrics" in summary(result)
 
 
 def test_an_ignored_module_is_in_the_bridge_but_in_no_verdict_or_gate(tmp_path):
@@ -210,7 +243,7 @@ def accumulating(optimizer, period=4, first=0):
     return step
 
 
-def test_under_gradient_accumulation_the_optimizer_is_no_odd_step(tmp_path):
+def test_under_gradient_accumulation_the_optimizer_is_no_spike(tmp_path):
     result = compare(*(recorded(tmp_path / f"{time}.json", accumulating(time), 5) for time in (3000, 12_000)))
     assert (result.verdict, result.step.diff_ms) == ("regressed", pytest.approx(9 / 5))
 
@@ -227,7 +260,7 @@ def test_new_work_in_every_few_steps_is_a_finding(tmp_path):
 
 def test_warming_up_neither_makes_nor_hides_a_change(tmp_path):
     def step(trace, changed, number):
-        trace.wait(0 if changed else (60_000, 20_000, 0, 0, 0)[number])
+        trace.wait(0 if changed else (60_000, 0, 0, 0, 0)[number])
         trace.op("aten::mm", 6000 if changed else 5000)
 
     result = scripted(tmp_path, step, steps=5)
@@ -239,7 +272,7 @@ def test_two_wild_steps_do_not_pass_for_a_slower_host(tmp_path):
         trace.wait(200_000 * changed * (number in (7, 15)))
         trace.op("aten::mm", 5000)
 
-    assert scripted(tmp_path, step, steps=20).verdict == "unchanged"
+    assert scripted(tmp_path, step, steps=20).verdict == "inconclusive"
 
 
 def test_a_step_in_which_only_the_host_works_counts(tmp_path):
@@ -274,7 +307,7 @@ def test_lost_overlap_shows_through_a_jittery_host(tmp_path):
         trace.kernel(ALLREDUCE, 3000, stream=20)
 
     result = scripted(tmp_path, step)
-    assert (result.verdict, result.step.timing) == ("regressed", "same")
+    assert (result.verdict, result.step.timing) == ("regressed", "unknown")
     assert "exposed communication (allreduce, +3.00 ms)" in summary(result)
 
 

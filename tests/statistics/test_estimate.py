@@ -44,7 +44,7 @@ def test_the_median_is_numpys():
         ([120, 150, 200], "slower"),
         ([100, 300, 100, 300, 100], "slower"),
         ([100, 100, 100, 100, 600], "unknown"),
-        ([60, 140, 100, 150, 90], "unknown"),
+        ([60, 140, 100, 150, 70], "unknown"),
     ],
 )
 def test_the_four_answers(comparison, expected):

@@ -12,7 +12,7 @@ _NAMED_RANKS = 8
 
 def amount(nanoseconds: float, sign: str = "") -> str:
     """Milliseconds without the unit, with enough digits for a microsecond kernel."""
-    value = nanoseconds / 1e6
+    value = round(nanoseconds / 1e6, 9)  # a mean of equal steps may fall a hair short of them
     if abs(value) >= 0.1 or abs(value) < 1e-5:
         return f"{value + 0 if abs(value) >= 0.1 else 0:{sign},.2f}"
     return f"{value:{sign}.5f}".rstrip("0") if abs(value) < 1e-4 else f"{value:{sign}.2g}"
