@@ -16,8 +16,11 @@ from compare_backend.findings.step import StepChanges
 from compare_backend.findings.verdict import timing_verdict
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Phase
-from compare_backend.statistics.thresholds import MOSTLY, MUCH, OTHERS_EXPLAIN_WAITING, RANKS_ALIKE
+from compare_backend.statistics.thresholds import OTHERS_EXPLAIN_WAITING, RANKS_ALIKE
 from compare_backend.statistics.totals import Change
+
+_HOST_BOUND = 0.1  # of the step; a device that is idle for longer follows its host's drift
+_OF_THE_CHANGE = 0.5  # a collective's change is put down to waiting, or to its transfer, if that is this much of it
 
 
 class RankRole(Notice, frozen=True):
@@ -58,15 +61,15 @@ def _lateness(outcome: Outcome) -> float:
 def _is_host_bound(outcomes: Iterable[Outcome]) -> bool:
     """Whether in both runs some rank's device waits for its host for much of the step."""
     splits = zip(*((outcome.runs[0].split, outcome.runs[1].split) for outcome in outcomes), strict=True)
-    return all(any(split and split.idle > MUCH * sum(split) for split in side) for side in splits)
+    return all(any(split and split.idle > _HOST_BOUND * sum(split) for split in side) for side in splits)
 
 
 def _may_be_drift(finding: Finding, outcome: Outcome, on_every_rank: bool) -> bool:
     """If all ranks wait, it may be for one that was not captured, so only their own steps can tell."""
     wait, transfer = (change / finding.diff for change in changes_of(finding))
     if on_every_rank:
-        return wait >= MOSTLY and outcome.timed is not None and not outcome.timed.judged.step.is_shown
-    return not transfer >= MOSTLY  # it may be unknown
+        return wait >= _OF_THE_CHANGE and outcome.timed is not None and not outcome.timed.judged.step.is_shown
+    return not transfer >= _OF_THE_CHANGE  # it may be unknown
 
 
 def who_waits(every: dict[int, Outcome]) -> Waiting:

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from compare_backend.findings.finding import Link
 from compare_backend.parsers.names.python_frames import is_user_frame
-from compare_backend.report.workbook.links import Targets
+from compare_backend.report.workbook.links import target_of
 from compare_interface import analyze, compare
 from tests.captures import CAPTURES, needs_captures
 from tests.jobs import recorded, scripted
@@ -196,8 +197,8 @@ def test_a_finding_links_to_its_own_row_of_idle_time(tmp_path):
     rows = result.tables["IdleTime"]
     (row,) = np.flatnonzero(rows["Finding"].notna())
     assert (rows["Function"][row], rows["Diff(ms)"][row]) == ("clean (text.py:7)", pytest.approx(4))
-    targets, link = Targets(result._outcome.sheets), result._outcome.findings[0].link
-    assert targets.of(link) == targets.of(type(link)("idle", int(row)))
+    sheets, link = result._outcome.sheets, result._outcome.findings[0].link
+    assert target_of(link, sheets) == target_of(Link("idle", int(row)), sheets)
 
 
 def test_one_run_names_the_function_that_the_device_waits_for(tmp_path):

@@ -72,7 +72,7 @@ def _common_factor(calls: PairedCalls) -> float | None:
     """The median ratio of time over the calls that both runs make equally often, whoever calls them."""
     blocking = max(own[calls.whole_cause == IdleCause.BLOCKING_LAUNCH].sum() for own in calls.own)
     # An operator's time includes its launches, except those that block.
-    comparable = calls.call == 0 if blocking > SHARED_CALL_FLOOR * calls.step_time else calls.whole_cause < 0
+    comparable = calls.call == 0 if blocking > SHARED_CALL_FLOOR * min(calls.step_times) else calls.whole_cause < 0
     items = np.flatnonzero(calls.timed & calls.judged & comparable)
     keys = calls.whole_cause, calls.call, calls.caller * (calls.call == 0), calls.before
     name, first = group(*(key[items] for key in keys))

@@ -102,10 +102,9 @@ class PairedCalls:
         return outers
 
     @cached_property
-    def step_time(self) -> float:
-        """The mean step of the faster run."""
+    def step_times(self) -> Both[float]:
         weights, steps = self.pair.sampling.weights, self.pair.sampling.steps
-        return min(float(weights[side] @ self.pair[side].steps.duration[steps[side]]) for side in SIDES)
+        return both(lambda side: float(weights[side] @ self.pair[side].steps.duration[steps[side]]))
 
     @cached_property
     def pauses(self) -> Both[Pauses]:

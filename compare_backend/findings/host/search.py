@@ -43,7 +43,7 @@ class Search:
     """Goes from the most particular explanation to the most general. Each item goes to one suspect at most."""
 
     def __init__(self, calls: PairedCalls, factor: float) -> None:
-        self.calls, self.factor, self.step = calls, factor, calls.step_time
+        self.calls, self.factor, self.step = calls, factor, min(calls.step_times)
         self.floor = calls.pair.chosen_floors.of_totals * self.step
         # Where the CPU is the device, operators are its work and are judged as such.
         self.free = calls.judged & ~(calls.pair.on_cpu & (calls.call > 0))
@@ -175,6 +175,7 @@ class Search:
         side = int(totals[1] > totals[0])
         items = np.flatnonzero(ordinary & self.free & (calls.unmatched_pauses[side] > 0))
         left = float(calls.unmatched_pauses[side][items].sum()) - totals[1 - side]
+        left = min(left, calls.step_times[side] - calls.step_times[1 - side])  # or they only hit other calls
         if len(items) < 2 or left <= max(_BEYOND_DRIFT * self.step, self.floor, totals[1 - side]):
             return []
         tables = calls.by_step("own", np.where(np.isin(np.arange(calls.size), items), 0, -1), 1)

@@ -82,7 +82,7 @@ def waited_for(delay: reasons.HostDelay) -> str:
 def _host_delay(delay: reasons.HostDelay) -> str:
     every = "in every step " if delay.of > 1 else ""
     when = every if delay.steps == delay.of else f"in {delay.steps} of {delay.of} steps "
-    waits = f"the {'step' if delay.on_cpu else 'device'} {'waits' if delay.side else 'no longer waits'}"
+    waits = f"the {'model' if delay.on_cpu else 'device'} {'waits' if delay.side else 'no longer waits'}"
     if not delay.side and delay.host_times[1] > 0:
         waits = waits.replace("no longer waits", "waits less")
     parts = [f"{when}{waits} for {waited_for(delay)}"]
