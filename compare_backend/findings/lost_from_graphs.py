@@ -29,9 +29,8 @@ def lost_from_graphs(pair: ProfilePair) -> Notice | None:
         return None
     work = ChangedWork(pair, sites)
     rows, size = work.by_kernel.rows, work.by_kernel.size
-    counts, times = (
-        both(lambda side, of=of: np.bincount(rows[side], of[side], size)) for of in (work.kernels, work.time)
-    )  # type: ignore[misc]
+    counts = both(lambda side: np.bincount(rows[side], work.kernels[side], size))
+    times = both(lambda side: np.bincount(rows[side], work.time[side], size))
     holes = both(lambda side: float(median(pair[side].steps.graph_holes[pair.sampling.steps[side]])))
     fewer = both(lambda side: np.maximum(counts[1 - side] - counts[side], 0))
     missing = both(lambda side: fewer[side] * times[1 - side] / np.maximum(counts[1 - side], 1e-9))

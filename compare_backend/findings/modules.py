@@ -11,7 +11,7 @@ import numpy as np
 
 from compare_backend.findings.accuracy_join import AccuracyJoin
 from compare_backend.findings.explain.explanation import explain
-from compare_backend.findings.explain.module_names import name_modules
+from compare_backend.findings.explain.module_names import name_modules, whereabouts
 from compare_backend.findings.explain.reasons import (
     Absorbs,
     Instances,
@@ -112,6 +112,8 @@ class ModuleFindings:
         reasons: list[Notice] = []
         if many:
             reasons.append(Instances(len(rows), self._instances[names[0]], name_modules(pairs, rows)))
+        else:
+            reasons += whereabouts(pairs, rows[0])
         origin = next((self.accuracy.by_row[row] for row in rows if is_origin and verdict([row]) == "origin"), None)
         if origin:
             reasons += filter(None, [origin.reason])

@@ -192,3 +192,15 @@ def test_many_modules_are_named_by_their_class_and_parent(tmp_path):
 def test_dotted_names_share_their_numbers():
     names = [f"layers.{number}.mlp.fc1" for number in (7, 0, 1, 2, 3)] + ["head"]
     assert say(dotted_names(names)) == "layers.{0-3,7}.mlp.fc1, head"
+
+
+def test_a_numbered_module_is_placed_in_its_caller(tmp_path):
+    def blocks(duration):
+        def body(trace, place):
+            with trace.module(f"Linear_{place}"):
+                call(trace, "aten::mm", duration if place == 2 else 100)
+
+        return body
+
+    (finding,) = compared(tmp_path, blocks(100), blocks(400)).findings
+    assert (finding.name, finding.reason.startswith("in C_0;")) == ("Linear_2", True)

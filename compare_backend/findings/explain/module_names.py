@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from compare_backend.findings.explain.reasons import ModuleGroup, ModuleNames
+from compare_backend.findings.explain.reasons import CalledBy, ModuleGroup, ModuleNames
 from compare_backend.profiles.module_pairs import ModulePairs
 
 _LISTED_SINGLY = 4
@@ -18,9 +18,17 @@ def name_modules(pairs: ModulePairs, rows: Sequence[int]) -> ModuleNames:
     names = [pairs.name(row) for row in rows]
     if len(rows) <= _LISTED_SINGLY or all(pairs.dotted_name(row) for row in rows):
         return dotted_names(names)
-    places = [(name, _parent_class(pairs, row)) for row, name in enumerate(pairs.classes[0])]
+    classes = [*pairs.classes[0], ""]  # the last is for a root's parent
+    places = [(classes[row], classes[_telling_parent(pairs, row)]) for row in range(len(pairs))]
     chosen, existing = Counter(places[row] for row in rows), Counter(places)
     return ModuleNames(tuple(ModuleGroup(*place, count, existing[place]) for place, count in chosen.items()))
+
+
+def whereabouts(pairs: ModulePairs, row: int) -> Iterator[CalledBy]:
+    """Nothing if the module's name says where it is, or its caller is the whole model."""
+    parent = _telling_parent(pairs, row)
+    if not pairs.dotted_name(row) and parent >= 0 and pairs.parent[parent] >= 0:
+        yield CalledBy(pairs.name(parent))
 
 
 def dotted_names(names: Sequence[str]) -> ModuleNames:
@@ -32,12 +40,12 @@ def dotted_names(names: Sequence[str]) -> ModuleNames:
     return ModuleNames(tuple(_ranges(sorted(set(own))).join(around) for around, own in numbers.items()))
 
 
-def _parent_class(pairs: ModulePairs, row: int) -> str:
+def _telling_parent(pairs: ModulePairs, row: int) -> int:
     """A Sequential says nothing, so the module around it is named."""
     parent = pairs.parent[row]
     while parent >= 0 and pairs.classes[0][parent] == "Sequential" and pairs.parent[parent] >= 0:
         parent = pairs.parent[parent]
-    return pairs.classes[0][parent] if parent >= 0 else ""
+    return int(parent)
 
 
 def _ranges(numbers: list[int]) -> str:

@@ -38,6 +38,12 @@ class ModuleGroup(Notice, frozen=True):
     of: int
 
 
+class CalledBy(Notice, frozen=True):
+    """Places a module that has only the profiler's name, such as Linear_23."""
+
+    parent: str
+
+
 class ModuleNames(Notice, frozen=True):
     groups: tuple[ModuleGroup | str, ...]
 

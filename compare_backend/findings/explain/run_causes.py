@@ -154,7 +154,7 @@ class KeyValueCache(RunCause, frozen=True):
             np.array([sum(_host_calls(profile, f"aten::{name}") for name in names) for profile in work.pair])
             for names in (("scaled_dot_product_attention", "softmax"), ("cat",), ("linear", "addmm"))
         )
-        if not attention.all() or not layers.all() or not np.isclose(*(layers / attention), rtol=0.05):
+        if not attention.all() or not layers.all() or np.ptp(np.log(layers / attention)) > 0.05:
             return None
         cached, time = int(np.argmax(appends / attention)), work.time_in(_matmuls(work))
         return cached if 0.75 < np.ptp(appends / attention) < 2.25 and time[cached] < 0.8 * time[1 - cached] else None

@@ -35,7 +35,15 @@ def _workload(work: reasons.Workload) -> str:
 
 @say.register
 def _in_modules(reason: reasons.InModules) -> str:
-    return f"in {reason.count:,} modules: {say(reason.names)}"
+    counts_itself = any(
+        isinstance(group, reasons.ModuleGroup) and group.count < group.of for group in reason.names.groups
+    )
+    return f"in {say(reason.names)}" if counts_itself else f"in {reason.count:,} modules: {say(reason.names)}"
+
+
+@say.register
+def _called_by(reason: reasons.CalledBy) -> str:
+    return f"in {short_name(reason.parent)}"
 
 
 @say.register
