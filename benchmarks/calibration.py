@@ -68,8 +68,8 @@ def alarms(random: np.random.Generator, trials: int, folder: Path) -> Iterator[R
     for bound_by, noise in itertools.product(("device", "host"), NOISES):
         cells = []
         for steps in STEPS:
-            runs = [synthetic(folder, random, Job(bound_by, noise, steps)) for _ in range(trials // 4)]
-            pairs = ((run, runs[place - back]) for place, run in enumerate(runs) for back in (1, 2, 3, 4))
+            runs = [synthetic(folder, random, Job(bound_by, noise, steps)) for _ in range(trials // 2)]
+            pairs = ((run, runs[place - back]) for place, run in enumerate(runs) for back in (1, 2))
             verdicts = [judged([base], [other]).verdict for base, other in pairs]
             cells.append(
                 f"{share(v in CHANGED for v in verdicts)} ({verdicts.count('inconclusive') / len(verdicts):.0%})"

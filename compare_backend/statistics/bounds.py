@@ -20,6 +20,7 @@ from compare_backend.statistics.distributions import (
 )
 from compare_backend.statistics.thresholds import (
     CLEAR_GAP,
+    GAP_OF_TWO_STEPS,
     LARGEST_T,
     LONGEST_PERIOD,
     SPIKE_RATE,
@@ -108,10 +109,12 @@ def by_recurrence(recordings: Sequence[np.ndarray], shorter: np.ndarray, chance:
         if fewest // period > most_above:
             continue
         phases = [[one[start::period] for start in range(period)] for one in recordings]
-        if math.prod(sum(SPIKE_RATE ** len(phase) for phase in own) for own in phases) > chance:
+        by_chance = math.prod(sum(SPIKE_RATE ** len(phase) for phase in own) for own in phases)
+        if by_chance > chance:
             break
         level = np.min([np.max([phase.min(axis=0) for phase in own], axis=0) for own in phases], axis=0)
         gap = CLEAR_GAP / math.sqrt(len(shorter) * sum(len(one) // period for one in recordings))
+        gap = max(gap, GAP_OF_TWO_STEPS) if by_chance > SPIKE_RATE**2 / 2 else gap
         excess = level - longest
         # A pattern that is absent says nothing of the other samples.
         bounds.append(

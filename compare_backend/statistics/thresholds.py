@@ -20,6 +20,7 @@ PAIR_SCATTER = 0.02  # at least, between two processes that take turns; 4% was m
 SPIKE_RATE = 0.1  # the share of steps that may spike for no reason, without that passing for a pattern
 SPIKES_ON_ONE_SIDE = 0.02  # the chance under which the longest steps are no longer all on one side by luck
 CLEAR_GAP = 0.75  # of a step, between one step a side; it shrinks with the root of the number of pairs of steps
+GAP_OF_TWO_STEPS = 1.2  # the same for a pattern of only two steps; it halves the false alarms of five spiky steps
 LONGEST_PERIOD = 32  # steps; what recurs more rarely must show in the mean
 VARYING_WORK = 0.1  # of the mean; steps that scatter more may differ in their work, and not only by noise
 STEPS_FOR_NOISE = 3  # the fewest whose scatter says much

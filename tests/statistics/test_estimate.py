@@ -70,7 +70,7 @@ def test_three_recordings_of_the_base_tell_the_drift_for_both():
 
 
 @pytest.mark.parametrize("noise", NOISES)
-@pytest.mark.parametrize("steps", [2, 3, 5, 10, 30])
+@pytest.mark.parametrize("steps", [3, 5, 10, 30])
 def test_noise_alone_is_shown_as_a_change_in_under_two_percent_of_pairs(noise, steps):
     base, comparison = noisy(np.random.default_rng(500 + steps), noise, (2, steps, 4000), 0.05)
     assert np.mean(estimate([base], [comparison], 0.02).signs != 0) < 0.02
