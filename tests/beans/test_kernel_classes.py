@@ -29,6 +29,7 @@ GPU_KERNELS = {
         "cudnn_generated_fort_native_sdpa_sm90_flash_bprop_wgmma_f16_knob_26_64x64x64",
         "void flash_bwd_dq_dk_dv_loop_seqk_parallel_kernel<Flash_bwd_kernel_traits<64> >(Flash_bwd_params)",
         "bwd_kernel_dk_dv",
+        "fmha_cutlassB_f32_aligned_64x64_k64_dropout_sm80(Params)",
     ],
     f"{BACKWARD} (Vector)": [
         "void cudnn::fusion::compute_dot_do_o_specialized<true, 64>(void const*)",

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from compare_backend.findings.explain.calls import changed_calls
-from compare_backend.findings.explain.changed_work import WORTH_A_REASON, ChangedWork
+from compare_backend.findings.explain.changed_work import WORTH_A_REASON, ChangedWork, side_with_more
 from compare_backend.findings.explain.named_work import NamedWork, running
 from compare_backend.findings.explain.reasons import Because, ByOperators
-from compare_backend.findings.explain.run_causes import Found, run_causes
+from compare_backend.findings.explain.run_causes import LAUNCHING, Found, run_causes
 from compare_backend.findings.explain.work_causes import work_causes
 from compare_backend.findings.finding import Finding
 from compare_backend.model.notice import Notice
@@ -65,7 +65,8 @@ def with_run_causes(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[lis
 
 def _touches(work: ChangedWork, found: Found, finding: Finding) -> bool:
     if finding.kind == "idle":
-        return getattr(finding.subject, "cause", None) in found.waits
+        waits_for = getattr(finding.subject, "cause", None)
+        return waits_for in found.waits or (waits_for in LAUNCHING and _changes_launches(work, found, finding.diff))
     if (
         not (found.rows and finding.sites and finding.diff)
         or finding.timing == "same"
@@ -77,3 +78,10 @@ def _touches(work: ChangedWork, found: Found, finding: Finding) -> bool:
         both(lambda side: work.time[side] * rows[side] * np.isin(work.sites[side], sites[side]))
     )
     return bool(np.abs(times[1] - times[0]).sum() > WORTH_A_REASON * abs(finding.diff))
+
+
+def _changes_launches(work: ChangedWork, found: Found, direction: float) -> bool:
+    """Whether the cause is behind most of a change in the number of kernels, and that goes this way."""
+    own = work.kernels_in(found.rows) if found.rows else (0, 0)
+    more, more_of_all = own[1] - own[0], work.kernels[1].sum() - work.kernels[0].sum()
+    return bool(side_with_more(own) is not None and more * direction > 0 and abs(more) > abs(more_of_all - more))

@@ -19,7 +19,7 @@ from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Phase
 from compare_backend.profiles.profile import IdleCause, Profile
 
-_LAUNCHING = (IdleCause.LAUNCHING, IdleCause.PYTHON, IdleCause.UNRECORDED)
+LAUNCHING = (IdleCause.LAUNCHING, IdleCause.PYTHON, IdleCause.UNRECORDED)
 _PART_OF_THE_RUN = 0.1  # of the time: less is a detail, such as one float32 layer in a bfloat16 model
 # On a CPU the operators are the kernels, so these also meet `aten::` names.
 _FUSED_ATTENTION = (
@@ -248,8 +248,7 @@ class OptimizerKernels(RunCause, frozen=True):
             )
         )
         if ways[0] != ways[1]:
-            more, more_of_all = (np.diff(sums)[0] for sums in (work.kernels_in(rows), [*map(np.sum, work.kernels)]))
-            yield Found(cls(*ways), rows, _LAUNCHING * bool(abs(more) > abs(more_of_all - more)))
+            yield Found(cls(*ways), rows)
 
     def words(self) -> str:
         how = "one tensor at a time" if self.new == "foreach=False" else "many tensors at once"
@@ -339,7 +338,7 @@ class GraphReplay(RunCause, frozen=True):
         counts, steps = both(lambda side: int(replays[side].sum())), both(lambda side: len(replays[side]))
         gap = abs(counts[1] / steps[1] - counts[0] / steps[0])
         if gap == 1 or (gap > _PART_OF_THE_RUN and gap * min(steps) > 1.5):  # a single step may be capturing the graph
-            yield Found(cls(counts, steps), waits=(*_LAUNCHING, IdleCause.CPU_OPERATOR))
+            yield Found(cls(counts, steps), waits=(*LAUNCHING, IdleCause.CPU_OPERATOR))
 
     def words(self) -> str:
         (before, after), (old_steps, steps) = self.replayed, self.steps
