@@ -166,6 +166,35 @@ def test_a_pause_that_begins_just_before_an_operator_ends_keeps_its_cause(tmp_pa
     assert found(scripted(tmp_path, training(prepare), 4)) == [("garbage collection", "slower", 8, None)]
 
 
+@pytest.mark.parametrize(("stall", "expected"), [(3000, [("Router_0", "slower", 3, None)]), (100, [])])
+def test_a_stall_is_named_for_its_module_if_it_matters_to_the_step(tmp_path, stall, expected):
+    def step(trace, changed, _):
+        with trace.module("Net_0"):
+            trace.op("aten::mm", 5000)
+            with trace.module("Router_0"):
+                synchronise(trace)
+                trace.wait(stall * changed)
+            trace.op("aten::mm", 5000)
+        synchronise(trace)
+
+    assert found(scripted(tmp_path, step)) == expected
+
+
+def test_an_added_synchronisation_is_charged_the_lead_that_the_host_loses(tmp_path):
+    def step(trace, changed, _):
+        for _ in range(10):
+            spend(trace, PREPROCESS, 0.5)
+            trace.op("aten::mm", 1000)
+            if changed:
+                with trace.operator("aten::item"):
+                    synchronise(trace)
+        synchronise(trace)
+
+    (finding,) = scripted(tmp_path, step, 4).findings
+    assert (finding.timing, finding.diff_ms) == ("slower", pytest.approx(4.5, abs=0.2))
+    assert "aten::item" in finding.reason
+
+
 def test_without_frames_a_pause_at_the_end_of_each_step_is_one_finding(tmp_path):
     def step(trace, changed, _):
         trace.op("aten::mm", 10_000)

@@ -218,24 +218,6 @@ def test_graph_replay_on_one_side_is_judged_by_kernel(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("stalls", "found"), [((900, 900, 900), True), ((900, 0, 900), False), ((400, 400, 400), False)]
-)
-def test_an_idle_finding_needs_a_long_gap_in_every_step(tmp_path, stalls, found):
-    def step(trace, changed, number):
-        with trace.module("Net_0"):
-            trace.op("aten::mm", 1000)
-            with trace.module("Router_0"):
-                trace.synchronize()
-                trace.wait(stalls[number] * changed)
-            trace.op("aten::mm", 1000)
-
-    findings = scripted(tmp_path, step).findings
-    assert [(finding.kind, finding.name, finding.timing) for finding in findings] == [
-        ("idle", "Router_0", "slower")
-    ] * found
-
-
-@pytest.mark.parametrize(
     ("durations", "found"),
     [((1900, 1900, 1900), False), ((1100, 5000, 5000), False), ((2100, 2100, 2100), True), ((2100, 5000, 9000), True)],
 )
