@@ -2,8 +2,8 @@
 
     python -m benchmarks.naive_scripts [--only NAME ...] [--keep FOLDER]
 
-Each is a bare `with profile():` around a loop, on the CPU, with no schedule and no warm-up. Each run is a fresh process.
-Pretrained models come from Hugging Face. The right verdicts were written down before the scripts were first run.
+Each is a bare `with profile():` around a loop, on the CPU, with no schedule and no warm-up. Each run has its own
+process. Pretrained models come from Hugging Face. The right verdicts were written down before the first run.
 """
 
 import argparse

@@ -15,10 +15,14 @@ from compare_backend.model.trace import Kind
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Placement, Profile
 from compare_backend.statistics.sampling import median
-from compare_backend.statistics.thresholds import MUCH, NOTICEABLE, STEPS_FOR_NOISE, UNEVEN_STEPS
+from compare_backend.statistics.thresholds import STEPS_FOR_NOISE, UNEVEN_STEPS
 from compare_backend.trees.notices import SetAside
 
 _SET_UP_WORTH_SAYING = 0.1  # of the shortest step
+_QUEUED_WORTH_SAYING = 0.01  # this and the next two are shares of device time
+_UNPLACED_WORTH_SAYING = 0.1  # in no operator, or in no module that both runs have
+_DIFFERENCE_WORTH_SAYING = 0.2
+_REPEATS_DIFFER = 1.1  # the ratio of their device times
 _UNNAMED_DEVICES = {"GPU": "GPU", "NPU": "Ascend NPU"}
 
 
@@ -62,22 +66,25 @@ def hidden_time(profile: Profile) -> Iterator[Notice]:
     queued, total = ledger.queued_before_recording, max(ledger.total, 1)
     unplaced_replay = int(profile.site_device[sites.replayed & (sites.placement < Placement.BORROWED)].sum())
     for hidden, least in (
-        (notices.HiddenTime("queued", queued / total, queued), NOTICEABLE),
-        (notices.HiddenTime("graph_replay", unplaced_replay / total, unplaced_replay), MUCH),
+        (notices.HiddenTime("queued", queued / total, queued), _QUEUED_WORTH_SAYING),
+        (notices.HiddenTime("graph_replay", unplaced_replay / total, unplaced_replay), _UNPLACED_WORTH_SAYING),
         (
             notices.HiddenTime(
                 "no_launch_recorded", (time := ledger.by_origin["no_launch_recorded"] - queued) / total, time
             ),
-            MUCH,
+            _UNPLACED_WORTH_SAYING,
         ),
-        (notices.HiddenTime("outside_operators", (time := ledger.by_origin["outside_operators"]) / total, time), MUCH),
+        (
+            notices.HiddenTime("outside_operators", (time := ledger.by_origin["outside_operators"]) / total, time),
+            _UNPLACED_WORTH_SAYING,
+        ),
     ):
         if hidden.share > least:
             yield hidden
 
 
 def pairing_notices(pair: ProfilePair, levels: Levels) -> Iterator[Notice]:
-    if max(levels.unpaired_modules) > MUCH:
+    if max(levels.unpaired_modules) > _UNPLACED_WORTH_SAYING:
         yield notices.Unpaired("modules", levels.unpaired_modules)
     if levels.finest == Level.KERNEL:
         yield notices.ComparedByKernel()
@@ -86,8 +93,8 @@ def pairing_notices(pair: ProfilePair, levels: Levels) -> Iterator[Notice]:
         yield notices.ComparedByOperator(lacking)
     keys = pair.operators("top_operator")
     lone = both(lambda side: (keys[side] > 0) & ~np.isin(keys[side], keys[1 - side]))
-    modules_explain_it = levels.finest == Level.MODULE and max(levels.unpaired_modules) <= MUCH
-    if max(shares := time_shares(pair, lone)) > 2 * MUCH and not modules_explain_it:
+    modules_explain_it = levels.finest == Level.MODULE and max(levels.unpaired_modules) <= _UNPLACED_WORTH_SAYING
+    if max(shares := time_shares(pair, lone)) > _DIFFERENCE_WORTH_SAYING and not modules_explain_it:
         yield notices.Unpaired("operators", shares)
     keys, first_input = pair.operators("operator"), pair.shape_ids(lambda dims: tensor_shapes(dims)[:1])
     shapes = both(lambda side: first_input[side][pair[side].sites.shapes])
@@ -97,7 +104,7 @@ def pairing_notices(pair: ProfilePair, levels: Levels) -> Iterator[Notice]:
     )
     if (
         reshaped := weights[~np.isin(shaped[0], shaped[1])].sum() / max(weights.sum(), 1)
-    ) > 2 * MUCH and not pair.serves:
+    ) > _DIFFERENCE_WORTH_SAYING and not pair.serves:
         yield notices.ShapesDiffer(float(reshaped))
 
 
@@ -114,7 +121,7 @@ def noise_notices(pair: ProfilePair) -> Iterator[Notice]:
         ):
             yield notices.UnevenSteps(side)
         recorded = [median(pair[side].device_wall[steps[side][rows]]) for rows in pair.sampling.recordings[side]]
-        if max(recorded) > (1 + MUCH) * min(recorded) and not (pair.serves or pair.on_cpu):
+        if max(recorded) > _REPEATS_DIFFER * min(recorded) and not (pair.serves or pair.on_cpu):
             yield notices.OfSide(side, notices.RepeatDiffers((float(min(recorded)), float(max(recorded)))))
     if (fewest := min(map(len, steps))) < STEPS_FOR_NOISE:
         yield notices.TooFewSteps(fewest, pair.floors.own, pair.floors.whole)

@@ -17,15 +17,16 @@ from compare_backend.model.trace import Kind, Phase
 from compare_backend.parsers.names.script_parts import only_prepares
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.profiles.profile import Placement
-from compare_backend.statistics.thresholds import MOSTLY, RELATED
+from compare_backend.statistics.thresholds import RELATED
 from compare_backend.trees.lost_work import CutShort
 from compare_backend.trees.modules import NO_MODULE
-from compare_backend.trees.notices import ColdStart, LookUnrelated, SetAsideWorkSlower
+from compare_backend.trees.notices import ColdStart, LookUnrelated, SetAsideWorkChanged
 
 _MODULES_IN_MODEL = 12  # a benchmark of two ways to write one block has fewer
 _OPERATORS_IN_MODEL = 5  # distinct ones; attention by hand has more, but the fused call that replaces it has not
-_SET_ASIDE_GROWTH = {False: 0.05, True: 0.25}  # of the whole capture's computing; on a CPU, a cold pass varies more
-_SAME_KERNEL_COUNT = 0.1
+_SET_ASIDE_CHANGE = {False: 0.05, True: 0.25}  # of the whole capture's computing; on a CPU, a cold pass varies more
+_SAME_KERNEL_COUNT = 0.1  # how far the counts may differ
+_MAIN_PHASE_SHARE = 0.5
 
 
 def unfit_cause(pair: ProfilePair) -> Notice | None:
@@ -54,13 +55,13 @@ def unjudged_phase(pair: ProfilePair) -> Notice | None:
             steps.duration[steps.phase == phase].sum() / max(steps.duration.sum(), 1)
             for steps in (pair[0].steps, pair[1].steps)
         )
-        if share > MOSTLY:
+        if share > _MAIN_PHASE_SHARE:
             return PhaseWithoutPartner(phase.name.lower(), float(share))
     return None
 
 
-def slower_outside_steps(pair: ProfilePair) -> Notice | None:
-    """Whether the work that was set aside, such as a prefill, is the same kernels and takes far longer.
+def change_outside_steps(pair: ProfilePair, verdict: str) -> Notice | None:
+    """Whether the work that was set aside, such as a prefill, is the same kernels and contradicts the verdict.
 
     Compiling and autotuning run other kernels, and uploading computes nothing.
     """
@@ -73,8 +74,10 @@ def slower_outside_steps(pair: ProfilePair) -> Notice | None:
         kernels.append(costs.kernels[aside].sum())
         wholes.append(costs.device[computes].sum())
     is_same_work = abs(kernels[1] - kernels[0]) <= _SAME_KERNEL_COUNT * kernels[0]
-    is_slower = times[1] - times[0] > _SET_ASIDE_GROWTH[pair.on_cpu] * wholes[0]
-    return SetAsideWorkSlower((times[0], times[1])) if is_same_work and is_slower else None
+    change = times[1] - times[0]
+    is_large = abs(change) > _SET_ASIDE_CHANGE[pair.on_cpu] * min(wholes)
+    contradicts = verdict == "unchanged" or (verdict == "improved" and change > 0 and wholes[1] > wholes[0])
+    return SetAsideWorkChanged((times[0], times[1])) if is_same_work and is_large and contradicts else None
 
 
 def kinship_notices(pair: ProfilePair) -> list[Notice]:

@@ -11,7 +11,7 @@ from compare_backend.findings.bridge import bridge, overhead_rows
 from compare_backend.findings.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.explain.explanation import with_run_causes
 from compare_backend.findings.finding import Finding, ranked
-from compare_backend.findings.fitness import kinship_notices, slower_outside_steps, unfit_cause, unjudged_phase
+from compare_backend.findings.fitness import change_outside_steps, kinship_notices, unfit_cause, unjudged_phase
 from compare_backend.findings.host.changes import HostChanges, host_changes
 from compare_backend.findings.host.findings import host_findings
 from compare_backend.findings.host.sources import with_source, work_notices
@@ -118,7 +118,7 @@ def _with_timing(
     remarks = (*causes, *on_the_device, *(port_remarks(pair, levels) if is_port(pair) else ()))
     verdict, warnings = timing_verdict(judged, findings), [*warnings, *step_notices(pair, measured, judged)]
     unfit = None if verdict.verdict == "regressed" else unjudged_phase(pair)
-    if unfit := unfit or (slower_outside_steps(pair) if verdict.verdict == "unchanged" else None):
+    if unfit := unfit or change_outside_steps(pair, verdict.verdict):
         verdict, warnings = UNFIT, [TimingUnfit(unfit), *warnings]
     timed = Timed(measured, judged, rows, verdict, remarks, max(unmatched_shares(pair)), host.factor)
     return replace(outcome, findings=findings, timed=timed, timing_unfit=unfit, warnings=warnings), modules

@@ -10,9 +10,12 @@ import numpy as np
 
 from compare_backend.model.columns import members
 from compare_backend.placement.layer_cuts import cuts_of
-from compare_backend.statistics.thresholds import MANY, MOSTLY, MUCH
-from compare_backend.trees.repetition import ALIKE, Stretches
+from compare_backend.trees.repetition import ALIKE, NAMES_IN_LAYER, Stretches
 
+_FEWEST_LAYERS = 3
+_LAYERS_TAKE = 0.5  # of the time, at least
+_EQUAL_LAYERS = 0.5  # the share of a pass's layers that must be about equally long
+_LIGHTEST_PASS = 0.1  # of the heaviest one's time
 _AKIN = 0.4  # of a usual layer's kernels, in one that was changed
 _FAR_LONGER = 2.5  # times the kernels of a layer: the way from one pass to the next
 _EQUALLY_LONG = 0.3  # of a layer's time
@@ -75,7 +78,7 @@ def find_layers(kernels: Launched) -> Layers | None:
         cuts = cuts_of(role[way], time[way], len(label) - 1 - one.marks[::-1] if reverse else one.marks)
         layer[way][cuts[0] : cuts[-1]] = np.repeat(np.arange(count), np.diff(cuts))
         in_backward[way][cuts[0] : cuts[-1]] = reverse
-    return Layers(count, layer, in_backward) if time[layer >= 0].sum() > MOSTLY * time.sum() else None
+    return Layers(count, layer, in_backward) if time[layer >= 0].sum() > _LAYERS_TAKE * time.sum() else None
 
 
 def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
@@ -84,7 +87,7 @@ def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
     for _, marks in members(label):
         by_length = np.argsort(np.diff(marks), kind="stable")
         # Recomputing runs a kernel in two passes whose layers differ, so the shorter stretches get a try as well.
-        for usual in by_length[[(len(marks) - 2) // 2, (len(marks) - 2) // 4]] if len(marks) >= MANY else ():
+        for usual in by_length[[(len(marks) - 2) // 2, (len(marks) - 2) // 4]] if len(marks) >= _FEWEST_LAYERS else ():
             if found := list(_passes(label, elapsed, marks, usual)):
                 by_count[len(found[0].marks)] += [one for one in found if len(one.marks) == len(found[0].marks)]
             if sum(len(one.marks) for one in found) == len(marks):
@@ -103,29 +106,29 @@ def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray, usual: in
     """The runs of layers, supposing that the kernel at `marks` runs once in each, and that they are like `usual`."""
     lengths = np.diff(marks)
     kinds, within = int(label.max()) + 1, lengths < _FAR_LONGER * lengths[usual]
-    if len(np.unique(label[marks[usual] : marks[usual + 1]])) < MANY:
+    if len(np.unique(label[marks[usual] : marks[usual + 1]])) < NAMES_IN_LAYER:
         return
     stretches = Stretches.of(label, marks, usual)
     (stretch, kernel), shared, likeness = stretches.held, stretches.shared, stretches.likeness
     # Between two passes run both what follows the last layer and what precedes the first.
-    rare = (np.bincount(kernel, minlength=kinds) * MANY <= len(lengths))[kernel]
+    rare = (np.bincount(kernel, minlength=kinds) * _FEWEST_LAYERS <= len(lengths))[kernel]
     before, after = (
         np.bincount(stretch, rare & np.isin(kernel, outside)) > 0 for outside in (label[: marks[0]], label[marks[-1] :])
     )
     within &= ~(before & after) & (shared >= _AKIN * lengths[usual])
     for run in np.split(np.arange(len(marks)), np.flatnonzero(~within) + 1):
         # A kernel that also runs once elsewhere, as the head's matmul may, could shift the layers by one.
-        if len(run) >= MANY and len(marks) % len(run) == 0 and (likeness[run[:-1]] > ALIKE).mean() >= ALIKE:
+        if len(run) >= _FEWEST_LAYERS and len(marks) % len(run) == 0 and (likeness[run[:-1]] > ALIKE).mean() >= ALIKE:
             times = np.sort(np.diff(elapsed[marks[run]]))
             typical = times[(len(times) - 1) // 2]
-            if typical and (np.abs(times - typical) <= _EQUALLY_LONG * typical).mean() >= MOSTLY:
+            if typical and (np.abs(times - typical) <= _EQUALLY_LONG * typical).mean() >= _EQUAL_LAYERS:
                 yield _Pass(marks[run], float(times.sum() + typical), float(likeness[run[:-1]].mean()))
 
 
 def _apart(passes: list[_Pass]) -> list[_Pass]:
     """The most regular of those that overlap, and none so light that it is an optimizer's walk through the layers."""
     kept: list[_Pass] = []
-    least = MUCH * max(one.time for one in passes)
+    least = _LIGHTEST_PASS * max(one.time for one in passes)
     taken = np.zeros(max(one.marks[-1] for one in passes) + 1, bool)
     for one in sorted(passes, key=lambda one: (-one.likeness, one.marks[0])):
         if one.time >= least and not taken[one.span].any():

@@ -71,7 +71,8 @@ def _cut_differently(profile: Profile, other: Profile) -> bool:
         return False
     ratio, steps, others = _calls_ratio(profile, other), len(profile.steps), len(other.steps)
     differ = abs(np.log(ratio * others / steps)) > np.log(_SEVERAL_TIMES)
-    if profile.steps.unsure.any() and steps != others:
+    # Where the two run other operators, one may have lost an iteration to its set-up.
+    if profile.steps.unsure.any() and abs(steps - others) > (not np.isclose(ratio, steps / others)):
         return bool(differ or (other.steps.unsure.any() and max(map(_operators_a_step, (profile, other))) > 1))
     wholes = _cycles(other) if other.steps.guessed.any() else others
     return bool(differ and abs(np.log(ratio * wholes / _cycles(profile))) < np.log(_AGREEING))
@@ -109,7 +110,7 @@ def _as_one_step(profile: Profile) -> Profile:
         position=np.where((costs.position >= 0) & ~outside, place, -1).astype(np.int32),
         wall=np.where(outside, costs.busy, costs.wall),
     )
-    summed = {name: sum_by(steps.cycle, getattr(steps, name), count) for name in _SUMMED}
+    summed = {name: sum_by(steps.cycle, getattr(steps, name), count).clip(-1) for name in _SUMMED}
     first = np.searchsorted(steps.cycle, np.arange(count))
     duration = sum_by(steps.cycle, steps.duration, count) + costs.busy[outside].sum()
     whole = StepTimes.of(

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, group, sum_by
+from compare_backend.model.columns import Interner, group
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind, Phase
@@ -201,7 +201,7 @@ class ProfilePair:
         calls, time = self._by_kernel(self.site_kernels), np.add(*self._by_kernel(self.site_time))
         shared = np.minimum(*calls) > 0
         often = np.minimum(*calls) >= MANY
-        differ = often & (calls[0] != calls[1])  # a change of precision adds casts, and calls the rest as before
+        differ = often & ~np.isclose(*calls)  # a change of precision adds casts, and calls the rest as before
         return bool(2 * differ.sum() > often.sum() and time[differ].sum() > MOSTLY * time[shared].sum())
 
     @cached_property
@@ -210,17 +210,14 @@ class ProfilePair:
         calls, labels = self._by_kernel(self.site_kernels), self.names(self.kernel_column)
         shared = np.minimum(*calls) > 0
         scales = both(lambda side: np.minimum(*calls) / np.maximum(calls[side], 1))
-        return both(
-            lambda side: np.where(shared, scales[side], np.median(scales[side][np.minimum(*calls) >= MANY]))[
-                labels[side]
-            ]
-        )
+        usual = both(lambda side: np.median(scales[side][np.minimum(*calls) >= MANY]))
+        return both(lambda side: np.where(shared, scales[side], usual[side])[labels[side]])
 
     def _by_kernel(self, values: Both[np.ndarray]) -> Both[np.ndarray]:
         labels = self.names(self.kernel_column)
         size = max(int(ids.max(initial=0)) for ids in labels) + 1
         computes = both(lambda side: self[side].sites.kind == Kind.COMPUTE)
-        return both(lambda side: sum_by(labels[side], values[side] * computes[side], size))
+        return both(lambda side: np.bincount(labels[side], values[side] * computes[side], size))
 
     def tables(self, items: Both[np.ndarray], size: int, column: str) -> Both[np.ndarray]:
         """Samples x items of a column of the costs. `items` gives each site's, or -1 to leave it out."""

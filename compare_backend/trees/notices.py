@@ -31,8 +31,8 @@ class ColdStart(Notice, frozen=True):
     one_off: tuple[int, ...]  # nanoseconds, for each of those sides
 
 
-class SetAsideWorkSlower(Notice, frozen=True):
-    """The same kernels took longer outside the steps that are judged, as in a prefill."""
+class SetAsideWorkChanged(Notice, frozen=True):
+    """The same kernels took another time outside the steps that are judged, as in a prefill."""
 
     times: tuple[int, int]
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from rapidfuzz.distance import LCSseq
 
 from compare_backend.model.columns import sum_by
 from compare_backend.trees.sequences import align
@@ -18,9 +19,10 @@ ALIKE = 0.75  # of a stretch's names; gpt-oss's two kinds of layer share 83%, an
 _ALIKE_STRETCHES = 0.7  # the share of them that must be alike
 _PHRASE_LENGTHS = (2, 4, 16)  # where no name occurs only once a repeat, a run of names does
 _MARKS_TRIED = 3  # of those that occur equally often
+_IN_ORDER, _COMPARED_IN_ORDER = 0.5, 2000  # the share, and of how many names; streams shuffle a few
 _LEAST_TIME = 0.2  # the share of the time that a loop must hold to be looked at
 _LAYERS_HOLD = 0.5  # of a pass's names
-_NAMES_IN_LAYER = 3
+NAMES_IN_LAYER = 3
 _RESUMES = 8  # names that must agree after a difference; fewer do by chance
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -75,7 +77,7 @@ def layer_count(names: np.ndarray) -> int:
     """How many layers make up most of a sequence, as they do of a pass through a model; 0 if none do."""
     counts = [0]
     for found in repeats_in(names, np.ones(len(names))):
-        if len(np.unique(names[found.usual])) < _NAMES_IN_LAYER:
+        if len(np.unique(names[found.usual])) < NAMES_IN_LAYER:
             break
         counts += [len(found.marks)] * (len(found.marks) * found.period >= _LAYERS_HOLD * len(names))
     return max(counts)
@@ -151,6 +153,10 @@ class _Spacing:
 def _repeats_at(names: np.ndarray, spacing: _Spacing) -> Repeats | None:
     marks, lengths = spacing.marks, np.diff(spacing.marks)
     usual = int(np.flatnonzero(lengths == spacing.period)[-1])  # a late one, since the first may be a prefill
+    neighbour = marks[usual - 1 if usual else 1]
+    openings = (names[mark:][: min(spacing.period, _COMPARED_IN_ORDER)].tolist() for mark in (marks[usual], neighbour))
+    if len(marks) > 2 and LCSseq.normalized_similarity(*openings) < _IN_ORDER:
+        return None  # any long stretches of one mix of names hold much the same
     # A run of names that spans two repeats, as a perceptron's last and first layer do, is missing after the last.
     if np.array_equal(names[marks[-1] :][: spacing.period + 1], names[marks[usual] : marks[usual + 1] + 1]):
         marks = np.append(marks, marks[-1] + spacing.period)

@@ -6,7 +6,7 @@ from compare_backend.trees.notices import (
     ColdStart,
     LookUnrelated,
     SetAside,
-    SetAsideWorkSlower,
+    SetAsideWorkChanged,
     StepsFound,
     StepsMerged,
 )
@@ -59,10 +59,10 @@ def _(cold: ColdStart) -> str:
 
 
 @say.register
-def _(slower: SetAsideWorkSlower) -> str:
-    base, comparison = map(milliseconds, slower.times)
+def _(changed: SetAsideWorkChanged) -> str:
+    base, comparison = map(milliseconds, changed.times)
     return (
-        f"the steps are unchanged, but the work before or after them, such as a prefill, went from {base} to "
+        f"the steps are no slower, but the work before or after them, such as a prefill, went from {base} to "
         f"{comparison}; profile that work several times over"
     )
 
