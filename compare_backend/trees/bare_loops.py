@@ -75,7 +75,7 @@ class _Loop:
         if self._in_named_layers or self._any(slice(self._reach[0]), opens_pass) or self._are_two_halves:
             return None
         one = self.calls.computing[usual].sum()
-        has_stem, has_head = before > _STEM_SHARE * one, after > HEAD_SHARE * one
+        has_stem, has_head = before > _STEM_SHARE * one, before > 0 and after > HEAD_SHARE * one
         if self._is_whole_pass or self.calls.concludes[usual].any():
             return None if has_stem and has_head else "sequence"
         is_lone = self._is_one_operator and before <= AFTER_LOOP_SHARE * within

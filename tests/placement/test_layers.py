@@ -46,10 +46,10 @@ def test_layers_of_different_counts_do_not_pair(tmp_path):
     assert warns(result, "layers do not pair")
 
 
-def test_equally_deep_models_are_not_related(tmp_path):
+def test_a_graph_whose_kernels_all_have_other_names_is_still_compared(tmp_path):
     other = [one._replace(kernel=f"other_{one.kernel}") for one in model()]
     result, _ = changes(replayed(tmp_path / "old.json", model()), replayed(tmp_path / "new.json", other))
-    assert result.verdict == "inconclusive"
+    assert result.verdict == "unchanged"
 
 
 def named(*names, time=50):
