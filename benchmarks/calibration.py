@@ -3,7 +3,7 @@
     python -m benchmarks.calibration [estimator] [turns] [alarms] [detection] [ranks] [real] [--trials N] [--seed N]
 
 It prints the tables of docs/calibration.md. `estimator` and `turns` ask the estimator about plain numbers. `alarms`,
-`detection` and `ranks` write synthetic traces and judge them as the command does. `real` plants changes in real captures.
+`detection` and `ranks` write synthetic traces and judge them as the command does. `real` plants changes in real ones.
 Seeds below 100 were used to choose thresholds; the default was not.
 """
 
@@ -78,7 +78,7 @@ def alarms(random: np.random.Generator, trials: int, folder: Path) -> Iterator[R
 
 
 def detection(random: np.random.Generator, trials: int, folder: Path) -> Iterator[Row]:
-    """Changed synthetic jobs: the share called regressed, with the cause if it has a name; in brackets, called green."""
+    """Changed synthetic jobs: the share named as a finding, or else called regressed; in brackets, called green."""
     yield "Change", "Noise", *(f"{steps} steps" for steps in STEPS)
     changes = [
         *(("module", "even", 0.15, noise) for noise in NOISES),
@@ -98,7 +98,9 @@ def detection(random: np.random.Generator, trials: int, folder: Path) -> Iterato
                 judged(
                     [bases[trial % len(bases)]], [synthetic(folder, random, job, where, size * SHAPES[shape](steps))]
                 )
-                for trial in range(trials // (2 if where == "module" and size < 0.5 else 8))
+                for trial in range(
+                    trials // (1 if (where, size, noise) == ("module", 0.15, "normal") and steps <= 30 else 8)
+                )
             ]
             green = np.mean([outcome.verdict in ("unchanged", "improved") for outcome in outcomes])
             cells.append(f"{np.mean([_found(outcome, where) for outcome in outcomes]):.0%} ({green:.0%})")
@@ -111,7 +113,7 @@ def _found(outcome: Outcome, where: str) -> bool:
         "module": any(finding.subject == "Block3_0" for finding in slower),
         "call": any(finding.kind == "idle" for finding in slower),
     }
-    return outcome.verdict == "regressed" and named.get(where, True)
+    return named.get(where, outcome.verdict == "regressed")
 
 
 def ranks(random: np.random.Generator, trials: int, folder: Path) -> Iterator[Row]:

@@ -87,7 +87,7 @@ def recording(folder: Path, bound_by: str, times: np.ndarray) -> Profile:
 
 
 def planted(path: Path, folder: Path, kind: str, shape: str, size: float) -> Path:
-    """A real Kineto trace with time inserted: `kernels` grow by a share, or each step opens with a `pause` of some ms."""
+    """A real Kineto trace with time inserted: `kernels` grow by a share, or each step has a `pause`, in ms."""
     trace = json.loads(gzip.decompress(path.read_bytes()))
     events = [event for event in trace["traceEvents"] if "ts" in event]
     start = np.array([event["ts"] for event in events], float)

@@ -1,5 +1,7 @@
 """ApiCompare: host time of every operator, annotation and runtime call, at any depth."""
 
+import numpy as np
+
 from compare_backend.beans.figures import MS, Joined, averages, order_id, per_side, ratio, where_different
 from compare_backend.beans.tones import total_tones
 from compare_backend.model.sheet import Column, Format, Sheet
@@ -10,7 +12,8 @@ from compare_backend.statistics.thresholds import HOST_FLOORS
 NAME = "ApiCompare"
 
 
-def api(pair: ProfilePair) -> Sheet:
+def api(pair: ProfilePair, shown: list[int]) -> Sheet:
+    """A call is coloured only in a direction in which the step or a host call is `shown` to have changed."""
     host, keys = both(lambda side: pair[side].host_calls), pair.operator_keys
     joined = Joined.by(both(lambda side: keys[side][host[side].name]))
     # Equivalent names share a row, and often call each other. Only the outermost is then a call.
@@ -24,7 +27,9 @@ def api(pair: ProfilePair) -> Sheet:
     calls = joined.sums(both(lambda side: host[side].calls * counted[side]))
     names = both(lambda side: pair[side].text[host[side].name])
     average = averages(total, calls)
-    tones = total_tones(pair, own, HOST_FLOORS)
+    tones = total_tones(pair, own, HOST_FLOORS) * np.isin(
+        np.sign(own[1] / pair[1].captured_steps - own[0] / pair[0].captured_steps), shown
+    )
     columns = [
         order_id(joined.size),
         Column("api name", Format.NAME, joined.either(names)),

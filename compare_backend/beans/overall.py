@@ -17,11 +17,15 @@ from compare_backend.statistics.totals import Change
 from compare_backend.trees.pair import TreePair
 
 NAME = "OverallMetrics"
+_NOTE = (
+    "Sums as msprof-analyze counts them, from the first kernel to the last, or over the judged steps of a run that has "
+    "warm-up. StepBridge has the verdict's figures."
+)
 
 
 def overall(context: Context, keywords: Keywords, step: Change | None, device: Change | None) -> Sheet:
     labels = _group_labels(context.pair)
-    splits = both(lambda side: split_time(context.pair[side], keywords, labels[side]))
+    splits = both(lambda side: split_time(context.pair[side], context.profiles[side], keywords, labels[side]))
     rank = {path: place for place, path in enumerate(_merged(*map(list, splits)))}
     paths = [path for path in rank if any(split.get(path, Share()).nanoseconds for split in splits)]
     paths.sort(key=lambda path: [rank[path[: depth + 1]] for depth in range(len(path))])
@@ -47,14 +51,14 @@ def overall(context: Context, keywords: Keywords, step: Change | None, device: C
         Column("Diff Ratio", Format.PERCENT, ratio(duration), tones=tones),
     ]
     depth = np.array([len(path) - 1 for path in paths])
-    return Sheet(NAME, columns, outline=depth, headings=depth == 0)
+    return Sheet(NAME, columns, _NOTE, outline=depth, headings=depth == 0)
 
 
 def _tones(context: Context, paths: list[Path], duration: Both[np.ndarray], step: Change, device: Change) -> np.ndarray:
     """The host's rows are coloured only as the step is."""
     pair = context.profiles
     host_bound = np.array([path[0] in (FREE, END_TO_END) for path in paths], bool)
-    per_step = both(lambda side: duration[side] / pair[side].captured_steps)
+    per_step = both(lambda side: duration[side] / pair[side].judged_steps)
     signs = signs_of(per_step, pair.floors, pair.step_time, np.where(host_bound, step.noise, device.noise))
     doubted = (signs * device.diff > 0) & (device.answer == "unknown")
     return tones_of(signs * np.where(host_bound, (signs * step.diff > 0) & step.is_shown, ~doubted))

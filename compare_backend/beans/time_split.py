@@ -12,6 +12,7 @@ from compare_backend.beans.kernel_classes import Family, Keywords, classify
 from compare_backend.model.columns import members, pick
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Kind, Trace, Unit
+from compare_backend.profiles.profile import Profile
 from compare_backend.trees.busy import busy_times, intervals_of
 from compare_backend.trees.tree import Tree
 
@@ -27,19 +28,22 @@ class Share:
     kernels: int | None = None
 
 
-def split_time(tree: Tree, keywords: Keywords, group_labels: dict[str, str]) -> dict[Path, Share]:
-    """Rows in reading order, each under its path of labels."""
-    trace, work = tree.trace, tree.trace.work
-    busy = busy_times(work)
+def split_time(tree: Tree, profile: Profile, keywords: Keywords, group_labels: dict[str, str]) -> dict[Path, Share]:
+    """Rows in reading order, each under its path of labels. Set-up and warm-up are left out, as in the verdict."""
+    trace, work, judged = tree.trace, tree.trace.work, profile.steps.typical & (profile.steps.recording == 0)
+    has_warm_up = profile.warm_up > 0 and profile.has_steps and not profile.cold_start
+    counted = pick(judged, tree.work_step, False) if has_warm_up else np.ones(len(work), bool)
+    busy = busy_times(work.take(counted))
     bounding = intervals_of(work, ~work.peripheral)
     span = max(int(bounding.end[-1]), trace.busy_until or 0) - int(bounding.start[0]) if len(bounding.start) else 0
+    span = int(profile.steps.duration[judged].sum()) if has_warm_up else span
     free = span - busy.computing.length - busy.exposed.length
-    copying = intervals_of(work, work.kind == Kind.COPY) - busy.computing - busy.exposed
-    if span:
+    copying = intervals_of(work, counted & (work.kind == Kind.COPY)) - busy.computing - busy.exposed
+    if span and not has_warm_up:
         copying &= Intervals(bounding.start[:1], bounding.start[:1] + span)
     copied = min(copying.length, free)
     return {
-        **dict(_computing(tree, keywords, busy.computing.length)),
+        **dict(_computing(tree, counted, keywords, busy.computing.length)),
         (UNCOVERED,): Share(busy.exposed.length),
         **dict(_groups(trace, busy.exposed, group_labels)),
         (FREE,): Share(free),
@@ -49,9 +53,9 @@ def split_time(tree: Tree, keywords: Keywords, group_labels: dict[str, str]) -> 
     }
 
 
-def _computing(tree: Tree, keywords: Keywords, busy: int) -> Iterator[tuple[Path, Share]]:
+def _computing(tree: Tree, counted: np.ndarray, keywords: Keywords, busy: int) -> Iterator[tuple[Path, Share]]:
     work, classes = tree.trace.work, classify(tree, keywords)
-    computes = work.kind == Kind.COMPUTE
+    computes = counted & (work.kind == Kind.COMPUTE)
     cube, vector = classes.unit == Unit.MATRIX, classes.unit == Unit.VECTOR
 
     def share(chosen: np.ndarray) -> Share:

@@ -50,6 +50,7 @@ class RunSummary:
     peak_memory: int | None = None  # allocated bytes; in a job, of the rank that needs most
     collectives: StepSplits = field(default_factory=dict)
     warm_up: int = 0  # nanoseconds of set-up and warm-up
+    judged_steps: int = 1  # `whole_steps` without those of the warm-up
     own_times: tuple[float, ...] = ()  # each typical step less its exposed communication
 
     @classmethod
@@ -75,6 +76,7 @@ class RunSummary:
             *facts,
             profile.capture.peak_allocated_bytes,
             warm_up=profile.warm_up,
+            judged_steps=profile.judged_steps,
             own_times=own_times,
         )
 

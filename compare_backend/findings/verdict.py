@@ -58,7 +58,8 @@ def timing_verdict(changes: StepChanges, findings: Sequence[Finding]) -> TimingV
         return TimingVerdict("regressed", Ground.FINDING)
     if any(total.may_be_slower for total in unknown_totals(changes).values()):
         return TimingVerdict("inconclusive", Ground.UNKNOWN)
-    if on_host > floor and net > floor and not (changes.in_turns and step.answer == "same"):
+    only_under_profiler = changes.in_turns and step.answer == "same" and on_device <= floor
+    if has_worse and net > floor and not only_under_profiler:
         return TimingVerdict("inconclusive", Ground.CONFLICT)
     if device.answer == "faster" or net < -floor:
         if round(step.diff) >= (-step.floor if changes.profiled else 1):

@@ -41,6 +41,7 @@ from compare_backend.report.sheets.timing_vs_accuracy import timing_vs_accuracy
 from compare_backend.report.words.figures import who_lacks
 from compare_backend.trees.tree import Tree
 
+_FIRST_RECORDING = "Calls and sums are those of each side's first recording; the colours come from all."
 Plan = list[tuple[bool, str, str, Callable[[], Sheet]]]  # whether it is wanted, its name, its obstacle, its maker
 
 
@@ -69,6 +70,8 @@ def sheets_of(
     for done, (wanted, name, obstacle, make) in enumerate(plan, 1):
         if wanted:
             sheet = Sheet(name, note=obstacle) if obstacle else make()
+            if sheet.columns and any(profile.recordings > 1 for profile in pair):
+                sheet = replace(sheet, note=f"{sheet.note} {_FIRST_RECORDING}".strip())
             # What cannot be judged is not coloured either.
             yield (
                 replace(sheet, columns=[replace(c, tones=None) for c in sheet.columns])
@@ -76,6 +79,14 @@ def sheets_of(
                 else sheet
             )
         progress("Comparing", done / len(plan))
+
+
+def _host_signs(judgement: Judgement) -> list[int]:
+    """The directions in which the host is shown to have changed: 1 for slower, -1 for faster."""
+    timed = judgement.outcome.timed
+    answers = {finding.timing for finding in judgement.outcome.findings if finding.kind == "idle"}
+    answers |= {timed.measured.step.answer} if timed else set()
+    return [sign for sign, answer in ((1, "slower"), (-1, "faster")) if answer in answers]
 
 
 def _plan(judgement: Judgement, pair: ProfilePair, calls: Context | None, options: Options, keywords: Keywords) -> Plan:
@@ -154,7 +165,7 @@ def _plan(judgement: Judgement, pair: ProfilePair, calls: Context | None, option
             no_memory or no_operators or no_trees,
             from_trees(memory_calls.memory_detail),
         ),
-        (options.wants("api"), api.NAME, no_api, lambda: api.api(pair)),
+        (options.wants("api"), api.NAME, no_api, lambda: api.api(pair, _host_signs(judgement))),
         (options.wants("kernel") and not by_type, kernels.BY_SHAPE, no_work, lambda: kernels.kernels(pair)),
         (options.wants("kernel") and by_type, kernels.BY_TYPE, no_work, lambda: kernels.kernel_types(pair)),
     ]

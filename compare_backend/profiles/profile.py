@@ -324,6 +324,11 @@ class Profile:
         return int(((self.steps.number >= 0) & (self.steps.recording == 0)).sum()) or self.capture.merged_steps
 
     @property
+    def judged_steps(self) -> int:
+        """Of the first recording."""
+        return max(int(self.steps.typical[self.steps.recording == 0].sum()), 1)
+
+    @property
     def captured_steps(self) -> int:
         return max(int((self.steps.typical | self.steps.warm_up)[self.steps.recording == 0].sum()), 1)
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compare_backend.statistics.distributions import (
+    binomial_quantile,
     longest_by_chance,
     normal_quantile,
     rank_sum_quantile,
@@ -25,6 +26,7 @@ from compare_backend.statistics.thresholds import (
     LONGEST_PERIOD,
     SPIKE_RATE,
     SPIKES_ON_ONE_SIDE,
+    TOO_MANY_SPIKES,
 )
 
 _MOST_RANKED = 24  # samples a side; more are stood for by as many quantiles, so that the pairs stay few
@@ -78,7 +80,8 @@ def by_means(longer: np.ndarray, shorter: np.ndarray, margin: np.ndarray) -> lis
 
 
 def mean_without_spikes(samples: np.ndarray, others: int) -> np.ndarray:
-    kept = len(samples) - longest_by_chance(len(samples), others, SPIKES_ON_ONE_SIDE)
+    on_one_side = longest_by_chance(len(samples), others, SPIKES_ON_ONE_SIDE)
+    kept = len(samples) - min(on_one_side, binomial_quantile(len(samples), SPIKE_RATE, TOO_MANY_SPIKES))
     return np.sort(samples, axis=0)[:kept].mean(axis=0)
 
 

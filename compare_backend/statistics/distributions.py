@@ -48,6 +48,15 @@ def rank_sum_quantile(one: int, other: int, tail: float) -> int:
 
 
 @cache
+def binomial_quantile(trials: int, chance: float, tail: float) -> int:
+    """The number of hits that is exceeded with probability `tail` at most."""
+    hits = np.arange(trials)
+    ratios = np.log((trials - hits) / (hits + 1) * chance / (1 - chance))
+    likelihood = np.exp(trials * math.log1p(-chance) + np.append(0, ratios.cumsum()))
+    return int(np.searchsorted(likelihood.cumsum(), 1 - tail))
+
+
+@cache
 def longest_by_chance(own: int, other: int, tail: float) -> int:
     """How many of the longest samples may all be on one side, which has `own` of them, by chance alone."""
     chance = 1.0

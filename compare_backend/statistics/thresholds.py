@@ -19,6 +19,7 @@ LONE_STEP_SCATTER = 0.01  # assumed where the base has one step; `gpt`'s modules
 PAIR_SCATTER = 0.02  # at least, between two processes that take turns; 4% was measured on shared cores
 SPIKE_RATE = 0.1  # the share of steps that may spike for no reason, without that passing for a pattern
 SPIKES_ON_ONE_SIDE = 0.02  # the chance under which the longest steps are no longer all on one side by luck
+TOO_MANY_SPIKES = 0.006  # the chance under which slow steps are too many to be spikes: three of four, or four of eight
 CLEAR_GAP = 0.75  # of a step, between one step a side; it shrinks with the root of the number of pairs of steps
 GAP_OF_TWO_STEPS = 1.2  # the same for a pattern of only two steps; it halves the false alarms of five spiky steps
 LONGEST_PERIOD = 32  # steps; what recurs more rarely must show in the mean

@@ -3,6 +3,7 @@
 import pytest
 
 from compare_backend.findings.verdict import overall_verdict
+from compare_backend.report.document.distribution import distribution_tables
 from compare_interface import InputError, compare
 from tests.jobs import ALLREDUCE, bridge, host_bound, recorded, scripted, summary
 from tests.synthetic import Kineto
@@ -325,3 +326,15 @@ def test_lost_overlap_shows_through_a_jittery_host(tmp_path):
 )
 def test_a_half_that_was_not_judged_hides_no_fault_and_passes_nothing(one, other, verdict):
     assert overall_verdict(one, other) == overall_verdict(other, one) == verdict
+
+
+def test_the_printed_split_of_time_is_the_verdicts_without_warm_up(tmp_path):
+    def step(trace, changed, number):
+        trace.wait(500 if changed else 100)
+        trace.op("aten::mm", 2000 if changed else 90_000 if number == 0 else 1000)
+
+    result = scripted(tmp_path, step, steps=5)
+    (table,) = distribution_tables(result._outcome)
+    rows = {row.name: row.numbers for row in table.rows}
+    assert rows["Computing Time"][::2] == pytest.approx((1, 2, 1))
+    assert rows["E2E Time"][::2] == pytest.approx((result.step.base_ms, result.step.comparison_ms, result.step.diff_ms))

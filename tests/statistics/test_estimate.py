@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.planting import NOISES, noisy
-from compare_backend.statistics.distributions import rank_sum_quantile, student_quantile
+from compare_backend.statistics.distributions import binomial_quantile, rank_sum_quantile, student_quantile
 from compare_backend.statistics.estimate import estimate
 from compare_backend.statistics.sampling import Sampling, median
 from compare_backend.statistics.totals import change_in_turns
@@ -23,6 +23,11 @@ def answer(base, comparison, **options):
 @pytest.mark.parametrize(("freedom", "tail"), [(1, 0.05), (2, 0.0025), (9, 0.009), (40, 1e-4)])
 def test_students_quantiles_are_scipys(freedom, tail):
     assert student_quantile(freedom, tail) == pytest.approx(stats.t.isf(tail, freedom), rel=1e-6)
+
+
+@pytest.mark.parametrize("trials", [1, 4, 8, 100, 20_000])
+def test_the_binomial_quantiles_are_scipys(trials):
+    assert binomial_quantile(trials, 0.1, 0.006) == stats.binom.isf(0.006, trials, 0.1)
 
 
 def test_the_rank_sums_are_those_of_the_printed_tables():
@@ -41,6 +46,7 @@ def test_the_median_is_numpys():
         ([104, 104.2, 103.9, 104, 104], "slower"),
         ([96, 96.2, 95.9, 96, 96], "faster"),
         ([120, 165, 210, 255, 300], "slower"),
+        ([100, 115, 130, 145, 160], "slower"),
         ([120, 150, 200], "slower"),
         ([100, 300, 100, 300, 100], "slower"),
         ([100, 100, 100, 100, 600], "unknown"),

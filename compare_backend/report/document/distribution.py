@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from compare_backend.beans import overall
 from compare_backend.beans.figures import MS
+from compare_backend.beans.time_split import END_TO_END, FREE
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.sheet import Format, Sheet, Tone
 from compare_backend.report.document.parts import Heading, Row, Table
@@ -32,13 +33,19 @@ def distribution_tables(outcome: Outcome) -> list[Table]:
 
 
 def _levels(outcome: Outcome, sheet: Sheet) -> Iterator[Row]:
-    steps = [run.whole_steps for run in outcome.runs]
+    """The step is the verdict's. What the sheet lacks of it, before the first kernel or after the last, is free."""
+    steps = [run.judged_steps for run in outcome.runs]
+    step = outcome.timed and (outcome.timed.measured.profiled or outcome.timed.measured.step)
+    spans = [sheet.column(f"{side} Duration(ms)").values[-1] for side in ("Base", "Comparison")]
+    edges = (step.base / MS - spans[0] / steps[0], step.comparison / MS - spans[1] / steps[1]) if step else (0, 0)
     keys = ("Index", "Base Duration(ms)", "Comparison Duration(ms)", "Base Number", "Comparison Number")
     tones = sheet.column("Diff Duration(ms)").tones
     for row, (label, *cells) in enumerate(zip(*(sheet.column(key).values for key in keys), strict=True)):
         depth = label.count("\t")
         if depth < 2 or label.strip() == "Wait":
             base, other = (time / count for time, count in zip(cells[:2], steps, strict=True))
+            if label.strip() in (FREE, "Free", END_TO_END):
+                base, other = base + edges[0], other + edges[1]
             kernels = [None if n == "/" else n / count for n, count in zip(cells[2:], steps, strict=True)]
             tone = Tone.NEUTRAL if tones is None else Tone(tones[row])
             yield Row(label.strip(), (base, kernels[0], other, kernels[1], other - base), tone, is_part=depth > 0)

@@ -151,7 +151,8 @@ def _judged(timed: Timed, findings: Sequence[Finding]) -> Iterator[str]:
         gains = [_device(timed)] if changes.device.is_shown else better
         yield from (_step(timed), *(f"{gain}, {_why_no_gain(timed)}" for gain in gains), *but_worse)
     elif ground is Ground.CONFLICT:
-        yield from (*worse, f"but {_step(timed)}", _TO_RECORD["rounds" if changes.in_turns else "recordings"])
+        needs: Evidence = "rounds" if changes.in_turns else "recordings" if changes.step.is_drift else "steps"
+        yield from (*worse, f"but {_step(timed)}", _TO_RECORD[needs])
     elif ground is Ground.UNKNOWN:
         name, total = max(unknown_totals(changes).items(), key=lambda one: (one[1].may_be_slower, not one[1].is_drift))
         yield _unconfirmed(name, total, timed)
