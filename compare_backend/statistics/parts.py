@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from compare_backend.statistics.thresholds import (
     CPU_FLOORS,
     CPU_FLOORS_FOR_OTHER_WORK,
     DEVICE_FLOORS,
+    LARGE_PARTS,
     LEAST_DRIFT,
     RECORDINGS_FOR_PROOF,
     REPLACES,
@@ -97,7 +98,12 @@ class Changes:
     @cached_property
     def _estimate(self) -> Estimate:
         samples, sampling = _evened_out(self.samples), self.sampling
-        found = sampling.estimate(samples, self._own_floor, parts=self._parts, least_scatter=self._usual_scatter)
+        test = partial(sampling.estimate, samples, self._own_floor, least_scatter=self._usual_scatter)
+        found = test(parts=self._parts)
+        # There can be only a few large parts, so they need not pay for the chances of all the small ones.
+        if self._parts > LARGE_PARTS and (large := LARGE_PARTS * np.maximum(*self.means) > self.step_time).any():
+            few = test(parts=LARGE_PARTS)
+            found = replace(found, low=np.where(large, few.low, found.low), high=np.where(large, few.high, found.high))
         if self.cpu is None:
             return found
         # Other programs only ever add time, so a part that does the same work must differ in its quickest step too.

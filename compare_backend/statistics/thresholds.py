@@ -13,6 +13,7 @@ ERROR_RATE_BEYOND_DRIFT = (
 )
 ERROR_RATE_OF_SAME = 0.05  # that their step changed by more than SAME_IN_TURNS, and is called `same` by its interval
 ERROR_RATE_OF_ALL_PARTS = 0.004  # shared among the modules or operators that are tested at once
+LARGE_PARTS = 12  # a part of over one twelfth of the step is tested as one of twelve
 LEAST_ERROR_RATE = 1e-4  # however many there are; with hundreds of parts, the floors stop the rest
 LARGEST_T = 40  # standard errors; Student's own figure for two steps, over 100, would hide a doubling
 LONE_STEP_SCATTER = 0.01  # assumed where the base has one step; `gpt`'s modules repeat to 1.4%, its device time to 0.2%
