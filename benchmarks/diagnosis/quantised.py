@@ -77,7 +77,7 @@ def advice(base: nn.Module, batches: list[torch.Tensor], others: list[torch.Tens
         same, other = (divergence(base, model, texts) for texts in (batches, others))
         print(f"{kind}: KL {result.quality.kl:.3g}. {remark}")
         print(
-            f"  then {same:.3g} on the same text and {other:.3g} on other text: {other / predicted:.2f} times the prediction",
+            f"  then {same:.3g} on the same text and {other:.3g} on other text, predicted {predicted}",
             flush=True,
         )
 

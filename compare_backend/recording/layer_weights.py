@@ -61,9 +61,9 @@ def _described(module: nn.Module, weight: torch.Tensor, size: int) -> LayerWeigh
         layer.rounding = None
         return layer if is_subclass else None
     are_codes = values.element_size() == 1 or not values.is_floating_point()
-    if are_codes and values.dtype != torch.int8 and not values.is_floating_point():
+    if are_codes and values.dtype != torch.int8 and "float8" not in str(values.dtype):
         layer.rounding = None
-        return layer if values.dtype in (torch.uint8, torch.int32) else None
+        return layer if values.element_size() == 1 or values.dtype == torch.int32 else None
     matrix = values.flatten(1) if values.dim() > 3 else values.flatten(0, -2)
     epsilon = 0.0 if are_codes else torch.finfo(values.dtype).eps
     rows = _some_rows(matrix)

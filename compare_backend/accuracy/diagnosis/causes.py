@@ -27,7 +27,7 @@ from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.model.notice import Notice
 
 _SIDES: tuple[Side, Side] = ("base", "comparison")
-_WITHOUT_MODES = re.compile(r"(Linear|Conv\w*|Embedding\w*|LayerNorm|RMSNorm)$")  # classes
+_WITHOUT_MODES = re.compile(r"(Linear|Conv\w*|Embedding\w*|LayerNorm|RMSNorm|Quantize|QFunctional)$")  # classes
 
 Outputs = dict[str, list[Key]]
 

@@ -11,10 +11,12 @@ from compare_backend.accuracy.checks.comparison import Status, TensorComparison
 from compare_backend.accuracy.diagnosis.faults import BeyondFormat, Jump, Off, Place, WeightDiffers
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, excused, failed, fails_only_by_size
 from compare_backend.accuracy.diagnosis.routing import follows_a_choice
-from compare_backend.accuracy.dumps.dump import Key, Role
+from compare_backend.accuracy.dumps.dump import Call, Key, Role
 from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.accuracy.measuring.quantised_layers import QuantisedLayer
 from compare_backend.accuracy.outcome import QuantisedOutput
+
+_INPUT_QUANTISER = "Quantize"  # the class with which torch.ao's static quantisation begins
 
 
 def expected_errors(measured: Measurements) -> dict[str, float]:
@@ -39,7 +41,8 @@ def with_quantised_layers(measured: Measurements, found: Diagnosis) -> Diagnosis
     expected = expected_errors(measured)
     if not expected:
         return found
-    noisy_from = next((row for row, key in enumerate(found.rows) if _owner_of(key) in expected), 0)
+    rounding = expected.keys() | {name for name, kind in measured.classes.items() if kind == _INPUT_QUANTISER}
+    noisy_from = next((row for row, key in enumerate(found.rows) if _output_of(key) in rounding), 0)
     noisy = set(list(found.rows)[noisy_from:])
     found = found.without_origins(
         module
@@ -59,12 +62,13 @@ def with_quantised_layers(measured: Measurements, found: Diagnosis) -> Diagnosis
             wrong[key.call.module] = off or wrong[key.call.module]
     for name, off in wrong.items():
         layer = measured.quantised[name]
-        weight = f"{name}.weight".removeprefix(f"{layer.owner}.").lstrip(".")
-        if off and (origin := origins.get(layer.owner)):
-            origins[layer.owner] = replace(origin, causes=(WeightDiffers(weight, off),))
-        elif off and (shown := _shown_in(measured, layer.owner, off)):
-            fault = BeyondFormat(Place(layer.owner, Role.PARAMETER.value, name, weight), off, layer.weight_error)
-            origins[layer.owner], rows[shown] = Origin(shown, fault), failed(found.rows[shown], Remark.BEYOND_FORMAT)
+        owner = name if Key(Call(name), Role.OUTPUT) in measured.rows else layer.owner
+        weight = f"{name}.weight".removeprefix(f"{owner}.").lstrip(".")
+        if off and (origin := origins.get(owner)):
+            origins[owner] = replace(origin, causes=(WeightDiffers(weight, off),))
+        elif off and (shown := _shown_in(measured, owner, off)):
+            fault = BeyondFormat(Place(owner, Role.PARAMETER.value, name, weight), off, layer.weight_error)
+            origins[owner], rows[shown] = Origin(shown, fault), failed(found.rows[shown], Remark.BEYOND_FORMAT)
         elif off:
             harmless = (key for key in weights if key.call.module == name)
             rows |= {key: excused(measured.rows[key], Remark.HARMLESS_WEIGHT) for key in harmless}
@@ -84,7 +88,7 @@ def judge_quantised_output(measured: Measurements, found: Diagnosis) -> Diagnosi
         elif follows_a_choice(measured, key, row) and not key.role.of_parameter:
             rows[key] = excused(row, Remark.QUANTISED, Status.NOT_COMPARED)
         elif row.one_sided and key.role is Role.GRADIENT and key.call.module in measured.quantised:
-            rows[key] = excused(row, Remark.CODES, Status.NOT_COMPARED)
+            rows[key] = excused(row, Remark.FROZEN, Status.NOT_COMPARED)
     outputs = _model_outputs(measured)
     if not outputs:
         return Diagnosis()
@@ -96,8 +100,7 @@ def judge_quantised_output(measured: Measurements, found: Diagnosis) -> Diagnosi
     return Diagnosis(rows, quantised=decisive)
 
 
-def _owner_of(key: Key) -> str | None:
-    """The module that made it, if that is plain without the tree."""
+def _output_of(key: Key) -> str | None:
     return key.call.module if key.role is Role.OUTPUT else None
 
 
@@ -107,6 +110,8 @@ def _is_noise(measured: Measurements, found: Diagnosis, origin: Origin, expected
         return False
     if not fails_only_by_size(measured, found.rows, origin.key):
         return follows_a_choice(measured, origin.key, row)
+    if measured.classes.get(origin.fault.place.owner) == _INPUT_QUANTISER:
+        return True
     inherited = limits.GROWTH_IF_SPARSE * origin.fault.inherited
     # Isolation saw the rest, so what is left lies between quantised tensors, where every module rounds anew.
     return bool(measured.own) or (row.relative_error or 0.0) <= limits.BEYOND_FORMAT * expected + inherited
@@ -132,7 +137,7 @@ def _wrong_size(layer: QuantisedLayer) -> Off | None:
 
 def _shown_in(measured: Measurements, module: str, off: Off) -> Key | None:
     """The module's output, if it carries the weight's error. A weight may also be stored in another way."""
-    outputs = (key for key, row in measured.rows.items() if _owner_of(key) == module and row.judged)
+    outputs = (key for key, row in measured.rows.items() if _output_of(key) == module and row.judged)
     for key in outputs:
         error = measured.own[key].error if key in measured.own else measured.rows[key].severity
         if error is None or error >= limits.LEAST_CARRIED * min(off.error or 1.0, 1.0):

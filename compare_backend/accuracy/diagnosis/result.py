@@ -30,6 +30,7 @@ class Remark(str, Enum):
     WITHIN_FORMAT = "as its quantisation explains"
     BEYOND_FORMAT = "beyond what its quantisation should cost"
     CODES = "it is stored as codes"
+    FROZEN = "a quantised weight has no gradient"
     QUANTISED = "it follows quantised layers"
     OVER_BUDGET = "quantisation costs this output more than is allowed"
     IDENTICAL = "identical"

@@ -45,6 +45,10 @@ def find_quantised_layers(
     """Two sides in the same format should agree as any others do, so only layers whose formats differ count."""
     called = {key.call.module for key, row in rows.items() if key.role is Role.OUTPUT and row.judged}
     isolated = {figures.owner for figures in own.values()}
+    moved: dict[str, float] = {}
+    for key, row in rows.items():
+        if key.role is Role.PARAMETER and row.judged and len(row.base_shape or ()) > 1:
+            moved[key.call.module] = max(moved.get(key.call.module, 0.0), row.severity)
     layers = {}
     for base_name, ours in facts[0].weights.items():
         name = rename(base_name)
@@ -52,10 +56,14 @@ def find_quantised_layers(
             continue
         elements = max(math.prod(ours.shape), math.prod(theirs.shape))
         finer, coarser = sorted(_rounding(side, elements) for side in (ours, theirs))
-        same_grid = coarser <= limits.COARSER_FORMAT * finer
+        weight_error = math.hypot(finer, coarser)
+        # Weights can lie on a grid that nobody rounded them to, as random ones drawn in bfloat16 do.
+        unmoved = name in moved and moved[name] < weight_error / limits.BEYOND_FORMAT
+        same_grid = coarser <= limits.COARSER_FORMAT * finer or (
+            unmoved and None not in (ours.rounding, theirs.rounding)
+        )
         if same_grid and ours.activations == theirs.activations:
             continue
-        weight_error = math.hypot(finer, coarser)
         owner = next((above for above in reversed(lineage(name)) if above in called), "")
         if isolated and owner not in isolated:  # it passes on quantised tensors, which isolation cannot replace
             owner, output_error = next((above for above in reversed(lineage(name)) if above in isolated), ""), math.inf

@@ -172,6 +172,6 @@ def _(notice: notices.WeightBytes) -> str:
 
 @say.register
 def _(notice: notices.KeepPrecise) -> str:
-    which = f"{len(notice.modules)} of {notice.among} layers, with {notice.share:.0%} of the effect"
+    which = f"for {notice.share:.0%} of the effect of {notice.among} layers"
     price = _megabytes(notice.added_bytes, "+") + ("" if notice.kl is None else f", KL about {notice.kl:.2g}")
-    return f"keep in higher precision {which} ({price}): {', '.join(map(_name, notice.modules))}"
+    return f"keep in higher precision, {which} ({price}): {', '.join(map(_name, notice.modules))}"

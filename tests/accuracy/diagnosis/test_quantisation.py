@@ -160,6 +160,28 @@ def test_dynamic_quantisation_passes_and_is_not_blamed_on_training_mode():
     assert finding.name == "blocks.1.up" and "training" not in finding.reason
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+def test_static_quantisation_passes_although_its_tensors_cannot_be_replaced():
+    tools, images = torch.ao.quantization, torch.randn(8, 3, 6, 6, generator=torch.Generator().manual_seed(0))
+
+    def network():
+        layers = nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(128, 10)
+        return nn.Sequential(tools.QuantStub(), *layers, tools.DeQuantStub())
+
+    model = fresh(network)
+    model.qconfig = tools.get_default_qconfig()
+    tools.prepare(model, inplace=True)(images)
+    result = compare_models(fresh(network), tools.convert(model), lambda side: side(images), steps=0)
+    assert (result.verdict, result.warnings) == ("unchanged", [])
+
+
+def test_random_weights_that_happen_to_lie_on_a_grid_loosen_no_limit():
+    base = confident()
+    base.blocks[0].up.weight.data = torch.randint(-127, 128, (32, 16)) / 512
+    base.blocks[0].up.weight.data += 1e-4 * torch.randn(32, 16)
+    assert "quantis" not in repr(compared(copy.deepcopy(base).bfloat16(), base=base))
+
+
 def test_a_model_without_logits_is_judged_by_its_outputs_error(tmp_path):
     def recorded(name, model):
         model.head = nn.Sequential(model.head, nn.Tanh())
