@@ -48,21 +48,22 @@ def _implied_error(find_steps: Callable[[np.ndarray], np.ndarray], rows: np.ndar
 def _even_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
     """For each row the widest step that fits its first run, or NaN."""
     run = rows[:, :length]
-    lowest = run.min(axis=1, keepdims=True)
-    steps = _widest_fitting(run, lowest, np.ptp(run, axis=1, keepdims=True) / _STEPS, slack)
+    lowest, peak = run.min(axis=1, keepdims=True), np.abs(run).max(axis=1, keepdims=True)
     # Half precision blurs int8's grid too much to find it from two rounded values, but zero is exact.
-    largest = [np.abs(rows[:, :group]).max(axis=1, keepdims=True) / _INT8_STEPS for group in _INT8_GROUPS]
-    return np.fmax(steps, _widest_fitting(run, 0 * lowest, np.hstack(largest), slack))
-
-
-def _widest_fitting(run: np.ndarray, start: np.ndarray, steps: np.ndarray, slack: float) -> np.ndarray:
-    """Zeros are no evidence, since pruning makes them too."""
-    multiples = (run - start)[:, None] / steps[:, :, None]
-    telling = np.count_nonzero(run, axis=1, keepdims=True)
-    off_grid = _sizes((multiples - multiples.round()) * (run != 0)[:, None]) * np.sqrt(run.shape[1] / telling)
-    most = _MOST_OFF_GRID * np.minimum(telling / _TELLING, 1)
-    fits = (telling >= _FEWEST) & (off_grid <= np.minimum(most, slack * np.abs(run).max(axis=1, keepdims=True) / steps))
-    return np.fmax.reduce(np.where(fits, steps, np.nan), axis=1)
+    from_zero = np.hstack([np.abs(rows[:, :group]).max(axis=1, keepdims=True) / _INT8_STEPS for group in _INT8_GROUPS])
+    steps = np.hstack([np.ptp(run, axis=1, keepdims=True) / _STEPS, from_zero])
+    starts = np.where(np.arange(steps.shape[1]) < len(_STEPS), lowest, 0.0)
+    telling = np.count_nonzero(run, axis=1, keepdims=True)  # zeros are no evidence, since pruning makes them too
+    most = np.minimum(_MOST_OFF_GRID * np.minimum(telling / _TELLING, 1), slack * peak / steps)
+    room = np.where(telling >= _FEWEST, most**2 * telling, -1.0)
+    row, step = np.nonzero(room >= 0)
+    for columns in (slice(2), slice(2, 8), slice(8, None)):  # the first values rule out most steps
+        values = run[row, columns]
+        multiples = (values - starts[row, step, None]) / steps[row, step, None] * (values != 0)
+        multiples -= multiples.round()
+        room[row, step] -= np.einsum("ij,ij->i", multiples, multiples)
+        row, step = np.nonzero(room >= 0)
+    return np.fmax.reduce(np.where(room >= 0, steps, np.nan), axis=1)
 
 
 def _mantissa_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
