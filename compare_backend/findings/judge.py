@@ -13,7 +13,7 @@ from compare_backend.findings.explain.explanation import with_run_causes
 from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.fitness import change_outside_steps, kinship_notices, unfit_cause, unjudged_phase
 from compare_backend.findings.host.changes import HostChanges, host_changes
-from compare_backend.findings.host.findings import host_findings
+from compare_backend.findings.host.findings import host_findings, with_launching_folded
 from compare_backend.findings.host.sources import with_source, work_notices
 from compare_backend.findings.levels import Ignores, Level, Levels, choose_levels
 from compare_backend.findings.module_times import ModuleTimes
@@ -120,6 +120,7 @@ def _with_timing(
     unfit = None if verdict.verdict == "regressed" else unjudged_phase(pair)
     if unfit := unfit or change_outside_steps(pair, verdict.verdict):
         verdict, warnings = UNFIT, [TimingUnfit(unfit), *warnings]
+    findings = with_launching_folded(pair, findings, host)
     timed = Timed(measured, judged, rows, verdict, remarks, max(unmatched_shares(pair)), host.factor)
     return replace(outcome, findings=findings, timed=timed, timing_unfit=unfit, warnings=warnings), modules
 

@@ -1,5 +1,7 @@
 """The host, call by call. In the synthetic step the host prepares for 1 ms, then launches 10 kernels of 1 ms."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
@@ -193,6 +195,23 @@ def test_an_added_synchronisation_is_charged_the_lead_that_the_host_loses(tmp_pa
     (finding,) = scripted(tmp_path, step, 4).findings
     assert (finding.timing, finding.diff_ms) == ("slower", pytest.approx(4.5, abs=0.2))
     assert "aten::item" in finding.reason
+
+
+@pytest.mark.parametrize(("kernel", "kinds"), [(400, {"operator"}), (30, {"idle", "operator"})])
+def test_launching_added_work_is_its_own_finding_only_if_it_outweighs_the_work(tmp_path, kernel, kinds):
+    def step(trace, changed, _):
+        trace.op("aten::mm", 10_000)
+        with function(trace, "train.py(9): log_norms") if changed else nullcontext():
+            for _ in range(10 * changed):
+                synchronise(trace)
+                with trace.operator("aten::norm"):
+                    trace.wait(300)
+                    trace.kernel("reduce", kernel)
+        synchronise(trace)
+
+    result = scripted(tmp_path, step, 4)
+    assert {finding.kind for finding in result.findings} == kinds
+    assert [round(row.diff_ms) for row in result.bridge if "log_norms" in row.name] == [3]
 
 
 def test_without_frames_a_pause_at_the_end_of_each_step_is_one_finding(tmp_path):

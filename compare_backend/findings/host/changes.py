@@ -41,6 +41,7 @@ class HostRemainder:
     source: str | None
     module: int  # the module pair that it lies in, or -1
     times: Both[float]  # the idle time of the mean step that is charged to it
+    launches_other_work: bool
 
     @property
     def cost(self) -> float:
@@ -119,5 +120,7 @@ def _charged(
             loose[side] -= taken
             rest -= times
             totals = float(times[0].sum()), float(times[1].sum())
-            remainders.append(HostRemainder(suspect.answer, *named(calls, suspect, levels), totals))
+            remainders.append(
+                HostRemainder(suspect.answer, *named(calls, suspect, levels), totals, suspect.launches_other_work)
+            )
     return remainders, {cause: (float(rest[0, cause]), float(rest[1, cause])) for cause in IdleCause}

@@ -73,6 +73,7 @@ class PairedCalls:
         self.own, self.wall, self.calls = (self._means(name) for name in ("own", "wall", "calls"))
         waiting = both(lambda side: np.isin(rows[side].cause, _WAITS_FOR_DEVICE) * (rows[side].own + rows[side].calls))
         self.waits = np.add(*joined.sums(waiting)) > 0  # its own time is the device's, so only idle time tells
+        self.launches = np.add(*joined.sums(both(lambda side: rows[side].cause == IdleCause.LAUNCHING))) > 0
         self.timed = ~self.waits & (np.add(*self.own) > 0)
         counts_differ = np.abs(self.calls[1] - self.calls[0]) > _SAME_COUNT * np.maximum(*self.calls)
         self.changed = counts_differ | (self.timed & (np.minimum(*self.own) == 0))
@@ -196,6 +197,8 @@ def function_keys(names: Both[list[str]]) -> Both[dict[str, Hashable]]:
         if not (function := functions[side][name]):
             return without_counters(name)
         own, other = lines[side][family(function)], lines[1 - side].get(family(function), [])
+        if other and (set(own) < set(other) or set(other) < set(own)):  # the file is the same, but not all of it ran
+            return *family(function), function.line
         return *family(function), own.index(function.line) if len(own) == len(other) else 0
 
     return both(lambda side: {name: key(side, name) for name in names[side]})

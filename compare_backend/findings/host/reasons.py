@@ -58,6 +58,12 @@ class OtherCalls(Notice, frozen=True):
     counts: tuple[CallCount, ...]
 
 
+class LaunchingItCosts(Notice, frozen=True):
+    """What the host's launching of changed work adds to the idle time."""
+
+    cost: float
+
+
 class WorkDiffers(Notice, frozen=True):
     """The runs do other work, although no finding shows that it took another time."""
 

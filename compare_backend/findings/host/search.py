@@ -24,6 +24,7 @@ _UNLIKE_DRIFTS_BY, _UNLIKE_FLOOR = 2.0, 0.25  # the same for runs that were reco
 _MOVED = 0.5  # calls were moved or renamed, not added, if others lose this share of what they gain
 _REBUILT = 0.5  # of the operator calls; compiling or replaying a graph changes more, and recomputing under a quarter
 _BLOCKING_SHARE = 0.5  # of device time; under CUDA_LAUNCH_BLOCKING it is all, and otherwise next to none
+_LAUNCHING = 1 / 3  # of a change; with Python frames recorded, the code around an operator can take twice its time
 _LEVELS_UP = 8  # callers; further out a function is the loop itself, and names nothing
 
 
@@ -37,6 +38,7 @@ class Suspect:
     left: float  # by how much, beyond the common factor; infinite for a wait, whose own time says nothing
     function: int = 0  # the one that makes all these calls, itself or through others
     spread: Spread | None = None
+    launches_other_work: bool = False
 
 
 class Search:
@@ -59,6 +61,11 @@ class Search:
         changed = ordinary & calls.changed & self.free
         rearranged = self._rearranged(changed, ordinary & self.free)
         named = self._by_function(ordinary & ~rearranged)
+        # Other operators in several functions, as in a layer's forward and backward pass, are one change.
+        if len(launching := [one for one in named if self._launches_other_work(one)]) > 1:
+            named = [one for one in named if not self._launches_other_work(one)]
+            items = np.concatenate([one.items for one in launching])
+            self.free[items] = rearranged[items] = True
         spread = [replace(one, spread="calls") for one in self._standing_out(np.where(changed | rearranged, 0, -1))]
         named += self._added_waits() if not (whole or named or spread) else []
         # The host is not seen in these, or only waits. The short gaps between kernels have no name, and are no cause.
@@ -72,7 +79,13 @@ class Search:
         for place, one in enumerate(named):
             if one.answer == "unknown" and one.side in adding and (calls.call * ~changed)[one.items].all():
                 named[place] = replace(one, function=adding[one.side].function, spread=adding[one.side].spread)
-        return [*whole, *_merged([*spread, *named]), *self._stray_pauses(ordinary)]
+        merged = (replace(one, launches_other_work=self._launches_other_work(one)) for one in _merged(spread + named))
+        return [*whole, *merged, *self._stray_pauses(ordinary)]
+
+    def _launches_other_work(self, suspect: Suspect) -> bool:
+        calls, items = self.calls, suspect.items
+        change = np.abs(calls.own[1] - calls.own[0])[items]
+        return bool(change @ (calls.changed & calls.launches)[items] > _LAUNCHING * change.sum())
 
     def _rearranged(self, changed: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
         """The items that are one change of the whole program, such as compiling it, and get no name each."""
@@ -85,13 +98,14 @@ class Search:
         if min(gained, lost) >= _MOVED * max(gained, lost):
             return touched
         operators = calls.timed & (calls.call > 0)
-        if (
-            np.abs(calls.calls[1] - calls.calls[0])[operators].sum()
-            <= _REBUILT * np.maximum(*calls.calls)[operators].sum()
-        ):
+        before, after = (counts[operators] for counts in calls.calls)
+        if np.abs(after - before).sum() <= _REBUILT * np.maximum(before, after).sum():
             return np.zeros_like(changed)
         function = calls.outermost_changed[calls.caller]
-        return changed & np.isin(function, function[changed & operators])
+        launching = np.unique(function[changed & operators])
+        return (
+            touched & np.isin(function, launching) & (len(launching) > 1 or not calls.function_changed[launching].all())
+        )
 
     def _by_function(self, chosen: np.ndarray) -> list[Suspect]:
         """New functions with all that they call; then single calls; then functions; then those that call them."""
@@ -154,7 +168,8 @@ class Search:
         calls, side, others = self.calls, suspect.side, self.unexplained.copy()
         others[suspect.items] = False
         # Where every step is interrupted, the interruptions can fall in step with the loop and always hit one call.
-        if suspect.left <= max(pauses.in_most_steps(others) for pauses in calls.pauses):
+        base, comparison = (pauses.in_most_steps(others) for pauses in calls.pauses)
+        if suspect.left <= min(max(base, comparison), abs(comparison - base) / _MOVED):
             return True
         paused = np.bincount(calls.pauses[side].steps[suspect.items], calls.unmatched_pauses[side][suspect.items])
         # Of the suspect's own pauses, only those that come in the same steps can have one cause.

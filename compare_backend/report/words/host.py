@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from compare_backend.findings.host import reasons
 from compare_backend.parsers.names.python_frames import function_name, python_function
 from compare_backend.profiles.profile import IdleCause
-from compare_backend.report.words.figures import SIDE_NAMES, amount, short_name
+from compare_backend.report.words.figures import SIDE_NAMES, amount, short_name, signed
 from compare_backend.report.words.saying import say
 
 IDLE_CAUSES = {
@@ -119,7 +119,12 @@ def _other_calls(other: reasons.OtherCalls) -> str:
 
 
 @say.register
+def _launching_it_costs(launching: reasons.LaunchingItCosts) -> str:
+    return f"launching the changed work also leaves the device idle for {signed(launching.cost)}"
+
+
+@say.register
 def _work_differs(work: reasons.WorkDiffers) -> str:
     totals = f"{_count(work.totals[0])} to {_count(work.totals[1])} {'operators' if work.on_cpu else 'kernels'} a step"
     where = f", most of all at {work.source}" if work.source else ""
-    return f"the runs do other work, whose time is lost in the noise: {totals} ({_counts(work.counts)}){where}"
+    return f"the runs do other work, although no finding shows it: {totals} ({_counts(work.counts)}){where}"
