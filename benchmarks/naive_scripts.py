@@ -68,6 +68,9 @@ def tokens(*shape):
     return torch.randint(100, 20_000, shape)
 
 
+# These ten were used to check the search for loops, and it was corrected after them.
+
+
 @script("improved", "the KV cache is switched on")
 def gpt2_generate(run, changed):
     model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
@@ -178,6 +181,131 @@ def dino_features(run, changed):
     with run.profile(), torch.no_grad():
         for _ in range(9 if changed else 6):
             model(torch.rand(1, 3, 112, 112))
+            run.tick()
+
+
+# These ten were written afterwards, and are the ones that are scored.
+
+
+@script("improved", "the KV cache is switched on")
+def smollm_chat(run, changed):
+    model = transformers.AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype="float32")
+    with run.profile():
+        run.generate(model, tokens(1, 40), tokens=7, use_cache=changed, do_sample=True, temperature=0.7)
+
+
+@script("regressed", "the KV cache is switched off")
+def whisper_decode(run, changed):
+    model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained("openai/whisper-tiny")
+    with run.profile(), torch.no_grad():
+        heard, ids, cache = model.model.encoder(torch.randn(1, 80, 3000)), torch.tensor([[50258]]), None
+        for _ in range(12):
+            fed = ids if cache is None else ids[:, -1:]
+            output = model(encoder_outputs=heard, decoder_input_ids=fed, past_key_values=cache, use_cache=not changed)
+            ids = torch.cat([ids, output.logits[:, -1:].argmax(-1)], 1)
+            cache = None if changed else output.past_key_values
+            run.tick()
+
+
+@script("improved", "the head is applied to the last position alone")
+def gpt2_scoring(run, changed):
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    with run.profile(record_shapes=True), torch.no_grad():
+        for _ in range(8):
+            model(tokens(1, 64), logits_to_keep=int(changed)).logits[:, -1].softmax(-1)
+            run.tick()
+
+
+@script("regressed", "gradient checkpointing")
+def minilm_checkpointing(run, changed):
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").train()
+    if changed:
+        model.gradient_checkpointing_enable()
+    optimizer = torch.optim.SGD(model.encoder.parameters(), 1e-4)
+    with run.profile():
+        for _ in range(8):
+            optimizer.zero_grad()
+            model(tokens(2, 48)).pooler_output.square().mean().backward()
+            optimizer.step()
+            run.tick()
+
+
+@script("improved", "half of the layers are pruned")
+def dino_pruned(run, changed):
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    model.encoder.layer = model.encoder.layer[: 6 if changed else 12]
+    images = torch.rand(1, 3, 112, 112)
+    with run.profile(), torch.no_grad():
+        for _ in range(8):
+            model(images)
+            run.tick()
+
+
+@script("regressed", "each sample takes 20 ms to read")
+def slow_dataset(run, changed):
+    class Samples(torch.utils.data.Dataset):
+        def __len__(self):
+            return 80
+
+        def __getitem__(self, index):
+            time.sleep(0.02 * changed)
+            return torch.randn(784), index % 10
+
+    model = nn.Sequential(nn.Linear(784, 1024), nn.ReLU(), nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 10))
+    optimizer = torch.optim.Adam(model.parameters())
+    with run.profile():
+        for samples, labels in DataLoader(Samples(), 8):
+            functional.cross_entropy(model(samples), labels).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            run.tick()
+
+
+@script("regressed", "a batch of 256 in place of 64")
+def gan_training(run, changed):
+    maker = nn.Sequential(nn.Linear(64, 1024), nn.LeakyReLU(), nn.Linear(1024, 784), nn.Tanh())
+    critic = nn.Sequential(nn.Linear(784, 1024), nn.LeakyReLU(), nn.Linear(1024, 1))
+    optimizers = [torch.optim.SGD(model.parameters(), 1e-3) for model in (critic, maker)]
+    batch = 256 if changed else 64
+    with run.profile(record_shapes=True):
+        for _ in range(12):
+            fake = maker(torch.randn(batch, 64))
+            optimizers[0].zero_grad()
+            (critic(fake.detach()).mean() - critic(torch.rand(batch, 784)).mean()).backward()
+            optimizers[0].step()
+            optimizers[1].zero_grad()
+            (-critic(fake).mean()).backward()
+            optimizers[1].step()
+            run.tick()
+
+
+@script("improved", "one matrix product in place of a loop over rows")
+def nearest_neighbours(run, changed):
+    points, queries = torch.randn(8000, 128), torch.randn(64, 128)
+    with run.profile():
+        for _ in range(10):
+            rows = None if changed else [(points - query).norm(dim=1) for query in queries]
+            (torch.cdist(queries, points) if changed else torch.stack(rows)).topk(5, largest=False)
+            run.tick()
+
+
+@script("improved", "depthwise separable convolutions")
+def convolution_benchmark(run, changed):
+    separable = nn.Conv2d(128, 128, 5, groups=128), nn.Conv2d(128, 128, 1)
+    model, images = nn.Sequential(*separable) if changed else nn.Conv2d(128, 128, 5), torch.randn(2, 128, 48, 48)
+    with run.profile(), torch.no_grad():
+        for _ in range(15):
+            model(images)
+            run.tick()
+
+
+@script("unchanged", "another seed")
+def lstm_tagger(run, changed):
+    torch.manual_seed(changed)
+    embedding, lstm, head = nn.Embedding(20_000, 128), nn.LSTM(128, 256, 2), nn.Linear(256, 20)
+    with run.profile(with_stack=True), torch.no_grad():
+        for _ in range(20):
+            head(lstm(embedding(tokens(64, 32)))[0]).argmax(-1).tolist()
             run.tick()
 
 

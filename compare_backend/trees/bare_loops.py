@@ -19,7 +19,7 @@ from compare_backend.parsers.names.script_parts import names_layer, opens_pass, 
 from compare_backend.trees.call_sequence import CallSequence, call_sequence
 from compare_backend.trees.launches import Launches
 from compare_backend.trees.notices import StepSign
-from compare_backend.trees.repetition import Repeats, common_start, follows, layer_count, repeats_in
+from compare_backend.trees.repetition import ALIKE, Repeats, common_start, follows, layer_count, repeats_in
 
 HEAD_SHARE = 0.05  # of one repeat's time; a final norm and a head take more than this of a layer's
 _STEM_SHARE = 0.01  # likewise, for the embedding or the first convolution before the layers
@@ -27,6 +27,7 @@ AFTER_LOOP_SHARE = 0.1  # of the loop's time; more than this after it, as a VAE 
 _SURELY_LAYERS = 3  # two alike halves also make up one layer, or a pair of layers that alternate
 _NORMS_IN_PASS = 12  # the layers with most have 8, and ResNet-18 has 20
 _NAMES_IN_PASS = 50  # distinct ones that compute
+_ALIKE_TAKE = 0.25  # of the loop's time, at least; an evaluation between two epochs may take the rest
 _FORWARD_SHARE = 0.1  # of an iteration with a backward pass
 _REPLAYED_SHARE = 0.9
 _LOGGING_CALLS = 8  # that some iterations make and others do not
@@ -69,7 +70,9 @@ class _Loop:
         before, after = elapsed[self._reach[0]], elapsed[-1] - elapsed[self._reach[1]]
         if len(cuts) < 3 or after >= AFTER_LOOP_SHARE * (within := elapsed[cuts[-1]] - elapsed[cuts[0]]):
             return None
-        usual = self.repeats.usual
+        usual, between = self.repeats.usual, np.diff(elapsed[self.repeats.marks])
+        if between[self.repeats.likeness > ALIKE].sum() <= _ALIKE_TAKE * between.sum():
+            return None  # a few trifles repeat, and the work lies between them
         if self._turns or self._any(usual, opens_pass):
             return "sequence"
         if self._in_named_layers or self._any(slice(self._reach[0]), opens_pass) or self._are_two_halves:
@@ -171,6 +174,8 @@ class _Loop:
         found = [max(cut - period, begin)] if cut - begin >= (1 - _STRAY_SHARE) * period else []
         cut, first = min([cut, *found]), int((calls.computing > 0).argmax())
         if begin <= first or cut <= first:  # nothing precedes the loop, or the recording began in an iteration
+            return found
+        if begin >= cut and not self._trains:  # a prefill ends as the others do, and an encoder does not
             return found
         first = first if cut - first <= _FIRST_LONGEST * period else cut - period
         held, usual = (

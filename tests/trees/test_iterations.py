@@ -299,6 +299,24 @@ def test_generation_has_a_step_for_each_token_though_the_prefill_differs_and_ker
     assert sizes(with_steps(unmarked(read(trace.write(tmp_path / "a.json")), *hidden))) == [31] + [37] * 11
 
 
+def test_trifles_that_repeat_around_the_work_are_no_loop(cut):
+    trace = Kineto()
+    for number in range(7):
+        trace.op("aten::sum", 1)
+        if number == 3:
+            forward(trace, count=1)
+    assert sizes(cut(trace)) == []
+
+
+def test_an_encoder_before_the_tokens_is_no_step(cut):
+    trace = Kineto()
+    layers(trace, 3)
+    for _ in range(5):
+        forward(trace, count=3)
+        trace.op("aten::argmax", 1)
+    assert sizes(cut(trace)) == [15] * 5
+
+
 def test_a_single_operator_is_a_step_and_making_its_inputs_is_not(cut):
     trace = Kineto()
     trace.op("aten::randn", 900, 900, kernel="distribution_elementwise_grid_stride_kernel")
