@@ -14,7 +14,7 @@ from compare_backend.findings.waiting import RankRole, WaitsFor
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Phase
-from compare_backend.parsers.names.python_frames import function_name, python_function
+from compare_backend.parsers.names.python_frames import function_name, source_of
 from compare_backend.profiles.collectives import ALL_KINDS
 from compare_backend.statistics.thresholds import OTHERS_EXPLAIN_WAITING
 
@@ -75,7 +75,6 @@ def with_moving_straggler(outcome: Outcome, lateness: Both[Lateness]) -> Outcome
     if not shown and outcome.timing_verdict != "inconclusive":  # hosts jitter, and no rank's step shows a change
         return outcome
     times = both(lambda one: sum(row.times[one] for row in own) + moved * (one == side))
-    function = python_function(occupation.name) if occupation else None
     finding = Finding(
         "idle",
         MovingStraggler(occupation),
@@ -83,7 +82,7 @@ def with_moving_straggler(outcome: Outcome, lateness: Both[Lateness]) -> Outcome
         (StragglingIn(side, straggling),),
         times,
         cost=times[1] - times[0],
-        source=function.source if function else None,
+        source=source_of(occupation.name) if occupation else None,
     )
     rows = [row for row in timed.bridge if row not in own and row not in waits]
     rows.append(BridgeRow("idle", finding.subject, times, shown))

@@ -200,7 +200,8 @@ def test_an_added_synchronisation_is_charged_the_lead_that_the_host_loses(tmp_pa
 @pytest.mark.parametrize(("kernel", "kinds"), [(400, {"operator"}), (30, {"idle", "operator"})])
 def test_launching_added_work_is_its_own_finding_only_if_it_outweighs_the_work(tmp_path, kernel, kinds):
     def step(trace, changed, _):
-        trace.op("aten::mm", 10_000)
+        with function(trace, PREPROCESS):
+            trace.op("aten::mm", 10_000)
         with function(trace, "train.py(9): log_norms") if changed else nullcontext():
             for _ in range(10 * changed):
                 synchronise(trace)

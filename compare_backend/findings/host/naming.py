@@ -12,7 +12,7 @@ from compare_backend.findings.host.search import Suspect
 from compare_backend.findings.levels import Level, Levels
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
-from compare_backend.parsers.names.python_frames import function_name, python_function
+from compare_backend.parsers.names.python_frames import function_name, source_of
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.trees.modules import NO_MODULE
 
@@ -76,7 +76,7 @@ def named(calls: PairedCalls, suspect: Suspect, levels: Levels) -> tuple[IdlePla
     frame = "" if anywhere else host.text("source", calls.functions("source"))
     if suspect.spread:
         totals = both(lambda side: float(calls.calls[side][calls.timed & (calls.call > 0)].sum()))
-        return IdlePlace(cause, spread="calls"), OtherCalls(totals, _counts(calls, suspect)), _source(frame), -1
+        return IdlePlace(cause, spread="calls"), OtherCalls(totals, _counts(calls, suspect)), source_of(frame), -1
 
     is_whole, function = calls.whole_cause[items[0]] >= 0, suspect.function
     inner = frame if is_whole else host.text("caller", calls.functions("caller"))
@@ -98,20 +98,16 @@ def named(calls: PairedCalls, suspect: Suspect, levels: Levels) -> tuple[IdlePla
         is_new,
         cause == IdleCause.PYTHON and not calls.rows[side].source.any() and not caller,
     )
-    source = _source(frame) or _source(caller)
+    source = source_of(frame) or source_of(caller)
     if is_whole:
         return IdlePlace(cause), reason, source, -1
     # A function that only one run calls is the change, in whichever module it runs.
-    module = _module(calls, host) if levels.finest == Level.MODULE and not (is_new and _source(caller)) else -1
+    module = _module(calls, host) if levels.finest == Level.MODULE and not (is_new and source_of(caller)) else -1
     place = calls.pair.module_pairs.name(module, side) if module >= 0 else "" if is_new else host.text("label")
     # A loop or a model's `forward` makes many calls, and says less than the one call that got slower.
     is_one_call = call and not waits and not is_new and cause != IdleCause.PYTHON
     place = place or function_name(call if is_one_call else caller or call)
     return IdlePlace(cause, place, "" if place else host.text("before")), reason, source, module
-
-
-def _source(frame: str) -> str | None:
-    return function.source if (function := python_function(frame)) else None
 
 
 def _module(calls: PairedCalls, excess: _Excess) -> int:

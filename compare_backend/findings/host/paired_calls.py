@@ -163,8 +163,7 @@ class PairedCalls:
 
     def frame_of(self, function: int, side: int) -> str:
         """Its name in this run; empty if the run does not call it."""
-        texts = np.flatnonzero(self._function_of_text[side] == function) if function else []
-        return self.pair[side].text[texts[0]] if len(texts) else ""
+        return self.pair[side].text[np.argmax(self._function_of_text[side] == function)]
 
     @cached_property
     def _function_of_text(self) -> Both[np.ndarray]:

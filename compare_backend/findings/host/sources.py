@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from compare_backend.findings.host.reasons import CallCount, WorkDiffers
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
-from compare_backend.parsers.names.python_frames import python_function
+from compare_backend.parsers.names.python_frames import source_of
 from compare_backend.profiles.pair import ProfilePair
 
 _OTHER_WORK = 0.02  # of the calls of a step; they repeat exactly between reruns
@@ -35,13 +35,13 @@ def _source(pair: ProfilePair, sites: Both[np.ndarray], amounts: Both[np.ndarray
     else:
         keys = function_keys(both(lambda side: pair[side].text[np.unique(pair[side].sites.source)].tolist()))
         sign = 1 if sums[1].total() >= sums[0].total() else -1
-        change: Counter[object] = Counter()
+        change: dict[object, float] = defaultdict(float)
         for side, of_side in enumerate(sums):
             for frame, amount in of_side.items():
                 change[keys[side][frame]] += sign * amount * (2 * side - 1) if frame else -np.inf
-        leading = [key for key, _ in change.most_common(1)]
+        leading = sorted(change, key=lambda key: -change[key])[:1]
         frames = [frame for side in (1, 0) for frame, _ in sums[side].most_common() if keys[side][frame] in leading]
-    return function.source if frames and (function := python_function(frames[0])) else None
+    return source_of(frames[0]) if frames else None
 
 
 def _sums(names: np.ndarray, amounts: np.ndarray) -> Counter[str]:

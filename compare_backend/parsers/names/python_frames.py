@@ -59,6 +59,12 @@ def is_user_frame(frame: str) -> bool:
     return function.file.partition("/")[0].removesuffix(".py") not in _LIBRARIES
 
 
+def source_of(frame: str) -> str | None:
+    """`train.py:41`; None for anything but a Python function."""
+    parsed = python_function(frame)
+    return parsed.source if parsed else None
+
+
 def only_calls_module(frame: str) -> bool:
     """Whether it is a module call, which is read as a host span, or PyTorch's wrapping around one."""
     return frame.startswith(MODULE_PREFIX) or "torch/nn/modules/" in frame
