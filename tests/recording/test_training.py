@@ -152,7 +152,12 @@ def test_a_step_that_a_scaler_skips_is_a_step_of_its_own(tmp_path):
             scaler.update()
             optimizer.zero_grad()
     steps = curves(tmp_path)[1]
-    assert [(step["loss"], step.get("skipped", False)) for step in steps] == [(4, True), (4, True), (4, False), (-4, False)]
+    assert [(step["loss"], step.get("skipped", False)) for step in steps] == [
+        (4, True),
+        (4, True),
+        (4, False),
+        (-4, False),
+    ]
     assert list(values(tmp_path, "activations")) == ["0", "<root>"]
     assert diagnosis(tmp_path, "updates") == {"0.weight": [[-2]]}
 
@@ -172,3 +177,18 @@ def test_record_keeps_curves_for_a_hand_written_update_and_leaves_them_out_of_th
     assert list(table["Base Loss"]) == [2 - number / 2 for number in range(13)]
     assert [math.isnan(norm) or norm for norm in table["Base Update norm"]] == [0.25, 0.25, True, True, *[0.25] * 9]
     assert not any("norm" in name for name in result.tables["OperatorCompareStatistic"]["Operator Name"])
+
+
+@pytest.mark.parametrize(("factor", "origins"), [(1, []), (2, ["1"])])
+def test_weights_that_rounding_has_moved_by_a_later_step_are_no_origin(tmp_path, factor, origins):
+    def recorded(name, nudge, factor):
+        def disturb(step, model):
+            model[0].weight.grad += nudge
+            if step == 6:
+                model[1].register_forward_hook(lambda _module, _inputs, output: factor * output)
+
+        return train(tmp_path / name, before_step=disturb, tensors_at=7)
+
+    result = compare(recorded("base", 0, 1), recorded("other", 2e-3, factor))
+    assert [finding.name for finding in result.findings] == origins
+    assert (result.verdict, result.training.departs_at) == (("regressed", 7) if origins else ("unchanged", None))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from compare_backend.accuracy.diagnosis.advice import advise
 from compare_backend.accuracy.diagnosis.causes import with_causes
 from compare_backend.accuracy.diagnosis.compiled import judge_compiled
+from compare_backend.accuracy.diagnosis.drifted_weights import with_drifted_weights
 from compare_backend.accuracy.diagnosis.forward import trace_forward
 from compare_backend.accuracy.diagnosis.generation import judge_generation
 from compare_backend.accuracy.diagnosis.gradients import trace_backward
@@ -27,6 +28,7 @@ def judge(measured: Measurements) -> Diagnosis:
 
     # Correct that by what is known of each module itself.
     found = with_causes(measured, with_quantised_layers(measured, with_own_errors(measured, found)))
+    found = with_drifted_weights(measured, found)
 
     # What no module answers for is the cost of rounding, or of quantisation.
     found = found | judge_quantised_output(measured, found) if measured.quantised else found

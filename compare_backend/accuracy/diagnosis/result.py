@@ -24,6 +24,7 @@ class Remark(str, Enum):
     AFTER_FLIP = "it follows a routing choice that rounding flipped"
     FLIPPED = "rounding flipped a routing choice"
     HARMLESS_WEIGHT = "it differs, but its module's output does not show that"
+    DRIFTED = "as the weights' drift in earlier steps explains"
     OWN_ERROR = "its own error, on the base's inputs, is beyond the limit"
     COMPILED = "compiled, it differs from the eager result"
     SKETCH = "a sketch of its values differs"

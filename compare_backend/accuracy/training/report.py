@@ -65,6 +65,14 @@ class CurvesOnOneSide(Notice, frozen=True):
     side: int
 
 
+class WeightsDrifted(Notice, frozen=True):
+    """The stored step is a later one, whose weights already differ by up to this relative error."""
+
+    step: int
+    weight: str
+    error: float
+
+
 class TensorsOfOtherSteps(Notice, frozen=True):
     steps: Both[int]
 

@@ -132,3 +132,11 @@ def _(lone: report.CurvesOnOneSide) -> str:
 def _(other: report.TensorsOfOtherSteps) -> str:
     base, comparison = other.steps
     return f"the base's are of step {base:,} and the comparison's of step {comparison:,}; use the same tensors_at"
+
+
+@say.register
+def _(drifted: report.WeightsDrifted) -> str:
+    return (
+        f"by step {drifted.step:,} weights differ by up to {percent(drifted.error)} ({short_name(drifted.weight)}), "
+        "so only an error well beyond that shows in its tensors"
+    )
