@@ -175,7 +175,8 @@ class _Loop:
         cut, first = min([cut, *found]), int((calls.computing > 0).argmax())
         if begin <= first or cut <= first:  # nothing precedes the loop, or the recording began in an iteration
             return found
-        if begin >= cut and not self._trains:  # a prefill ends as the others do, and an encoder does not
+        ends_alike = begin < cut and calls.name[cut - 1] in calls.name[cut:][:period][-2:]
+        if not ends_alike and not self._trains:  # a prefill ends as the others do, and an encoder does not
             return found
         first = first if cut - first <= _FIRST_LONGEST * period else cut - period
         held, usual = (
