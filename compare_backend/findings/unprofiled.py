@@ -14,7 +14,7 @@ from compare_backend.model.sides import Both, both
 from compare_backend.model.unprofiled import UnprofiledSteps
 from compare_backend.profiles.pair import ProfilePair
 from compare_backend.statistics.estimate import error_rate_among, estimate
-from compare_backend.statistics.thresholds import SAME_IN_TURNS, WILD_STEP
+from compare_backend.statistics.thresholds import SAME_IN_TURNS, USUAL_DRIFT, WILD_STEP
 from compare_backend.statistics.totals import Change, HostEvidence, change_in_turns, drifting_change
 
 
@@ -59,11 +59,11 @@ def _in_turns(steps: Both[list[np.ndarray]], floor_share: float, traced: HostEvi
 def _apart(steps: Both[list[np.ndarray]], floor_share: float, ranks: int, traced: HostEvidence) -> Change:
     every = both(lambda side: np.concatenate(steps[side]))
     base, comparison = (float(one.mean()) for one in every)
-    # These steps ran at another time than the profiled ones, so the traces' common factor says nothing about them.
+    # These steps ran at another time than the profiled ones, so they may show a usual drift that the traces do not.
     host = replace(
         traced,
         drift=comparison - base - traced.shown,
-        factor=comparison / max(base, 1) or None,
+        factor=comparison / base if abs(comparison - base) < USUAL_DRIFT * base else traced.factor,
         same_options=True,
         has_wild_step=bool(every[1].max() > WILD_STEP * every[0].max()),
     )

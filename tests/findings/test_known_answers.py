@@ -17,6 +17,10 @@ def described(result):
     return [(finding.kind, finding.name, finding.timing, finding.accuracy) for finding in result.findings]
 
 
+def on_device(result):
+    return [finding for finding in result.findings if finding.kind != "idle"]
+
+
 def warns(result, *phrases):
     return any(all(phrase in warning for phrase in phrases) for warning in result.warnings)
 
@@ -67,7 +71,7 @@ def test_host_stall():
 @needs_captures
 def test_recompute():
     result = against_base("recompute")
-    assert all("recomputed" in finding.reason for finding in result.findings)
+    assert all("recomputed" in finding.reason for finding in on_device(result))
     rows = result.tables["TimingVsAccuracy"]
     assert rows["Diff(ms)"].sum() == pytest.approx(4.8, abs=0.1)
     assert rows["Comparison Forward(ms)"].sum() == pytest.approx(rows["Base Forward(ms)"].sum(), rel=0.01)
@@ -78,9 +82,9 @@ def test_compiled():
     result = against_base("compiled")
     assert result.verdict in ("inconclusive", "regressed")  # under the profiler, the step measured 17% longer
     assert warns(result, "88%", "compiled code", "borrowed")
-    assert {(finding.timing, finding.inferred) for finding in result.findings} == {("faster", True)}
-    assert [finding.name for finding in result.findings][:2] == ["Activation", "Attention"]
-    assert sum(finding.diff_ms for finding in result.findings) == pytest.approx(-7.6, rel=0.05)
+    assert {(finding.timing, finding.inferred) for finding in on_device(result)} == {("faster", True)}
+    assert [finding.name for finding in on_device(result)][:2] == ["Activation", "Attention"]
+    assert sum(finding.diff_ms for finding in on_device(result)) == pytest.approx(-7.6, rel=0.05)
     assert sum(row["diff_ms"] for row in result.bridge) == pytest.approx(result.step["diff_ms"])
     rows = result.tables["TimingVsAccuracy"].set_index("Module")
     assert rows.loc["blocks.1.norm2", ["Timing", "Module Source"]].tolist() == ["unknown", "borrowed, fused into GPT_0"]
@@ -96,7 +100,7 @@ def test_cuda_graph():
     rows = result.tables["TimingVsAccuracy"].set_index("Module")
     model = rows[~rows.index.str.startswith("Optimizer")]
     assert model["Comparison Total(ms)"].tolist() == pytest.approx(model["Base Total(ms)"].tolist(), rel=0.03)
-    assert {finding.timing for finding in result.findings} <= {"slower", "added"}  # capturable AdamW does more
+    assert {finding.timing for finding in on_device(result)} <= {"slower", "added"}  # capturable AdamW does more
     assert result.comparison["module_share"] > 0.92
     kernels = result.tables["KernelCompare"]
     paired = kernels[(kernels["Base Calls"] > 0) & (kernels["Comparison Calls"] > 0)]

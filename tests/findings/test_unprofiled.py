@@ -56,6 +56,11 @@ def test_only_unprofiled_steps_show_that_the_host_sets_the_pace(tmp_path):
     assert (result.verdict, "the host sets the pace" in summary(result)) == ("unchanged", True)
 
 
+def test_a_rise_that_the_traces_host_does_not_share_is_no_drift_that_passes(tmp_path):
+    with pytest.raises(InputError, match=r"the step measured \+40\.0%"):
+        compare(run(tmp_path / "a", host_bound(1000), 5), run(tmp_path / "b", host_bound(1000), 7), fail_on="slower")
+
+
 def test_step_times_on_one_side_are_not_compared_with_profiled_steps(tmp_path):
     result = compare(run(tmp_path / "a", host_bound(1000), 5), recorded(tmp_path / "b.json", host_bound(1000)))
     assert (result.verdict, result.step.diff_ms) == ("unchanged", pytest.approx(0))
