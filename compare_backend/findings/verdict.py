@@ -83,10 +83,9 @@ def _net_changes(changes: StepChanges, findings: Sequence[Finding]) -> tuple[flo
     """What the parts that are shown to have changed add to the step: those on a device, and those on the host."""
     shown = [finding for finding in findings if finding.timing in (*WORSE, *BETTER) and not finding.hidden]
     costs = [finding.cost or 0 for finding in shown if finding.kind != "idle"]
-    on_host, net = sum(finding.cost or 0 for finding in shown if finding.kind == "idle"), changes.net
+    on_host, net = _net_on_host([finding.cost or 0 for finding in shown if finding.kind == "idle"]), changes.net
     if changes.on_cpu:
-        is_swap = abs(sum(costs)) < USUAL_DRIFT * sum(map(abs, costs))
-        work = 0 if is_swap else sum(costs)
+        work = _net_on_host(costs)
         return (0, work + on_host) if changes.profiled else (work, on_host)
     if changes.phases:  # each finding is about the steps of its own phase
         return sum(costs), on_host
@@ -95,6 +94,12 @@ def _net_changes(changes: StepChanges, findings: Sequence[Finding]) -> tuple[flo
         return net.diff * net.is_shown, on_host
     # Parts that are too small to be findings may cancel those that are.
     return min(max(sum(costs), min(net.low, 0)), max(net.high, 0)), on_host
+
+
+def _net_on_host(costs: Sequence[float]) -> float:
+    """Gains and losses that differ by no more than the host drifts cancel out."""
+    gain, loss = (sum(max(sign * cost, 0) for cost in costs) for sign in (-1, 1))
+    return 0 if abs(loss - gain) < USUAL_DRIFT * min(gain, loss) else loss - gain
 
 
 def overall_verdict(timing: Verdict | None, accuracy: Verdict | None) -> Verdict:

@@ -35,7 +35,7 @@ def random_timeline(seed, path, on_cpu):
 
 @settings(max_examples=40)
 @given(st.integers(0, 2**32), st.booleans())
-def test_the_bridge_sums_to_the_step_and_swapping_negates_every_row(seed, on_cpu):
+def test_the_bridge_sums_to_the_step_and_swapping_negates_every_part(seed, on_cpu):
     with tempfile.TemporaryDirectory() as folder:
         (base, base_ms), (other, other_ms) = (
             random_timeline(seed + n, Path(folder, f"{n}.json"), on_cpu) for n in (0, 1)
@@ -43,9 +43,9 @@ def test_the_bridge_sums_to_the_step_and_swapping_negates_every_row(seed, on_cpu
         there, back = (compare(*runs, enable_kernel_compare=True) for runs in ((base, other), (other, base)))
     assert (there.step.base_ms, there.step.comparison_ms) == pytest.approx((base_ms, other_ms))
     assert sum(row.diff_ms for row in there.bridge) == pytest.approx(other_ms - base_ms, abs=1e-6)
-    assert {row.name: -row.diff_ms for row in back.bridge} == pytest.approx(
-        {row.name: row.diff_ms for row in there.bridge}
-    )
+    for part in ("compute", "communication", "idle"):  # the rows may differ, since the noise is always the base's
+        one_way, other_way = (sum(row.diff_ms for row in way.bridge if row.part == part) for way in (there, back))
+        assert one_way == pytest.approx(-other_way, abs=1e-6)
 
 
 @needs_captures
