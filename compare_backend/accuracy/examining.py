@@ -104,7 +104,8 @@ class _Examiner:
 
         if base.shape != comparison.shape and _same_layout(base, comparison):
             allowed.append(Circumstance.LEADING_AXES)
-        if (axis := padded_axis(base.shape, comparison.shape, self._vocabularies)) is not None:
+        sizes = () if pair.key.role is Role.INPUT and not pair.key.call.module else self._vocabularies
+        if (axis := padded_axis(base.shape, comparison.shape, sizes)) is not None:
             size = min(base.shape[axis], comparison.shape[axis])
             if not all(record.load and not record.sampled for record in (base, comparison)):
                 reason = "one side pads the vocabulary, which only whole tensors can be compared without"

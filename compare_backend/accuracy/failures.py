@@ -61,7 +61,8 @@ def count_missing(paired: PairedDumps, results: Results) -> int:
 
 
 def _is_named_gradient(paired: PairedDumps, key: Key) -> bool:
-    return (paired.tree is None or key in paired.comparison.beside_model) and bool(_GRADIENT.search(key.name))
+    is_plain = paired.tree is None or key in paired.comparison.beside_model
+    return is_plain and bool(_GRADIENT.search(f"{paired.comparison.title}/{key.name}"))
 
 
 def _first_in_backward(keys: list[Key], results: Results, tree: CallNode | None, by_name: bool) -> Key:

@@ -103,6 +103,20 @@ def test_fp8_is_compared_with_its_scales_though_the_last_block_is_short(tmp_path
     assert compared_files(tmp_path, {"w.weight": weight}, stored).failures
 
 
+def test_fnuz_doubles_the_inputs_scale_too(tmp_path):
+    fn, fnuz = (block_scaled(noise(8, 8), dtype) for dtype in (torch.float8_e4m3fn, torch.float8_e4m3fnuz))
+    for scale, failures in ((0.5, 0), (0.25, 1)):
+        scales = {"w.input_scale": torch.tensor(0.25)}, {"w.input_scale": torch.tensor(scale)}
+        assert len(compared_files(tmp_path, fn | scales[0], fnuz | scales[1]).failures) == failures
+
+
+def test_a_longer_input_is_no_padded_vocabulary(tmp_path):
+    def step(length):
+        return lambda model: lambda: model(noise(1, 128)[:, :length])
+
+    assert judged(tmp_path, nn.Tanh(), nn.Tanh(), step(125), step(128)).unfit
+
+
 def test_a_padded_vocabulary_passes_unless_the_padding_would_be_chosen(tmp_path):
     base = {"lm_head.weight": noise(1000, 8), "logits": noise(2, 5, 1000), "hidden": noise(3, 60)}
     padded = base | {"lm_head.weight": nn.functional.pad(base["lm_head.weight"], (0, 0, 0, 24))}
@@ -124,13 +138,13 @@ def test_a_common_factor_is_one_finding_beside_another_fault(tmp_path):
 @pytest.mark.parametrize("order", ["forward", "backward", "by name"])
 def test_nan_gradients_are_traced_to_the_last_layer_that_has_them(tmp_path, order):
     names = ["embed", *(f"layers.{n}.{part}" for n in range(12) for part in ("self_attn.o_proj", "mlp.up_proj"))]
-    base = {f"{name}.weight.grad": noise(4, 4) for name in names}
+    base = {f"{name}.weight": noise(4, 4) for name in names}
     spoilt = {name: values * torch.nan if n <= 22 else values for n, (name, values) in enumerate(base.items())}
-    files = [tmp_path / f"{side}.{'safetensors' if order == 'by name' else 'pt'}" for side in "ab"]
+    files = [tmp_path / f"{side}_grads.{'safetensors' if order == 'by name' else 'pt'}" for side in "ab"]
     for file, content in zip(files, (base, spoilt), strict=True):
         content = dict(reversed(content.items())) if order == "backward" else content
         save_file(content, file) if order == "by name" else saved(file, content)
-    assert [finding.name for finding in compare(*files).findings] == ["layers.10.mlp.up_proj.weight.grad"]
+    assert [finding.name for finding in compare(*files).findings] == ["layers.10.mlp.up_proj.weight"]
 
 
 def test_a_nan_that_the_backward_pass_makes_has_one_origin(tmp_path):

@@ -6,14 +6,16 @@ import re
 from collections.abc import Collection, Iterable
 
 from compare_backend.accuracy.checks.logits import token_rows
-from compare_backend.accuracy.dumps.dump import Record
+from compare_backend.accuracy.dumps.dump import Record, Role
 from compare_backend.accuracy.pairing.pairs import Pair
 
 _LOGITS = re.compile(r"logit|(^|[./_])(head|output_layer|unembed\w*|embed_out)$", re.IGNORECASE)
+_POSITIONS = re.compile(r"pos(ition)?s?_emb")
 _TABLE = re.compile(
     r"(head|output|output_layer|embed|embed_(tokens|in|out)|(word|tok|token)_emb\w*|wte|shared)\.(weight|bias)"
 )
 _ROUND = 8
+_FEWEST_TOKENS = 100  # for a model's output to be taken for logits, whatever its name
 _MOST_PADDING = 4096  # 128 entries for each of 32 ranks
 
 
@@ -23,13 +25,13 @@ def vocabulary_sizes(pairs: Iterable[Pair]) -> set[tuple[int, int]]:
     for pair in pairs:
         first, second = (record.shape if record else () for record in (pair.base, pair.comparison))
         if first and second and first != second:
-            is_model_output = not pair.key.call.module and not pair.key.role.of_parameter
-            names = [key.name for key in (pair.key, pair.base_key) if key]
-            is_table = any(map(_TABLE.search, names))
-            if is_table or is_model_output or any(map(_LOGITS.search, names)):
-                true, padded = sorted(shape[0 if is_table else -1] for shape in (first, second))
-                if not padded % _ROUND and 0 < padded - true < min(_MOST_PADDING, true):
-                    found.add((true, padded))
+            names = [key.name for key in (pair.key, pair.base_key) if key and not _POSITIONS.search(key.name)]
+            is_table, is_output = any(map(_TABLE.search, names)), pair.key.role is Role.OUTPUT
+            true, padded = sorted(shape[0 if is_table else -1] for shape in (first, second))
+            of_model = not pair.key.call.module and true >= _FEWEST_TOKENS
+            named = is_table or (is_output and (of_model or any(map(_LOGITS.search, names))))
+            if named and not padded % _ROUND and 0 < padded - true < min(_MOST_PADDING, true):
+                found.add((true, padded))
     return found
 
 

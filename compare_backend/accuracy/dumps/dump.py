@@ -108,6 +108,7 @@ class Dump:
     sharded: frozenset[str] = frozenset()  # the files that came in shards, such as "sub/model"
     step: RecordedStep | None = None  # what `record()` noted besides the tensors
     folder: Path | None = None  # a run folder's `tensors/`
+    title: str = ""  # a lone file's stem, which is no part of its tensors' names
 
 
 def in_execution_order(records: dict[Key, Record], tree: CallNode) -> dict[Key, Record]:

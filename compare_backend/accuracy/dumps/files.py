@@ -100,8 +100,9 @@ def read_files(files: list[Path], folder: Path | None = None) -> Dump:
             if tensor and tensor.assumed_dtype:
                 assumed.append(DtypeAssumed(str(file), tensor.assumed_dtype))
     unnamed = not folder and list(reopen(files[0]).tensors) == [""]
+    title = "" if folder else files[0].stem
     warnings = assumed[:1] + skipped[:_MOST_FILES_NOTED]
-    return Dump(with_scales(records), warnings=warnings, unnamed=unnamed, sharded=frozenset(sharded))
+    return Dump(with_scales(records), warnings=warnings, unnamed=unnamed, sharded=frozenset(sharded), title=title)
 
 
 def named_as_shards(dump: Dump, sharded: Collection[str]) -> Dump:

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from compare_backend.accuracy.dumps.dump import Call, Key, Record
-from compare_backend.accuracy.tensors import BLOCK, Tensor, widen
+from compare_backend.accuracy.tensors import BLOCK, Tensor, as_tensor, widen
 
 _SUFFIXES = ("_scale_inv", "_scale")  # both multiply: DeepSeek's is the inverse of the one that quantised
 _EXPONENT_BIAS = 127  # microscaling stores a power of two as a byte
@@ -28,6 +28,10 @@ def with_scales(records: Mapping[Key, Record | None]) -> dict[Key, Record | None
                 folded[key] = replace(record, load=partial(_scaled, record.load, scale.load, block), scaled=True)
                 del folded[scale_key]
                 break
+        input_key = key._replace(call=Call(key.name.removesuffix("weight") + "input_scale"))
+        if record.dtype.endswith("fnuz") and (scale := records.get(input_key)) and scale.load and not scale.problem:
+            # The same bits stand for half as much in fnuz, so its scale for the layer's input is twice fn's.
+            folded[input_key] = Record.of(as_tensor(scale.load().cast("float32").values() / np.float32(2)))
     return folded
 
 

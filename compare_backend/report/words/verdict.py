@@ -97,7 +97,7 @@ def _wrong(outcome: Outcome) -> Iterator[str]:
     elif origins := [finding for finding in outcome.findings if finding.accuracy == "origin"]:
         phase = {"backward": "the backward pass of ", "update": "the update of "}.get(origins[0].phase or "", "")
         yield f"an error begins in {phase}{_subject(origins[0])}{_others(origins)}"
-    elif tensors.quantised and not tensors.quantised.passed:
+    elif tensors.failed and tensors.quantised and not tensors.quantised.passed:
         yield say(tensors.quantised)
     elif tensors.failed:
         yield f"{tensors.failed:,} of {tensors.compared:,} tensors fail the accuracy check"
