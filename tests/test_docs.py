@@ -18,6 +18,7 @@ SELF_CONTAINED = [
     "docs/quantising.md",
     "README.md",
     "docs/regression.md",
+    "docs/training.md",
     "docs/usage.md",
     "docs/accuracy.md",
 ]

@@ -178,9 +178,9 @@ class Outcome:
     def verdict(self) -> Verdict:
         if self.shares:
             return "inconclusive"
-        accuracy: Verdict | None = None
-        # Curves come with every recording, so those of runs that were only meant to be timed must not decide.
-        if self.tensors.compared or not (self.training and self.training.is_of_unrelated_runs):
-            passed: Verdict | None = "unchanged" if self.tensors.compared or self.training else None
-            accuracy = "regressed" if self.inaccurate else "inconclusive" if self.accuracy_unfit else passed
+        unfit, training = self.accuracy_unfit, self.training
+        if self.timed and training and training.differs_by_chance:  # curves come unasked with runs that are timed
+            unfit, training = self.tensors.unfit, None
+        accuracy: Verdict | None = "unchanged" if self.tensors.compared or training else None
+        accuracy = "regressed" if self.inaccurate else "inconclusive" if unfit else accuracy
         return overall_verdict(self.timing_verdict or self.memory_verdict, accuracy)

@@ -192,3 +192,23 @@ def test_weights_that_rounding_has_moved_by_a_later_step_are_no_origin(tmp_path,
     result = compare(recorded("base", 0, 1), recorded("other", 2e-3, factor))
     assert [finding.name for finding in result.findings] == origins
     assert (result.verdict, result.training.departs_at) == (("regressed", 7) if origins else ("unchanged", None))
+
+
+def test_other_random_numbers_leave_the_verdict_to_timing_but_pass_no_gate(tmp_path):
+    def recorded(seed, steps):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(8, 8), nn.Dropout(), nn.Linear(8, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.01)
+        with Recorder(model, tmp_path / f"{seed}-{steps}", steps=steps, warmup=1) as recorder:
+            for step in range(6):
+                torch.manual_seed(seed * step)
+                model(torch.ones(4, 8)).sum().backward()
+                optimizer.step()
+        return recorder.folder
+
+    assert compare(recorded(1, 0), recorded(2, 0)).verdict == "inconclusive"
+    timed = recorded(1, 2), recorded(2, 2)
+    outcome = compare(*timed)._outcome
+    assert (outcome.verdict, outcome.training.unfit.step) == (outcome.timing_verdict, 1)
+    with pytest.raises(InputError, match="different random numbers from step 1"):
+        compare(*timed, fail_on=["accuracy"])

@@ -51,10 +51,11 @@ class Series:
     repeats: tuple[np.ndarray, ...] = ()
 
     def gaps(self, other: np.ndarray) -> np.ndarray:
-        """NaN where either run has no finite number."""
+        """NaN where either run has no finite number, and where both are 0, which tells nothing about rounding."""
         base, other = (np.where(np.isfinite(values), values, np.nan) for values in (self.base, other))
         size = np.fmin(np.abs(base), np.abs(other)) + self.negligible()
-        return np.sign(other - base) * np.log1p(np.abs(other - base) / np.maximum(size, 1e-30))
+        gaps = np.sign(other - base) * np.log1p(np.abs(other - base) / np.maximum(size, 1e-30))
+        return np.where((base == 0) & (other == 0), np.nan, gaps)
 
     def negligible(self) -> np.ndarray:
         """Of the whole model's peak too, since a block whose true gradient is zero holds only rounding."""

@@ -97,6 +97,6 @@ class TrainingReport:
     rank: int | None = None  # in a job, the rank that this is about
 
     @property
-    def is_of_unrelated_runs(self) -> bool:
-        """Whether they were not even seeded alike, as when only their speed is of interest."""
-        return isinstance(self.unfit, Mismatch) and self.unfit.cause == "weights"
+    def differs_by_chance(self) -> bool:
+        """Whether only a seed or a GradScaler keeps the runs from being judged, which has no bearing on their speed."""
+        return isinstance(self.unfit, Mismatch) and self.unfit.cause != "data"

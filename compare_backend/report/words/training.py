@@ -49,11 +49,11 @@ def training_remarks(outcome: Outcome) -> Iterator[str]:
         if not outcome.stored_steps or outcome.stored_steps.tensors != departure.step:
             step = departure.step if departure.shown_by is None else departure.shown_by
             yield f"to see that step's tensors, record both runs with tensors_at={step}"
-    elif training and training.unfit:
-        if training.judged and not isinstance(training.unfit, report.EndsApart):
-            yield f"until then training agrees, over {_first_steps(training.judged)}"
+    elif training and training.unfit and not outcome.tensors.unfit:
         if outcome.verdict != "inconclusive":
             yield f"training cannot be judged: {say(training.unfit)}"
+        if training.judged and not isinstance(training.unfit, report.EndsApart):
+            yield f"until then training agrees, over {_first_steps(training.judged)}"
 
 
 def _parting(training: TrainingReport, departure: Departure) -> str:

@@ -113,7 +113,7 @@ def test_nothing_but_a_nan_is_judged_once_the_runs_have_other_conditions(written
 
 def test_other_initial_weights_are_not_judged_but_rounded_ones_are(written):
     other = judged(written(), written(lambda _: 1.01, first_weights=(2.0, 1.0)))
-    assert (other.unfit, other.judged, other.is_of_unrelated_runs) == (Mismatch("weights", 0, "a"), 0, True)
+    assert (other.unfit, other.judged, other.differs_by_chance) == (Mismatch("weights", 0, "a"), 0, True)
     assert judged(written(), written(lambda _: 1.01, first_weights=(1.004, 2.0))).unfit is None
 
 
