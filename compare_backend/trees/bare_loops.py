@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
@@ -188,7 +187,9 @@ class _Loop:
     def _are_two_halves(self) -> bool:
         """Any deep model's two halves are much alike, so a loop of two must repeat exactly."""
         names, cuts = self.calls.name, self.cuts
-        return len(cuts) == 3 and not np.array_equal(*(np.sort(names[one:other]) for one, other in pairwise(cuts)))
+        return len(cuts) == 3 and not np.array_equal(
+            np.sort(names[cuts[0] : cuts[1]]), np.sort(names[cuts[1] : cuts[-1]])
+        )
 
     @cached_property
     def _layers(self) -> int:
