@@ -14,6 +14,7 @@ from compare_backend.model.columns import group, inverse
 from compare_backend.model.sides import SIDES, both
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.statistics.estimate import Answer
+from compare_backend.statistics.sampling import median
 from compare_backend.statistics.thresholds import LEAST_DRIFT
 
 # Shares of the step, unless they say otherwise. `benchmarks/host_calls.py` measures what they give.
@@ -25,6 +26,7 @@ _MOVED = 0.5  # calls were moved or renamed, not added, if others lose this shar
 _REBUILT = 0.5  # of the operator calls; compiling or replaying a graph changes more, and recomputing under a quarter
 _BLOCKING_SHARE = 0.5  # of device time; under CUDA_LAUNCH_BLOCKING it is all, and otherwise next to none
 _LAUNCHING = 1 / 3  # of a change; with Python frames recorded, the code around an operator can take twice its time
+_NEVER_AS_BEFORE = 10  # times its usual time, in every step; a new sleep also spares a busy machine's other calls
 _LEVELS_UP = 8  # callers; further out a function is the loop itself, and names nothing
 
 
@@ -158,9 +160,13 @@ class Search:
             answer = "unknown" if answer == "same" else answer
             own = np.flatnonzero(column_of_item == place)
             suspect = Suspect(answer, int(comparison[one] > base[one]), own, float(left[one]))
-            if not (shared[one] and column == "own" and self._may_be_chance(suspect, floor[one])):
-                found.append(suspect)
-                self.free[own] = self.unexplained[own] = False
+            if shared[one] and column == "own" and self._may_be_chance(suspect, floor[one]):
+                shortest, usual = tables[suspect.side][:, place].min(), median(tables[1 - suspect.side][:, place])
+                if shortest <= _NEVER_AS_BEFORE * usual + floor[one]:
+                    continue
+                suspect = replace(suspect, answer="unknown")
+            found.append(suspect)
+            self.free[own] = self.unexplained[own] = False
         return found
 
     def _may_be_chance(self, suspect: Suspect, floor: float) -> bool:
