@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from compare_backend.findings.finding import WORSE
+from compare_backend.findings.memory.doubts import MemoryUnseen
 from compare_backend.findings.outcome import Checked, Outcome
 from compare_backend.findings.step import StepChanges
 from compare_backend.findings.verdict import unknown_totals
@@ -19,6 +20,9 @@ class NotShown(Notice, frozen=True):
     total: str  # `step`, `device`, or a serving phase
     growth: float
     needs: Evidence
+
+
+_DOUBTS = NotShown, MemoryUnseen
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ def judge_gates(outcome: Outcome, gates: Sequence[str]) -> list[Gate]:
 def undecided_gate(gates: Sequence[Gate]) -> Gate | None:
     """The one that keeps the gates from giving an answer. A failure is an answer, whatever else is not shown."""
     failed = any(gate.failed for gate in gates)
-    return next((gate for gate in gates if gate.unfit and not (failed and isinstance(gate.unfit, NotShown))), None)
+    return next((gate for gate in gates if gate.unfit and not (failed and isinstance(gate.unfit, _DOUBTS))), None)
 
 
 def _judged(outcome: Outcome, given: str) -> Gate:
@@ -83,6 +87,8 @@ def _memory(gate: Gate, outcome: Outcome, budget: float) -> Gate:
     if not (base and comparison):
         return replace(gate, has_data=False)
     growth = max(comparison / base - 1, (outcome.memory and outcome.memory.median_rise) or -1)
+    if doubt := outcome.memory and outcome.memory.doubt(budget):
+        return replace(gate, unfit=doubt, growth=growth)
     return replace(gate, failed=round(growth, 12) > budget, growth=growth)
 
 

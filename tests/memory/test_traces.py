@@ -107,7 +107,19 @@ def test_a_cache_that_grows_alike_is_no_news(tmp_path):
 
 def test_reserved_memory_is_reported_when_only_it_changed(tmp_path):
     assert "reserved 344.00 MiB for a peak of 144.00 MiB" in summary_of(pair(tmp_path, {}, {"slack": 200}))
-    assert "reserved" not in summary_of(pair(tmp_path, {}, {"layers": WIDER}))
+
+
+@pytest.mark.parametrize(
+    ("base", "comparison"),
+    [
+        ({}, {"layers": WIDER}),  # it follows the peak
+        ({}, {"slack": 20}),  # one segment
+        ({"slack": 80}, {"layers": WIDER}),  # the device holds as much as before
+        ({"held": 9000}, {"held": 9000, "slack": 200}),  # 2% of the whole
+    ],
+)
+def test_reserved_memory_is_otherwise_left_out(tmp_path, base, comparison):
+    assert "reserved" not in summary_of(pair(tmp_path, base, comparison))
 
 
 def test_the_highest_recording_counts(tmp_path):

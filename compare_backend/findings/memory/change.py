@@ -8,13 +8,15 @@ from functools import cached_property
 from statistics import median
 from typing import Literal
 
+from compare_backend.findings.memory.doubts import MemoryUnseen, doubt_about
 from compare_backend.findings.memory.rows import MemoryRow, View, rows_of
-from compare_backend.findings.memory.side import Owner, SideMemory, knows_model, side_memory
+from compare_backend.findings.memory.side import Owner, SideMemory, model_source, side_memory
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.memory.tables import MemoryUse, Purpose
 
 PEAK_MOVED = 0.05  # of the smaller peak. Real reruns have the same peak to the byte, so this is no allowance for noise
 _GROWTH_MATTERS = 1e-4  # of the peak, a step: it would double in 10,000 steps
+_RESERVE_MATTERS = 64 * 2**20  # bytes. The allocator takes 20 MiB at a time, so a few segments come and go by chance
 _GROWS_ALIKE = 0.1  # how far two rates may differ, as a share of the larger
 
 
@@ -44,6 +46,11 @@ class MemoryChange:
     def moved(self) -> bool:
         base, comparison = self.peaks
         return bool(base and comparison and abs(comparison - base) > PEAK_MOVED * min(base, comparison))
+
+    def doubt(self, budget: float = PEAK_MOVED) -> MemoryUnseen | None:
+        """Why it cannot be told whether the peak rose by more than this share."""
+        base, comparison = self.sides
+        return doubt_about(base, comparison, budget) if base and comparison else None
 
     def recordings_differ(self, side: int) -> bool:
         one = self.sides[side]
@@ -91,12 +98,13 @@ class MemoryChange:
 
     @property
     def unused_reserve_moved(self) -> bool:
-        """Whether what the allocator reserves beyond the peak changed, and by more than the peak did."""
+        """Whether what the allocator takes from the device changed, and mostly in the part that it leaves unused."""
         base, comparison = self.sides
         if not (base and comparison and base.reserved and comparison.reserved):
             return False
-        change = abs((comparison.reserved - comparison.peak) - (base.reserved - base.peak))
-        return change > max(PEAK_MOVED * min(base.reserved, comparison.reserved), abs(comparison.peak - base.peak))
+        taken, used = comparison.reserved - base.reserved, comparison.peak - base.peak
+        least = max(PEAK_MOVED * min(base.reserved, comparison.reserved), _RESERVE_MATTERS)
+        return abs(taken) > least and abs(taken - used) > max(least, abs(used))
 
     @property
     def ran_out(self) -> Both[bool]:
@@ -124,10 +132,9 @@ def compare_memory(
     """`names` maps each side's module frames to names that both sides share."""
     if not any(recordings):
         return None
-    # What only one side knows of its model would pass for a change.
-    with_model = all(knows_model(use) for side in recordings for use in side)
+    source = model_source([use for side in recordings for use in side])
     return MemoryChange(
-        both(lambda side: side_memory(recordings[side], names[side], with_model) if recordings[side] else None)
+        both(lambda side: side_memory(recordings[side], names[side], source) if recordings[side] else None)
     )
 
 

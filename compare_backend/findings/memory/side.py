@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from statistics import median_high
 
 from compare_backend.profiles.memory.tables import MemoryCurve, MemoryOwners, MemoryUse, Purpose, StepPass
@@ -45,6 +46,29 @@ class OutOfMemory:
 
 
 @dataclass(frozen=True)
+class Hints:
+    """What a CPU's trace suggests of memory that its peak lacks. See `MemoryTotals`."""
+
+    is_inferred: bool  # or else only the optimizer is known, as in a saved profile of format 1
+    optimizer: str
+    unsized_update: str
+    weights: int
+    state: int
+    copies_weights: bool
+    uncounted_weights: int | None
+    frozen_layers: int
+    layer_outputs: int
+
+
+class ModelSource(Enum):
+    """Where the sizes of the weights, the gradients and the optimizer's state come from."""
+
+    NONE = auto()
+    RECORDED = auto()
+    INFERRED = auto()
+
+
+@dataclass(frozen=True)
 class SideMemory:
     peaks: list[int]  # of each recording
     reserved: int
@@ -55,7 +79,8 @@ class SideMemory:
     tensors: list[Owner]  # the largest at the peak
     curve: MemoryCurve = field(compare=False)
     is_snapshot: bool
-    lacks_earlier: bool  # the peak leaves out what was allocated before the recording, as in a CPU's trace
+    model_source: ModelSource
+    hints: Hints | None  # only on a CPU, whose trace lacks what was allocated before it began
     out_of_memory: OutOfMemory | None
     rank: int | None = None  # in a job
 
@@ -68,13 +93,20 @@ class SideMemory:
         return any(owner.module and owner.step_pass is not StepPass.OPTIMIZER for owner in self.owners)
 
 
-def knows_model(use: MemoryUse) -> bool:
-    return bool(use.totals.weights[0] >= 0)
+def model_source(uses: Sequence[MemoryUse]) -> ModelSource:
+    """One source serves all recordings, since what only one knows of its model would pass for a change.
+
+    Inferred sizes are used only if they differ. Otherwise the peaks stay as the profiler measured them.
+    """
+    if all(use.totals.weights[0] >= 0 for use in uses):
+        return ModelSource.RECORDED
+    inferred = {tuple(part.size for part in _model_parts(use, ModelSource.INFERRED)) for use in uses}
+    return ModelSource.INFERRED if len(inferred) > 1 and min(map(min, inferred)) >= 0 else ModelSource.NONE
 
 
-def side_memory(recordings: Sequence[MemoryUse], names: Mapping[str, str], with_model: bool) -> SideMemory:
-    """`names` maps a trace's module frames to their names. `with_model` uses what `record()` knew of the model."""
-    each = [_of_recording(use, names, with_model) for use in recordings]
+def side_memory(recordings: Sequence[MemoryUse], names: Mapping[str, str], source: ModelSource) -> SideMemory:
+    """`names` maps a trace's module frames to their names."""
+    each = [_of_recording(use, names, source) for use in recordings]
     highest = max(each, key=lambda one: one.peak)
     rates = [one.growth for one in each if one.growth is not None]
     growth = median_high(rates) if rates else None
@@ -88,15 +120,15 @@ def side_memory(recordings: Sequence[MemoryUse], names: Mapping[str, str], with_
     )
 
 
-def _of_recording(use: MemoryUse, names: Mapping[str, str], with_model: bool) -> SideMemory:
+def _of_recording(use: MemoryUse, names: Mapping[str, str], source: ModelSource) -> SideMemory:
     totals, owners = use.totals, _spelt_out(use, use.owners, names)
     tensors = [
         replace(owners[owner], size=size, tensors=1)
         for size, owner in zip(use.tensors.size.tolist(), use.tensors.owner.tolist(), strict=True)
     ]
     growing, added = [owner for owner in owners if owner.growth], 0
-    if with_model:
-        model = [Owner(int(getattr(totals, name)[0]), purpose) for name, purpose in _MODEL_PARTS.items()]
+    if source is not ModelSource.NONE:
+        model = _model_parts(use, source)
         # A device's total counts the model already. A CPU's lacks all that was there before the recording.
         added = sum(part.size for part in model) * use.on_cpu
         owners = [*owners, *model] if use.on_cpu else _with_model_named(owners, model)
@@ -110,8 +142,31 @@ def _of_recording(use: MemoryUse, names: Mapping[str, str], with_model: bool) ->
         tensors=tensors,
         curve=replace(use.curve, allocated=use.curve.allocated + added),
         is_snapshot=use.is_snapshot,
-        lacks_earlier=use.on_cpu and not with_model,
+        model_source=source,
+        hints=_hints(use, source) if use.on_cpu else None,
         out_of_memory=_out_of_memory(use, names),
+    )
+
+
+def _model_parts(use: MemoryUse, source: ModelSource) -> list[Owner]:
+    prefix = "" if source is ModelSource.RECORDED else "inferred_"
+    return [Owner(int(getattr(use.totals, prefix + name)[0]), purpose) for name, purpose in _MODEL_PARTS.items()]
+
+
+def _hints(use: MemoryUse, source: ModelSource) -> Hints:
+    totals = use.totals
+    weights, _, state = (part.size for part in _model_parts(use, source))
+    possible = int(totals.possible_weights[0])
+    return Hints(
+        is_inferred=weights >= 0,
+        optimizer=use.text[totals.optimizer[0]],
+        unsized_update="" if source is ModelSource.RECORDED else use.text[totals.unsized_update[0]],
+        weights=weights,
+        state=state,
+        copies_weights=bool(totals.copies_weights[0]),
+        uncounted_weights=max(possible - weights, 0) if possible >= 0 else None,
+        frozen_layers=int(totals.frozen_layers[0]),
+        layer_outputs=int(totals.layer_outputs[0]),
     )
 
 

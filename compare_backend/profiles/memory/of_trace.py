@@ -14,6 +14,7 @@ from compare_backend.parsers.names.python_frames import PythonFunction, python_f
 from compare_backend.profiles.memory.growth import growth_of
 from compare_backend.profiles.memory.history import STILL_ALIVE, History, curve_of, owners_of
 from compare_backend.profiles.memory.tables import MemoryOwners, MemoryTotals, MemoryUse, Purpose, StepPass
+from compare_backend.profiles.memory.unseen import OPTIMIZER_STEP, Unseen, backward_ends, optimizer_name, unseen_in
 from compare_backend.profiles.profile import Profile
 from compare_backend.profiles.sources import user_frames_at
 from compare_backend.trees.modules import NO_MODULE
@@ -42,13 +43,15 @@ def with_memory(profile: Profile, tree: Tree, model: dict[str, ModelMemory], is_
     describe = partial(_owners, tree, blocks, history, moment, text)
     owners, tensors = owners_of(history, describe, alive, peak, growth.gains)
     held = _on_device(model, on_cpu, int(blocks.device[0]))
+    left = describe(np.flatnonzero(history.release == STILL_ALIVE)) if held or on_cpu else MemoryOwners.of()
     totals = MemoryTotals.of(
         1,
         peak=peak,
         reserved=blocks.reserved.max() if is_one_step else trace.capture.peak_reserved_bytes,
         step_pass=StepPass.UNKNOWN if began_higher else describe(np.array([history.peak])).step_pass,
         growth=growth.rate,
-        **(_unseen_part(held, describe(np.flatnonzero(history.release == STILL_ALIVE))) if held else {}),
+        **(_unseen_part(held, left) if held else {}),
+        **(_inferred(unseen_in(tree, blocks, history.release), left, text) if on_cpu else {}),
     )
     return replace(
         profile,
@@ -68,8 +71,10 @@ def memory_of(profile: Profile) -> MemoryUse | None:
         return MemoryUse(profile.text, *tables, on_cpu=capture.platform == "CPU")
     if not capture.peak_allocated_bytes:
         return None
-    totals = MemoryTotals.of(1, peak=capture.peak_allocated_bytes, reserved=capture.peak_reserved_bytes)
-    return MemoryUse(np.array([""], object), totals, MemoryOwners.of())
+    names = sorted({optimizer_name(name) for name in profile.text if name.startswith(OPTIMIZER_STEP)})
+    totals = MemoryTotals.of(1, peak=capture.peak_allocated_bytes, reserved=capture.peak_reserved_bytes, optimizer=1)
+    text = np.array(["", " and ".join(names)], object)
+    return MemoryUse(text, totals, MemoryOwners.of(), on_cpu=capture.platform == "CPU")
 
 
 def _of_fullest_device(allocations: Allocations) -> Allocations:
@@ -115,7 +120,7 @@ def _owners(
     peak_step_start = steps.start[steps.start <= peak_time].max(initial=0)
     by_purpose = {
         Purpose.OPTIMIZER_STATE: in_optimizer & (release > pick(tree.end, call)),
-        Purpose.GRADIENTS: (step_pass == StepPass.BACKWARD) & (release >= _backward_ends(tree, asked)),
+        Purpose.GRADIENTS: (step_pass == StepPass.BACKWARD) & (release >= backward_ends(tree, asked)),
         Purpose.TEMPORARIES: step_pass >= StepPass.BACKWARD,
         Purpose.EARLIER_STEPS: asked < peak_step_start,
         Purpose.ACTIVATIONS: span >= 0,
@@ -129,13 +134,6 @@ def _owners(
         purpose=np.select(list(by_purpose.values()), list(by_purpose)),
         **_sources(tree.trace, asked, thread, text),
     )
-
-
-def _backward_ends(tree: Tree, times: np.ndarray) -> np.ndarray:
-    """When the host next does something that is not part of a backward pass."""
-    host = tree.trace.host
-    starts = host.start[~tree.backward & np.isin(host.role, (Role.MODULE, Role.OPTIMIZER, Role.OPERATOR))]
-    return np.append(starts, STILL_ALIVE)[np.searchsorted(starts, times, "right")]
 
 
 def _sources(trace: Trace, times: np.ndarray, threads: np.ndarray, text: Interner[str]) -> dict[str, np.ndarray]:
@@ -154,6 +152,13 @@ def _on_device(model: dict[str, ModelMemory], on_cpu: bool, number: int) -> Mode
     of_kind = {device: held for device, held in model.items() if (device == "cpu") == on_cpu}
     fitting = [held for device, held in of_kind.items() if len(of_kind) == 1 or device.endswith(f":{number}")]
     return fitting[0] if fitting else None
+
+
+def _inferred(unseen: Unseen, left: MemoryOwners, text: Interner[str]) -> dict[str, int]:
+    sizes = _unseen_part(unseen.held, left) | {"gradients": unseen.held.gradients}
+    hints = {name: text.id(value) if isinstance(value, str) else value for name, value in unseen._asdict().items()}
+    del hints["held"]
+    return {f"inferred_{name}": size for name, size in sizes.items()} | hints
 
 
 def _unseen_part(held: ModelMemory, left: MemoryOwners) -> dict[str, int]:

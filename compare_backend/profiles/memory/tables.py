@@ -78,6 +78,16 @@ class MemoryTotals(Columns):
     weights: np.ndarray = column(np.int64, -1)
     gradients: np.ndarray = column(np.int64, -1)
     optimizer_state: np.ndarray = column(np.int64, -1)
+    # The rest is only for a CPU. First, the least that those three can be, as the trace itself reveals.
+    inferred_weights: np.ndarray = column(np.int64, -1)
+    inferred_gradients: np.ndarray = column(np.int64, -1)
+    inferred_optimizer_state: np.ndarray = column(np.int64, -1)
+    optimizer: np.ndarray = text_column()
+    unsized_update: np.ndarray = text_column()  # an optimizer that may keep more state, with its in-place operators
+    copies_weights: np.ndarray = column(np.bool_)  # after the optimizer's step, as for a moving average
+    possible_weights: np.ndarray = column(np.int64, -1)  # if no two layers share theirs; it needs shapes
+    frozen_layers: np.ndarray = column(np.int64)  # how many more layers a pass calls than it has gradients
+    layer_outputs: np.ndarray = column(np.int64)  # what the layers allocate in a pass
 
 
 @dataclass(frozen=True)

@@ -12,14 +12,15 @@ from compare_backend.beans.figures import per_side
 from compare_backend.beans.operators import MEMORY_STATISTIC
 from compare_backend.findings.memory.change import PEAK_MOVED, MemoryChange
 from compare_backend.findings.memory.rows import MemoryRow, View, rows_of
-from compare_backend.findings.memory.side import Owner
+from compare_backend.findings.memory.side import ModelSource, Owner
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.sheet import Column, Format, Sheet, Tone
 from compare_backend.model.sides import Both, both
-from compare_backend.report.words.memory import PASS_NAMES, growth_rows, origin_of, peak_place
+from compare_backend.report.words.memory import INFERRED_MODEL, growth_rows, origin_of, peak_place
 
 NAME = "PeakMemory"
 MIB = 2**20
+_LARGEST = "largest tensors"
 
 
 class _Line(NamedTuple):
@@ -54,9 +55,12 @@ def _sheet(outcome: Outcome, change: MemoryChange) -> Sheet:
         lines += _further(snapshots)
     lines += _ranks(outcome)
     sizes = np.array([line.sizes for line in lines], np.float64).T / MIB
+    # The n-th largest tensors of two runs have nothing to do with each other.
+    diffs = np.where([line.view == _LARGEST for line in lines], np.nan, sizes[1] - sizes[0])
     columns = [
         Column("Name", Format.NAME, [line.name for line in lines]),
         Column("View", Format.TEXT, [line.view for line in lines]),
+        Column("Diff(MiB)", Format.DECIMAL, diffs, tones=[line.tone for line in lines]),  # in sight without scrolling
         *per_side(
             lambda side: [
                 ("Size(MiB)", Format.DECIMAL, sizes[side]),
@@ -64,11 +68,13 @@ def _sheet(outcome: Outcome, change: MemoryChange) -> Sheet:
                 ("Mostly From", Format.TEXT, [line.origins[side] or None for line in lines]),
             ]
         ),
-        Column("Diff(MiB)", Format.DECIMAL, sizes[1] - sizes[0], tones=[line.tone for line in lines]),
     ]
     place = peak_place(change, alone=outcome.shares is not None)
     note = "What is alive at the peak. Each view sums to it." + (place and f" The peak: {place}.")
-    if any(one and one.lacks_earlier for one in change.sides):
+    sources = {one.model_source for one in change.sides if one and one.hints}
+    if ModelSource.INFERRED in sources:
+        note += f" On a CPU, {INFERRED_MODEL}."
+    elif ModelSource.NONE in sources:
         note += " A CPU's trace lacks what was allocated before it began; record() adds the model and its optimizer."
     is_heading = np.array([line.view is None for line in lines])
     return Sheet(NAME, columns, note, outline=(~is_heading).astype(int), headings=is_heading)
@@ -104,14 +110,18 @@ def _ranks(outcome: Outcome) -> Iterator[_Line]:
 
 def _largest_tensors(change: MemoryChange) -> Iterator[_Line]:
     def described(tensor: Owner | None) -> str:
-        parts = [tensor.module, origin_of([tensor]), PASS_NAMES.get(tensor.step_pass)] if tensor else []
+        parts = (
+            [tensor.module, origin_of([tensor]), tensor.step_pass.name.lower() * bool(tensor.step_pass)]
+            if tensor
+            else []
+        )
         return ", ".join(filter(None, parts))
 
     for place, (base, comparison) in enumerate(zip_longest(*(one.tensors if one else [] for one in change.sides)), 1):
         if place == 1:
             yield _Line("The largest tensors at the peak", (None, None))
         sizes = base.size if base else None, comparison.size if comparison else None
-        yield _Line(f"Tensor {place}", sizes, "largest tensors", origins=(described(base), described(comparison)))
+        yield _Line(f"Tensor {place}", sizes, _LARGEST, origins=(described(base), described(comparison)))
 
 
 def _further(change: MemoryChange) -> Iterator[_Line]:

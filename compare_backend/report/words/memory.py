@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from compare_backend.findings.memory.change import MemoryChange
+from compare_backend.findings.memory.doubts import MemoryUnseen
 from compare_backend.findings.memory.rows import (
     BEFORE_RECORDING,
     NO_FRAME,
@@ -15,11 +16,12 @@ from compare_backend.findings.memory.rows import (
     rows_of,
     source_of,
 )
-from compare_backend.findings.memory.side import OutOfMemory, Owner, SideMemory
+from compare_backend.findings.memory.side import ModelSource, OutOfMemory, Owner, SideMemory
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.sides import SIDES
 from compare_backend.profiles.memory.tables import Purpose, StepPass
 from compare_backend.report.words.figures import SIDE_NAMES, memory, name_ranks, short_name
+from compare_backend.report.words.saying import say
 
 PASS_NAMES = {
     StepPass.FORWARD: "the forward pass",
@@ -31,6 +33,7 @@ _AS_NOUNS = {
     BEFORE_RECORDING: "what was there before the recording",
     NO_FRAME: "allocations with no Python frame",
 }
+INFERRED_MODEL = "the weights and the optimizer's state predate the traces, so their sizes are inferred"
 _LEADERS = 2
 _WORTH_NAMING = 0.2  # of the first leader's amount
 
@@ -61,12 +64,17 @@ def memory_remarks(outcome: Outcome) -> Iterator[str]:
     base, comparison = change.sides
     if change.moved and change.has_owners and (facts := [*_leading_purpose(change), *_where(change)]):
         yield "; ".join(facts)
+    if not outcome.shares and (doubt := change.doubt()):
+        yield f"peak memory is in doubt: {say(doubt)}"
+    elif change.moved and base and base.model_source is ModelSource.INFERRED:
+        yield INFERRED_MODEL
     if change.growth_differs and change.grows(0):
         yield f"in the base, memory grows {_growth(change, 0)}"
     if base and comparison and change.unused_reserve_moved:
         yield (
             f"the allocator reserved {memory(comparison.reserved)} for a peak of {memory(comparison.peak)}, "
-            f"and in the base {memory(base.reserved)} for {memory(base.peak)}; the rest is cached or fragmented"
+            f"and in the base {memory(base.reserved)} for {memory(base.peak)}, "
+            f"so {'more' if comparison.reserved > base.reserved else 'less'} is cached or fragmented"
         )
     for side in SIDES[: 1 if outcome.shares else 2]:
         if (one := change.sides[side]) and change.recordings_differ(side):
@@ -76,6 +84,17 @@ def memory_remarks(outcome: Outcome) -> Iterator[str]:
         yield f"in the allocator snapshots, the peak {_movement(outcome.snapshots)}"
     if not outcome.shares:
         yield from _other_ranks(outcome, change)
+
+
+@say.register
+def _(doubt: MemoryUnseen) -> str:
+    remedy = "start the profiler before the model is built"
+    if doubt.what == "copy of the weights":
+        return f"the comparison seems to update a copy of the weights, which predates the trace; {remedy}"
+    if doubt.what == "weights":
+        return f"the comparison runs more or larger layers, whose weights predate the trace; use record(), or {remedy}"
+    names = dict.fromkeys(short_name(name) or "no optimizer step" for name in doubt.optimizers)
+    return f"the optimizer's state ({', then '.join(names)}) predates the trace and may differ; use record()"
 
 
 def out_of_memory(failure: OutOfMemory) -> str:
