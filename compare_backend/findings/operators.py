@@ -26,6 +26,8 @@ from compare_backend.statistics.parts import is_replacement
 from compare_backend.statistics.thresholds import MUCH
 from compare_backend.trees.modules import NO_MODULE_NAME
 
+_REMNANT = 0.01  # of a kernel's time in the other run
+
 
 def operator_findings(pair: ProfilePair, levels: Levels) -> Iterator[Finding]:
     if levels.finest == Level.MODULE:
@@ -86,6 +88,10 @@ def _sites(pair: ProfilePair, levels: Levels, level: Level) -> Both[np.ndarray]:
 def _findings(kind: Kind, work: NamedWork, link: Callable[[str], Link]) -> Iterator[Finding]:
     changes, items = work.changes, work.largest_first
     added, dropped = (items[work.joined.first[side][items] < 0] for side in (0, 1))
+    if kind == "kernel":  # a few copies or fills around a graph keep the name of a kernel that it replaced
+        added, dropped = (
+            items[changes.means[side][items] < _REMNANT * changes.means[1 - side][items]] for side in (0, 1)
+        )
     if is_replacement(changes.diff[added].sum(), -changes.diff[dropped].sum()):
         lone = np.append(added, dropped)
         items, together = items[~np.isin(items, lone)], changes.summed(lone)

@@ -101,6 +101,13 @@ def test_replaced_kernels_lead_the_findings_of_windows_that_cannot_be_judged(tmp
     assert (result.findings[0].base_ms, result.findings[0].comparison_ms) == pytest.approx((15, 4.5))
 
 
+@needs_captures
+def test_a_graph_that_is_timed_whole_is_one_swap_for_the_kernels_that_it_replaced():
+    folder = CAPTURES / "unprepared/nsight_compiled"
+    first = compare(folder / "base.sqlite.gz", folder / "new.sqlite.gz", disable_details=True).findings[0]
+    assert (first.base_ms, first.comparison_ms) == pytest.approx((843.5, 781.2), rel=0.01)
+
+
 def test_one_pass_of_a_deeper_model_is_judged(tmp_path):
     paths = []
     for layers in (6, 12):
