@@ -41,13 +41,13 @@ SCRIPTS = {
     "torchrun": ([PYTHON, "-m", "torch.distributed.run", "--nproc_per_node=2", MLP], 2, "Linear"),
     "accelerate": ([PYTHON, "-m", "accelerate.commands.launch", "--cpu", MLP], 1, "Linear"),
 }
-# What both sides are given, what only the comparison is, and what the findings must say.
+# The base's script and arguments, to which the comparison adds the case's name, and what the findings must say.
 CAUSES = {
-    "eager": (["long"], r"eager attention|unfused .*attention"),
-    "checkpointing": ([], r"checkpointing"),
-    "no_foreach": (["deep"], r"foreach"),
-    "slow_transform": (["workers"], r"data load|DataLoader"),
-    "hook": ([], r"log_activations.*llama\.py:\d+|llama\.py:\d+.*log_activations"),
+    "eager": ([LLAMA, "long"], r"eager attention|unfused .*attention"),
+    "checkpointing": ([LLAMA], r"checkpointing"),
+    "no_foreach": ([MLP, "deep"], r"foreach"),
+    "slow_transform": ([LLAMA, "workers"], r"data load|DataLoader"),
+    "hook": ([LLAMA], r"log_activations.*llama\.py:\d+|llama\.py:\d+.*log_activations"),
 }
 
 
@@ -74,7 +74,7 @@ def causes(chosen: list[str], time_limit: float) -> bool:
     passed = []
     for name in chosen or CAUSES:
         (shared, words), began = CAUSES[name], time.monotonic()
-        base = [PYTHON, LLAMA, *shared]
+        base = [PYTHON, *shared]
         result = compare_commands(base, [*base, name], time_limit=time_limit, output_path=f"{name}.xlsx")
         said = [f"{finding.name}: {finding.reason} {finding.source or ''}" for finding in result.findings[:3]]
         passed.append(result.verdict == "regressed" and any(re.search(words, line, re.IGNORECASE) for line in said))

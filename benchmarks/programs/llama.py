@@ -6,8 +6,8 @@ import torch
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 changes = sys.argv[1:]
-# Attention counts in long sequences, and the optimizer's own overhead among many small weights.
-length, layers = (512, 2) if "long" in changes else (4, 12) if "deep" in changes else (64, 4)
+# Attention counts in long sequences.
+length, layers = (512, 2) if "long" in changes else (64, 4)
 
 
 class Tokens(torch.utils.data.Dataset):
@@ -42,7 +42,7 @@ if "trainer" in changes:
 elif "generate" in changes:
     model.eval().generate(torch.ones(1, 8, dtype=torch.long), min_new_tokens=200, max_new_tokens=200)
 else:
-    optimizer = torch.optim.AdamW(model.parameters(), foreach="no_foreach" not in changes)
+    optimizer = torch.optim.AdamW(model.parameters())
     for batch in torch.utils.data.DataLoader(Tokens(), batch_size=2, num_workers=int("workers" in changes)):
         model(**batch, use_cache=False).loss.backward()
         optimizer.step()

@@ -56,7 +56,7 @@ def test_training_is_recorded_through_a_shell_script_and_never_saves(script, com
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("ACCESS_TOKEN", "hunter2")
     status, output, errors = command("--record", "run", "--", "sh", "run.sh")
-    assert (status, errors) == (0, "") and "SGD.step()" in output
+    assert (status, errors) == (0, "") and "steps of SGD" in output
     assert not Path("saved").exists()
     times = step_times("run")
     assert min(times["step_ns"]) > 10e6  # a step is two batches, each of which sleeps for 5 ms

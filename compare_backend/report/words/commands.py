@@ -16,11 +16,12 @@ _WHY_APART = {
 @say.register
 def _commands_ran(ran: CommandsRan) -> str:
     if len(ran.markers) == 1:
-        how = f"the command ran {counted(ran.rounds, 'time')}"
+        how = f"the command ran {'once' if ran.rounds == 1 else f'{ran.rounds} times'}"
     elif ran.apart:
         how = f"whole runs alternated, since {_WHY_APART[ran.apart]}, for {counted(ran.rounds, 'round')}"
     else:
         how = f"the commands took turns for {counted(ran.rounds, 'round')}"
-    steps = (f"{short_name(name)}{'.step()' if trains else '()'}" for trains, name in dict.fromkeys(ran.markers))
+    steps = (f"{'steps' if trains else 'calls'} of {short_name(name)}" for trains, name in dict.fromkeys(ran.markers))
     limit = "; --time_limit allowed no more" if ran.out_of_time else ""
-    return f"{how}, timing {counted(ran.steps, 'step')} each, marked by {' and '.join(steps)}{limit}"
+    each = " in each run" if ran.rounds * len(ran.markers) > 1 else ""
+    return f"{how}, timing {ran.steps:,} {' or '.join(steps)}{each}{limit}"
