@@ -41,11 +41,11 @@ SCRIPTS = {
     "torchrun": ([PYTHON, "-m", "torch.distributed.run", "--nproc_per_node=2", MLP], 2, "Linear"),
     "accelerate": ([PYTHON, "-m", "accelerate.commands.launch", "--cpu", MLP], 1, "Linear"),
 }
-# The base's script and arguments, to which the comparison adds the case's name, and what the findings must say.
+# The base's script and arguments, to which the comparison adds the case's name, and what the report must say.
 CAUSES = {
     "eager": ([LLAMA, "long"], r"eager attention|unfused .*attention"),
     "checkpointing": ([LLAMA], r"checkpointing"),
-    "no_foreach": ([MLP, "deep"], r"foreach"),
+    "no_foreach": ([MLP, "deep"], r"foreach=False instead"),
     "slow_transform": ([LLAMA, "workers"], r"data load|DataLoader"),
     "hook": ([LLAMA], r"log_activations.*llama\.py:\d+|llama\.py:\d+.*log_activations"),
 }
@@ -76,10 +76,10 @@ def causes(chosen: list[str], time_limit: float) -> bool:
         (shared, words), began = CAUSES[name], time.monotonic()
         base = [PYTHON, *shared]
         result = compare_commands(base, [*base, name], time_limit=time_limit, output_path=f"{name}.xlsx")
-        said = [f"{finding.name}: {finding.reason} {finding.source or ''}" for finding in result.findings[:3]]
+        said = [*result.remarks, *(f"{one.name}: {one.reason} {one.source or ''}" for one in result.findings[:3])]
         passed.append(result.verdict == "regressed" and any(re.search(words, line, re.IGNORECASE) for line in said))
         print(f"{name}: {'ok' if passed[-1] else 'WRONG'} in {time.monotonic() - began:.0f} s; {result!r}")
-        print(*(f"    {line}" for line in (*result.remarks[:1], *said)), sep="\n")
+        print(*(f"    {line}" for line in said), sep="\n")
     return all(passed)
 
 

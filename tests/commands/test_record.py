@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+from safetensors.numpy import load_file
 
 from compare_interface import analyze
 from tests.captures import ROOT
@@ -84,8 +85,16 @@ def test_each_rank_gets_a_folder(script, command):
     assert [len(step_times(f"run/rank{rank}")["step_ns"]) for rank in (0, 1)] == [20, 20]
 
 
+def test_tensors_are_the_first_steps_and_join_the_trace(script, command):
+    program = script(inference(before="torch.nn.init.ones_(model[0].weight); torch.nn.init.zeros_(model[0].bias)"))
+    assert command("--record", "run", "--tensors", "--", *program)[0] == 0
+    outputs = load_file("run/tensors/activations.safetensors")
+    assert outputs and all((values == 8).all() for values in outputs.values())
+    assert Path("run/rank0.pt.trace.json.gz").exists() and "tensors/activations" in Path("run/.recorded").read_text()
+
+
 def test_tensors_say_that_they_need_the_package(script, command):
-    program = script(inference(before="sys.modules['compare_interface'] = None"))
+    program = script(inference(before="sys.modules['compare_backend'] = None"))
     status, _, errors = command("--record", "run", "--tensors", "--", *program)
     assert status == 2 and "--tensors needs msprof-compare installed" in errors and not Path("run").exists()
 

@@ -37,6 +37,7 @@ from .step_finder import StepFinder, graphs_compiled
 
 Message = dict  # of JSON values
 
+_MOST_ELEMENTS = 65_536  # of a stored tensor, as by default in record()
 _STEPS_FOR_AN_UPDATE = 3  # a learning rate that warms up from 0 leaves the first update empty
 
 
@@ -220,21 +221,21 @@ class TimingProbe(Probe):
 
 
 class TensorProbe(Probe):
-    """Has the first step's tensors stored by the `Recorder` that is installed in the program's environment."""
+    """Has the first step's tensors stored by the copy of this package that the program's environment holds."""
 
     def on_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.finder.expects_training and not torch.is_grad_enabled():
             return
         try:
-            from compare_interface import Recorder
-
-            model = find_models([callee], self.finder.optimizers)[0]
-            recorder = Recorder(model, Path(self.task["folder"], "run"), steps=0)
+            from compare_backend.recording.loop_recorder import LoopRecorder
+            from compare_backend.recording.recorded_steps import Plan
         except (ImportError, SyntaxError) as error:
             raise RecordingError(f"--tensors needs msprof-compare installed for {sys.executable}: {error}") from None
         self.finder.stop()
-        recorder.__enter__()
-        recorder._loop.when_enough = self._after_step
+        model, plan = find_models([callee], self.finder.optimizers)[0], Plan(0, 0, _MOST_ELEMENTS)
+        recorder = LoopRecorder(model, Path(self.task["folder"], "run"), plan)
+        recorder.when_enough = self._after_step
+        recorder.start()
 
     def _after_step(self) -> None:
         self.boundaries += 1
