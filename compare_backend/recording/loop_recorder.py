@@ -33,6 +33,7 @@ class LoopRecorder:
         self._staging, self._collecting, self._following = ExitStack(), ExitStack(), ExitStack()
         self._updates = UpdateSign()
         self._was_called = self._trains = self._has_used_gradients = self._is_published = False
+        self.every_call_is_a_step = False  # for a caller that knows that no optimizer will end one
         self.when_enough: Callable[[], None] | None = None
         """If set, it is called between two steps, with the folder complete, once only the curves could still grow."""
 
@@ -92,7 +93,9 @@ class LoopRecorder:
             # What came before was an evaluation, and the steps that are wanted begin only now.
             self._drop(_StartOver, _StartOver(), None)
             self._begin_recording()
-        elif self._updates.happened or not (self._trains or self._steps.curves.saw_backward):
+        elif (
+            self.every_call_is_a_step or self._updates.happened or not (self._trains or self._steps.curves.saw_backward)
+        ):
             self._updates.reset()
             self._next_step()
         self._steps.curves.note_inputs(args, kwargs)

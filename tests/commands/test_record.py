@@ -87,7 +87,7 @@ def test_each_rank_gets_a_folder(script, command):
 
 def test_tensors_are_the_first_steps_and_join_the_trace(script, command):
     program = script(inference(before="torch.nn.init.ones_(model[0].weight); torch.nn.init.zeros_(model[0].bias)"))
-    assert command("--record", "run", "--tensors", "--", *program)[0] == 0
+    assert command("--record", "run", "--tensors", "--time_limit", 120, "--", *program)[0] == 0
     outputs = load_file("run/tensors/activations.safetensors")
     assert outputs and all((values == 8).all() for values in outputs.values())
     assert Path("run/rank0.pt.trace.json.gz").exists() and "tensors/activations" in Path("run/.recorded").read_text()

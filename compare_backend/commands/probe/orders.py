@@ -235,6 +235,7 @@ class TensorProbe(Probe):
         model, plan = find_models([callee], self.finder.optimizers)[0], Plan(0, 0, _MOST_ELEMENTS)
         recorder = LoopRecorder(model, Path(self.task["folder"], "run"), plan)
         recorder.when_enough = self._after_step
+        recorder.every_call_is_a_step = not self.finder.expects_training
         recorder.start()
 
     def _after_step(self) -> None:
