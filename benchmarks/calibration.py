@@ -4,7 +4,7 @@
 
 It prints the tables of docs/calibration.md. `estimator` and `turns` ask the estimator about plain numbers. `alarms`,
 `detection` and `ranks` write synthetic traces and judge them as the command does. `real` plants changes in real ones.
-Seeds below 100 were used to choose thresholds; the default was not.
+Seeds below 100 were used to choose thresholds, and so was the default for `turns`; give that table another.
 """
 
 from __future__ import annotations

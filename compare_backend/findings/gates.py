@@ -73,7 +73,7 @@ def _judged(outcome: Outcome, given: str) -> Gate:
 
 def _quality(gate: Gate, tensors: Checked, budget: float) -> Gate:
     quality = tensors.quality
-    measured = quality and (quality.kl if gate.kind == "kl" else quality.perplexity_growth)
+    measured = None if quality is None else quality.kl if gate.kind == "kl" else quality.perplexity_growth
     if measured is None:
         return replace(gate, has_data=tensors.unfit is not None, unfit=tensors.unfit)
     return replace(gate, failed=measured > budget, growth=measured)

@@ -28,7 +28,7 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.module_pairs import ModulePairs
 from compare_backend.statistics.instances import changed_alike, is_most
-from compare_backend.statistics.thresholds import MANY
+from compare_backend.statistics.thresholds import INSTANCES_FOR_CLASS
 
 
 class Fused(Notice, frozen=True):
@@ -56,7 +56,9 @@ class ModuleFindings:
             by_class[pairs.classes[0][row], presence].append(row)
         groups: list[tuple[Timing, list[int]]] = []
         for (_, presence), rows in by_class.items():
-            alike = (rows if len(rows) >= MANY else []) if presence else changed_alike(units, np.array(rows))
+            alike = (
+                (rows if len(rows) >= INSTANCES_FOR_CLASS else []) if presence else changed_alike(units, np.array(rows))
+            )
             for part in [alike, *([row] for row in sorted(set(rows) - set(alike)))]:
                 together = units.summed(part) if len(part) > 1 else units
                 if part and together.matters[item := 0 if len(part) > 1 else part[0]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 # The estimator. `benchmarks/calibration.py` measures what these give.
 ERROR_RATE = 0.0025  # for each direction of each test; a verdict rests on several, and may be wrong in 2% of pairs
 ERROR_RATE_WITH_CAUSE = 0.01  # for a step, once a part of it is shown to have changed the same way
-ERROR_RATE_OF_A_ROUND = 0.001  # for processes that take turns, which are asked again after every round
+ERROR_RATE_OF_A_ROUND = 0.0003  # for processes that take turns, which are asked again after every round
 ERROR_RATE_BEYOND_DRIFT = (
     0.001  # for a step that changed with no cause in the trace; a host stalls more often than a device
 )

@@ -114,10 +114,10 @@ def change_in_turns(
     It may be asked again after each further pair: `benchmarks/calibration.py` measures its false alarms that way.
     """
     level = min(float(np.mean([one.mean() for one in side])) for side in (base, comparison))
-    every = both(lambda side: [np.concatenate((base, comparison)[side])])
-    beyond_drift = estimate(*every, max(TURNS_DRIFT_TO, floor_share) * level, error_rate=ERROR_RATE_OF_A_ROUND)
     # Spikes make a process's mean far less steady than its usual step.
     usual = both(lambda side: [np.sort(one)[: len(one) - len(one) // 4] for one in (base, comparison)[side]])
+    every, reach = both(lambda side: [np.concatenate(usual[side])]), TURNS_DRIFT_TO * level
+    beyond_drift = estimate(*every, max(reach, floor_share * level), error_rate=ERROR_RATE_OF_A_ROUND)
     likely = _change(estimate(base, comparison, 0, paired=True, error_rate=ERROR_RATE_OF_SAME))
 
     def judged(floor: float) -> Change:
@@ -131,7 +131,7 @@ def change_in_turns(
                 return _confirmed(change, proof)
         if max(-likely.low, likely.high) <= SAME_IN_TURNS * level:
             return replace(change, answer="same", low=likely.low, high=likely.high)
-        reach = TURNS_DRIFT_TO * level  # one pair has no interval of its own
+        # One pair has no interval of its own.
         return change if len(base) > 1 else replace(change, low=change.diff - reach, high=change.diff + reach)
 
     return _with_fine_rise(judged, floor_share * level)

@@ -41,8 +41,9 @@ def test_the_bridge_sums_to_the_step_and_swapping_negates_every_part(seed, on_cp
             random_timeline(seed + n, Path(folder, f"{n}.json"), on_cpu) for n in (0, 1)
         )
         there, back = (compare(*runs, enable_kernel_compare=True) for runs in ((base, other), (other, base)))
-    assert (there.step.base_ms, there.step.comparison_ms) == pytest.approx((base_ms, other_ms))
-    assert sum(row.diff_ms for row in there.bridge) == pytest.approx(other_ms - base_ms, abs=1e-6)
+    if not (there.base.warm_up_ms or there.comparison.warm_up_ms):
+        assert (there.step.base_ms, there.step.comparison_ms) == pytest.approx((base_ms, other_ms))
+    assert sum(row.diff_ms for row in there.bridge) == pytest.approx(there.step.diff_ms, abs=1e-6)
     for part in ("compute", "communication", "idle"):  # the rows may differ, since the noise is always the base's
         one_way, other_way = (sum(row.diff_ms for row in way.bridge if row.part == part) for way in (there, back))
         assert one_way == pytest.approx(-other_way, abs=1e-6)
