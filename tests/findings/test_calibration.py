@@ -1,12 +1,26 @@
 """What must hold of the verdict whatever the noise, on a few of the runs that `benchmarks/calibration.py` makes."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.planting import MODULE_US, MODULES, NOISES, Job, judged, noisy, recording, synthetic
+from benchmarks.planting import (
+    MODULE_US,
+    MODULES,
+    NOISES,
+    Job,
+    judged,
+    noisy,
+    planted,
+    profile_at,
+    recording,
+    synthetic,
+)
 from compare_backend.findings.gates import judge_gates
+from tests.captures import CAPTURES, SAMPLES, needs_captures
 
 GATES = {"slower": None, "step:5%": 0.05, "device:5%": 0.05, "device:1%": 0.01}
 
@@ -57,3 +71,19 @@ def test_the_order_of_a_sides_recordings_changes_no_figure(tmp_path, bound_by):
     assert (one.verdict, other.verdict, one.runs[0].split) == ("regressed", "regressed", other.runs[0].split)
     assert one.timed.judged.step.base == pytest.approx(np.mean([profile.steps.duration for profile in base]))
     assert one.findings[0].times == pytest.approx(other.findings[0].times)
+
+
+@needs_captures
+def test_reruns_on_a_loaded_cpu_are_no_change():
+    runs = list(map(profile_at, sorted((CAPTURES / "cpu/reruns").iterdir())))
+    for base, other in itertools.permutations(runs, 2):
+        outcome = judged([base], [other])
+        assert outcome.verdict in ("unchanged", "inconclusive")
+        assert not judge_gates(outcome, ["slower"])[0].failed
+
+
+@needs_captures
+def test_an_uneven_doubling_of_a_real_rerun_fails_every_gate(tmp_path):
+    rerun = planted(CAPTURES / "h200/gpt/rerun/rank0.pt.trace.json.gz", tmp_path, "kernels", "uneven", 1)
+    outcome = judged([profile_at(SAMPLES / "gpt/base/rank0.pt.trace.json.gz")], [profile_at(rerun)])
+    assert all(gate.failed for gate in judge_gates(outcome, list(GATES)))
