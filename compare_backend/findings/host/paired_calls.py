@@ -53,8 +53,11 @@ class PairedCalls:
         self.rows = rows = both(lambda side: _host_times(pair[side], self.has_own_times))
         self.ignored = both(lambda side: ignored_modules[pair.module_pairs.rows[side][rows[side].module]])
         options = both(lambda side: pair[side].capture.options)
-        same_view = self.has_own_times and pair[0].has_operators == pair[1].has_operators
-        self.recorded_alike = same_view and all(options[1].get(k, v) == v for k, v in options[0].items())
+        # A run that only replays graphs calls no operators, so it hides none.
+        same_view = len({profile.has_operators or bool(profile.sites.replayed.any()) for profile in pair}) == 1
+        self.recorded_alike = (
+            self.has_own_times and same_view and all(options[1].get(k, v) == v for k, v in options[0].items())
+        )
         same_frames = self.has_own_times and options[0].get("with_stack") == options[1].get("with_stack")
 
         whole = both(lambda side: np.where(np.isin(rows[side].cause, WHOLE_CAUSES), rows[side].cause, -1))
@@ -70,7 +73,7 @@ class PairedCalls:
         self.size, self.item = joined.size, joined.rows
         self.whole_cause, self.caller, self.call, self.before = map(joined.either, (whole, caller, call, before))
         self.judged = ~(joined.either(self.ignored).astype(bool) | joined.either(echoes).astype(bool))
-        self.judged &= pair[0].has_operators == pair[1].has_operators  # or the same time goes by other names
+        self.judged &= same_view  # or the same time goes by other names
 
         self.own, self.wall, self.calls = (self._means(name) for name in ("own", "wall", "calls"))
         waiting = both(lambda side: np.isin(rows[side].cause, _WAITS_FOR_DEVICE) * (rows[side].own + rows[side].calls))
