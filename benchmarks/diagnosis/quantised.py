@@ -9,7 +9,9 @@ import argparse
 import copy
 import random
 import re
+import tempfile
 from collections.abc import Collection
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -19,7 +21,7 @@ from torchao import quantization as ao
 
 from benchmarks.diagnosis.subjects import SMOL, TEXTS
 from compare_backend.recording.isolation import Isolator
-from compare_interface import Result, compare_models
+from compare_interface import Result, compare, compare_models, record
 
 OTHER_TEXTS = [
     "When the storm finally passed, the villagers walked down to the harbour to see which of their boats had survived.",
@@ -82,17 +84,21 @@ def advice(base: nn.Module, batches: list[torch.Tensor], others: list[torch.Tens
         )
 
 
-def scales(base: nn.Module, batches: list[torch.Tensor], trials: int, seed: int) -> None:
+def scales(base: nn.Module, ids: torch.Tensor, trials: int, seed: int, scratch: Path) -> None:
+    def recorded(model: nn.Module, name: str, against: Path | None = None) -> Path:
+        with _without_effect(), torch.no_grad():
+            return record(model, lambda: model(ids), scratch / name, steps=0, max_elements=None, against=against)
+
+    base_run = recorded(base, "base")
     chance, first, alone = random.Random(seed), 0, 0
     for place, kind in enumerate(FORMATS):
         model = quantised(base, kind)
-        for trial in range(place, trials, len(FORMATS)):
+        for _ in range(place, trials, len(FORMATS)):
             name, factor = chance.choice(_layers(base)), chance.choice(FACTORS)
             scale = model.get_submodule(name).weight.scale
             healthy = scale.clone()
             scale.mul_(factor)
-            with _without_effect():
-                findings = _compared(base, model, [batches[trial % len(batches)]]).findings
+            findings = compare(base_run, recorded(model, "broken", base_run)).findings
             scale.copy_(healthy)
             named = [finding.name for finding in findings if finding.accuracy == "origin"]
             first, alone = first + (named[:1] == [name]), alone + (named == [name])
@@ -117,7 +123,8 @@ def main() -> None:
     if "advice" in arguments.parts:
         advice(base, batches, others)
     if "scales" in arguments.parts:
-        scales(base, batches, arguments.trials, arguments.seed)
+        with tempfile.TemporaryDirectory() as scratch:
+            scales(base, batches[0], arguments.trials, arguments.seed, Path(scratch))
 
 
 if __name__ == "__main__":
