@@ -17,7 +17,7 @@ import transformers as hf
 from compare_backend.recording.portable.curves import CurveCollector
 
 _SIZES = ((32, 2, 8, 16), (128, 4, 8, 64), (256, 6, 4, 128))  # width, layers, sequences, tokens
-_SECONDS = 12
+_SECONDS = 8
 
 
 def measure(width: int, layers: int, sequences: int, length: int) -> None:

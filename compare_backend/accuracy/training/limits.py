@@ -140,7 +140,7 @@ def apart_at_the_end(loss: Series) -> Excess | None:
         return None
     level = np.nanmedian(gaps[-last:])
     noise = _DRIFT_OVER_SCATTER * np.nanmedian(np.abs(gaps[-last:] - level)) * (_WINDOW / last) ** 0.5
-    repeats = np.fmax.reduce([0, *(abs(_quiet(np.nanmedian, loss.gaps(one)[-last:])) for one in loss.repeats)])
+    repeats = np.nanmax(np.abs([0.0, *(float(_quiet(np.nanmedian, loss.gaps(one)[-last:])) for one in loss.repeats)]))
     limit = np.array([_END_FLOOR + noise + _OVER_REPEATS * repeats])
     if abs(level) <= limit[0]:
         return None

@@ -14,7 +14,7 @@ from torch.nn.parameter import is_lazy
 
 from .names import is_shard, name_parameters
 
-_SAMPLED_ELEMENTS = 1024  # of each parameter; a copy of all the weights would raise the memory's peak
+_SAMPLED_ELEMENTS = 256  # of each parameter; a copy of all the weights would raise the memory's peak
 _START_ELEMENTS = 8  # of each block, enough to tell other initial weights
 _DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
