@@ -5,6 +5,7 @@ from html import escape
 
 from compare_backend.report.document.parts import Document, Table
 from compare_backend.report.palette import VERDICT_COLOURS
+from compare_backend.report.words.figures import short_name
 
 _LISTED = 20
 
@@ -13,9 +14,10 @@ def notebook_html(document: Document) -> str:
     fill, ink = VERDICT_COLOURS[document.colour or "unchanged"]
     about = [" against ".join(run.path for run in document.runs) + ".", document.scope, *document.remarks]
     findings = [
-        (line.name, line.kind, line.where, line.change, line.accuracy, line.reason)
+        (short_name(line.name, 70), line.kind, line.where, line.change, line.accuracy, line.reason)
         for line in document.findings[:_LISTED]
     ]
+    more = len(document.findings) - _LISTED
     notes = [*(gate.text for gate in document.gates), *document.ranks, *document.warnings]
     return "".join(
         [
@@ -23,6 +25,7 @@ def notebook_html(document: Document) -> str:
             f"<p>{escape(' '.join(about))}</p>",
             _numbers(document.totals) if document.totals else "",
             _table(("Finding", "Kind", "Where", "Timing", "Accuracy", "Why"), findings) if findings else "",
+            f"<p>{more:,} more are in <code>findings</code>.</p>" if more > 0 else "",
             *map(_numbers, document.tables),
             f"<ul>{''.join(f'<li>{escape(note)}</li>' for note in notes)}</ul>" if notes else "",
         ]
@@ -30,7 +33,7 @@ def notebook_html(document: Document) -> str:
 
 
 def _numbers(table: Table) -> str:
-    rows = [("\N{EM SPACE}" * row.is_part + row.name, *table.texts(row), row.note) for row in table.rows]
+    rows = [("\N{EM SPACE}" * row.is_part + short_name(row.name), *table.texts(row), row.note) for row in table.rows]
     return _table([table.title, *(heading.title for heading in table.headings), ""], rows)
 
 

@@ -18,6 +18,7 @@ from compare_backend.parsers.stand_ins import MERGED_TIMELINE_KEY
 from compare_backend.report.document.parts import Document, FindingLine
 from compare_backend.report.views.flame import flame_of
 from compare_backend.report.views.typical_step import Lane, Slices, TypicalStep, nested, typical_steps_of
+from compare_backend.report.words.figures import short_name
 
 Event = dict[str, Any]
 
@@ -68,7 +69,7 @@ def _findings_track(step: TypicalStep, lanes: Sequence[Lane], findings: Sequence
         if finding := step.evidence.own(line.finding):
             own = gaps.take(np.isin(gaps.node, step.flame.nodes_of(finding)))
             own = step.spans_of(finding.sites[step.side]) if finding.sites else own
-            name = f"{line.name}: {', '.join(filter(None, [line.change, line.accuracy]))}"
+            name = f"{short_name(line.name, 120)}: {', '.join(filter(None, [line.change, line.accuracy]))}"
             parts.append(Slices.of(len(own), start=own.start, end=own.end, name=name, source=number))
     return nested(Slices.concat(parts))
 

@@ -13,7 +13,7 @@ from rich.text import Text
 from compare_backend.model.sheet import Tone
 from compare_backend.model.text import printable
 from compare_backend.report.document.parts import Document, FindingLine, Table
-from compare_backend.report.words.figures import short_name
+from compare_backend.report.words.figures import counted, listed, short_name
 
 _WIDTH, _HEIGHT = 100, 40
 _COLOURS = {"regressed": "bold red", "improved": "bold green", "inconclusive": "bold yellow"}
@@ -26,21 +26,23 @@ class _Detail(NamedTuple):
     findings: int
     tables: int
     rows: int
-    remarks: int  # and as many warnings, and lines about ranks
+    remarks: int
+    warnings: int  # and as many lines about ranks
     lines: int  # of one reason, remark or warning
 
 
-# The first of these that fits the height is drawn.
+# The first of these that fits the height is drawn. Remarks and tables give way before the first three findings do.
 _DETAILS = (
-    _Detail(5, 9, 6, 9, 5),
-    _Detail(5, 9, 4, 6, 4),
-    _Detail(4, 5, 3, 5, 3),
-    _Detail(3, 4, 3, 4, 3),
-    _Detail(3, 3, 3, 3, 2),
-    _Detail(2, 2, 3, 2, 2),
-    _Detail(1, 1, 3, 2, 2),
-    _Detail(1, 0, 0, 1, 2),
-    _Detail(1, 0, 0, 1, 1),
+    _Detail(5, 9, 6, 4, 9, 5),
+    _Detail(5, 9, 4, 3, 6, 4),
+    _Detail(4, 5, 3, 3, 5, 3),
+    _Detail(3, 4, 3, 2, 4, 3),
+    _Detail(3, 3, 3, 2, 3, 2),
+    _Detail(3, 0, 0, 2, 3, 3),
+    _Detail(3, 0, 0, 1, 2, 2),
+    _Detail(2, 0, 0, 1, 2, 2),
+    _Detail(1, 0, 0, 1, 1, 2),
+    _Detail(1, 0, 0, 1, 1, 1),
 )
 
 
@@ -50,6 +52,10 @@ def print_document(document: Document, written: Iterable[Path], appendix: Sequen
     console.width = min(console.width, _WIDTH) if console.is_terminal else _WIDTH
     closing = [printable(f"Wrote {', '.join(map(str, files))}")] if (files := list(written)) else []
     for detail in _DETAILS:
+        if not (document.totals or document.findings):  # one run alone, whose tables are all that there is to show
+            detail = detail._replace(
+                tables=max(detail.tables, 2 if detail.findings > 1 else 1), rows=max(detail.rows, 3)
+            )
         blocks = [lines for block in _blocks(document, detail, console.width) if (lines := _drawn(console, block))]
         if sum(map(len, blocks)) + len(blocks) - 1 + len(closing) <= _HEIGHT:
             break
@@ -69,19 +75,21 @@ def _drawn(console: Console, block: Text | Grid) -> list[str]:
 def _blocks(document: Document, detail: _Detail, width: int) -> Iterator[Text | Grid]:
     longest = detail.lines * (width - 16)  # wrapping at spaces leaves the end of a line empty
     headline = _text(document.headline, _COLOURS.get(document.colour or "", "bold"))
-    remarks = (_text(_cut(remark, longest)) for remark in _first(document.remarks, detail.remarks))
+    remarks = [_text(_cut(remark, longest)) for remark in document.remarks[: detail.remarks]]
+    if more := len(document.remarks) - len(remarks):
+        remarks[-1].append(f" (The workbook has {counted(more, 'more remark')}.)", "dim")
     yield Text("\n").join([headline, *remarks])
     if document.totals:
         yield _table(document.totals, len(document.totals.rows))
     yield _findings(document.findings, detail.findings, longest)
     yield from (_table(table, detail.rows) for table in document.tables[: detail.tables])
     notes = _grid()
-    for line in _first(document.ranks, detail.remarks):
+    for line in _first(document.ranks, detail.warnings):
         ranks, _, role = line.partition(": ")
         notes.add_row(_text(ranks + ":" * bool(role), "bold"), _text(_cut(role, longest)))
     yield notes
     notes = _grid()
-    for warning in _first(document.warnings, detail.remarks):
+    for warning in _first(document.warnings, detail.warnings):
         notes.add_row(_text("warning:", "yellow"), _text(_cut(warning, longest)))
     yield notes
     yield _runs(document, width)
@@ -97,7 +105,11 @@ def _more(count: int) -> str:
 
 
 def _cut(text: str, longest: int) -> str:
-    return text if len(text) <= longest else f"{text[: longest - 3].rstrip()}..."
+    """At the end of a clause, or else of a word, if one lies in the second half."""
+    if len(text) <= longest:
+        return text
+    ends = (text.rfind(mark, longest // 2, longest - 3) for mark in ("; ", ", ", " "))
+    return f"{text[: next((end for end in ends if end > 0), longest - 4)]} ..."
 
 
 def _text(text: str, style: str = "") -> Text:
@@ -115,7 +127,8 @@ def _table(table: Table, most: int) -> Grid:
     grid, rows = Grid(box=None, pad_edge=False), table.rows[:most]
     cells = [table.texts(row) for row in rows]
     used = [place for place in range(len(table.headings)) if any(texts[place] for texts in cells)]
-    is_list = any(row.share is not None for row in rows)  # several stand above each other, so their columns line up
+    # Several lists stand above each other, so their columns line up.
+    is_list = not any(heading.is_change for heading in table.headings)
     grid.add_column(_text(table.title), overflow="fold", min_width=60 if is_list else None)
     for place in used:
         grid.add_column(_text(table.headings[place].title), justify="right", min_width=8 if is_list else None)
@@ -159,8 +172,9 @@ def _runs(document: Document, width: int) -> Grid:
     grid.add_row("", _text(document.scope, "dim"))
     if missing := document.sheets_not_made:
         explained = "; ".join(f"{names} ({reason})" for names, reason in missing)
-        names = ", ".join(names for names, _ in missing)
+        names = [name for names, _ in missing for name in names.split(", ")]
         why, room = " (the workbook says why)", width - 12
-        line = explained if len(explained) <= room else _cut(names, room - len(why)) + why
+        shorter = (listed(names, most) + why for most in range(len(names), 0, -1))
+        line = next((line for line in (explained, *shorter) if len(line) <= room), counted(len(names), "sheet"))
         grid.add_row(_text("Not made", "dim"), _text(line, "dim"))
     return grid

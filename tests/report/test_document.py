@@ -2,16 +2,19 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import openpyxl
 import pytest
 
 from compare_backend.report.document.public import Redactor
+from compare_backend.report.document.warnings import said_once
+from compare_backend.report.terminal import print_document
 from compare_interface import compare
 from compare_interface.cli import main
 from tests.captures import SAMPLES
-from tests.jobs import host_bound, recorded
+from tests.jobs import host_bound, recorded, scripted
 
 REDACT = Redactor([("BASE", Path("/data/alice/my runs/a")), ("COMPARISON", Path("new"))])
 
@@ -64,6 +67,40 @@ def test_no_heading_is_greener_than_a_gate(tmp_path, capsys):
     ]
     assert "🔴" in headings[0]
     assert [("memory:5%" in heading, "Improved" in heading) for heading in headings] == [(True, False)] * 3
+    assert headings[2].partition("memory:5%: ")[2].startswith("peak memory rose")
+
+
+@pytest.mark.parametrize(
+    ("warnings", "said"),
+    [
+        (["base: 6 steps", "other", "comparison: 6 steps"], ["each run: 6 steps", "other"]),
+        (["base: 4 layers, 7.5%", "comparison: 4 layers, 86%"], ["base / comparison: 4 layers, 7.5% / 86%"]),
+        (["the base's steps differ", "the comparison's steps differ"], ["each run's steps differ"]),
+        (["base: left out a1.json", "comparison: left out a2.json"], None),
+        (["base: 6 steps", "base: 7 steps"], None),
+        (["timing cannot be judged: it is cold"], []),
+    ],
+)
+def test_each_warning_is_said_once(warnings, said):
+    assert said_once(warnings, "timing cannot be judged: it is cold.") == (warnings if said is None else said)
+
+
+def test_remarks_and_warnings_do_not_push_the_first_findings_out(tmp_path, capsys):
+    def step(trace, changed, _):
+        for number in range(20):
+            trace.op(f"my::op{number}", 1000 + 200 * number * changed * (number < 8))
+
+    document = scripted(tmp_path, step)._document
+    long = [f"{number} " + "word " * 60 for number in range(9)]
+    print_document(replace(document, remarks=long, warnings=long), [])
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) <= 40
+    assert [line.split()[:2] for line in lines if line[1:2] == "."] == [[f"{n}.", f"my::op{8 - n}"] for n in (1, 2, 3)]
+
+
+def test_a_step_that_hardly_moves_has_no_bridge(tmp_path):
+    runs = (recorded(tmp_path / f"{kernel}.json", host_bound(1, kernel)) for kernel in (10_000, 10_001))
+    assert [row.name for row in compare(*runs)._document.totals.rows] == ["Step (ms)", "Device time (ms)"]
 
 
 def test_the_terminal_shows_at_most_40_lines(tmp_path, capsys):

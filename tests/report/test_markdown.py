@@ -51,7 +51,7 @@ def test_any_text_stays_in_its_cell_as_text_or_code(text):
 def test_many_findings_are_folded_and_fit_in_a_comment(tmp_path):
     def step(trace, changed, _):
         for number in range(100):
-            trace.op(f"my::{'operator' * 60}{number}", 200 if changed else 100)
+            trace.op(f"my::{'operator' * 60}{number}", (200, 10)[number % 2] if changed else 100)
 
     scripted(tmp_path, step, markdown=tmp_path / "c.md", fail_on="device:150%")
     shown, _, folded = (tmp_path / "c.md").read_text().partition("<details>")

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from compare_backend.report.page.axes import linear_axis, logarithmic_axis
 from compare_interface import analyze, compare
 from tests.captures import SAMPLES
-from tests.jobs import recorded
+from tests.jobs import recorded, scripted
 from tests.report.drawn_runs import write_pair
 
 
@@ -90,7 +90,45 @@ def test_the_sample_marks_where_its_error_begins(tmp_path):
     page = result.to_html(tmp_path / "page.html")
     origins = [finding.name for finding in result.findings if finding.accuracy == "origin"]
     assert origins == [node["name"] for node in nodes_of(data_of(page)) if node["origin"]] != []
-    assert "Relative error by layer" in page.read_text("utf-8")
+    chart = page.read_text("utf-8").partition("Relative error by layer")[2].partition("</figure>")[0]
+    errors = {name: float(error) for name, error in re.findall(r"<title>([\w.]+): (.*?)</title>", chart)}
+    assert [name for name, error in errors.items() if error][:3] == ["blocks.1.mlp.fc2", "blocks.1.mlp", "blocks.1"]
+
+
+def test_the_timeline_shows_a_pause_that_most_steps_lack(tmp_path):
+    def step(trace, changed, number):
+        trace.op("aten::mm", 1000)
+        trace.synchronize()
+        if changed and number % 4 == 1:
+            with trace.annotation("log_metrics"):
+                trace.wait(5000)
+        trace.op("aten::mm", 1000)
+
+    data = data_of(scripted(tmp_path, step, 12).to_html(tmp_path / "page.html"))
+    assert [round(step["time"] / 1e6) for step in data["steps"]] == [2, 7]
+    assert ["slow" in step["title"] for step in data["steps"]] == [False, True]
+
+
+def test_a_long_kernel_name_is_cut_in_the_bridge_and_the_findings(tmp_path):
+    def step(trace, changed, _):
+        trace.kernel("void gemm<" + "float, " * 100 + "int>()", 2000 if changed else 1000)
+
+    result = scripted(tmp_path, step)
+    page = result.to_html(tmp_path / "page.html").read_text("utf-8").partition("<script")[0]
+    for html in (page, result._repr_html_()):
+        assert "gemm&lt;float" in html
+        assert "float, " * 12 not in re.sub(r'title="[^"]*"', "", html)
+
+
+def test_unprofiled_steps_are_charted_and_told_from_profiled_ones(tmp_path):
+    for name, time in (("base", 3e6), ("new", 3.4e6)):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "step_times.json").write_text(json.dumps({"format_version": 2, "step_ns": [time] * 20}))
+    for run in write_pair(tmp_path):
+        shutil.move(run, tmp_path / run.stem)
+    page = compare(*(tmp_path / name for name in ("base", "new"))).to_html(tmp_path / "page.html")
+    assert nodes_of(data_of(page))[0]["name"] == "Profiled step"
+    assert page.read_text("utf-8").count("<title>20: 3.4</title>") == 1
 
 
 @given(st.lists(st.floats(-1e30, 1e30), min_size=1), st.booleans())

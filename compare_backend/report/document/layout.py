@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from compare_backend.findings.finding import Finding
@@ -14,10 +15,12 @@ from compare_backend.report.document.memory import memory_tables
 from compare_backend.report.document.one_run import one_run_sentence, one_run_tables
 from compare_backend.report.document.parts import Document, FindingLine, GateLine, GateState, RunLine, Table
 from compare_backend.report.document.totals import totals_table
+from compare_backend.report.document.warnings import said_once
 from compare_backend.report.sheets.timing_vs_accuracy import ACCURACY_TONES, TIMING_TONES
 from compare_backend.report.words import say
 from compare_backend.report.words.figures import name_ranks
 from compare_backend.report.words.findings import finding_fields
+from compare_backend.report.words.memory import memory_clauses
 from compare_backend.report.words.ranks import role_of
 from compare_backend.report.words.runs import (
     device_of,
@@ -30,11 +33,15 @@ from compare_backend.report.words.runs import (
 from compare_backend.report.words.verdict import gate_sentence, remarks, verdict_sentence
 
 _ACCURACY = {"origin": "error origin", "inherited": "error inherited", "ok": "accurate"}
+_SINGULAR_ENDING = re.compile(r"(?:(?<=\bwait)|(?<=\bcause)|(?<=\barrive))s\b")
 
 
 def document_of(outcome: Outcome, gates: Sequence[Gate] = ()) -> Document:
     verdict, _, sentence = summary_sentence(outcome).partition(": ")
     title, colour = (verdict, None) if outcome.shares else _heading(outcome.verdict, gates)
+    if outcome.verdict != "regressed" and any(gate.kind == "memory" and gate.failed for gate in gates):
+        sentence = _led_by("; ".join(memory_clauses(outcome)), sentence)
+    is_judged = outcome.timed is None or outcome.timed.is_judged
     return Document(
         title=title,
         colour=colour,
@@ -42,10 +49,10 @@ def document_of(outcome: Outcome, gates: Sequence[Gate] = ()) -> Document:
         remarks=remarks(outcome),
         gates=[GateLine(_state(gate), gate_sentence(gate)) for gate in gates],
         totals=None if outcome.shares else totals_table(outcome),
-        findings=[_finding_line(finding) for finding in outcome.findings],
+        findings=[_finding_line(finding, is_judged) for finding in outcome.findings],
         tables=[table for table in _tables(outcome, gates) if table.rows],
         ranks=_rank_lines(outcome),
-        warnings=list(dict.fromkeys(map(say, outcome.warnings))),
+        warnings=said_once(map(say, outcome.warnings), sentence),
         runs=[
             RunLine(label, run.path, ", ".join(filter(None, [device_of(run), steps_of(run)])), options_of(run))
             for label, run in zip(run_labels(outcome), outcome.runs, strict=False)
@@ -57,6 +64,12 @@ def document_of(outcome: Outcome, gates: Sequence[Gate] = ()) -> Document:
 
 def summary_sentence(outcome: Outcome) -> str:
     return one_run_sentence(outcome) if outcome.shares else verdict_sentence(outcome)
+
+
+def _led_by(clause: str, sentence: str) -> str:
+    """With that clause of it first."""
+    before, found, after = sentence.partition(f"; {clause}")
+    return f"{clause}; {before}{after}" if clause and found else sentence
 
 
 def _tables(outcome: Outcome, gates: Sequence[Gate]) -> Iterator[Table]:
@@ -81,14 +94,18 @@ def _heading(verdict: Verdict, gates: Sequence[Gate]) -> tuple[str, Verdict]:
     return verdict.capitalize(), verdict
 
 
-def _finding_line(finding: Finding) -> FindingLine:
+def _finding_line(finding: Finding, is_judged: bool) -> FindingLine:
+    """Where timing could not be judged, no finding is coloured as if it had been."""
     fields = finding_fields(finding)
+    timing = "not confirmed" if finding.timing == "unknown" else finding.timing
     return FindingLine(
         name=fields["name"],
         kind=finding.kind.replace("_", " "),
         where=", ".join(filter(None, ["" if finding.rank is None else f"rank {finding.rank}", fields.get("source")])),
-        timing=finding.timing if finding.times else "",
-        timing_tone=Tone.NEUTRAL if finding.hidden else TIMING_TONES.get(finding.timing, Tone.NEUTRAL),
+        timing=timing if finding.times else "",
+        timing_tone=TIMING_TONES.get(finding.timing, Tone.NEUTRAL)
+        if is_judged and not finding.hidden
+        else Tone.NEUTRAL,
         milliseconds=(fields["base_ms"], fields["comparison_ms"]) if finding.times else None,
         accuracy=_ACCURACY.get(finding.accuracy, ""),
         accuracy_tone=ACCURACY_TONES.get(finding.accuracy, Tone.NEUTRAL),
@@ -103,7 +120,10 @@ def _rank_lines(outcome: Outcome) -> list[str]:
     with_roles = (rank for rank in outcome.ranks if rank.roles)
     for rank in sorted(with_roles, key=lambda rank: isinstance(rank.roles[0], WaitsFor)):
         by_role.setdefault(role_of(rank), []).append(rank.rank)
-    return [f"{name_ranks(ranks)}: {role}" for role, ranks in by_role.items()]
+    return [
+        f"{name_ranks(ranks)}: {_SINGULAR_ENDING.sub('', role) if len(ranks) > 1 else role}"
+        for role, ranks in by_role.items()
+    ]
 
 
 def _by_reason(reasons: dict[str, str]) -> list[tuple[str, str]]:

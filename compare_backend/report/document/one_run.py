@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from compare_backend.beans import efficiency
 from compare_backend.beans.figures import MS
@@ -29,10 +30,13 @@ def one_run_sentence(outcome: Outcome) -> str:
     step = max(timed.measured.step.base, 1)
     parts = {part: sum(row.times[0] for row in timed.bridge if row.part == part) for part in PARTS}
     words = {"compute": "computes", "communication": "only communicates", "idle": "is idle"}
+    on_cpu = timed.measured.on_cpu
+    if on_cpu:
+        words = {"compute": "runs operators", "communication": "communicates", "idle": "is between them"}
     split = [f"{words[part]} for {time / step:.0%}" for part, time in parts.items() if time > _NOTICEABLE * step]
     whole = "a step" if run.steps else "the capture"
     doing = " and ".join(filter(None, [", ".join(split[:-1]), *split[-1:]]))
-    clauses = [f"{whole} takes {milliseconds(step)}, of which the device {doing}"]
+    clauses = [f"{whole} takes {milliseconds(step)}, of which the {'CPU' if on_cpu else 'device'} {doing}"]
     if shares.straggling:
         clauses.insert(0, straggler_clause(shares.straggling))
     # A class that holds most of the work, such as `layer`, is no lead.
@@ -56,7 +60,7 @@ def one_run_tables(outcome: Outcome) -> Iterator[Table]:
 
     def table(title: str, counted: str, listed: Sequence[Share]) -> Table:
         rows = [
-            Row(short_name(one.name), (one.amount / MS, one.amount / step, one.count or None), share=one.amount / step)
+            Row(one.name, (one.amount / MS, one.amount / step, one.count or None), share=one.amount / step)
             for one in listed[:_LISTED]
         ]
         return Table(title, (_MS, Heading("Share of step", Format.PERCENT), Heading(counted, Format.COUNT)), rows)
@@ -66,8 +70,13 @@ def one_run_tables(outcome: Outcome) -> Iterator[Table]:
     phases = [Row(phase.name.lower(), [one.base / MS]) for phase, one in timed.measured.phases.items() if one]
     yield Table("A step of each phase", [_MS], phases)
     yield table("Module classes, without submodules", "Instances", shares.modules)
-    yield table("Kernels" if shares.by_kernel else "Operators", "Kernels", shares.work)
+    counted = "Calls" if timed.measured.on_cpu else "Kernels"
+    yield table("Kernels" if shares.by_kernel else "Operators", counted, shares.work)
     yield from (_rates(sheet) for sheet in outcome.sheets if sheet.name == efficiency.NAME and len(sheet))
+
+
+def _rate(number: float, unit: str) -> str:
+    return f"{number:{',.0f' if number >= 10 else '.2g'}} {unit}" if number > 0 else ""
 
 
 def _rates(sheet: Sheet) -> Table:
@@ -77,8 +86,10 @@ def _rates(sheet: Sheet) -> Table:
     for name, size, time, share, tflops, gbps, bound in zip(
         *(sheet.column(key).values[:_LISTED] for key in keys), strict=True
     ):
-        rate = f"{tflops:,.0f} TFLOP/s" if tflops > 0 and bound != "memory" else f"{gbps:,.0f} GB/s" if gbps > 0 else ""
+        rate = _rate(tflops, "TFLOP/s") if tflops > 0 and bound != "memory" else _rate(gbps, "GB/s")
         described = " ".join(filter(None, [short_name(name, 36), short_name(size or "", 44)]))
         of_peak = float(share) if share > 0 else None
-        rows.append(Row(described, (float(time), of_peak), note=rate, share=of_peak or 0))
-    return Table("Costliest shapes", (_MS, Heading("Share of peak", Format.PERCENT)), rows)
+        rows.append(Row(described, (float(time), of_peak), note=rate))
+    if any(row.numbers[1] for row in rows):
+        return Table("Costliest shapes", (_MS, Heading("Share of peak", Format.PERCENT)), rows)
+    return Table("Costliest shapes", [_MS], [replace(row, numbers=row.numbers[:1]) for row in rows])

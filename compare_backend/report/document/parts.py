@@ -25,7 +25,10 @@ class Heading:
 
     def text(self, number: float | None) -> str:
         spec = "+" * self.is_change + _NUMBER_FORMATS.get(self.format, ",.3f")
-        return "" if number is None else f"{self.prefix}{number:{spec}}"
+        if number is None:
+            return ""
+        is_zero = not f"{number:{spec}}".strip("+-0.%")  # a change that rounds to nothing has no direction
+        return f"{self.prefix}{0:{spec.lstrip('+')}}" if is_zero else f"{self.prefix}{number:{spec}}"
 
 
 @dataclass(frozen=True)

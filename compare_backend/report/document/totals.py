@@ -14,9 +14,10 @@ from compare_backend.report.words.findings import bridge_name
 from compare_backend.statistics.totals import Change
 
 _HEADINGS = (Heading("Base"), Heading("Comparison"), Heading("Diff", is_change=True), Heading("Noise", prefix="± "))
-_TONES = {"slower": Tone.WORSE, "faster": Tone.BETTER}
+_TONES = {"slower": Tone.WORSE, "faster": Tone.BETTER, "higher": Tone.WORSE, "lower": Tone.BETTER}
 _BRIDGE_ROWS = 5
 _WORTH_A_ROW = 0.02  # of the largest row's change
+_VISIBLE = 0.002  # of the step; a row that changes by less, with no finding behind it, would only be clutter
 
 
 def totals_table(outcome: Outcome) -> Table | None:
@@ -25,7 +26,7 @@ def totals_table(outcome: Outcome) -> Table | None:
     if outcome.timed and not outcome.timing_unfit:
         rows[1:1] = _bridge(outcome.timed)
     headings = _HEADINGS[: max((len(row.numbers) for row in rows), default=0)]
-    return Table(title if outcome.timed else "", headings, rows) if rows else None
+    return Table(title if outcome.timed else "Whole history", headings, rows) if rows else None
 
 
 def _numbers(base: float, comparison: float, unit: float = MS) -> tuple[float, float, float]:
@@ -53,8 +54,17 @@ def _times(timed: Timed) -> Iterator[Row]:
 def _bridge(timed: Timed) -> Iterator[Row]:
     """The largest rows, and one for all the others, so that they still sum to the step's change."""
     rows = sorted(timed.bridge, key=lambda row: -abs(row.diff))
-    shown = [row for row in rows[:_BRIDGE_ROWS] if abs(row.diff) > max(_WORTH_A_ROW * abs(rows[0].diff), 1)]
-    shown, rest = (rows, []) if len(rows) == len(shown) + 1 else (shown, rows[len(shown) :])
+    least = _WORTH_A_ROW * max((abs(row.diff) for row in rows), default=0)
+    shown = [
+        row
+        for row in rows[:_BRIDGE_ROWS]
+        if abs(row.diff) > least and (row.believed or abs(row.diff) > _VISIBLE * timed.measured.step.base)
+    ]
+    if not shown:
+        return
+    rest = [row for row in rows if not any(row is one for one in shown)]
+    if len(rest) == 1 and bridge_name(rest[0]) not in map(bridge_name, shown):
+        shown, rest = rows, []
     for row in shown:
         yield Row(bridge_name(row), _numbers(*row.times), bridge_tone(row, timed), is_part=True, about=row.subject)
     if rest:
@@ -66,4 +76,5 @@ def _memory(outcome: Outcome) -> Iterator[Row]:
     base, comparison = (run.peak_memory for run in outcome.runs)
     if base and comparison:
         size, unit = (2**30, "GiB") if max(base, comparison) >= 2**30 else (2**20, "MiB")
-        yield Row(f"Peak memory ({unit})", _numbers(base, comparison, size))
+        note = ("higher" if comparison > base else "lower") if outcome.memory and outcome.memory.moved else ""
+        yield Row(f"Peak memory ({unit})", _numbers(base, comparison, size), _TONES.get(note, Tone.NEUTRAL), note)

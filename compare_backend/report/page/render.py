@@ -20,6 +20,7 @@ from compare_backend.report.page.axes import Axis, linear_axis, logarithmic_axis
 from compare_backend.report.page.view_data import ViewData
 from compare_backend.report.views.charts import LineChart, line_charts, ranks_by_step
 from compare_backend.report.views.flame import flame_of
+from compare_backend.report.words.figures import short_name
 
 _STYLES = ("theme.css", "summary.css", "views.css")
 _LISTED_FINDINGS = 200
@@ -29,7 +30,7 @@ def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]
     """`document` has been through `redact`, which the views' names go through here."""
     sides, views = range(len(document.runs)), None
     if evidence := outcome.evidence:
-        judged = not (outcome.timing_unfit or outcome.shares)
+        judged = bool(outcome.timed and outcome.timed.is_judged and not outcome.shares)
         views = ViewData(document, evidence, flame_of(evidence, judged), redact)
     findings = document.findings[:_LISTED_FINDINGS]
     links = [views and views.link_to_finding(line.finding, line.name) for line in findings]
@@ -51,13 +52,14 @@ def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]
         lstrip_blocks=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.globals.update(zip=zip, axes=_axes, bars=_bars, row_link=row_link, redact=redact)
+    environment.globals.update(zip=zip, axes=_axes, bars=_bars, row_link=row_link, redact=redact, short_name=short_name)
     page = environment.get_template("page.html").render(
         document=document,
         findings=list(zip(findings, links, strict=True)),
         views=views,
         rank=outcome.detailed_rank,
         charts=list(line_charts(outcome, sides)),
+        charts_decide=outcome.inaccurate and not findings,
         heatmap=ranks_by_step(outcome, sides),
         styles=Markup("".join((files(__package__) / "styles" / name).read_text("utf-8") for name in _STYLES)),
         imports=_import_map(),

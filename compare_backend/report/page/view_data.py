@@ -17,6 +17,7 @@ from compare_backend.model.text import printable
 from compare_backend.report.document.parts import Document
 from compare_backend.report.views.flame import DEVICE, STEP, Flame
 from compare_backend.report.views.typical_step import Lane, TypicalStep, typical_steps_of
+from compare_backend.report.words.figures import short_name
 
 _MOST_SLICES = 45_000  # of a run's step; about 1.2 MB of the page
 _MOST_ROWS, _MOST_LANES_OF_A_KIND = 8, 6
@@ -43,11 +44,13 @@ class ViewData:
         return self.link_to_name(title)
 
     def link_to_idle(self, place: IdlePlace, title: str) -> int | None:
-        return self._link(title, [self._flame.of_idle[place]], place) if place in self._flame.of_idle else None
+        return self._link(title, nodes, place) if (nodes := self._flame.nodes_at(place)) else None
 
     def link_to_name(self, name: str) -> int | None:
-        flame = self._flame
-        nodes = [node for node, own in enumerate(zip(flame.name, flame.note, strict=True)) if name in own]
+        flame, spellings = self._flame, {name, short_name(name, 120), short_name(name, 160)}
+        nodes = [
+            node for node, own in enumerate(zip(flame.name, flame.note, strict=True)) if spellings.intersection(own)
+        ]
         return self._link(name, nodes, None) if nodes else None
 
     def as_json(self) -> dict[str, Any]:
@@ -69,7 +72,7 @@ class ViewData:
         names = [
             number for number, name in enumerate(self._names.values()) if wanted and name.partition(" (")[0] == wanted
         ]
-        self._links.append({"title": printable(title), "nodes": nodes, "names": names})
+        self._links.append({"title": printable(short_name(title, 120)), "nodes": nodes, "names": names})
         return len(self._links) - 1
 
     def _ids(self, names: Iterable[str]) -> list[int]:

@@ -8,10 +8,13 @@ from functools import cached_property
 
 import numpy as np
 
+from compare_backend.accuracy.outcome import ModuleAccuracy
 from compare_backend.beans.figures import MS
 from compare_backend.findings.outcome import Outcome
 
 _MOST_POINTS = 200
+_IN_ORDER = "step, in the order of recording"
+_LAYERS = "module, in the order of their outputs"
 _STRONGEST = 1.25  # times the lowest value, at least, so that ranks which hardly differ look alike
 
 
@@ -54,7 +57,10 @@ class Heatmap:
 
 
 def line_charts(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
-    for chart in (*_step_times(outcome, sides), *_memory(outcome, sides), *_errors(outcome), *_training(outcome)):
+    """Those that show a fault in the numbers come first."""
+    costs = [*_unprofiled_times(outcome, sides), *_step_times(outcome, sides), *_memory(outcome, sides)]
+    numbers = [*_errors(outcome), *_training(outcome)]
+    for chart in numbers + costs if outcome.inaccurate else costs + numbers:
         if any(np.isfinite(series.y).sum() > 1 for series in chart.series):
             yield chart
 
@@ -76,25 +82,52 @@ def _series(
     )
 
 
+def _unprofiled_times(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
+    if evidence := outcome.evidence:
+        times = [np.array([ns for one in evidence.pair[side].unprofiled for ns in one.step_ns]) for side in sides]
+        series = [_series(side, np.arange(len(own)) + 1, own / MS) for side, own in enumerate(times) if len(own)]
+        yield LineChart("Each step's time without the profiler (ms)", _IN_ORDER, series)
+
+
 def _step_times(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
     if evidence := outcome.evidence:
         steps = [evidence.pair[side].steps for side in sides]
+        # The profiler's own numbers, which the timeline gives too, serve only if they line the two runs up.
+        numbered = all(np.array_equal(own.number, steps[0].number[0] + np.arange(len(own))) for own in steps)
         series = [
-            _series(side, np.arange(len(own)) + 1, own.duration / MS, ~own.typical) for side, own in enumerate(steps)
+            _series(side, own.number if numbered else np.arange(len(own)) + 1, own.duration / MS, ~own.typical)
+            for side, own in enumerate(steps)
         ]
         note = "" if all(own.typical.all() for own in steps) else "A hollow point is warm-up or a partial step."
-        yield LineChart("Each profiled step's time (ms)", "step, in the order of recording", series, note)
+        yield LineChart("Each profiled step's time (ms)", "step" if numbered else _IN_ORDER, series, note)
 
 
 def _memory(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
     known = {side: one for side in sides if outcome.memory and (one := outcome.memory.sides[side])}
-    series = [_series(side, one.curve.position * 100, one.curve.allocated / 2**20) for side, one in known.items()]
+    series = [
+        _as_stairs(_series(side, one.curve.position * 100, one.curve.allocated / 2**20)) for side, one in known.items()
+    ]
     whole = "the recorded history" if any(one.is_snapshot for one in known.values()) else "a typical step"
     yield LineChart("Allocated memory (MiB)", f"% of {whole}", series)
 
 
+def _as_stairs(series: Series) -> Series:
+    """For an amount that holds until the next point."""
+    x, y = np.repeat(series.x, 2)[1:], np.repeat(series.y, 2)[:-1]
+    return Series(series.side, x, y, np.zeros(len(x), bool))
+
+
+def _as_they_finish(modules: Sequence[ModuleAccuracy]) -> list[ModuleAccuracy]:
+    """A module's output comes after its submodules'. Otherwise an error would show before its origin."""
+    ends: dict[str, int] = {}
+    for place, module in enumerate(modules):
+        parts = module.name.split(".")
+        ends |= {".".join(parts[:depth]): place for depth in range(len(parts) + 1)}
+    return sorted(modules, key=lambda module: (ends[module.name], -len(module.name)))
+
+
 def _errors(outcome: Outcome) -> Iterator[LineChart]:
-    modules = [module for module in outcome.tensors.modules if module.relative_error is not None]
+    modules = [module for module in _as_they_finish(outcome.tensors.modules) if module.relative_error is not None]
     errors, names = (
         np.array([module.relative_error for module in modules], float),
         [one.name or "model" for one in modules],
@@ -102,9 +135,13 @@ def _errors(outcome: Outcome) -> Iterator[LineChart]:
     marks = [(place + 1.0, f"◆ {names[place]}") for place, module in enumerate(modules) if module.verdict == "origin"]
     if (errors > 0).any():
         series = _series(1, np.arange(len(modules)) + 1, errors, names=names)
-        yield LineChart(
-            "Relative error by layer", "module, in the order of calls", [series], "", True, marks[:3], False
-        )
+        yield LineChart("Relative error by layer", _LAYERS, [series], "", True, marks[:3], False)
+    effects = np.array([module.effect or np.nan for module in modules], float)
+    if len(known := np.flatnonzero(effects > 0)):
+        series = _series(1, known + 1, effects[known], names=[names[place] for place in known])
+        worst = int(np.nanargmax(effects))
+        note = "An estimate of what each layer's own error does to the model's output."
+        yield LineChart("Effect by layer", _LAYERS, [series], note, True, [(worst + 1.0, names[worst])], False)
 
 
 def _training(outcome: Outcome) -> Iterator[LineChart]:
@@ -113,6 +150,9 @@ def _training(outcome: Outcome) -> Iterator[LineChart]:
     marks = [(float(training.departure.step), "the runs part")] if training.departure else []
     for label in training.curves[0]:
         curves = [curves.get(label, np.zeros(0)) for curves in training.curves]
+        every = np.concatenate(curves)
+        if len(np.unique(every[np.isfinite(every)])) <= 1 and np.array_equal(*map(np.isfinite, curves)):
+            continue  # one flat line, such as a constant learning rate
         yield LineChart(
             label, "training step", [_series(side, np.arange(len(y)), y) for side, y in enumerate(curves)], marks=marks
         )

@@ -9,6 +9,7 @@ from enum import IntEnum
 import numpy as np
 
 from compare_backend.beans.kernel_names import kernel_name
+from compare_backend.findings.bridge import ProfilerOverhead
 from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.finding import BETTER, WORSE, Finding
 from compare_backend.findings.host.reasons import IdlePlace
@@ -17,11 +18,12 @@ from compare_backend.model.columns import extreme_by, group, inverse, pick
 from compare_backend.model.nesting import nearest, subtree_sums
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
-from compare_backend.profiles.profile import Placement
+from compare_backend.profiles.profile import IdleCause, Placement
 from compare_backend.report.words.figures import short_name
 from compare_backend.report.words.host import IDLE_CAUSES, place_name
 
 STEP, DEVICE = 0, 1  # the first two nodes
+SPREAD_CAUSES = IdleCause.LAUNCHING, IdleCause.PYTHON  # of idle time that is spread over many calls
 _MOST_NODES = 16_000  # about 1 MB of the page
 _GROUPS = {Level.COMMUNICATION: (STEP, "Communication"), Level.COPIES: (DEVICE, "Copies")}
 
@@ -53,13 +55,18 @@ class Flame:
     def nodes_of(self, finding: Finding) -> np.ndarray:
         """The nodes that hold the finding's work, up to the modules whose own work it is."""
         if isinstance(finding.subject, IdlePlace):
-            return np.array([self.of_idle[finding.subject]] if finding.subject in self.of_idle else [], int)
+            return np.array(self.nodes_at(finding.subject), int)
         if finding.sites is None:
             return np.zeros(0, int)
         nodes = np.unique(np.concatenate([self.of_site[side][finding.sites[side]] for side in SIDES]))
         kinds = [NodeKind.OPERATOR, *[NodeKind.MODULE] * finding.kind.startswith("module")]
         around = np.concatenate([nodes, *(nearest(self.parent, self.kind == kind)[nodes] for kind in kinds)])
         return np.unique(around[around >= 0])
+
+    def nodes_at(self, place: IdlePlace) -> list[int]:
+        """Idle time that is spread over the host's calls has no gaps of its own, so it stands for all of theirs."""
+        causes = (place.cause, *SPREAD_CAUSES) if place.spread else ()
+        return sorted({self.of_idle[one] for one in (place, *map(IdlePlace, causes)) if one in self.of_idle})
 
 
 class _Nodes:
@@ -95,9 +102,11 @@ def flame_of(evidence: Evidence, judged: bool) -> Flame:
     for place, row in idle_rows:
         if row.believed and judged:
             change[of_idle[place]] = np.sign(row.diff)
-    steps = both(lambda side: sum(row.times[side] for row in evidence.bridge))
-    if not np.allclose([own[STEP] for own in times], steps, rtol=1e-3):
-        names = ("Step, with overlapping work laid end to end", *names[1:])
+    traced = [row for row in evidence.bridge if not isinstance(row.subject, ProfilerOverhead)]
+    steps = both(lambda side: sum(row.times[side] for row in traced))
+    overlaps = not np.allclose([own[STEP] for own in times], steps, rtol=1e-3)
+    root = "Profiled step" if len(traced) < len(evidence.bridge) else "Step"
+    names = (root + ", with overlapping work laid end to end" * overlaps, *names[1:])
     origin = np.zeros(size + 1, bool)
     origin[of_module[[row for row, one in evidence.accuracy.by_row.items() if one.verdict == "origin"]]] = True
     width = subtree_sums(parent, np.maximum(*own))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,17 +12,19 @@ import numpy as np
 
 from compare_backend.beans.kernel_names import kernel_name
 from compare_backend.findings.evidence import Evidence
-from compare_backend.findings.host.reasons import IdlePlace
+from compare_backend.findings.finding import Finding
+from compare_backend.findings.host.reasons import HostDelay, IdlePlace, StrayPauses
 from compare_backend.model.columns import Columns, column, extreme_by, find, find_rows, members, pick
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.nesting import depths, nearest, nest
-from compare_backend.model.trace import Kind, Role, map_text
+from compare_backend.model.sides import SIDES
+from compare_backend.model.trace import Kind, Phase, Role, map_text
 from compare_backend.parsers.names.python_frames import function_name, is_user_frame
 from compare_backend.profiles.hidden_work import compiled_work, positions
 from compare_backend.profiles.idle import idle_pieces
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.profiles.wall import step_windows
-from compare_backend.report.views.flame import Flame, NodeKind
+from compare_backend.report.views.flame import SPREAD_CAUSES, Flame, NodeKind
 from compare_backend.report.words.host import IDLE_CAUSES, caller_name
 from compare_backend.trees.modules import bare
 from compare_backend.trees.tree import Tree
@@ -52,7 +55,11 @@ class Lane:
 
 @dataclass(frozen=True)
 class TypicalStep:
-    """The step of median length. Where a server's steps differ in phase, that of the commonest phase."""
+    """The step of median length, among those in which the largest finding shows.
+
+    A server's is of that finding's phase, or else of the commonest. If the finding is a pause that most steps lack, it
+    is one of the slow steps.
+    """
 
     evidence: Evidence
     flame: Flame
@@ -64,13 +71,39 @@ class TypicalStep:
         steps = self.evidence.pair[self.side].steps
         own = np.flatnonzero(steps.recording == 0)
         usual = own[steps.typical[own]] if steps.typical[own].any() else own
-        usual = usual[steps.phase[usual] == np.bincount(steps.phase[usual]).argmax()]
-        return int(usual[np.argsort(steps.duration[usual], kind="stable")[(len(usual) - 1) // 2]])
+        if (in_phase := steps.phase[usual] == self._phase).any():
+            usual = usual[in_phase]
+        usual = usual[np.argsort(steps.duration[usual], kind="stable")]
+        usual = usual[-math.ceil(self._slow_share * len(usual)) :]
+        return int(usual[(len(usual) - 1) // 2])
+
+    @cached_property
+    def _largest_finding(self) -> Finding | None:
+        return max(self.evidence.findings, key=lambda finding: abs(finding.diff), default=None)
+
+    @cached_property
+    def _phase(self) -> int:
+        """The same for both runs."""
+        if self._largest_finding and self._largest_finding.serving:
+            return self._largest_finding.serving
+        return int(np.bincount(np.concatenate([self.evidence.pair[side].steps.phase for side in SIDES])).argmax())
+
+    @cached_property
+    def _slow_share(self) -> float:
+        """The share of this run's steps that have the largest finding's pause; 1 unless most steps lack it."""
+        for reason in self._largest_finding.reasons if self._largest_finding else ():
+            if isinstance(reason, HostDelay | StrayPauses) and reason.side == self.side:
+                return reason.steps / reason.of if 0 < 2 * reason.steps <= reason.of else 1
+        return 1
 
     @property
     def title(self) -> str:
         steps = self.tree.trace.steps
-        return f"step {steps.number[self.row]}" if len(steps) else "the whole capture"
+        if not len(steps):
+            return "the whole capture"
+        phase = Phase(self.evidence.pair[self.side].steps.phase[self.row])
+        name = f"{phase.name.lower()} step" if phase else "step"
+        return f"{name} {steps.number[self.row]}" + " (a slow one)" * (self._slow_share < 1)
 
     @cached_property
     def window(self) -> tuple[int, int]:
@@ -150,7 +183,9 @@ class TypicalStep:
         # A function that only calls another, is brief, or lasts the whole step would take a row and tell nothing.
         length, parent = slices.end - slices.start, nest(slices.start, slices.end, thread)
         inner = extreme_by(np.maximum, parent, length * (slices.source < 0), len(slices), 0)
-        tells = (inner < _PASSES_ON * length) & (_BRIEF * self.duration < length) & (length < _PASSES_ON * self.duration)
+        tells = (
+            (inner < _PASSES_ON * length) & (_BRIEF * self.duration < length) & (length < _PASSES_ON * self.duration)
+        )
         kept = (slices.source >= 0) | tells
         return slices.take(kept), thread[kept]
 
@@ -229,7 +264,9 @@ class TypicalStep:
         start, end, cause = start[inside], end[inside], cause[inside].astype(np.int64)
         node = np.array([self.flame.of_idle.get(IdlePlace(each), -1) for each in IdleCause])[cause]
         for place, own in self.flame.of_idle.items():
-            if place.place or place.before:
+            if place.spread:  # it may have taken all the time of a cause, which then has no node
+                node[(node < 0) & np.isin(cause, SPREAD_CAUSES)] = own
+            elif place.place or place.before:
                 # The finding may name another cause than the gap has, such as the sleep behind a synchronisation.
                 there = self._are_at(place, start, end)
                 alike = there & (cause == place.cause)

@@ -19,7 +19,7 @@ from compare_backend.report.workbook.page import Page, Percent
 from compare_backend.report.workbook.waterfall import waterfall
 
 NAME = "Summary"
-_WIDTHS = (13, 36, 15, 13, 13, 12, 16, 12, 17, 18, 22)
+_WIDTHS = (13, 36, 15, 16, 17, 12, 16, 12, 17, 18, 22)
 _GATE_TONES = {"passed": Tone.NEUTRAL, "failed": Tone.WORSE, "undecided": Tone.CAUTION}
 _TOP_FINDINGS = 6
 _MOST_FINDINGS = 2000
@@ -104,8 +104,8 @@ def _findings(
             (("all" if finding.rank is None else finding.rank) if by_rank else number, 1),
             (name, 1),
             (line.kind, 1),
-            (finding.timing, 1, line.timing_tone),
-            (finding.accuracy, 1, line.accuracy_tone),
+            (line.timing, 1, line.timing_tone),
+            (line.accuracy, 1, line.accuracy_tone),
             (times and times[0], 1),
             (times and times[1], 1),
             (times and times[1] - times[0], 1, line.timing_tone),

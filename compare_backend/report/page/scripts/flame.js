@@ -1,6 +1,6 @@
 // The differential flame graph. Only boxes wide enough to see become elements, so a large tree draws at once.
 
-import { duration, element, showDetails } from "page/text.js";
+import { abridged, duration, element, showDetails } from "page/text.js";
 import { KINDS } from "page/tree.js";
 
 const ROW = 22;
@@ -73,7 +73,9 @@ export class Flame {
     const { tree } = this;
     const change = CHANGES[tree.change[node]] ?? "";
     const name = width > 40 + 7 * tree.name[node].length ? tree.name[node] : tree.shortName(node);
-    const label = `${tree.origin[node] ? "◆ " : ""}${MARKS[change] ?? ""}${width > 30 ? name : ""}`;
+    const marks = `${tree.origin[node] ? "◆ " : ""}${MARKS[change] ?? ""}`;
+    const fitting = abridged(name, Math.floor((width - 11) / 7) - marks.length);
+    const label = marks + (width > 30 || (!marks && width > 18 && /^\d+$/.test(fitting)) ? fitting : "");
     const box = element("div", `box kind${tree.kind[node]} ${change} ${tree.presence(node)}`, width > 12 ? label : "");
     if (width > 150 + 7 * Math.min(label.length, 30)) box.append(element("small", "", this.figures(node)));
     box.classList.toggle("narrow", width <= 30);

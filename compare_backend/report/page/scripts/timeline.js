@@ -44,7 +44,7 @@ export class Timeline {
     };
     canvas.onwheel = (event) => {
       const sideways = Math.abs(event.deltaX) > Math.abs(event.deltaY);
-      if (!(sideways || event.ctrlKey || event.metaKey || document.activeElement === canvas)) return; // scrolls the page
+      if (!(sideways || event.ctrlKey || event.metaKey)) return; // scrolls the page
       event.preventDefault();
       if (sideways) this.pan(event.deltaX / this.drawing.plotWidth);
       else this.zoom(1.003 ** event.deltaY, (event.offsetX - GUTTER) / this.drawing.plotWidth);
@@ -138,6 +138,7 @@ export class Timeline {
 
   describeLit() {
     if (!this.isLit) return showDetails(this.details, "", ["Point at a slice to see its name and its time."]);
+    if (!this.lit.length) return showDetails(this.details, "", ["Nothing of this shows in the steps drawn here."]);
     const counts = this.steps.map((step) => this.lit.filter(({ band }) => band.step === step).length);
     const facts = this.steps.map((step, side) => `${step.label} ${counts[side].toLocaleString("en-US")}`);
     showDetails(this.details, "Slices lit", facts);

@@ -1,8 +1,8 @@
 // Paints the runs' typical steps on a canvas, one above the other, and tells which slice lies under a point.
 
-import { duration } from "page/text.js";
+import { abridged, duration } from "page/text.js";
 
-export const GUTTER = 118; // pixels for the lanes' titles
+export const GUTTER = 128; // pixels for the lanes' titles
 const [AXIS, HEADING, ROW, LANE_GAP, SIDE_GAP] = [22, 24, 16, 4, 8];
 const FONT = "11px system-ui, sans-serif";
 
@@ -104,7 +104,7 @@ export class TimelineCanvas {
       pen.fillStyle = this.colours[change || plain === "lit" ? "on-change" : "ink"];
       const whole = this.names[lane.name[slice]];
       const name = right - left > 20 + 6 * whole.length ? whole : this.tree.shortName(lane.node[slice], whole);
-      const label = right - left < 30 ? mark : fitted(pen, mark + name, right - left - 7);
+      const label = right - left < 30 ? mark : mark + fitted(pen, name, right - left - 7 - 6 * mark.length);
       pen.fillText(label, left + 3, top + (row + 0.5) * ROW);
     }
     pen.globalAlpha = 1;
@@ -138,5 +138,5 @@ export class TimelineCanvas {
 
 function fitted(pen, text, room) {
   const width = pen.measureText(text).width;
-  return width <= room ? text : `${text.slice(0, Math.max(Math.floor((text.length * room) / width) - 2, 1))}…`;
+  return width <= room ? text : abridged(text, Math.floor((text.length * room) / width) - 1);
 }
