@@ -47,6 +47,14 @@ def test_any_wrong_row_is_named_and_rounding_alone_passes(shape, seed):
     assert result.failed and f"row {index}" in result.reason and result.relative_error < 0.05
 
 
+def test_a_row_that_relu_nearly_empties_is_no_wrong_row():
+    base = noise(400, 16).relu().bfloat16()
+    base[7] = 0
+    rounded = base.clone()
+    rounded[7, 3] = 1.0
+    assert compare_tensors(base, rounded).passed
+
+
 def test_one_head_of_a_wide_row():
     base = noise(64, 4096).bfloat16()
     wrong = base.clone()

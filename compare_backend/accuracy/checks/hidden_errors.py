@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.accuracy.checks.differences import Block, Differences, Index
 
-SHORTEST_ROW = 8  # elements; the error of fewer scatters too much
+SHORTEST_ROW = 8  # elements that differ; the error of fewer scatters too much, as in a row that ReLU nearly empties
 _HEAD_SIZES = (64, 32, 80)  # a wide row is looked at in pieces, since it may hold many heads
 _TYPICAL_ROW_SHARE, _WHOLE_TENSOR_SHARE = 0.5, 0.01  # a smaller row is held against this, as rounding does not shrink
 _BLOCKS_AT_ONCE = 64
@@ -50,19 +50,17 @@ class WorstRow:
         if not self._axes:
             return
         positions, stride, piece = block.positions, self._stride, self._piece
-        sides = block.distance, block.reference
+        figures = np.square(block.distance), np.square(block.reference), (block.distance != 0).astype(np.float64)
         if stride == 1 and not positions[0] % piece and not len(positions) % piece:
-            errors, sizes = (
-                np.einsum("ij,ij->i", rows, rows) / piece for rows in (s.reshape(-1, piece) for s in sides)
-            )
-            pieces = np.arange(positions[0] // piece, positions[-1] // piece + 1)
+            pieces, lengths = np.arange(positions[0] // piece, positions[-1] // piece + 1), np.array(piece)
+            errors, sizes, differing = (values.reshape(-1, piece).dot(np.ones(piece)) for values in figures)
         else:
             pieces = np.arange(positions[0] * stride // piece, positions[-1] * stride // piece + 1)
             starts = np.maximum(-(-pieces * piece // stride) - positions[0], 0)
             lengths = np.append(starts[1:], len(positions)) - starts
-            errors, sizes = (np.add.reduceat(side * side, starts) / lengths for side in sides)
-            errors[lengths < SHORTEST_ROW] = 0.0
-        self._waiting.append((pieces, errors, sizes))
+            errors, sizes, differing = (np.add.reduceat(values, starts) for values in figures)
+        errors[differing < SHORTEST_ROW] = 0.0
+        self._waiting.append((pieces, errors / lengths, sizes / lengths))
         if len(self._waiting) == _BLOCKS_AT_ONCE:
             self._keep_worst()
 

@@ -49,8 +49,11 @@ def _gated(measured: Measurements) -> tuple[dict[Key, TensorComparison], Rows]:
             so_far = max(so_far, own) if row.relative_error or len(set(row.dtypes)) > 1 else so_far
             rounding = 0.0 if own is EXACT else max(so_far, own).rounding
             rows[key] = gate(row, rounding, measured.options)
-            if rows[key].failed and (second_try := gate(row, limits.ACCUMULATED * rounding, measured.options)).passed:
-                lenient[key] = replace(second_try, reason=Remark.BUILT_UP.value)
+            if rows[key].failed:
+                # Rounding builds up unevenly, so here a row counts only through the jump that it makes.
+                whole = replace(row, worst_row=None) if measured.options.by_default else row
+                if (second_try := gate(whole, limits.ACCUMULATED * rounding, measured.options)).passed:
+                    lenient[key] = replace(second_try, reason=Remark.BUILT_UP.value, worst_row=row.worst_row)
     return rows, lenient
 
 
