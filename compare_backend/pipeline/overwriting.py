@@ -12,7 +12,13 @@ from compare_backend.parsers.sqlite_file import is_database
 from compare_backend.parsers.stand_ins import is_merged_timeline, is_nsight_report
 from compare_backend.pipeline.saved.file import is_saved_profile
 
-_PARTS_OF_RUN_FOLDER = ("modules.json", "model_memory.json", "step_times.json", ".recorded")
+# Files that are no run alone, but are read with one: of a run folder, an Ascend capture, and an msprobe dump.
+_PARTS_OF_RUN = (
+    *("modules.json", "model_memory.json", "step_times.json", "curves.jsonl", ".recorded"),
+    *("communication.json", "profiler_info*.json", "profiler_metadata.json"),
+    *("memory_record.csv", "operator_memory.csv", "step_trace_time.csv"),
+    *("construct.json", "stack.json"),
+)
 
 
 def check_replaceable(path: Path, by_profile: bool) -> None:
@@ -24,7 +30,7 @@ def check_replaceable(path: Path, by_profile: bool) -> None:
 
 
 def _is_capture(path: Path) -> bool:
-    if path.name in _PARTS_OF_RUN_FOLDER or holds_tensors(path) or is_database(path) or is_nsight_report(path):
+    if any(map(path.match, _PARTS_OF_RUN)) or holds_tensors(path) or is_database(path) or is_nsight_report(path):
         return True
     if is_snapshot(path):
         return True

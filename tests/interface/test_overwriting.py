@@ -36,7 +36,10 @@ def test_tensors_tables_and_profiles_are_kept(runs, tmp_path):
     analyze(runs[0], save=tmp_path / "base.profile")
     shutil.copy(next((SAMPLES / "ascend_synthetic").rglob("kernel_details.csv")), tmp_path)
     shutil.copy(SAMPLES / "gpt/base/modules.json", tmp_path)
-    for name in ("golden.npy", "base.profile", "kernel_details.csv", "modules.json"):
+    parts = ("curves.jsonl", "communication.json", "profiler_info_3.json", "construct.json")
+    for name in parts:
+        (tmp_path / name).write_text("{}")
+    for name in ("golden.npy", "base.profile", "kernel_details.csv", "modules.json", *parts):
         before = (tmp_path / name).read_bytes()
         with pytest.raises(InputError, match="holds a run"):
             compare(*runs, json=tmp_path / name)

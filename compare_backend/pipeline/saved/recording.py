@@ -120,3 +120,5 @@ def _check(profile: Profile) -> None:
     )
     if not all(sound):
         raise ValueError("its modules, steps or ledger are incomplete")
+    if (steps.duration < 0).any() or (len(profile.sites) and not len(profile.costs)):
+        raise ValueError("a step's time is negative, or its kernels' times are missing")
