@@ -18,10 +18,11 @@ _PLAIN = re.compile(r"[A-Za-z][A-Za-z'/-]*|[+-]?[\d,]+(\.\d+)?(%|x)?|±|->|")
 
 
 def markdown_report(document: Document) -> bytes:
+    remarks = document.first_remarks[:_SHOWN]
     blocks = [
         f"### {_MARKS[document.colour]} {document.title}" if document.colour else f"### {document.title}",
         f"**{'Why' if document.colour else 'In short'}:** {_text(document.sentence, 3)}",
-        *(f"**Note:** {_text(remark)}" for remark in document.remarks[:_SHOWN]),
+        *(f"**Note:** {_text(remark)}" for remark in remarks),
         _list(f"{_GATE_MARKS[gate.state]} {_text(gate.text)}" for gate in document.gates),
         _numbers(document.totals) if document.totals else "",
         _findings(document.findings[:_SHOWN]),
@@ -29,6 +30,8 @@ def markdown_report(document: Document) -> bytes:
     ]
     if rest := document.findings[_SHOWN:]:
         blocks.append(_folded(f"{counted(len(rest), 'more finding')}", _findings(rest[:_FOLDED]), len(rest)))
+    if more := document.remarks[len(remarks) :]:
+        blocks.append(_folded(counted(len(more), "more note"), _list(map(_text, more[:_FOLDED])), len(more)))
     if ranks := document.ranks:
         blocks.append(_folded("Ranks", _list(f"R{_text(line)[1:]}" for line in ranks[:_FOLDED]), len(ranks)))
     if warnings := [f"Warning: {_text(warning)}" for warning in document.warnings]:

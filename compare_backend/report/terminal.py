@@ -33,7 +33,7 @@ class _Detail(NamedTuple):
 
 # The first of these that fits the height is drawn. Remarks and tables give way before the first three findings do.
 _DETAILS = (
-    _Detail(5, 9, 6, 4, 9, 5),
+    _Detail(5, 9, 6, 6, 9, 5),
     _Detail(5, 9, 4, 3, 6, 4),
     _Detail(4, 5, 3, 3, 5, 3),
     _Detail(3, 4, 3, 2, 4, 3),

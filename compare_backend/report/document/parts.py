@@ -102,5 +102,10 @@ class Document:
     sheets_not_made: Sequence[tuple[str, str]]  # the sheets that share a reason, and that reason
 
     @property
+    def first_remarks(self) -> Sequence[str]:
+        """Those that stand above the findings, in outputs that can fold the rest away."""
+        return self.remarks[:2] if self.findings and len(self.remarks) > 3 else self.remarks
+
+    @property
     def headline(self) -> str:
         return f"{self.title}: {self.sentence}"

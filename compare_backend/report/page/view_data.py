@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -47,10 +48,9 @@ class ViewData:
         return self._link(title, nodes, place) if (nodes := self._flame.nodes_at(place)) else None
 
     def link_to_name(self, name: str) -> int | None:
+        """A class's name leads to its instances, such as `Linear_3`."""
         flame, spellings = self._flame, {name, short_name(name, 120), short_name(name, 160)}
-        nodes = [
-            node for node, own in enumerate(zip(flame.name, flame.note, strict=True)) if spellings.intersection(own)
-        ]
+        nodes = [node for node, own in enumerate(named) if spellings.intersection(own)]
         return self._link(name, nodes, None) if nodes else None
 
     def as_json(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ export function duration(nanoseconds, signed = false) {
 export function abridged(name, characters) {
   if (name.length <= characters) return name;
   if (name.endsWith(" (backward)")) return abridged(name.slice(0, -" (backward)".length), characters);
-  const [, separator, number = ""] = /([._ ])(\d{1,3})$/.exec(name) ?? [];
+  const [, separator, number = ""] = /([. ]|_(?!0))(\d{1,3})$/.exec(name) ?? [];
   const kept = characters - number.length - 1;
   if (number && kept < 4 && separator !== "_") return number;
   return kept < 2 ? `${name.slice(0, Math.max(characters - 1, 1))}…` : `${name.slice(0, kept)}…${number}`;
