@@ -96,23 +96,28 @@ def bursts(seed: int, parent: int) -> None:
 def trials(counts: list[str], load: bool, time_limit: float) -> bool:
     for seed in range(3 * load):
         multiprocessing.Process(target=bursts, args=(seed, os.getpid()), daemon=True).start()
-    passed, seen = True, []
-    for percent, count in ((float(part) for part in entry.split(":")) for entry in counts):
-        verdicts, began = Counter[str](), time.monotonic()
-        for _ in range(int(count)):
-            commands = ([PYTHON, LOOP, str(share)] for share in (0, percent / 100))
-            result = compare_commands(*commands, time_limit=time_limit)
-            verdicts[result.verdict] += 1
-            print(f"    {result!r} {result.remarks[0]}")
-        print(f"+{percent:g}%: {dict(verdicts)}, {(time.monotonic() - began) / count:.0f} s a trial")
-        if not percent:
-            passed &= verdicts["regressed"] + verdicts["improved"] <= count / 20
-        elif verdicts["regressed"] >= 0.9 * count:
-            seen.append(percent)
-        elif percent >= 15:
-            passed = False
+    wanted = {float(percent): int(count) for percent, count in (entry.split(":") for entry in counts)}
+    verdicts = {percent: Counter[str]() for percent in wanted}
+    # The kinds are mixed evenly, so that each meets the same load and a run that is cut short has some of each.
+    for _, percent in sorted((number / count, percent) for percent, count in wanted.items() for number in range(count)):
+        began, used = time.monotonic(), _processor_seconds()
+        result = compare_commands([PYTHON, LOOP, "0"], [PYTHON, LOOP, str(percent / 100)], time_limit=time_limit)
+        verdicts[percent][result.verdict] += 1
+        print(
+            f"+{percent:g}%: {dict(verdicts[percent])} so far; {time.monotonic() - began:.0f} s, "
+            f"{_processor_seconds() - used:.0f} s of CPU, load average {os.getloadavg()[0]:.1f}\n"
+            f"    {result!r} {result.remarks[0]}"
+        )
+    print(*(f"+{percent:g}%: {dict(counted)}" for percent, counted in verdicts.items()), sep="\n")
+    seen = [percent for percent, count in wanted.items() if percent and verdicts[percent]["regressed"] >= 0.9 * count]
     print(f"The smallest change seen 9 times in 10: {f'{min(seen):g}%' if seen else 'none of these'}")
-    return passed
+    false_alarms = verdicts[0]["regressed"] + verdicts[0]["improved"] if 0 in wanted else 0
+    return false_alarms <= wanted.get(0, 0) / 20 and all(percent in seen for percent in wanted if percent >= 15)
+
+
+def _processor_seconds() -> float:
+    """Ours, and those of the commands that have ended."""
+    return sum(os.times()[:4])
 
 
 def stopping(count: int = 400) -> bool:

@@ -13,7 +13,7 @@ from torch import nn
 share = float(sys.argv[1])
 torch.manual_seed(0)
 model = nn.TransformerEncoderLayer(128, 4, 512, dropout=0, batch_first=True)
-weights, batch, filler = list(model.parameters()), torch.randn(8, 64, 128), torch.randn(96, 96)
+weights, batch, filler = list(model.parameters()), torch.randn(4, 48, 128), torch.randn(64, 64)
 
 
 def extra_work(seconds):

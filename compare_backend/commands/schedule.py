@@ -14,7 +14,9 @@ _LONGEST_WARM_UP = 64  # steps; a program that still compiles after these does s
 _SETTLED = 0.9  # warm-up is over once two steps are no faster than this share of the two before
 _RECORDED_STEPS = 20  # timed by one command, as by record(). Few, so that a short script is ended before it saves.
 _TIMED_STEPS = (10, 500)  # the least and the most in a round of two commands
-_TIMED_SECONDS = 1.5  # a side and round. More gains little, since each process has a speed of its own.
+_TIMED_SECONDS = 0.75  # a side and round. More gains little, since each process has a speed of its own.
+# Logging commonly recurs every 10, 50 or 100 steps, so a round covers such a period if it takes no longer than this.
+_PERIOD_STEPS, _PERIOD_SECONDS = 100, 5
 _TIMED_STEPS_IF_SLOW = 3
 _TURN_SECONDS = 0.02  # at least; a hand-over takes under a millisecond, and leaves the caches cold
 _PROFILED_STEPS, _PROFILED_STEPS_IF_SLOW, _MOST_PROFILED_STEPS = 5, 3, 16
@@ -54,8 +56,9 @@ class Schedule:
         profiled = min(max(_PROFILED_STEPS, 3 * workers), _MOST_PROFILED_STEPS)
         self.profiled = min(profiled, max(_PROFILED_STEPS_IF_SLOW, affordable // 2))
         self.profiler_warm_up = 1 + min(workers, affordable // 4)
-        seconds = max(_TIMED_SECONDS, *(program.start_seconds / 4 for program in programs))
-        wanted = min(max(math.ceil(seconds / step), _TIMED_STEPS[0]), _TIMED_STEPS[1]) if sides > 1 else _RECORDED_STEPS
+        period = min(_PERIOD_STEPS * step, _PERIOD_SECONDS)
+        seconds = max(_TIMED_SECONDS, period, *(program.start_seconds / 4 for program in programs))
+        wanted = min(max(round(seconds / step), _TIMED_STEPS[0]), _TIMED_STEPS[1]) if sides > 1 else _RECORDED_STEPS
         self.timed = min(max(wanted, 10 * workers), affordable)
         if self.most_steps:
             self.profiled = min(self.profiled, max(2, self.most_steps // 4))
