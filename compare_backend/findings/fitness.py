@@ -20,7 +20,7 @@ from compare_backend.profiles.profile import Placement
 from compare_backend.statistics.thresholds import RELATED
 from compare_backend.trees.lost_work import CutShort
 from compare_backend.trees.modules import NO_MODULE
-from compare_backend.trees.notices import ColdStart, LookUnrelated, SetAsideWorkChanged
+from compare_backend.trees.notices import ColdStart, LookUnrelated, LoopsDiffer, SetAsideWorkChanged
 
 _MODULES_IN_MODEL = 12  # a benchmark of two ways to write one block has fewer
 _OPERATORS_IN_MODEL = 5  # distinct ones; attention by hand has more, but the fused call that replaces it has not
@@ -35,6 +35,8 @@ def unfit_cause(pair: ProfilePair) -> Notice | None:
         if lost and not (isinstance(lost, CutShort) and lost == pair[1 - side].lost_work):  # both end alike
             return OfSide(side, lost)
     if cold := tuple(side for side in SIDES if pair[side].cold_start):
+        if all(repeats := both(lambda side: pair[side].capture.merged_steps)) and repeats[0] != repeats[1]:
+            return LoopsDiffer(repeats)
         return ColdStart(cold, tuple(pair[side].warm_up for side in cold))
     if pair.serves and not pair.batches_meet:
         return NoBatchInCommon()
@@ -61,11 +63,12 @@ def unjudged_phase(pair: ProfilePair) -> Notice | None:
 
 
 def change_outside_steps(pair: ProfilePair, verdict: str) -> Notice | None:
-    """Whether the work that was set aside, such as a prefill, is the same kernels and contradicts the verdict.
+    """Whether the work that was set aside, such as a prefill, contradicts the verdict.
 
-    Compiling and autotuning run other kernels, and uploading computes nothing.
+    It must be as many kernels, or else ones that no step runs, since more warm-up is no change. A compiler's trials
+    are such kernels too, and are let pass.
     """
-    times, kernels, wholes = [], [], []
+    times, kernels, wholes, apart = [], [], [], []
     for profile in pair:
         sites, costs = profile.sites, profile.captured
         computes = ((sites.kind == Kind.COMPUTE) & ~profile.map_text(sites.kernel, only_prepares, bool))[costs.site]
@@ -73,11 +76,14 @@ def change_outside_steps(pair: ProfilePair, verdict: str) -> Notice | None:
         times.append(int(costs.device[aside].sum()))
         kernels.append(costs.kernels[aside].sum())
         wholes.append(costs.device[computes].sum())
+        in_steps = np.isin(sites.label, sites.label[costs.site[pick(profile.steps.typical, costs.step, False)]])
+        apart.append(int(costs.device[aside & ~in_steps[costs.site]].sum()))
     is_same_work = abs(kernels[1] - kernels[0]) <= _SAME_KERNEL_COUNT * kernels[0]
-    change = times[1] - times[0]
-    is_large = abs(change) > _SET_ASIDE_CHANGE[pair.on_cpu] * min(wholes)
+    change, least = times[1] - times[0], _SET_ASIDE_CHANGE[pair.on_cpu] * min(wholes)
+    has_more = verdict == "unchanged" and min(change, apart[1] - apart[0]) > least and not pair[1].sites.compiled.any()
     contradicts = verdict == "unchanged" or (verdict == "improved" and change > 0 and wholes[1] > wholes[0])
-    return SetAsideWorkChanged((times[0], times[1])) if is_same_work and is_large and contradicts else None
+    has_changed = has_more or (is_same_work and abs(change) > least and contradicts)
+    return SetAsideWorkChanged((times[0], times[1])) if has_changed else None
 
 
 def kinship_notices(pair: ProfilePair) -> list[Notice]:

@@ -34,7 +34,7 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
     windows = step_windows(tree)
     steps = _step_times(tree, windows)
     warm_up = warm_up_of(trace, windows, np.flatnonzero(steps.typical))
-    opening = steps.typical & (np.cumsum(steps.typical) <= warm_up.steps)
+    opening = np.isin(np.arange(len(steps)), warm_up.steps)
     steps = replace(steps, typical=steps.typical & ~opening, warm_up=opening)
     walls = wall_times(trace.work, windows, nested=trace.capture.platform == "CPU")
     idle, host_times = idle_time(tree, windows, walls.running, steps.typical)

@@ -7,8 +7,9 @@ nothing else is computed.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from math import comb, log
 
 import numpy as np
 
@@ -19,12 +20,14 @@ from compare_backend.trees.call_sequence import CallSequence, call_sequence
 from compare_backend.trees.launches import Launches
 from compare_backend.trees.notices import StepSign
 from compare_backend.trees.repetition import ALIKE, Repeats, common_start, follows, layer_count, repeats_in
+from compare_backend.trees.warm_up import warm_since
 
 HEAD_SHARE = 0.05  # of one repeat's time; a final norm and a head take more than this of a layer's
 _STEM_SHARE = 0.01  # likewise, for the embedding or the first convolution before the layers
 AFTER_LOOP_SHARE = 0.1  # of the loop's time; more than this after it, as a VAE after denoising, must not go unjudged
 _SURELY_LAYERS = 3  # two alike halves also make up one layer, or a pair of layers that alternate
-_NORMS_IN_PASS = 12  # the layers with most have 8, and ResNet-18 has 20
+_NORMS_IN_LAYER, _MOST_LAYERS = 2, 128
+NORMS_IN_PASS = 12  # the layers with most have 8, and ResNet-18 has 20
 _NAMES_IN_PASS = 50  # distinct ones that compute
 _ALIKE_TAKE = 0.25  # of the loop's time, at least; an evaluation between two epochs may take the rest
 _FORWARD_SHARE = 0.1  # of an iteration with a backward pass
@@ -33,22 +36,44 @@ _LOGGING_CALLS = 8  # that some iterations make and others do not
 _STRAY_SHARE = 0.01  # of its calls or its time, which an iteration may lack and still be whole
 _FIRST_SHARES = 1 / 3  # of the usual calls, in a first iteration that differs
 _FIRST_LONGEST = 2  # times the calls of the others
+_NEARLY_ALL = 0.75  # of the calls; a loop that holds less may be a part of one whose kernels change
+_DWARFS = 4  # times as many calls as another loop, which then is autotuning
+_LONGER_PAUSE = 1.1  # times the pause before; between passes of nn.TransformerEncoder it was 1.13 to 1.36
+_PAUSED_PASSES, _BY_CHANCE = 0.8, 0.005  # the share of passes that must follow one, and how likely that may be
 
 
 def bare_loop(trace: Trace, launches: Launches) -> tuple[Steps, StepSign] | None:
     """By the operators, which stay the same when shapes and kernels change; failing that, by the launches."""
-    has_operators = trace.capture.platform != "CPU" and bool((trace.host.role == Role.OPERATOR).any())
-    for with_operators in (True, False)[: 1 + has_operators]:
-        if loop := _outermost(trace, call_sequence(trace, launches, with_operators)):
-            return (loop.steps(), loop.sign) if loop.sign else None
-    return None
+    on_device, warm = trace.capture.platform != "CPU", warm_since(trace)
+    has_operators = on_device and bool((trace.host.role == Role.OPERATOR).any())
+    loop = _loop_in(trace, call_sequence(trace, launches, with_operators=True), warm)
+    if has_operators and not loop:
+        loop = _loop_in(trace, call_sequence(trace, launches, with_operators=False), warm)
+    if on_device and not has_operators and _held(loop) < _NEARLY_ALL:
+        other = _loop_in(trace, call_sequence(trace, launches, with_operators=False, by_family=True), warm)
+        loop = other if other and other.is_sure and _held(other) > _held(loop) else loop
+    return loop.steps() if loop and loop.sign else None
 
 
-def _outermost(trace: Trace, calls: CallSequence) -> _Loop | None:
+def _held(loop: _Loop | None) -> float:
+    """The share of all calls that is in iterations."""
+    return float(loop.cuts[-1] - loop.cuts[0]) / len(loop.calls) if loop and loop.sign else 0
+
+
+def _loop_in(trace: Trace, calls: CallSequence, warm: int | None) -> _Loop | None:
+    """Autotuning repeats too, and may compute for longer than the loop. So what follows the one-off work is tried."""
+    loop = _outermost(trace, calls, warm is not None)
+    if warm is None or _held(loop) * _DWARFS >= 1 or not (computing := calls.computing * (calls.start > warm)).any():
+        return loop
+    later = _outermost(trace, replace(calls, computing=computing), starts_cold=False)
+    return later if later and later.is_sure and _held(later) > _DWARFS * _held(loop) else loop
+
+
+def _outermost(trace: Trace, calls: CallSequence, starts_cold: bool) -> _Loop | None:
     """Logging in every tenth iteration makes ten of them repeat as one, which is no loop of its own."""
     found = None
     for repeats in repeats_in(calls.name, calls.computing, calls.detail):
-        inner = _Loop(trace, calls, repeats)
+        inner = _Loop(trace, calls, repeats, starts_cold)
         if found is None or inner.replaces(found):
             found = inner
         elif found.sign:
@@ -61,18 +86,20 @@ class _Loop:
     trace: Trace
     calls: CallSequence
     repeats: Repeats
+    starts_cold: bool  # uncut, the capture could not be judged at all, so more may be set aside
 
     @cached_property
     def sign(self) -> StepSign | None:
         """ "sequence" for sure iterations, "block" for what may be iterations or layers, and None for layers."""
         cuts, elapsed = self.cuts, self.calls.elapsed
         before, after = elapsed[self._reach[0]], elapsed[-1] - elapsed[self._reach[1]]
-        if len(cuts) < 3 or after >= AFTER_LOOP_SHARE * (within := elapsed[cuts[-1]] - elapsed[cuts[0]]):
+        most_after = 1 if self.starts_cold else AFTER_LOOP_SHARE
+        if len(cuts) < 3 or after >= most_after * (within := elapsed[cuts[-1]] - elapsed[cuts[0]]):
             return None
         usual, between = self.repeats.usual, np.diff(elapsed[self.repeats.marks])
         if between[self.repeats.likeness > ALIKE].sum() <= _ALIKE_TAKE * between.sum():
             return None  # a few trifles repeat, and the work lies between them
-        if self._turns or self._any(usual, opens_pass):
+        if self._turns or self._any(usual, opens_pass) or self._is_between_models:
             return "sequence"
         if self._in_named_layers or self._any(slice(self._reach[0]), opens_pass) or self._are_two_halves:
             return None
@@ -83,7 +110,21 @@ class _Loop:
         is_lone = self._is_one_operator and before <= AFTER_LOOP_SHARE * within
         if (has_stem or has_head) and not is_lone:
             return None
-        return "sequence" if self._layers or self._waits else "block"
+        is_one_layer = 0 < self.calls.normalises[usual].sum() <= _NORMS_IN_LAYER  # whose two halves are much alike
+        return "sequence" if (self._layers and not is_one_layer) or self._waits else "block"
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the repeats are iterations by what they hold, whatever lies around them."""
+        concludes = self.calls.concludes[self.repeats.usual].any()
+        return bool(self.sign and (self._turns or self._is_whole_pass or concludes))
+
+    @property
+    def _is_between_models(self) -> bool:
+        """Whether each repeat is a deep model and another one runs before or after, as in a diffusion pipeline."""
+        parts = slice(self._reach[0]), self.repeats.usual, slice(self._reach[1], None)
+        before, one, after = (self.calls.normalises[part].sum() for part in parts)
+        return bool(min(one, max(before, after)) >= NORMS_IN_PASS and not self._in_named_layers)
 
     @cached_property
     def _is_whole_pass(self) -> bool:
@@ -91,7 +132,7 @@ class _Loop:
         calls, usual = self.calls, self.repeats.usual
         is_graph = calls.replayed[usual].sum() > _REPLAYED_SHARE * calls.computing[usual].sum()
         is_varied = len(np.unique(calls.name[usual][calls.computing[usual] > 0])) >= _NAMES_IN_PASS
-        is_deep = calls.normalises[usual].sum() >= _NORMS_IN_PASS or self._layers >= _SURELY_LAYERS
+        is_deep = calls.normalises[usual].sum() >= NORMS_IN_PASS or self._layers >= _SURELY_LAYERS
         return bool(is_graph or is_varied or is_deep or self._trains or self._any(usual, opens_pass))
 
     def replaces(self, outer: _Loop) -> bool:
@@ -101,20 +142,41 @@ class _Loop:
         goes_further = end - begin > outer_end - outer_begin + 2 * period
         if not outer.sign and goes_further and 2 * (outer_end - outer_begin) < end - begin:
             return True
+        if not outer.sign and goes_further and len(outer.repeats.marks) == 2 and self.is_sure:
+            return True
         unlike = (1 - self.repeats.likeness) * np.maximum(np.diff(marks), period)
         covers = begin - period <= outer.repeats.marks[0] and end + period >= outer.repeats.marks[-1]
         is_even = covers and unlike[1:].max(initial=0) <= max(_LOGGING_CALLS, _STRAY_SHARE * period)
         return bool(is_even and (goes_further or self._is_whole_pass) and self.sign)
 
-    def steps(self) -> Steps:
+    def steps(self) -> tuple[Steps, StepSign]:
         """Each lasts until the next begins, and the last is followed by the usual pause."""
-        calls, cuts = self.calls, self.cuts
+        depth = self._layers_between_pauses()
+        calls, cuts = self.calls, self.cuts[::depth]
         ends = np.maximum.reduceat(calls.end[: cuts[-1]], cuts[:-1])
         starts = calls.start[cuts[:-1]]
         last = ends[-1] + max(int(np.median(starts[1:] - ends[:-1])), 0)
         if cuts[-1] < len(calls) and calls.computing[cuts[-1] :].any():
             last = min(last, calls.start[cuts[-1] + (calls.computing[cuts[-1] :] > 0).argmax()] - 1)
-        return Steps.of(len(starts), number=np.arange(len(starts)), start=starts, end=np.append(starts[1:], last))
+        steps = Steps.of(len(starts), number=np.arange(len(starts)), start=starts, end=np.append(starts[1:], last))
+        return steps, "block" if self.sign == "block" and depth == 1 else "sequence"
+
+    def _layers_between_pauses(self) -> int:
+        """How many repeats make a pass. In a bare stack of equal layers only the host shows it, by pausing longer."""
+        calls, cuts, count = self.calls, self.cuts, len(self.cuts) - 1
+        if self.sign != "block" or not calls.normalises[self.repeats.usual].any():
+            return 1
+        pauses = calls.start[cuts[1:-1]] - calls.end[cuts[1:-1] - 1]
+        is_longer, repeat = pauses[1:] > _LONGER_PAUSE * np.maximum(pauses[:-1], 0), np.arange(2, count)
+        for depth in (one for one in range(2, min(count // 2, _MOST_LAYERS) + 1) if count % one == 0):
+            opens = repeat % depth == 0
+            passes, missed = int(opens.sum()), int((opens & ~is_longer).sum())
+            usual = (is_longer[~opens].sum() + 1) / ((~opens).sum() + 2)
+            if passes - missed >= _PAUSED_PASSES * passes and (
+                log(comb(passes, missed)) + (passes - missed) * log(usual) < log(_BY_CHANCE)
+            ):
+                return depth
+        return 1
 
     @cached_property
     def cuts(self) -> np.ndarray:

@@ -7,10 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_backend.model.columns import Columns, column, group, pick, sum_by
+from compare_backend.model.columns import Columns, Interner, column, group, pick, sum_by
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Activity, Kind, Role, Trace
-from compare_backend.parsers.names.script_parts import concludes_pass, normalises, only_prepares
+from compare_backend.parsers.names.script_parts import concludes_pass, kernel_family, normalises, only_prepares
 from compare_backend.trees.launches import Launches, not_inside_another
 from compare_backend.trees.repetition import signatures
 
@@ -35,7 +35,8 @@ class CallSequence(Columns):
         return np.append(0, np.cumsum(self.computing))
 
 
-def call_sequence(trace: Trace, launches: Launches, with_operators: bool) -> CallSequence:
+def call_sequence(trace: Trace, launches: Launches, with_operators: bool, by_family: bool = False) -> CallSequence:
+    """`by_family` names a launch by what its kernels do, whichever variants of them were picked."""
     host, work = trace.host, trace.work
     launch = work.launch[launches.work]
     if 2 * (launch >= 0).sum() > len(launch):
@@ -48,9 +49,13 @@ def call_sequence(trace: Trace, launches: Launches, with_operators: bool) -> Cal
         rows = launches.work[np.argsort(work.start[launches.work], kind="stable")]
         start, end, span, call = launches.time, work.end[rows], np.full(len(rows), -1), np.arange(len(rows))
     size = len(span)
-    kernels = signatures(call, work.label[rows], size)
+    kernels = named = signatures(call, work.label[rows], size)
+    if by_family:
+        families = Interner[str]()
+        family = trace.map_text(work.label[rows], lambda name: families.id(kernel_family(name)), np.int64)
+        named = signatures(call, family, size)
     is_launch = (pick(host.role, span, Role.LAUNCH) >= Role.RUNTIME) & (kernels > 0)
-    name = group(np.where(is_launch, -kernels, pick(host.name, span, 0)))[0]
+    name = group(np.where(is_launch, -named, pick(host.name, span, 0)))[0]
     computing = computing_time(trace)[rows]
     return CallSequence.of(
         size,
@@ -68,9 +73,21 @@ def call_sequence(trace: Trace, launches: Launches, with_operators: bool) -> Cal
 
 
 def computing_time(trace: Trace) -> np.ndarray:
-    """Per piece of work its duration, or 0 for copies, collectives and the making of tensors."""
-    work = trace.work
-    return work.duration * ((work.kind == Kind.COMPUTE) & ~trace.map_text(work.name, only_prepares, bool))
+    """Per piece of work its duration, or 0 for copies, collectives, the making of tensors and a compiler's trials.
+
+    Where that leaves nothing, as in a benchmark of copies, all of it counts.
+    """
+    work, host = trace.work, trace.host
+    computes = (work.kind == Kind.COMPUTE) & ~trace.map_text(work.name, only_prepares, bool)
+    computes &= ~_while_compiling(trace, pick(host.start, work.launch))
+    return work.duration * computes if computes.any() else work.duration
+
+
+def _while_compiling(trace: Trace, times: np.ndarray) -> np.ndarray:
+    host = trace.host
+    rows = np.flatnonzero((host.activity == Activity.COMPILATION) & (host.role < Role.RUNTIME))
+    compiling = Intervals.union(host.start[rows], host.end[rows])
+    return compiling.length_before(times + 1) > compiling.length_before(times)
 
 
 def _spans(trace: Trace, launches: np.ndarray, with_operators: bool) -> np.ndarray:
@@ -78,10 +95,7 @@ def _spans(trace: Trace, launches: np.ndarray, with_operators: bool) -> np.ndarr
     chosen = host.activity == Activity.SYNCHRONISATION
     if with_operators:
         chosen |= np.isin(host.role, (Role.OPERATOR, Role.AUTOGRAD))
-        rows = np.flatnonzero(host.activity == Activity.COMPILATION)
-        rows = rows[host.role[rows] < Role.RUNTIME]
-        compiling = Intervals.union(host.start[rows], host.end[rows])  # a compiler runs the model on fake tensors
-        chosen &= compiling.length_before(host.start + 1) == compiling.length_before(host.start)
+        chosen &= ~_while_compiling(trace, host.start)  # a compiler runs the model on fake tensors
     own_thread = np.isin(host.thread, host.thread[launches])
     chosen[launches] = True
     calls = np.flatnonzero(chosen & own_thread)

@@ -47,10 +47,19 @@ def _in_recording(trace: Trace) -> FoundSteps | None:
     marked = trace.steps.take(~trace.steps.unmarked)
     if len(steps := serving_steps(replace(trace, steps=marked))):
         return FoundSteps(steps, "serving")
-    found = None if len(marked) else loop_steps(replace(trace, steps=marked))
+    found = None if len(marked) and not _never_stepped(trace) else loop_steps(replace(trace, steps=Steps.of()))
+    if found and len(marked) and (len(found.steps) < 2 or found.sign == "block"):
+        return None
     if found and len(trace.steps):  # the file's name may have told its phase
         found.steps.phase[:] = trace.steps.phase[0]
     return found
+
+
+def _never_stepped(trace: Trace) -> bool:
+    """Whether all work is in `ProfilerStep#0`, as when a script has a schedule and does not call `step()` in its loop."""
+    steps = trace.steps
+    is_opening = steps.number[0] == 0 and not steps.phase.any() and bool((trace.host.role == Role.STEP).any())
+    return bool(is_opening and len(steps) <= 2 and (steps_of_work(trace) <= 0).all())
 
 
 def _in_each_recording(trace: Trace) -> FoundSteps | None:

@@ -10,7 +10,8 @@ import numpy as np
 from compare_backend.model.columns import Interner, count_by, group, members, sum_by
 from compare_backend.model.trace import Activity, Role, Steps, Trace
 from compare_backend.parsers.names.range_names import iteration_family, iteration_number
-from compare_backend.trees.bare_loops import AFTER_LOOP_SHARE, HEAD_SHARE, bare_loop
+from compare_backend.parsers.names.script_parts import normalises
+from compare_backend.trees.bare_loops import AFTER_LOOP_SHARE, HEAD_SHARE, NORMS_IN_PASS, bare_loop
 from compare_backend.trees.call_sequence import computing_time
 from compare_backend.trees.launches import Launches, not_inside_another
 from compare_backend.trees.modules import bare
@@ -18,6 +19,7 @@ from compare_backend.trees.notices import StepSign
 from compare_backend.trees.repetition import layer_count, signatures
 from compare_backend.trees.steps import steps_of_work
 from compare_backend.trees.tiling import Calls, Loop, tile
+from compare_backend.trees.warm_up import warm_since
 
 _BACK_TO_BACK = 0.1  # calls with under this share of an iteration's launches between them count as one
 _COMMON_IN_RANGES = 0.5  # of device time, in kernels that most of them run; less, and they are the phases of one pass
@@ -82,7 +84,11 @@ def _is_believable(trace: Trace, launches: Launches, anchors: _Anchors) -> bool:
     if trace.host.start[anchors.rows[-1]] >= steps.end[-1]:
         return True  # what follows is an iteration that the recording cuts short
     are_layers = before and after > HEAD_SHARE * within / len(steps) and sign != "loader"
-    return sign == "optimizer" or not (are_layers or after > AFTER_LOOP_SHARE * within)
+    if sign == "optimizer" or not (are_layers or after > AFTER_LOOP_SHARE * within):
+        return True
+    norms = trace.map_text(trace.work.name[launches.work[slice(*bounds)]], normalises, bool).sum()
+    are_passes = sign != "module" or norms >= NORMS_IN_PASS * len(steps)
+    return bool(are_passes and warm_since(trace) is not None)  # uncut, a cold capture could not be judged at all
 
 
 def _common_share(trace: Trace) -> float:

@@ -31,8 +31,14 @@ class ColdStart(Notice, frozen=True):
     one_off: tuple[int, ...]  # nanoseconds, for each of those sides
 
 
+class LoopsDiffer(Notice, frozen=True):
+    """Both runs repeat what may be iterations, layers or chunks, but not equally often."""
+
+    repeats: tuple[int, int]
+
+
 class SetAsideWorkChanged(Notice, frozen=True):
-    """The same kernels took another time outside the steps that are judged, as in a prefill."""
+    """The device computed for another time outside the steps that are judged, as in a prefill."""
 
     times: tuple[int, int]
 

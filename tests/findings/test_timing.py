@@ -25,7 +25,7 @@ def test_a_finding_sits_on_the_module_and_not_on_its_ancestors(tmp_path):
     result = judged(tmp_path, net(), net(attention=1500))
     assert described(result) == [("module", "Attention_0", "slower", 500)]
     assert (result.findings[0].base_ms, result.findings[0].comparison_ms) == (1, 1.5)
-    assert result.findings[0].reason == "slower calls of aten::attention (+0.50 ms)"
+    assert result.findings[0].reason == "in Block_0; slower calls of aten::attention (+0.50 ms)"
     assert result.verdict == "regressed"
 
 

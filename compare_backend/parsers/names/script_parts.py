@@ -13,6 +13,10 @@ _FILLS = re.compile(r"distribution_\w*kernel|FillFunctor|arange_cuda|direct_copy
 _OPENS_PASS = re.compile(r"aten::embedding(_bag)?$")
 _CONCLUDES_PASS = re.compile(r"aten::(argmax|multinomial|\w+_loss(_nd)?|binary_cross_entropy\w*)$|ArgMaxOps|nll_loss")
 _NORMALISES = re.compile(r"(layer|rms|batch|group|instance)_?norm|bn_fw", re.IGNORECASE)
+_FAMILIES = {
+    "attention": re.compile(r"flash|fmha|attention", re.IGNORECASE),
+    "product": re.compile(r"gemm|gemv|matmul|nvjet|cijk_|xmma|cutlass|scudnn|winograd|dot_kernel", re.IGNORECASE),
+}
 _WAITS_FOR_DEVICE = re.compile(r"(Device|Ctx|Event)Synchronize|Synchronize(Device|Event)")
 _LAYER = re.compile(r"(?<![a-z])(layers?|blocks?)[ _.:#\[-]*\d", re.IGNORECASE)
 
@@ -33,6 +37,11 @@ def concludes_pass(name: str) -> bool:
 
 def normalises(name: str) -> bool:
     return bool(_NORMALISES.search(name))
+
+
+def kernel_family(kernel: str) -> str:
+    """What stays the same when a library picks another kernel for inputs of another size."""
+    return next((family for family, names in _FAMILIES.items() if names.search(kernel)), re.sub(r"\d+", "", kernel))
 
 
 def waits_for_device(call: str) -> bool:

@@ -5,6 +5,7 @@ from compare_backend.report.words.saying import say
 from compare_backend.trees.notices import (
     ColdStart,
     LookUnrelated,
+    LoopsDiffer,
     SetAside,
     SetAsideWorkChanged,
     StepsFound,
@@ -42,7 +43,7 @@ def _(merged: StepsMerged) -> str:
 @say.register
 def _(aside: SetAside) -> str:
     base, comparison = (
-        milliseconds(duration) + ("", " with the first step", f" with the first {steps} steps")[min(steps, 2)]
+        milliseconds(duration) + ("", " with 1 step", f" with {steps} steps")[min(steps, 2)]
         for steps, duration in zip(aside.steps, aside.durations, strict=True)
     )
     sides = base if base == comparison else f"{base} in the base, {comparison} in the comparison"
@@ -55,6 +56,14 @@ def _(cold: ColdStart) -> str:
     return (
         f"{who} only a cold start, with {' and '.join(map(milliseconds, cold.one_off))} of loading, compiling or first "
         "allocations; run the model a few times before profiling it, or profile several passes"
+    )
+
+
+@say.register
+def _(loops: LoopsDiffer) -> str:
+    return (
+        f"a short block repeats {loops.repeats[0]:,} times in the base and {loops.repeats[1]:,} in the comparison, and "
+        "nothing shows whether those are iterations or parts of one; end each iteration with torch.cuda.synchronize()"
     )
 
 
