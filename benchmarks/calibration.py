@@ -20,7 +20,7 @@ import numpy as np
 from benchmarks.planting import NOISES, SHAPES, Job, judged, noisy, planted, profile_at, synthetic
 from compare_backend.findings.gates import judge_gates
 from compare_backend.findings.outcome import Outcome
-from compare_backend.findings.ranks import combine
+from compare_backend.findings.ranks.merging import combine
 from compare_backend.statistics.estimate import estimate
 from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO
 from compare_backend.statistics.totals import change_in_turns

@@ -31,7 +31,7 @@ def main(base: str, comparison: str) -> None:
 
     seconds.update({"import": time.perf_counter() - start})
     sheets = one_rank.sheets_of
-    reading.Reader._traces = timed("read", reading.Reader._traces)
+    reading.RunLoader._traces = timed("read", reading.RunLoader._traces)
     reading._reduced = timed("profiles", reading._reduced)
     one_rank._judged = timed("findings", one_rank._judged)
     one_rank.sheets_of = timed("sheets", lambda *arguments: list(sheets(*arguments)))

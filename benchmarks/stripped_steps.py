@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from compare_backend.model.trace import Role
-from compare_backend.profiles.wall import step_windows
-from compare_backend.trees.iterations import with_steps
-from compare_backend.trees.steps import select_step
+from compare_backend.profiles.building.wall import step_windows
+from compare_backend.trees.steps.iterations import with_steps
+from compare_backend.trees.steps.membership import select_step
 from compare_backend.trees.tree import build_tree
 from tests.trees.stripping import capture, unmarked
 

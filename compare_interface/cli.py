@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -92,16 +92,16 @@ def _result(options: dict[str, Any]) -> Result:
         return compare(*sides.values(), **options) if len(sides) > 1 else analyze(*sides.values(), **options)
     from compare_interface import commands
 
-    forms: dict[tuple[str, ...], Callable[..., Result]] = {
-        ("base", "command"): commands.compare_with_run,
-        ("base_rev", "command"): commands.compare_with_revision,
-        ("base_command", "comparison_command"): commands.compare_commands,
-    }
-    if tuple(sides) not in forms:
-        raise InputError(
-            "give one of: BASE -- COMMAND, --base_rev REV -- COMMAND, or --base_command with --comparison_command"
-        )
-    return forms[tuple(sides)](*sides.values(), **options)
+    match tuple(sides):
+        case "base", "command":
+            return commands.compare_with_run(*sides.values(), **options)
+        case "base_rev", "command":
+            return commands.compare_with_revision(*sides.values(), **options)
+        case "base_command", "comparison_command":
+            return commands.compare_commands(*sides.values(), **options)
+    raise InputError(
+        "give one of: BASE -- COMMAND, --base_rev REV -- COMMAND, or --base_command with --comparison_command"
+    )
 
 
 def _record(given: dict[str, Any]) -> int:

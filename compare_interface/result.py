@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from compare_backend.accuracy.outcome import StepPhase
-from compare_backend.findings.finding import Accuracy, Kind, Timing
+from compare_backend.findings.finding import Accuracy, FindingKind, Timing
 from compare_backend.findings.gates import judge_gates
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.errors import InputError, as_input_error
@@ -36,7 +36,7 @@ PathLike = str | os.PathLike[str]
 class Finding:
     """One thing that changed. Times are milliseconds per step, and None where there is no timing."""
 
-    kind: Kind
+    kind: FindingKind
     name: str
     timing: Timing
     accuracy: Accuracy

@@ -24,10 +24,10 @@ from scipy.stats import spearmanr
 from torch import nn
 
 from benchmarks.diagnosis.subjects import HELD_OUT
-from compare_backend.recording.first_call import FirstCall
-from compare_backend.recording.interception import around_calls_of
-from compare_backend.recording.isolation import Isolator, LiveBase, open_base
 from compare_backend.recording.portable.names import name_modules
+from compare_backend.recording.rerunning.isolation import Isolator, LiveBase, open_base
+from compare_backend.recording.watching.first_call import FirstCall
+from compare_backend.recording.watching.interception import around_calls_of
 from compare_interface import compare_models, record
 
 

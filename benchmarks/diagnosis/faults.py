@@ -19,7 +19,7 @@ from torch import nn
 
 from benchmarks.diagnosis.healthy import origins, record_step, reports
 from benchmarks.diagnosis.subjects import HELD_OUT, TUNING, loss_of
-from compare_backend.recording.keys import Swapper, tensors_in
+from compare_backend.recording.watching.keys import Swapper, tensors_in
 
 PRETRAINED_TRIALS = 4  # each; the small synthetic models share the rest
 

@@ -24,7 +24,7 @@ from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.accuracy.pairing.paired_dumps import paired_steps
 from compare_backend.accuracy.runs import report_on
-from compare_backend.recording.isolation import Isolator
+from compare_backend.recording.rerunning.isolation import Isolator
 from compare_backend.report.words import say
 from compare_interface import record
 

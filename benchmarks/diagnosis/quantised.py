@@ -20,7 +20,7 @@ from torch import nn
 from torchao import quantization as ao
 
 from benchmarks.diagnosis.subjects import SMOL, TEXTS
-from compare_backend.recording.isolation import Isolator
+from compare_backend.recording.rerunning.isolation import Isolator
 from compare_interface import Result, compare, compare_models, record
 
 OTHER_TEXTS = [

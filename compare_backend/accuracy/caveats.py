@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from compare_backend.accuracy import limits
-from compare_backend.accuracy.checks.comparison import Evidence, Status, TensorComparison
+from compare_backend.accuracy.checks.comparison import ComparedBy, Status, TensorComparison
 from compare_backend.accuracy.checks.hidden_errors import SHORTEST_ROW
 from compare_backend.accuracy.checks.precision import coarsest
-from compare_backend.accuracy.dumps.dump import Key, Role
+from compare_backend.accuracy.dumps.dump import Key, TensorRole
 from compare_backend.accuracy.ignoring import unused_patterns
 from compare_backend.accuracy.notices import (
     Circumstance,
@@ -52,7 +52,7 @@ def caveats(paired: PairedDumps, results: Mapping[Key, TensorComparison], option
     if not any(row.judged or row.nothing_finite for row in rows):
         yield NoTensorsCompared(all_ignored=any(row.status is Status.IGNORED for row in rows))
 
-    groups, settled = defaultdict(list), any(row.failed and row.evidence is not Evidence.SAMPLE for row in rows)
+    groups, settled = defaultdict(list), any(row.failed and row.evidence is not ComparedBy.SAMPLE for row in rows)
     base_names = {pair.key: pair.base_key.name for pair in paired.pairs if pair.base_key and not pair.comparison}
     for key, row in results.items():
         for circumstance in _circumstances(row, paired.golden is not None, options):
@@ -66,7 +66,7 @@ def caveats(paired: PairedDumps, results: Mapping[Key, TensorComparison], option
             cause = coarsest(*row.dtypes).name
         match = row.likeliest_match if row.one_sided else ""
         yield SomeTensors(circumstance, len(groups[circumstance]), len(rows), name, cause, match)
-    if any(row.evidence is Evidence.STATISTICS for row in rows):
+    if any(row.evidence is ComparedBy.STATISTICS for row in rows):
         yield OnlyStatistics()
     if unused := options.unused_settings():
         yield UnusedTolerances(tuple(unused), options.verify_mode)
@@ -74,12 +74,12 @@ def caveats(paired: PairedDumps, results: Mapping[Key, TensorComparison], option
 
 def _sample_could_mislead(key: Key, row: TensorComparison, settled: bool, options: AccuracyOptions) -> bool:
     """`settled` says that a whole tensor fails. A sample has a norm's error about right, but can miss one element."""
-    if settled or key.role in (Role.PARAMETER, Role.UPDATE):  # these only explain what other tensors show
+    if settled or key.role in (TensorRole.PARAMETER, TensorRole.UPDATE):  # these only explain what other tensors show
         return False
     if options.verify_mode:
         return row.passed
     # The model's output has nothing after it in which a row that was skipped would show.
-    is_last = key.role is Role.OUTPUT and not key.call.module
+    is_last = key.role is TensorRole.OUTPUT and not key.call.module
     skips_rows = row.count < math.prod((row.base_shape or ())[:-1]) * SHORTEST_ROW
     near_limit = bool(row.limit) and 1 / limits.SAMPLING_DOUBT < row.severity / (row.limit or 1) < limits.SAMPLING_DOUBT
     return near_limit or (row.passed and is_last and skips_rows)
@@ -91,9 +91,9 @@ def _circumstances(row: TensorComparison, with_golden: bool, options: AccuracyOp
         yield _OF_STATUS[row.status]
     if not row.judged:
         return
-    if row.evidence is Evidence.SAMPLE:
+    if row.evidence is ComparedBy.SAMPLE:
         yield Circumstance.SAMPLED
-    if options.verify_mode and row.evidence in (Evidence.STATISTICS, Evidence.CHECKSUM):
+    if options.verify_mode and row.evidence in (ComparedBy.STATISTICS, ComparedBy.CHECKSUM):
         yield Circumstance.UNVERIFIED
     if with_golden and row.three_way is None and row.relative_error is not None:
         yield Circumstance.NO_GOLDEN

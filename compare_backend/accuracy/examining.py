@@ -15,7 +15,7 @@ from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.checks.padding import laid_over, padding_mask, without_padding
 from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.checks.vocabulary import padded_axis, padding_wins, vocabulary_sizes
-from compare_backend.accuracy.dumps.dump import Dump, Key, Record, Role, lineage
+from compare_backend.accuracy.dumps.dump import Dump, Key, Record, TensorRole, lineage
 from compare_backend.accuracy.dumps.sampling import sliced
 from compare_backend.accuracy.notices import Circumstance, PairedByStructure
 from compare_backend.accuracy.options import AccuracyOptions
@@ -104,13 +104,13 @@ class _Examiner:
 
         if base.shape != comparison.shape and _same_layout(base, comparison):
             allowed.append(Circumstance.LEADING_AXES)
-        sizes = () if pair.key.role is Role.INPUT and not pair.key.call.module else self._vocabularies
+        sizes = () if pair.key.role is TensorRole.INPUT and not pair.key.call.module else self._vocabularies
         if (axis := padded_axis(base.shape, comparison.shape, sizes)) is not None:
             size = min(base.shape[axis], comparison.shape[axis])
             if not all(record.load and not record.sampled for record in (base, comparison)):
                 reason = "one side pads the vocabulary, which only whole tensors can be compared without"
                 return replace(measured(), status=Status.NOT_COMPARED, reason=reason)
-            if pair.key.role is Role.OUTPUT and axis and (wins := padding_wins(base, comparison)):
+            if pair.key.role is TensorRole.OUTPUT and axis and (wins := padding_wins(base, comparison)):
                 return replace(measured(), reason=f"the vocabulary's padding has the largest logit in {wins} rows")
             base, comparison, truth = sliced(base, axis, 0, size), sliced(comparison, axis, 0, size), None
             allowed.append(Circumstance.PADDED_VOCABULARY)

@@ -9,7 +9,7 @@ from statistics import median
 from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.comparison import Status, TensorComparison
 from compare_backend.accuracy.discovery import natural_order
-from compare_backend.accuracy.dumps.dump import CallNode, Key, Role
+from compare_backend.accuracy.dumps.dump import CallNode, Key, TensorRole
 from compare_backend.accuracy.notices import CommonFactor, NonFiniteGradients
 from compare_backend.accuracy.outcome import TensorFailure
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
@@ -31,7 +31,7 @@ def failures_in_order(paired: PairedDumps, results: Results) -> list[TensorFailu
     if paired.tree is None:
         first = next((key for key in failed if not by_name or any(map(str.isdigit, key.name))), None)
     non_finite = [key for key in failed if results[key].unmatched_non_finite]
-    if non_finite and all(key.role is Role.GRADIENT or _is_named_gradient(paired, key) for key in non_finite):
+    if non_finite and all(key.role is TensorRole.GRADIENT or _is_named_gradient(paired, key) for key in non_finite):
         first = _first_in_backward(non_finite, results, paired.tree, by_name)
         patterns |= dict.fromkeys(non_finite, NonFiniteGradients(first.name, len(non_finite) - 1))
     rows = {key: row for row, key in enumerate(results)}
@@ -49,11 +49,11 @@ def count_missing(paired: PairedDumps, results: Results) -> int:
     tree = paired.rename.tree(paired.base.tree)
     outer = {tree.call} | {child.call for child in tree.children if tree.call.number < 0}
     ends = {node.call: moment for moment, (node, ended) in enumerate(tree.walk()) if ended}
-    last = max((ends.get(key.call, -1) for key in compared if key.role is Role.OUTPUT), default=-1)
+    last = max((ends.get(key.call, -1) for key in compared if key.role is TensorRole.OUTPUT), default=-1)
     went_back = any(not key.role.forward for key in compared)
 
     def is_intermediate(key: Key) -> bool:
-        if key.role.of_parameter or key in plain or (key.role is Role.OUTPUT and key.call in outer):
+        if key.role.of_parameter or key in plain or (key.role is TensorRole.OUTPUT and key.call in outer):
             return False
         return ends.get(key.call, last + 1) <= last and (key.role.forward or went_back)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from compare_backend.accuracy.checks.comparison import Status, TensorComparison
 from compare_backend.accuracy.diagnosis.result import Origin
-from compare_backend.accuracy.dumps.dump import Key, Role
+from compare_backend.accuracy.dumps.dump import Key, TensorRole
 from compare_backend.accuracy.notices import Circumstance
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
@@ -17,7 +17,9 @@ from compare_backend.accuracy.pairing.pairs import Pair
 def accepted_origins(paired: PairedDumps, origins: Mapping[str, Origin], options: AccuracyOptions) -> set[str]:
     """An error that shows in a child's input is the parent's, so ignoring the child does not accept it."""
     named = _named(paired, options)
-    modules = {key.call.module for key in named if key.role is Role.OUTPUT and not key.slot and not key.call.operator}
+    modules = {
+        key.call.module for key in named if key.role is TensorRole.OUTPUT and not key.slot and not key.call.operator
+    }
     return {
         module
         for module, origin in origins.items()
@@ -36,7 +38,7 @@ def set_aside_ignored(
     standing = {origin.key for origin in origins.values()} - excused
     beside_model = paired.base.beside_model | paired.comparison.beside_model
     # Gradients are not listed as they flow, so there one origin that stands may be behind any of them.
-    backward_accepted = any(key.role is not Role.UPDATE for key in excused) and not standing
+    backward_accepted = any(key.role is not TensorRole.UPDATE for key in excused) and not standing
     kept, after_accepted, after_standing = dict(results), False, False
     for key, result in results.items():
         after_accepted, after_standing = after_accepted or key in excused, after_standing or key in standing

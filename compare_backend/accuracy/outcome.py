@@ -8,7 +8,7 @@ from typing import Literal
 from compare_backend.model.notice import Notice
 from compare_backend.model.sheet import Sheet
 
-Verdict = Literal["origin", "inherited", "ok", "unknown"]
+AccuracyLabel = Literal["origin", "inherited", "ok", "unknown"]
 StepPhase = Literal["forward", "backward", "update"]
 
 
@@ -45,7 +45,7 @@ class ModuleAccuracy:
     name: str  # the comparison's dotted name, or the base's if the module is only there; the root is ""
     base_name: str | None  # None if the module is only in the comparison
     class_name: str
-    verdict: Verdict
+    verdict: AccuracyLabel
     cosine: float | None
     relative_error: float | None
     max_difference: float | None

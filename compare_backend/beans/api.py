@@ -6,7 +6,7 @@ from compare_backend.beans.figures import MS, Joined, averages, order_id, per_si
 from compare_backend.beans.tones import total_tones
 from compare_backend.model.sheet import Column, Format, Sheet
 from compare_backend.model.sides import both
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.statistics.thresholds import HOST_FLOORS
 
 NAME = "ApiCompare"

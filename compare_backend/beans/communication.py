@@ -20,8 +20,8 @@ from compare_backend.model.columns import extreme_by, inverse, members, pick
 from compare_backend.model.sheet import Column, Format, Sheet, Values
 from compare_backend.model.sides import both
 from compare_backend.model.trace import Kind
-from compare_backend.profiles.collectives import split_of
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.building.collectives import split_of
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Profile, TaskTotals
 
 NAME = "CommunicationCompare"

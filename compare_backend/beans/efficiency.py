@@ -16,10 +16,10 @@ from compare_backend.model.sheet import Column, Format, Sheet, Values
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
 from compare_backend.parsers.peaks import Peaks
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Profile
-from compare_backend.statistics.thresholds import MUCH
 
+_UNLISTED_SHARE = 0.1  # of compute time; with more that has no shapes, a missing row does not mean missing work
 NAME = "OperatorEfficiency"
 TOTAL, TFLOPS, GBPS, PEAK_TFLOPS, PEAK_GBPS = "Step Total(ms)", "TFLOP/s", "GB/s", "Peak TFLOP/s", "Peak GB/s"
 
@@ -65,7 +65,7 @@ def efficiency(pair: ProfilePair, peak_tflops: float | None, peak_gbps: float | 
     durations = both(lambda side: pick(tables[side].median, rows[side], np.nan))
     unlisted = both(lambda side: _unlisted_share(pair, side))
     # Where one run shows less of its work than the other, what it lacks here has not gone.
-    comparable = (np.minimum(*rows) >= 0) | (abs(unlisted[1] - unlisted[0]) <= MUCH)
+    comparable = (np.minimum(*rows) >= 0) | (abs(unlisted[1] - unlisted[0]) <= _UNLISTED_SHARE)
     change = np.where(comparable, diff(totals), np.nan)
     columns = [
         Column("Operator", Format.NAME, either(operators)),
@@ -118,7 +118,7 @@ def _notes(pair: ProfilePair, peaks: Both[Peaks], unlisted: float) -> Iterator[s
         if lacking := ["--peak_tflops"] * (not tflops) + ["--peak_gbps"] * (not gbps):
             partly = "Share of Peak is of one limit only" if len(lacking) == 1 else "Peaks are not known"
             yield f"{partly} for {device or 'an unnamed device'}: give {' and '.join(lacking)}."
-    if unlisted > MUCH:
+    if unlisted > _UNLISTED_SHARE:
         yield f"Up to {unlisted:.0%} of a run's compute time has no operator with shapes, and so no rate."
 
 

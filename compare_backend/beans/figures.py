@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_backend.model.columns import count_by, extreme_by, group, pick, sum_by
-from compare_backend.model.sheet import Column, Format, Side, Values
+from compare_backend.model.sheet import Column, ColumnSide, Format, Values
 from compare_backend.model.sides import Both, both
 
 US, MS = 1e3, 1e6
-SIDE_LABELS = (Side.BASE, Side.COMPARISON)
+SIDE_LABELS = (ColumnSide.BASE, ColumnSide.COMPARISON)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_backend.model.sides import Both, both
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Idle
 from compare_backend.trees.modules import NO_MODULE
 

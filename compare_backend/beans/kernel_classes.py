@@ -55,7 +55,7 @@ class Keywords:
     matmul_kernel: tuple[str, ...] = (*_MATMUL_KERNELS, "splitkreduce")
 
 
-class Family(IntEnum):
+class KernelFamily(IntEnum):
     NONE = 0
     ATTENTION = 1
     CONV = 2
@@ -99,7 +99,9 @@ def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
         return trace.map_text(ids, lambda name: _holds(name, words), bool)
 
     def first_hit(ids: np.ndarray, *lists: tuple[str, ...]) -> np.ndarray:
-        return np.select([holds(ids, words) for words in lists], [Family.ATTENTION, Family.CONV, Family.MATMUL])
+        return np.select(
+            [holds(ids, words) for words in lists], [KernelFamily.ATTENTION, KernelFamily.CONV, KernelFamily.MATMUL]
+        )
 
     by_span = first_hit(trace.host.name, keywords.fa_mask, keywords.conv_mask, keywords.matmul_mask)
     operator = pick(outermost(tree.parent, (by_span > 0) & tree.is_operator), work.launch)
@@ -115,11 +117,16 @@ def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
             holds(work.type, keywords.mc2_kernel),
             operator >= 0,
         ],
-        [Family.PAGED_ATTENTION, Family.TENSOR_MOVE, Family.FUSED_COLLECTIVE, pick(by_span, operator)],
+        [
+            KernelFamily.PAGED_ATTENTION,
+            KernelFamily.TENSOR_MOVE,
+            KernelFamily.FUSED_COLLECTIVE,
+            pick(by_span, operator),
+        ],
         by_kernel,
     )
     backward = holds(np.where(operator >= 0, pick(trace.host.name, operator, 0), telling), _BACKWARD_WORDS)
-    backward |= (family == Family.CONV) & pick(tree.backward, work.launch, False)
+    backward |= (family == KernelFamily.CONV) & pick(tree.backward, work.launch, False)
     clears = holds(work.type, ("memset",))  # Conv2DBackpropFilter_MemSet only prepares a convolution's output
     by_name = np.where(holds(telling, keywords.cube_mask) & ~clears, Unit.MATRIX, Unit.VECTOR)
     unit = np.where(work.unit == Unit.UNKNOWN, by_name, work.unit)

@@ -7,7 +7,7 @@ from compare_backend.beans.tones import device_tones
 from compare_backend.model.sheet import Column, Format, Sheet
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Profile
 
 BY_SHAPE, BY_TYPE = "KernelCompare", "KernelTypeCompare"

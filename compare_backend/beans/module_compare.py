@@ -17,7 +17,7 @@ from compare_backend.model.columns import sum_by
 from compare_backend.model.nesting import subtree_sums
 from compare_backend.model.sheet import Column, Format, Sheet
 from compare_backend.model.sides import Both, both
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 
 NAME = "ModuleCompare"
 

@@ -14,8 +14,8 @@ from compare_backend.model.sheet import Column, Format
 from compare_backend.model.sides import Both, both
 from compare_backend.model.text import without_middle
 from compare_backend.placement.caution import fused_into, unsure_modules
-from compare_backend.profiles.module_pairs import ModulePairs
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.module_pairs import ModulePairs
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Placement
 from compare_backend.trees.modules import NO_MODULE, NO_MODULE_NAME, bare, class_of
 

@@ -21,7 +21,7 @@ from compare_backend.model.columns import group, inverse, sum_by
 from compare_backend.model.sheet import Column, Format, Sheet
 from compare_backend.model.sides import both
 from compare_backend.placement.caution import uncomparable
-from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
+from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.profiles.profile import OperatorCalls, Placement, Profile
 
 NAME = "ModuleCompareStatistic"

@@ -11,7 +11,7 @@ from compare_backend.model.columns import find_rows, group, inverse, pick, sum_b
 from compare_backend.model.sheet import Sheet
 from compare_backend.model.sides import both
 from compare_backend.placement.caution import uncomparable
-from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
+from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.profiles.profile import Costs, Profile
 
 _NOTE = "Some modules are borrowed or inferred, so each is listed once a step and pass, not once a call."

@@ -9,7 +9,7 @@ from compare_backend.beans.tones import device_tones, total_tones
 from compare_backend.model.columns import find, pick, sum_by
 from compare_backend.model.sheet import Column, Format, Sheet
 from compare_backend.model.sides import Both, both
-from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
+from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME, ProfilePair
 
 STATISTIC, MEMORY_STATISTIC = "OperatorCompareStatistic", "MemoryCompareStatistic"
 ADDS_UP_ALLOCATIONS = "Sizes add up every allocation and subtract no frees. PeakMemory shows what is alive at once."

@@ -7,7 +7,7 @@ import numpy as np
 from compare_backend.beans.calls.context import Context
 from compare_backend.beans.figures import MS, diff, per_side, ratio
 from compare_backend.beans.kernel_classes import Keywords
-from compare_backend.beans.time_split import END_TO_END, FREE, Path, Share, split_time
+from compare_backend.beans.time_split import END_TO_END, FREE, Path, TimeSlice, split_time
 from compare_backend.beans.tones import tones_of
 from compare_backend.model.sheet import Column, Format, Sheet
 from compare_backend.model.sides import Both, both
@@ -27,14 +27,16 @@ def overall(context: Context, keywords: Keywords, step: Change | None, device: C
     labels = _group_labels(context.pair)
     splits = both(lambda side: split_time(context.pair[side], context.profiles[side], keywords, labels[side]))
     rank = {path: place for place, path in enumerate(_merged(*map(list, splits)))}
-    paths = [path for path in rank if any(split.get(path, Share()).nanoseconds for split in splits)]
+    paths = [path for path in rank if any(split.get(path, TimeSlice()).nanoseconds for split in splits)]
     paths.sort(key=lambda path: [rank[path[: depth + 1]] for depth in range(len(path))])
-    duration = both(lambda side: np.array([splits[side].get(path, Share()).nanoseconds for path in paths], np.int64))
+    duration = both(
+        lambda side: np.array([splits[side].get(path, TimeSlice()).nanoseconds for path in paths], np.int64)
+    )
     whole = both(lambda side: max(splits[side][END_TO_END,].nanoseconds, 1))
 
     def kernels(side: int) -> np.ndarray:
-        counted = [any(split.get(path, Share()).kernels is not None for split in splits) for path in paths]
-        numbers = [splits[side].get(path, Share()).kernels or 0 for path in paths]
+        counted = [any(split.get(path, TimeSlice()).kernels is not None for split in splits) for path in paths]
+        numbers = [splits[side].get(path, TimeSlice()).kernels or 0 for path in paths]
         return np.array([number if has else "/" for number, has in zip(numbers, counted, strict=True)], object)
 
     tones = _tones(context, paths, duration, step, device) if step and device else None

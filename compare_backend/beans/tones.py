@@ -7,7 +7,7 @@ import numpy as np
 from compare_backend.model.columns import inverse, pick
 from compare_backend.model.sheet import Tone
 from compare_backend.model.sides import Both, both
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.statistics.parts import Changes, signs_of
 from compare_backend.statistics.thresholds import Floors
 

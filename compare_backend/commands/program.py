@@ -50,7 +50,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Task:
+class ProbeTask:
     """What the probe is to do. `unit` is explained in `probe/step_finder.py`."""
 
     unit: str = "auto"
@@ -77,7 +77,7 @@ class OutOfTimeError(CommandError):
 class Program:
     """A running command. Between orders all of its processes are frozen."""
 
-    def __init__(self, command: Command, task: Task, scratch: Scratch, deadline: Callable[[], float]) -> None:
+    def __init__(self, command: Command, task: ProbeTask, scratch: Scratch, deadline: Callable[[], float]) -> None:
         """`deadline` is called often while we wait, and gives the time at which to give up."""
         self.command, self.folder, self._deadline = command, scratch.new_folder(), deadline
         self.step_ns: dict[int, list[int]] = {}  # by rank, of every step after the first boundary

@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 
 from compare_backend.commands.processes import Scratch
-from compare_backend.commands.program import Command, CommandError, EndedEarlyError, OutOfTimeError, Program, Task
+from compare_backend.commands.program import Command, CommandError, EndedEarlyError, OutOfTimeError, ProbeTask, Program
 from compare_backend.commands.schedule import FEWEST_STEPS, Schedule
 from compare_backend.model.command_runs import CommandsRan, WhyApart
 from compare_backend.model.progress import Progress
@@ -116,7 +116,7 @@ class Rounds:
         """Two programs may want one port, lock or device. One that has a fault of its own will fail again alone."""
         return type(error) is CommandError and not self._number
 
-    def _started(self, side: int, task: Task, beside_frozen: bool = False) -> Program:
+    def _started(self, side: int, task: ProbeTask, beside_frozen: bool = False) -> Program:
         program = Program(self._commands[side], replace(task, unit=self._units[side]), self._scratch, self._show_time)
         self._running.callback(program.end)
         program.await_first_report(beside_frozen)
@@ -124,12 +124,12 @@ class Rounds:
 
     def _record_tensors(self, side: int) -> Path:
         """Watching a step changes how later ones compile and allocate, so the tensors get a run of their own."""
-        program = self._started(side, Task(tensors=True))
+        program = self._started(side, ProbeTask(tensors=True))
         program.end()
         return program.run_folder
 
     def _warmed(self, side: int, beside_frozen: bool = False) -> Program:
-        program = self._started(side, Task(profiles=not self._number), beside_frozen)
+        program = self._started(side, ProbeTask(profiles=not self._number), beside_frozen)
         must_do = time.monotonic() + self._seconds_left / 8
         while not self._schedule.is_warm(program):
             if program.steps > program.last_unsettled_step and time.monotonic() > must_do and not self._number:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from compare_backend.accuracy.outcome import AccuracyReport, ModuleAccuracy
 from compare_backend.findings.finding import Accuracy
-from compare_backend.profiles.module_pairs import ModulePairs
+from compare_backend.profiles.pairing.module_pairs import ModulePairs
 
 _WORST_FIRST: tuple[Accuracy, ...] = ("origin", "inherited", "ok", "unknown")
 

@@ -13,15 +13,15 @@ from compare_backend.findings.explain.reasons import Swap
 from compare_backend.findings.finding import Finding, Subject
 from compare_backend.findings.host.changes import HostChanges
 from compare_backend.findings.host.reasons import IdlePlace
-from compare_backend.findings.levels import Level, Levels
 from compare_backend.findings.step import StepChanges
+from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 
-Part = Literal["compute", "communication", "idle"]
-PARTS: tuple[Part, ...] = ("compute", "communication", "idle")
+StepPart = Literal["compute", "communication", "idle"]
+PARTS: tuple[StepPart, ...] = ("compute", "communication", "idle")
 
 
 class RestOfCompute(Notice, frozen=True):
@@ -46,7 +46,7 @@ class EitherName(Notice, frozen=True):
 class BridgeRow:
     """Nanoseconds of the mean step."""
 
-    part: Part
+    part: StepPart
     subject: Subject
     times: Both[float]
     believed: bool = False  # a finding stands behind it

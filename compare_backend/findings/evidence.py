@@ -11,7 +11,7 @@ from compare_backend.findings.accuracy_join import AccuracyJoin
 from compare_backend.findings.bridge import BridgeRow
 from compare_backend.findings.finding import Finding
 from compare_backend.model.sides import Both
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.trees.tree import Tree
 
 

@@ -12,10 +12,10 @@ from compare_backend.accuracy.outcome import StepPhase
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Phase
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Placement
 
-Kind = Literal["module", "module_class", "operator", "kernel", "communication", "idle"]
+FindingKind = Literal["module", "module_class", "operator", "kernel", "communication", "idle"]
 Timing = Literal["slower", "faster", "same", "added", "removed", "unknown"]
 Accuracy = Literal["origin", "inherited", "ok", "unknown"]
 Subject = str | Notice  # a name from the runs, or something that needs words
@@ -37,7 +37,7 @@ class Link:
 class Finding:
     """Times are nanoseconds in the mean step."""
 
-    kind: Kind
+    kind: FindingKind
     subject: Subject
     timing: Timing
     reasons: tuple[Notice, ...]

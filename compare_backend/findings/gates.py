@@ -11,7 +11,7 @@ from compare_backend.findings.outcome import Checked, Outcome
 from compare_backend.findings.step import StepChanges
 from compare_backend.findings.verdict import unknown_totals
 from compare_backend.model.notice import Notice
-from compare_backend.statistics.totals import Change, Evidence
+from compare_backend.statistics.totals import Basis, Change
 
 
 class NotShown(Notice, frozen=True):
@@ -19,7 +19,7 @@ class NotShown(Notice, frozen=True):
 
     total: str  # `step`, `device`, or a serving phase
     growth: float
-    needs: Evidence
+    needs: Basis
 
 
 _DOUBTS = NotShown, MemoryUnseen

@@ -6,19 +6,11 @@ from dataclasses import dataclass, replace
 
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.findings.accuracy_join import AccuracyJoin, join_accuracy
-from compare_backend.findings.across_modules import module_findings
 from compare_backend.findings.bridge import bridge, overhead_rows
-from compare_backend.findings.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.explain.explanation import with_run_causes
 from compare_backend.findings.finding import Finding, ranked
-from compare_backend.findings.fitness import change_outside_steps, kinship_notices, unfit_cause, unjudged_phase
-from compare_backend.findings.host.changes import HostChanges, host_changes
-from compare_backend.findings.host.findings import host_findings, with_launching_folded
-from compare_backend.findings.host.sources import with_source, work_notices
-from compare_backend.findings.levels import Ignores, Level, Levels, choose_levels
-from compare_backend.findings.module_times import ModuleTimes
-from compare_backend.findings.modules import ModuleFindings
-from compare_backend.findings.notices import (
+from compare_backend.findings.fitness.comparability import noise_notices, pairing_notices, setup_notices
+from compare_backend.findings.fitness.notices import (
     NoDeviceWork,
     NotJoined,
     TimingUnfit,
@@ -26,18 +18,26 @@ from compare_backend.findings.notices import (
     UnrelatedModels,
     UnusedFlag,
 )
-from compare_backend.findings.operators import communication_findings, kernel_findings, operator_findings
+from compare_backend.findings.fitness.unfit import change_outside_steps, kinship_notices, unfit_cause, unjudged_phase
+from compare_backend.findings.host.changes import HostChanges, host_changes
+from compare_backend.findings.host.findings import host_findings, with_launching_folded
+from compare_backend.findings.host.sources import with_source, work_notices
 from compare_backend.findings.outcome import Checked, Outcome, RunSummary, Timed
-from compare_backend.findings.ports import is_port, port_remarks
 from compare_backend.findings.step import step_changes, step_notices, unmatched_shares
 from compare_backend.findings.tensors import failure_findings, origin_findings
-from compare_backend.findings.unplaced import unplaced_findings
 from compare_backend.findings.unprofiled import unprofiled_notices
 from compare_backend.findings.verdict import UNFIT, timing_verdict
-from compare_backend.findings.whole_device import with_whole_device
+from compare_backend.findings.work.across_modules import module_findings
+from compare_backend.findings.work.levels import Ignores, Level, Levels, choose_levels
+from compare_backend.findings.work.module_times import ModuleTimes
+from compare_backend.findings.work.modules import ModuleFindings
+from compare_backend.findings.work.operators import communication_findings, kernel_findings, operator_findings
+from compare_backend.findings.work.ports import is_port, port_remarks
+from compare_backend.findings.work.unplaced import unplaced_findings
+from compare_backend.findings.work.whole_device import with_whole_device
 from compare_backend.model.sides import SIDES, Both, both
-from compare_backend.profiles.pair import ProfilePair
-from compare_backend.trees.notices import ColdStart
+from compare_backend.profiles.pairing.pair import ProfilePair
+from compare_backend.trees.steps.notices import ColdStart
 
 
 @dataclass(frozen=True)

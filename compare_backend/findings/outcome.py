@@ -21,7 +21,7 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.sheet import Sheet
 from compare_backend.model.sides import Both
 from compare_backend.model.trace import Capture
-from compare_backend.profiles.collectives import CollectiveSplit, StepSplits
+from compare_backend.profiles.building.collectives import CollectiveSplit, StepSplits
 from compare_backend.profiles.profile import Profile
 from compare_backend.trees.ledger import Ledger
 
@@ -172,7 +172,7 @@ class Outcome:
     @property
     def accuracy_unfit(self) -> Notice | None:
         """A fault in the tensors or in training decides, whatever the other could not judge."""
-        return None if self.inaccurate else self.tensors.unfit or (self.training and self.training.unfit)
+        return None if self.inaccurate else self.tensors.unfit or (self.training.unfit if self.training else None)
 
     @property
     def verdict(self) -> Verdict:

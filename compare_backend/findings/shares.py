@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.findings.stragglers import Straggling
+from compare_backend.findings.ranks.stragglers import Straggling
 from compare_backend.model.columns import Interner
 from compare_backend.model.trace import Kind
-from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
-from compare_backend.statistics.thresholds import MOSTLY
+from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.trees.modules import NO_MODULE
+
+_WITHOUT_OPERATOR = 0.5  # of the step; where more work has no operator, it is listed by kernel
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def shares_of(pair: ProfilePair) -> Shares:
     wall = pair.site_wall[0] * (sites.kind != Kind.COMMUNICATION)
     by_module = np.bincount(pair.module_rows[0], wall * (sites.module != NO_MODULE), len(pair.module_pairs))
     classes = np.array([name.partition("#")[0] for name in pair.module_pairs.classes[0]], object)
-    by_kernel = wall[sites.replayed | (sites.leaf == 0)].sum() > MOSTLY * wall.sum()
+    by_kernel = wall[sites.replayed | (sites.leaf == 0)].sum() > _WITHOUT_OPERATOR * wall.sum()
     names = profile.text[sites.type if by_kernel else np.where(sites.leaf > 0, sites.leaf, sites.operator)]
     return Shares(
         _largest_first(classes, by_module, by_module > 0) if profile.has_model else [],

@@ -9,15 +9,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from compare_backend.findings.finding import BETTER, WORSE, Finding
+from compare_backend.findings.fitness.notices import IgnoredTime, MixOfBatches, TimeBetweenSteps
 from compare_backend.findings.host.changes import HostChanges
-from compare_backend.findings.levels import Level, Levels
-from compare_backend.findings.notices import IgnoredTime, MixOfBatches, TimeBetweenSteps
 from compare_backend.findings.unprofiled import unprofiled_change
+from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.model.columns import sum_by
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind, Phase
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.statistics.sampling import Sampling
 from compare_backend.statistics.thresholds import CPU_DRIFTS_TO, DEVICE_REPEATS_TO, HOST_DRIFTS_TO, WILD_STEP
 from compare_backend.statistics.totals import Change, HostEvidence, drifting_change, steady_change

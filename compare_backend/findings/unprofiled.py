@@ -12,7 +12,7 @@ import numpy as np
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.unprofiled import UnprofiledSteps
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.statistics.estimate import error_rate_among, estimate
 from compare_backend.statistics.thresholds import SAME_IN_TURNS, USUAL_DRIFT, WILD_STEP
 from compare_backend.statistics.totals import Change, HostEvidence, change_in_turns, drifting_change

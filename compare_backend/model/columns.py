@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 T = TypeVar("T", bound="Columns")
-Key = TypeVar("Key", bound=Hashable)
+Label = TypeVar("Label", bound=Hashable)
 
 
 def column(dtype: type, fill: int = 0) -> Any:
@@ -84,23 +84,23 @@ class Growing(Generic[T]):
         )
 
 
-class Interner(Generic[Key]):
+class Interner(Generic[Label]):
     """Numbers distinct values in order of first appearance."""
 
-    def __init__(self, *first: Key) -> None:
-        self._ids: dict[Key, int] = defaultdict(count().__next__)
+    def __init__(self, *first: Label) -> None:
+        self._ids: dict[Label, int] = defaultdict(count().__next__)
         self.ids(first)
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def id(self, value: Key) -> int:
+    def id(self, value: Label) -> int:
         return self._ids[value]
 
-    def ids(self, values: Iterable[Key]) -> np.ndarray:
+    def ids(self, values: Iterable[Label]) -> np.ndarray:
         return np.fromiter(map(self._ids.__getitem__, values), np.int32)
 
-    def values(self) -> list[Key]:
+    def values(self) -> list[Label]:
         return list(self._ids)
 
 

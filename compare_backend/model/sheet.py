@@ -28,7 +28,7 @@ class Format(Enum):
     PERCENT = auto()
 
 
-class Side(Enum):
+class ColumnSide(Enum):
     BASE = "Base"
     COMPARISON = "Comparison"
 
@@ -48,7 +48,7 @@ class Column:
     header: str
     format: Format
     values: Values
-    side: Side | None = None
+    side: ColumnSide | None = None
     tones: Values | None = None  # a Tone per row
 
     @property

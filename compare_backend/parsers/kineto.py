@@ -23,7 +23,6 @@ from compare_backend.model.trace import (
     Trace,
     map_text,
 )
-from compare_backend.parsers.assembly import Draft, assemble, left_out
 from compare_backend.parsers.chrome.events import (
     FRAME_CATEGORY,
     OPERATOR_CATEGORIES,
@@ -37,6 +36,7 @@ from compare_backend.parsers.chrome.messages import read_stated
 from compare_backend.parsers.chrome.reader import ChromeTrace, header_value
 from compare_backend.parsers.chrome.values import id_text
 from compare_backend.parsers.collectives import numbered, tensor_size
+from compare_backend.parsers.finishing.assembly import Draft, assemble, left_out
 from compare_backend.parsers.names.gpu_kernels import around_launches, collective_ranges, described
 from compare_backend.parsers.notices import UnknownCategories
 

@@ -8,7 +8,7 @@ from typing import Any
 from compare_backend.model.errors import InputError
 from compare_backend.model.nesting import TooDeepError, nest
 from compare_backend.model.trace import Trace
-from compare_backend.parsers.joining import joined
+from compare_backend.parsers.finishing.joining import joined
 from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.workers import Reading

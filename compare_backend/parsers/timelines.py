@@ -11,8 +11,8 @@ from pathlib import Path
 from compare_backend.model.trace import Trace, map_text
 from compare_backend.parsers.ascend.layouts import TIMELINE, timeline_export, with_tables
 from compare_backend.parsers.ascend.side_files import read_run_info
-from compare_backend.parsers.ascend.text import parse_text
-from compare_backend.parsers.ascend.timeline import is_ascend
+from compare_backend.parsers.ascend.text.reader import parse_text
+from compare_backend.parsers.ascend.text.timeline import is_ascend
 from compare_backend.parsers.chrome.events import OPERATOR_CATEGORIES, process_of
 from compare_backend.parsers.chrome.pieces import Decoded, TraceFile, decode_piece, peek
 from compare_backend.parsers.chrome.reader import ChromeTrace, read_chrome_trace

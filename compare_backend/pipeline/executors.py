@@ -18,14 +18,14 @@ _CONNECT_SECONDS = 10
 _NO_WORKER_SECONDS = 60  # time for a cluster to start a worker, or to replace its last
 _POLL_SECONDS = 0.5
 
-Task = TypeVar("Task")
-Answer = TypeVar("Answer")
+Argument = TypeVar("Argument")
+Returned = TypeVar("Returned")
 _Calls = dict[int, Callable[[], Any]]
 _Answers = Iterator[tuple[int, Any]]
 
 
 @dataclass(frozen=True)
-class Failure:
+class RankFailure:
     """Why a rank has no answer."""
 
     cause: str
@@ -33,8 +33,12 @@ class Failure:
 
 
 def run_ranks(
-    function: Callable[[Task], Answer], tasks: Mapping[int, Task], executor: Any, scheduler: str | None, jobs: int
-) -> Generator[tuple[int, Answer | Failure], None, None]:
+    function: Callable[[Argument], Returned],
+    tasks: Mapping[int, Argument],
+    executor: Any,
+    scheduler: str | None,
+    jobs: int,
+) -> Generator[tuple[int, Returned | RankFailure], None, None]:
     """Each rank once, with `function(task)` or the reason for its lack. Workers import `function` by name.
 
     `executor` is a `concurrent.futures` executor or a Dask client, and stays open.
@@ -49,15 +53,15 @@ def run_ranks(
         yield from _in_processes(calls, jobs)
 
 
-def _guarded(function: Callable[[Task], Answer], task: Task) -> Answer | Failure:
+def _guarded(function: Callable[[Argument], Returned], task: Argument) -> Returned | RankFailure:
     """Runs on a worker. An exception would keep the rank's traces alive in its frames, so it becomes text here."""
     try:
         with as_input_error():
             return function(task)
     except InputError as error:
-        return Failure(str(error))
+        return RankFailure(str(error))
     except Exception as error:
-        return Failure(f"internal error ({error!r}); --rank and --debug show where")
+        return RankFailure(f"internal error ({error!r}); --rank and --debug show where")
 
 
 def _in_processes(calls: _Calls, jobs: int) -> _Answers:
@@ -67,7 +71,7 @@ def _in_processes(calls: _Calls, jobs: int) -> _Answers:
         futures = ((rank, pool.submit(call)) for rank, call in calls.items())
         for rank, future in futures if pool is INLINE else list(futures):  # without workers, submitting is the work
             answer = _answer(future)
-            if isinstance(answer, Failure) and answer.worker_died:
+            if isinstance(answer, RankFailure) and answer.worker_died:
                 lost.append(rank)
             else:
                 yield rank, answer
@@ -103,9 +107,9 @@ def _answer(future: Future[Any]) -> Any:
     try:
         return future.result()
     except WorkerDiedError as error:
-        return Failure(str(error), worker_died=True)
+        return RankFailure(str(error), worker_died=True)
     except Exception as error:  # a broken pool, Dask's KilledWorker, a lost scheduler, a worker without this package
-        return Failure(f"its worker gave no answer ({error!r:.200})")
+        return RankFailure(f"its worker gave no answer ({error!r:.200})")
 
 
 class _Cluster:
@@ -113,7 +117,7 @@ class _Cluster:
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address, self._last_seen = client, address, time.monotonic()
-        self._lost: Failure | None = None
+        self._lost: RankFailure | None = None
 
     def answer(self, future: Future[Any]) -> Any:
         while not self._lost and not future.done():
@@ -128,9 +132,11 @@ class _Cluster:
             if self._client.nthreads():
                 self._last_seen = time.monotonic()
         except Exception as error:  # Dask has no one type for a lost connection
-            self._lost = Failure(f"the scheduler at {self._address} no longer answers ({error!r:.200})")
+            self._lost = RankFailure(f"the scheduler at {self._address} no longer answers ({error!r:.200})")
         if time.monotonic() - self._last_seen > _NO_WORKER_SECONDS:
-            self._lost = Failure(f"every worker of {self._address} is gone, and none came in {_NO_WORKER_SECONDS} s")
+            self._lost = RankFailure(
+                f"every worker of {self._address} is gone, and none came in {_NO_WORKER_SECONDS} s"
+            )
 
 
 @contextmanager

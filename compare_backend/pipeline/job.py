@@ -11,21 +11,21 @@ from typing import Any
 
 from compare_backend.accuracy.discovery import tensor_ranks
 from compare_backend.beans.kernel_classes import Keywords, read_keywords
-from compare_backend.findings import notices
-from compare_backend.findings.collectives import with_splits
-from compare_backend.findings.late_ranks import with_moving_straggler, with_straggler
+from compare_backend.findings.fitness import notices
 from compare_backend.findings.one_run import least_waiting_rank, unfit_alone
 from compare_backend.findings.outcome import Outcome
-from compare_backend.findings.ranks import combine, merged_notices, worst_rank
-from compare_backend.findings.stragglers import Lateness, RankSteps
-from compare_backend.findings.waiting import MissingFrom, RankRole
+from compare_backend.findings.ranks.late_ranks import with_moving_straggler, with_straggler
+from compare_backend.findings.ranks.merging import combine, merged_notices, worst_rank
+from compare_backend.findings.ranks.stragglers import Lateness, RankSteps
+from compare_backend.findings.ranks.waiting import MissingFrom, RankRole
+from compare_backend.findings.work.collectives import with_splits
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.model.progress import Progress
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.parsers.folders.notices import CapturesUnused, Unused
 from compare_backend.parsers.workers import usable_cores
-from compare_backend.pipeline.executors import Failure, run_ranks
+from compare_backend.pipeline.executors import RankFailure, run_ranks
 from compare_backend.pipeline.job_collectives import JobCollectives
 from compare_backend.pipeline.one_rank import RankTask, compare_rank, judge_rank, reduce_rank
 from compare_backend.pipeline.options import Options
@@ -43,7 +43,7 @@ _COLLECTIVES_IN_MEMORY = 16 << 20  # bytes
 
 
 @dataclass(frozen=True)
-class Answer:
+class JobOutcome:
     outcome: Outcome
     recorded: dict[int, Recorded]  # of a run that is looked at alone, by rank, for saving
 
@@ -54,7 +54,7 @@ class Answer:
         return next(filter(None, map(unfit_alone, recordings)), None)
 
 
-def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progress: Progress) -> Answer:
+def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progress: Progress) -> JobOutcome:
     """`paths` are the base and the comparison, or one run."""
     keywords = read_keywords(options.kernel_classes) if options.kernel_classes else Keywords()
     remote = bool(options.scheduler) or executor is not None
@@ -105,7 +105,7 @@ def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progre
         warnings.append(notices.UnusedFlag("--use_kernel_type", "--enable_kernel_compare"))
     sheets = with_peak_memory_sheet(outcome) if options.wants("memory") else outcome.sheets
     sheets = sheets_of_one_run(sheets) if outcome.shares else sheets
-    return Answer(replace(outcome, warnings=[*dict.fromkeys(warnings), *outcome.warnings], sheets=sheets), recorded)
+    return JobOutcome(replace(outcome, warnings=[*dict.fromkeys(warnings), *outcome.warnings], sheets=sheets), recorded)
 
 
 def _chosen_ranks(jobs: Both[Job], chosen: int | None) -> Both[int]:
@@ -141,7 +141,7 @@ def _compare_ranks(
     progress("Comparing ranks", 0)
     with closing(run_ranks(reduce_rank, tasks, executor, options.scheduler, cores)) as answers:
         for done, (rank, answer) in enumerate(answers, 1):
-            if isinstance(answer, Failure):
+            if isinstance(answer, RankFailure):
                 failures[rank] = answer.cause
             else:
                 outcomes[rank] = judge_rank(tasks[rank], answer)

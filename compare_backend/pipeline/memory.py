@@ -11,14 +11,14 @@ from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.folders.notices import UnreadableUnused
-from compare_backend.parsers.snapshots import read_snapshot
-from compare_backend.pipeline.reading import Reader, SideFiles
+from compare_backend.parsers.side_files.snapshots import read_snapshot
+from compare_backend.pipeline.reading import RunLoader, SideFiles
 from compare_backend.pipeline.runs import Run
 from compare_backend.pipeline.saved.file import Recorded
 from compare_backend.profiles.memory.of_snapshot import memory_in_snapshot
 from compare_backend.profiles.memory.of_trace import memory_of
 from compare_backend.profiles.memory.tables import MemoryUse
-from compare_backend.profiles.module_pairs import ModulePairs
+from compare_backend.profiles.pairing.module_pairs import ModulePairs
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class RecordedMemory:
     warnings: list[Notice]
 
 
-def read_memory(sides: Sequence[SideFiles], recorded: Both[Recorded] | None, reader: Reader) -> RecordedMemory:
+def read_memory(sides: Sequence[SideFiles], recorded: Both[Recorded] | None, reader: RunLoader) -> RecordedMemory:
     """`recorded` is None unless both sides have a trace. A trace that faces a mere snapshot is read here."""
     warnings: list[Notice] = []
     snapshots = [[use for run in (side.run, *side.repeats) if (use := _snapshot(run, warnings))] for side in sides]

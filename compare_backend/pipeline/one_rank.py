@@ -9,12 +9,12 @@ import numpy as np
 
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.beans.kernel_classes import Keywords
-from compare_backend.findings.collectives import with_splits
 from compare_backend.findings.evidence import Evidence
+from compare_backend.findings.fitness.notices import OnlyOneHas
 from compare_backend.findings.judge import Judgement, judge
-from compare_backend.findings.notices import OnlyOneHas
 from compare_backend.findings.one_run import of_one_run
 from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.work.collectives import with_splits
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.model.progress import Progress, unwatched
@@ -22,14 +22,14 @@ from compare_backend.model.sides import Both, both
 from compare_backend.pipeline.memory import RecordedMemory, read_memory, with_peak_memory
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.placing import placed_sides
-from compare_backend.pipeline.reading import Reader, SideFiles
+from compare_backend.pipeline.reading import RunLoader, SideFiles
 from compare_backend.pipeline.runs import Run
 from compare_backend.pipeline.saved.file import Recorded
 from compare_backend.pipeline.sheets import sheets_of
 from compare_backend.pipeline.training import RecordedTraining, of_the_same_step, read_training, with_training
-from compare_backend.profiles.collectives import RankCollectives, step_splits, with_transfers
-from compare_backend.profiles.naming import ModuleList
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.building.collectives import RankCollectives, step_splits, with_transfers
+from compare_backend.profiles.building.naming import ModuleList
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.report.sheets.training_curves import training_curves
 from compare_backend.statistics.thresholds import FloorChoice
 from compare_backend.trees.tree import Tree
@@ -93,7 +93,7 @@ def _read(task: RankTask, jobs: int, progress: Progress) -> tuple[Reduced, Both[
     warnings = _one_sided(task)
     training = read_training(task.sides, task.options.accuracy)
     accuracy = of_the_same_step(_compare_tensors(task, progress) if len(task.sides) > 1 else None, training)
-    reader = Reader(task.options, jobs, progress)
+    reader = RunLoader(task.options, jobs, progress)
     if not all(run.has_timing for run in task.runs):
         return Reduced(None, accuracy, warnings, read_memory(task.sides, None, reader), training), (None, None)
     calls = (accuracy.base_calls, accuracy.comparison_calls) if accuracy else (None, None)

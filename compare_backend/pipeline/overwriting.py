@@ -7,7 +7,7 @@ from pathlib import Path
 from compare_backend.accuracy.discovery import holds_tensors
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.readers import READERS
-from compare_backend.parsers.snapshots import is_snapshot
+from compare_backend.parsers.side_files.snapshots import is_snapshot
 from compare_backend.parsers.sqlite_file import is_database
 from compare_backend.parsers.stand_ins import is_merged_timeline, is_nsight_report
 from compare_backend.pipeline.saved.file import is_saved_profile

@@ -8,7 +8,7 @@ from compare_backend.model.errors import InputError
 from compare_backend.model.sides import Both, both
 from compare_backend.pipeline.saved.file import Recorded
 from compare_backend.placement.orders import hidden_sites
-from compare_backend.profiles.pairing import one_a_side
+from compare_backend.profiles.pairing.preparing import one_a_side
 from compare_backend.profiles.profile import Profile
 from compare_backend.report.words import say
 

@@ -7,29 +7,29 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from compare_backend.findings.notices import RepeatGivenTwice
+from compare_backend.findings.fitness.notices import RepeatGivenTwice
 from compare_backend.model.errors import InputError
 from compare_backend.model.progress import Progress
 from compare_backend.model.trace import Trace
-from compare_backend.parsers.json_files import read_model_memory, read_module_list
 from compare_backend.parsers.read import decode, interpret, read_trace
+from compare_backend.parsers.side_files.json_files import read_model_memory, read_module_list
+from compare_backend.parsers.side_files.step_times import read_step_times
 from compare_backend.parsers.source import Source
-from compare_backend.parsers.step_times import read_step_times
 from compare_backend.parsers.workers import Reading, worker_pool
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import Run
 from compare_backend.pipeline.saved.file import Recorded, load_rank
-from compare_backend.profiles.like_steps import in_like_steps
+from compare_backend.profiles.building.naming import ModuleList, with_names
+from compare_backend.profiles.building.reduction import profile_of
 from compare_backend.profiles.memory.of_trace import with_memory
-from compare_backend.profiles.naming import ModuleList, with_names
+from compare_backend.profiles.pairing.like_steps import in_like_steps
 from compare_backend.profiles.profile import Profile
-from compare_backend.profiles.reduction import profile_of
 from compare_backend.trees.cpu import with_operators_as_work
-from compare_backend.trees.iterations import with_steps
 from compare_backend.trees.lost_work import cut_short, lost_work
-from compare_backend.trees.steps import select_step
+from compare_backend.trees.steps.iterations import with_steps
+from compare_backend.trees.steps.membership import select_step
+from compare_backend.trees.steps.typical import with_cycles_as_steps
 from compare_backend.trees.tree import Tree, build_tree
-from compare_backend.trees.typical_steps import with_cycles_as_steps
 
 _WORTH_A_PROCESS_BYTES = 8 << 20  # decoding this much takes about as long as starting one
 
@@ -46,7 +46,7 @@ class SideFiles:
 
 
 @dataclass(frozen=True)
-class Reader:
+class RunLoader:
     options: Options
     jobs: int
     progress: Progress

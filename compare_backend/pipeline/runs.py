@@ -19,7 +19,7 @@ from compare_backend.parsers.folders.capture_names import rank_in_name
 from compare_backend.parsers.folders.locate import find_sources
 from compare_backend.parsers.folders.notices import CapturesUnused, TensorsOfOneRank, Unused
 from compare_backend.parsers.folders.rank_numbers import rank_implied, rank_recorded
-from compare_backend.parsers.snapshot_files import find_snapshots
+from compare_backend.parsers.side_files.snapshot_files import find_snapshots
 from compare_backend.parsers.source import Source
 from compare_backend.pipeline.saved.file import is_saved_profile, saved_ranks
 

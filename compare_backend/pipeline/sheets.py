@@ -32,9 +32,9 @@ from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
 from compare_backend.pipeline.options import Options
 from compare_backend.placement.caution import is_placed
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.building.reduction import profile_of
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Profile
-from compare_backend.profiles.reduction import profile_of
 from compare_backend.report.sheets.idle_time import idle_time
 from compare_backend.report.sheets.step_bridge import step_bridge
 from compare_backend.report.sheets.timing_vs_accuracy import timing_vs_accuracy
@@ -42,7 +42,7 @@ from compare_backend.report.words.figures import who_lacks
 from compare_backend.trees.tree import Tree
 
 _FIRST_RECORDING = "Calls and sums are those of each side's first recording; the colours come from all."
-Plan = list[tuple[bool, str, str, Callable[[], Sheet]]]  # whether it is wanted, its name, its obstacle, its maker
+SheetPlan = list[tuple[bool, str, str, Callable[[], Sheet]]]  # whether it is wanted, its name, its obstacle, its maker
 
 
 def sheets_of(
@@ -89,7 +89,9 @@ def _host_signs(judgement: Judgement) -> list[int]:
     return [sign for sign, answer in ((1, "slower"), (-1, "faster")) if answer in answers]
 
 
-def _plan(judgement: Judgement, pair: ProfilePair, calls: Context | None, options: Options, keywords: Keywords) -> Plan:
+def _plan(
+    judgement: Judgement, pair: ProfilePair, calls: Context | None, options: Options, keywords: Keywords
+) -> SheetPlan:
     def lacking(has: Callable[[Profile], object], what: str, advice: str, needs_both: bool = True) -> str:
         sides = [side for side in SIDES if not has(pair[side])]
         return who_lacks(sides, what) + (advice and f"; {advice}") if len(sides) >= (1 if needs_both else 2) else ""

@@ -16,7 +16,7 @@ from compare_backend.pipeline.training import curves_file
 
 
 @dataclass(frozen=True)
-class Side:
+class SideInputs:
     job: Job
     repeats: list[Job]
     module_source: Job | None
@@ -24,7 +24,7 @@ class Side:
     warnings: list[Notice]
     timed_only: list[Path]  # repeats that hold step times and no trace
 
-    def numbered(self) -> Side:
+    def numbered(self) -> SideInputs:
         return replace(self, job=numbered(self.job))
 
     def files(self, rank: int) -> SideFiles:
@@ -53,7 +53,7 @@ class Side:
         return run
 
 
-def find_side(path: Path, side: int, options: Options, reachable: Callable[[Path], Path]) -> Side:
+def find_side(path: Path, side: int, options: Options, reachable: Callable[[Path], Path]) -> SideInputs:
     tensors, step, repeats = (
         (options.base_tensors, options.base_step, options.base_repeats),
         (options.comparison_tensors, options.comparison_step, options.comparison_repeats),
@@ -64,4 +64,4 @@ def find_side(path: Path, side: int, options: Options, reachable: Callable[[Path
     further = [find_job(repeat, None) for repeat in paths if repeat not in timed_only]
     module_source = find_job(reachable(options.module_source), None) if options.module_source else None
     warnings = [*job.warnings, *(notice for one in further for notice in one.warnings)]
-    return Side(job, further, module_source, step, warnings, timed_only)
+    return SideInputs(job, further, module_source, step, warnings, timed_only)

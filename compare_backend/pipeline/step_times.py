@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from compare_backend.model.errors import InputError
-from compare_backend.parsers.step_times import STEP_TIMES
+from compare_backend.parsers.side_files.step_times import STEP_TIMES
 from compare_backend.pipeline.runs import Run
 
 

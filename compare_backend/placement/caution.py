@@ -7,7 +7,7 @@ import numpy as np
 from compare_backend.model.columns import extreme_by
 from compare_backend.model.nesting import nearest
 from compare_backend.model.sides import Both, both
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Placement, Profile
 from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO
 from compare_backend.trees.modules import NO_MODULE

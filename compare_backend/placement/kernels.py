@@ -14,8 +14,8 @@ from compare_backend.model.trace import Kind
 from compare_backend.parsers.names import compiled_code
 from compare_backend.parsers.names.equivalents import family
 from compare_backend.placement.orders import Order, unplaced_sites
-from compare_backend.profiles.kernel_ids import kernel_ids
-from compare_backend.profiles.operator_formulas import kind_of
+from compare_backend.profiles.building.operator_formulas import kind_of
+from compare_backend.profiles.pairing.kernel_ids import kernel_ids
 from compare_backend.profiles.profile import Profile
 
 _KEPT_WHOLE = (WorkKind.CONVOLUTION, WorkKind.ATTENTION)

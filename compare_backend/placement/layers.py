@@ -10,7 +10,7 @@ import numpy as np
 
 from compare_backend.model.columns import members
 from compare_backend.placement.layer_cuts import cuts_of
-from compare_backend.trees.repetition import ALIKE, NAMES_IN_LAYER, Stretches
+from compare_backend.trees.steps.repetition import ALIKE, NAMES_IN_LAYER, Stretches
 
 _FEWEST_LAYERS = 3
 _LAYERS_TAKE = 0.5  # of the time, at least

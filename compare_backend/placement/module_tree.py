@@ -11,8 +11,8 @@ import numpy as np
 from compare_backend.model.columns import find_rows, group, pick
 from compare_backend.placement.moving import STAYS, Moves
 from compare_backend.placement.orders import Order, unplaced_sites
+from compare_backend.profiles.building.routing import with_modules
 from compare_backend.profiles.profile import OperatorCalls, Placement, Profile
-from compare_backend.profiles.routing import with_modules
 from compare_backend.trees.modules import NO_MODULE, class_of
 
 

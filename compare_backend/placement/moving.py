@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.model.columns import Columns, Interner, column, find_rows, group, pick, text_column
 from compare_backend.placement.orders import Order
-from compare_backend.profiles.profile import Claims, Placement, Profile
+from compare_backend.profiles.profile import Placement, PossibleModules, Profile
 
 STAYS = -1
 Claimants = Interner[frozenset[int]]  # numbers the sets of modules that may own part of a kernel; 0 is the empty one
@@ -65,7 +65,7 @@ def moved(profile: Profile, plans: Sequence[tuple[Order, Moves]], claimants: Cla
         profile,
         sites=old.concat([old, new]).take(used),
         costs=replace(costs, site=row[site], calls=calls),
-        claims=Claims(sites, modules),
+        claims=PossibleModules(sites, modules),
     )
 
 

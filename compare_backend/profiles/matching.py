@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from compare_backend.model.columns import Columns, Interner, column, find_rows, group, members, occurrence
-from compare_backend.profiles.collectives import RankCollectives
+from compare_backend.profiles.building.collectives import RankCollectives
 from compare_backend.profiles.profile import Collectives
 from compare_backend.statistics.thresholds import ENDS_TOGETHER
 

@@ -258,7 +258,7 @@ class GraphNodes(Columns):
 
 
 @dataclass(frozen=True)
-class Claims(Columns):
+class PossibleModules(Columns):
     """A site may hold work of a module other than its own: it is a fused kernel, or could not be placed."""
 
     site: np.ndarray = column(np.int32)
@@ -291,7 +291,7 @@ class Profile:
     cold_start: bool = False
     layers: int | None = None  # how many were inferred
     graphs: GraphNodes = field(default_factory=GraphNodes.of)
-    claims: Claims = field(default_factory=Claims.of)
+    claims: PossibleModules = field(default_factory=PossibleModules.of)
     memory_totals: MemoryTotals = field(default_factory=MemoryTotals.of)
     memory_owners: MemoryOwners = field(default_factory=MemoryOwners.of)
     largest_tensors: LargestTensors = field(default_factory=LargestTensors.of)

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from compare_backend.model.columns import Columns, Interner, group, pick
+from compare_backend.profiles.building.routing import with_modules
 from compare_backend.profiles.profile import Profile
-from compare_backend.profiles.routing import with_modules
 
 
 def with_repeat(profile: Profile, repeat: Profile) -> Profile:

@@ -13,7 +13,7 @@ import torch._dynamo
 from torch import nn
 from torch._dynamo import eval_frame
 
-from compare_backend.recording.interception import replaced
+from compare_backend.recording.watching.interception import replaced
 
 _MODULE_CALL = nn.Module._wrapped_call_impl.__code__
 # These call the compiler even in eager code, to find the tensors that a function captured and give them gradients.

@@ -12,12 +12,12 @@ from torch import nn
 
 from compare_backend.accuracy.dumps.step_facts import CompiledCheck
 from compare_backend.model.errors import InputError
-from compare_backend.recording.interception import around_outer_calls
-from compare_backend.recording.keys import tensors_in
 from compare_backend.recording.portable.run_writer import RunWriter
 from compare_backend.recording.portable.training_events import UpdateSign, is_recomputing
 from compare_backend.recording.recorded_steps import Plan, RecordedSteps
 from compare_backend.recording.recorder import as_input_errors
+from compare_backend.recording.watching.interception import around_outer_calls
+from compare_backend.recording.watching.keys import tensors_in
 
 _USER_FRAME = 4  # the stack level of the `with` block, for warnings
 

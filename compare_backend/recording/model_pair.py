@@ -20,18 +20,18 @@ from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.tensors import as_tensor
 from compare_backend.model.errors import InputError
 from compare_backend.recording.eager import run_eagerly
-from compare_backend.recording.first_call import FirstCall
-from compare_backend.recording.interception import around_calls_of, around_outer_calls
-from compare_backend.recording.isolation import LiveBase, open_base
-from compare_backend.recording.keys import Swapper, tensors_in
-from compare_backend.recording.model_state import without_training
-from compare_backend.recording.next_tokens import real_positions
-from compare_backend.recording.outer_calls import find_logits
 from compare_backend.recording.portable.devices import find_accelerators
 from compare_backend.recording.portable.names import name_modules, unwrap
 from compare_backend.recording.recorded_steps import Plan
 from compare_backend.recording.recorder import record_run
+from compare_backend.recording.rerunning.isolation import LiveBase, open_base
+from compare_backend.recording.rerunning.model_state import without_training
 from compare_backend.recording.seeding import seeded
+from compare_backend.recording.watching.first_call import FirstCall
+from compare_backend.recording.watching.interception import around_calls_of, around_outer_calls
+from compare_backend.recording.watching.keys import Swapper, tensors_in
+from compare_backend.recording.watching.next_tokens import real_positions
+from compare_backend.recording.watching.outer_calls import find_logits
 
 Forward = Callable[[nn.Module], Any]
 Models = tuple[nn.Module, nn.Module]

@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from compare_backend.accuracy.dumps import step_facts
-from compare_backend.recording.hooked_pass import HookedPass
 from compare_backend.recording.portable.curves import CurveCollector
 from compare_backend.recording.portable.model_memory import save_model_memory
 from compare_backend.recording.portable.profiled_steps import ProfiledSteps
 from compare_backend.recording.portable.run_writer import RunWriter
 from compare_backend.recording.portable.settings import read_settings
 from compare_backend.recording.portable.step_times import StepTimer, write_step_times
-from compare_backend.recording.updates import UpdateWatch
+from compare_backend.recording.watching.hooked_pass import HookedPass
+from compare_backend.recording.watching.updates import UpdateWatch
 
 if TYPE_CHECKING:
-    from compare_backend.recording.isolation import Base
+    from compare_backend.recording.rerunning.isolation import Base
 
 _STEPS_TO_MOVE = 16  # a GradScaler starts at 2**16 and halves at each step that it skips
 

@@ -9,20 +9,20 @@ from typing import Any
 import torch
 from torch import nn
 
-from compare_backend.accuracy.dumps.dump import Role
+from compare_backend.accuracy.dumps.dump import TensorRole
 from compare_backend.accuracy.dumps.step_facts import Isolation
 from compare_backend.model.errors import InputError
-from compare_backend.recording.compiled_check import check_compiled
 from compare_backend.recording.eager import run_eagerly
-from compare_backend.recording.hooked_pass import HookedPass
-from compare_backend.recording.interception import around_outer_calls
-from compare_backend.recording.isolation import Base, Isolator, open_base
-from compare_backend.recording.model_state import ModelState, without_training
 from compare_backend.recording.portable.model_memory import save_model_memory
 from compare_backend.recording.portable.run_folder import RecordingError
 from compare_backend.recording.portable.run_writer import RunWriter
 from compare_backend.recording.recorded_steps import Plan, RecordedSteps
+from compare_backend.recording.rerunning.compiled_check import check_compiled
+from compare_backend.recording.rerunning.isolation import Base, Isolator, open_base
+from compare_backend.recording.rerunning.model_state import ModelState, without_training
 from compare_backend.recording.seeding import seeded
+from compare_backend.recording.watching.hooked_pass import HookedPass
+from compare_backend.recording.watching.interception import around_outer_calls
 
 _USER_FRAME = 5  # the stack level of record()'s caller, for warnings
 
@@ -74,7 +74,7 @@ def _run_steps(
         while steps.number < plan.needed_steps:
             is_watched = steps.number == plan.tensors_at
             if is_watched and base:
-                at_start = ModelState(run.modules, any(key.role is Role.GRADIENT for key in base.dump.records))
+                at_start = ModelState(run.modules, any(key.role is TensorRole.GRADIENT for key in base.dump.records))
             steps.begin_step()
             result = step()
             if is_watched and plan.returns_logits:

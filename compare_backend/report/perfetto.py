@@ -20,7 +20,7 @@ from compare_backend.report.views.flame import flame_of
 from compare_backend.report.views.typical_step import Lane, Slices, TypicalStep, nested, typical_steps_of
 from compare_backend.report.words.figures import short_name
 
-Event = dict[str, Any]
+PerfettoEvent = dict[str, Any]
 
 
 def perfetto_trace(document: Document, outcome: Outcome, redact: Callable[[str], str], compress: bool) -> bytes:
@@ -29,7 +29,7 @@ def perfetto_trace(document: Document, outcome: Outcome, redact: Callable[[str],
     if evidence is None or not any(evidence.trees):
         raise InputError("--timeline needs a trace; a saved profile, a snapshot and tensors hold no timeline")
     flame = flame_of(evidence, judged=False)
-    events, threads, flows = list[Event](), count(100), count(1)
+    events, threads, flows = list[PerfettoEvent](), count(100), count(1)
     for pid, step in enumerate(typical_steps_of(evidence, flame, range(len(document.runs))), 1):
         if step is not None:
             events += _named(pid, None, f"{document.runs[pid - 1].label}: {step.title}")
@@ -43,7 +43,7 @@ def perfetto_trace(document: Document, outcome: Outcome, redact: Callable[[str],
 
 def _step_events(
     step: TypicalStep, pid: int, findings: Sequence[FindingLine], threads: Iterator[int], flows: Iterator[int]
-) -> Iterator[Event]:
+) -> Iterator[PerfettoEvent]:
     lanes = step.lanes(every_call=True)
     if len(marked := _findings_track(step, lanes, findings)):
         yield from _named(pid, tid := next(threads), "Findings")
@@ -74,7 +74,7 @@ def _findings_track(step: TypicalStep, lanes: Sequence[Lane], findings: Sequence
     return nested(Slices.concat(parts))
 
 
-def _named(pid: int, tid: int | None, name: str) -> Iterator[Event]:
+def _named(pid: int, tid: int | None, name: str) -> Iterator[PerfettoEvent]:
     """A process, or one of its threads. They are shown in the order of their numbers."""
     what, number = ("process", pid) if tid is None else ("thread", tid)
     place = {"ph": "M", "pid": pid} | ({} if tid is None else {"tid": tid})
@@ -82,7 +82,7 @@ def _named(pid: int, tid: int | None, name: str) -> Iterator[Event]:
     yield {**place, "name": f"{what}_sort_index", "args": {"sort_index": number}}
 
 
-def _slice_events(pid: int, tid: int, category: str, slices: Slices) -> Iterator[Event]:
+def _slice_events(pid: int, tid: int, category: str, slices: Slices) -> Iterator[PerfettoEvent]:
     for start, end, name in zip(slices.start.tolist(), slices.end.tolist(), slices.name, strict=True):
         yield {
             "ph": "X",
@@ -97,7 +97,7 @@ def _slice_events(pid: int, tid: int, category: str, slices: Slices) -> Iterator
 
 def _launch_flows(
     step: TypicalStep, pid: int, launchers: Sequence[tuple[int, Slices]], tid: int, work: Slices, flows: Iterator[int]
-) -> Iterator[Event]:
+) -> Iterator[PerfettoEvent]:
     """An arrow from each launch to its work. The ids count on through both runs."""
     for host_tid, calls in launchers:
         call = find(calls.source, step.tree.trace.work.launch[work.source])

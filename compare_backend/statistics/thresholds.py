@@ -42,7 +42,6 @@ SAME_IN_TURNS = 0.05  # their step is `same` within this, if its interval is too
 
 # Groups of modules
 INSTANCES_FOR_CLASS = 3
-MANY = 3  # instances
 CLEARLY_MOVED = 0.15  # among many small modules, some always move by the floor
 STANDS_OUT = 3  # times the usual change of its class
 REPLACES = 0.04  # the least ratio between the times of old work and the new work that stands in for it
@@ -56,9 +55,6 @@ ENDS_TOGETHER = 0.1  # of a collective's duration; those of two ranks of a 128-r
 
 # Whether two runs can be compared, and on which level
 RELATED = 1 / 3  # chosen on 33 pairs of one model, which all score more; so do 1% of 535 pairs of two models
-MOSTLY = 0.5
-MUCH = 0.1
-NOTICEABLE = 0.01
 UNEVEN_STEPS = 1.3  # times, between the quartiles
 SAME_CONTEXT = 1.2  # times; attention is up to 22% of a decode step, so this leaves an error of about 2%
 

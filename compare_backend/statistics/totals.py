@@ -27,7 +27,7 @@ from compare_backend.statistics.thresholds import (
 
 _CAUSE_OF_GAIN = 0.25
 
-Evidence = Literal["steps", "recordings", "rounds", "same options"]
+Basis = Literal["steps", "recordings", "rounds", "same options"]
 
 
 class Estimator(Protocol):
@@ -49,7 +49,7 @@ class Change:
     drift: float = 0  # the part of the difference that the host's common factor may have made
     is_drift: bool = False  # the difference is beyond the floor, and that factor accounts for it
     is_rise_shown: bool = False  # also if it is under the floor, which a tight budget needs to know
-    needs: Evidence = "steps"  # what would settle an `unknown`
+    needs: Basis = "steps"  # what would settle an `unknown`
 
     @property
     def diff(self) -> float:
@@ -188,7 +188,7 @@ def _unconfirmed(change: Change, sign: int, drift: float, host: HostEvidence) ->
     is_spread = abs(change.diff) - drift <= change.floor and not host.has_wild_step
     is_drift = is_spread and host.same_calls and times <= explained
     is_usual = is_drift and abs(change.diff) <= max(USUAL_DRIFT * change.base, change.floor)
-    needs: Evidence = "steps" if not (is_spread or change.is_shown) else "recordings"
+    needs: Basis = "steps" if not (is_spread or change.is_shown) else "recordings"
     return replace(
         change,
         answer="same" if is_usual else "unknown",

@@ -9,8 +9,8 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Activity, Kind, Role
 from compare_backend.parsers.notices import CsvLacksKernels
 from compare_backend.trees.replay_losses import replay_losses
+from compare_backend.trees.steps.typical import typical_steps
 from compare_backend.trees.tree import Tree
-from compare_backend.trees.typical_steps import typical_steps
 
 HARMLESS_LOSS = 0.005  # of device time, which itself repeats to about 1%
 _HARMLESS_LAUNCHES = 0.02

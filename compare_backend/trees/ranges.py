@@ -12,7 +12,7 @@ from compare_backend.model.columns import Interner, count_by, group, pick, sum_b
 from compare_backend.model.nesting import nearest, nest_some, subtree_sums
 from compare_backend.model.trace import Role, Trace
 from compare_backend.parsers.names.range_names import forward_hook, module_in_range
-from compare_backend.trees.steps import step_at
+from compare_backend.trees.steps.membership import step_at
 
 _WHOLE_MODEL = 0.9  # of the forward pass's device time
 

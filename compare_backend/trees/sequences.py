@@ -12,7 +12,7 @@ _MOST_LANDMARKS = 16384  # an exact alignment needs a bit for each two items: 32
 _LANDMARK_LENGTH = 4
 _PHRASE_BITS = 20
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-_MOSTLY = 0.8
+_STRICT_ENOUGH = 0.8  # of what the loose ids pair, which the strict ids must pair for them to be used
 
 
 def align(levels: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
@@ -41,7 +41,7 @@ def interleave(partner: np.ndarray, second_size: int) -> tuple[np.ndarray, np.nd
 
 
 def _mostly_alike(strict: tuple[np.ndarray, np.ndarray], loose: tuple[np.ndarray, np.ndarray]) -> bool:
-    return _in_common(*strict) >= _MOSTLY * _in_common(*loose)
+    return _in_common(*strict) >= _STRICT_ENOUGH * _in_common(*loose)
 
 
 def _in_common(first: np.ndarray, second: np.ndarray) -> int:

@@ -13,7 +13,7 @@ from compare_backend.model.trace import Role, Trace
 from compare_backend.trees.backward import autograd_spans, forward_operators
 from compare_backend.trees.modules import NO_MODULE, Modules, assign_modules
 from compare_backend.trees.ranges import module_ranges
-from compare_backend.trees.steps import step_at, steps_of_work
+from compare_backend.trees.steps.membership import step_at, steps_of_work
 
 
 @dataclass(frozen=True)

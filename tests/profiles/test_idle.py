@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.pipeline.runs import find_job
-from compare_backend.profiles import idle
+from compare_backend.profiles.building import idle
+from compare_backend.profiles.building.reduction import profile_of
+from compare_backend.profiles.building.wall import step_windows
 from compare_backend.profiles.profile import IdleCause
-from compare_backend.profiles.reduction import profile_of
-from compare_backend.profiles.wall import step_windows
 from compare_backend.trees.cpu import with_operators_as_work
 from compare_backend.trees.tree import build_tree
 from compare_interface import compare

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from compare_backend.profiles.collectives import RankCollectives, split_of, with_transfers
+from compare_backend.profiles.building.collectives import RankCollectives, split_of, with_transfers
 from compare_backend.profiles.matching import Matching
 from compare_backend.profiles.profile import Collectives, StepTimes
 

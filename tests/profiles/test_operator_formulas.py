@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from compare_backend.parsers.shapes import parse_scalars
-from compare_backend.profiles.operator_formulas import Arguments, problem_of
+from compare_backend.profiles.building.operator_formulas import Arguments, problem_of
 from compare_interface import analyze
 
 torch = pytest.importorskip("torch")

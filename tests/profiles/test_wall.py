@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import DeviceWork, Kind
-from compare_backend.profiles.wall import wall_times
+from compare_backend.profiles.building.wall import wall_times
 
 WORK = st.lists(
     st.tuples(st.integers(0, 60), st.integers(0, 25), st.integers(1, 3), st.sampled_from(list(Kind))), max_size=12

@@ -9,7 +9,7 @@ from compare_backend.model.trace import Role, Steps
 from compare_backend.parsers.folders.locate import find_sources
 from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
-from compare_backend.trees.steps import with_only
+from compare_backend.trees.steps.membership import with_only
 
 
 @cache

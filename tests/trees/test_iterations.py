@@ -14,9 +14,9 @@ from compare_backend.parsers.workers import Reading
 from compare_backend.pipeline.runs import find_job
 from compare_backend.report.words import say
 from compare_backend.trees.cpu import with_operators_as_work
-from compare_backend.trees.iterations import with_steps
-from compare_backend.trees.repetition import repeats_in
-from compare_backend.trees.steps import steps_of_work
+from compare_backend.trees.steps.iterations import with_steps
+from compare_backend.trees.steps.membership import steps_of_work
+from compare_backend.trees.steps.repetition import repeats_in
 from tests.captures import CAPTURES, SAMPLES, needs_captures
 from tests.parsers.kineto.traces import read
 from tests.synthetic import Kineto

@@ -3,8 +3,8 @@
 import pytest
 
 from compare_backend.model.columns import sum_by
-from compare_backend.trees.iterations import with_steps
 from compare_backend.trees.modules import NO_MODULE_NAME, bare, class_of, is_range
+from compare_backend.trees.steps.iterations import with_steps
 from compare_backend.trees.tree import build_tree
 from compare_interface import compare
 from tests.captures import CAPTURES, needs_captures

@@ -3,8 +3,8 @@ import pytest
 
 from compare_backend.model.columns import sum_by
 from compare_backend.model.trace import Phase
-from compare_backend.trees.iterations import with_steps
-from compare_backend.trees.steps import steps_of_work
+from compare_backend.trees.steps.iterations import with_steps
+from compare_backend.trees.steps.membership import steps_of_work
 from tests.captures import CAPTURES, needs_captures
 from tests.parsers.kineto.traces import read
 from tests.serving_traces import SCHEDULING, Batch, kernels, mix, serving_trace

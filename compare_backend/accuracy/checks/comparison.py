@@ -34,7 +34,7 @@ class Status(str, Enum):
     IGNORED = "ignored"
 
 
-class Evidence(str, Enum):
+class ComparedBy(str, Enum):
     NONE = ""
     VALUES = "values"
     SAMPLE = "sample"
@@ -48,7 +48,7 @@ class TensorComparison(Metrics):
     op_type: str
     status: Status = Status.NOT_COMPARED
     reason: str = ""
-    evidence: Evidence = Evidence.NONE
+    evidence: ComparedBy = ComparedBy.NONE
     base_dtype: str | None = None
     comparison_dtype: str | None = None
     base_shape: tuple[int, ...] | None = None
@@ -175,7 +175,7 @@ def examine(
         return _examine_statistics(result, base, comparison) if by_statistics else replace(result, reason=problem)
     if not (shared := shared_elements((base, first), (comparison, second))):
         return replace(result, reason="the two sides stored different parts of it")
-    evidence = Evidence.SAMPLE if base.sampled or comparison.sampled else Evidence.VALUES
+    evidence = ComparedBy.SAMPLE if base.sampled or comparison.sampled else ComparedBy.VALUES
     result = _examine_values(replace(result, evidence=evidence), shared[0], shared[1], options)
     if truth and truth.load and not (exact := truth.load()).problem:
         stored = (truth, exact), (base, first), (comparison, second)
@@ -193,10 +193,14 @@ def gate(result: TensorComparison, rounding: float, options: AccuracyOptions) ->
     if result.verification is None:
         limit = rounding if limit is None else limit
     result = replace(result, limit=limit)
-    if result.verification is None and result.cosine is None and result.evidence in (Evidence.VALUES, Evidence.SAMPLE):
+    if (
+        result.verification is None
+        and result.cosine is None
+        and result.evidence in (ComparedBy.VALUES, ComparedBy.SAMPLE)
+    ):
         return _failed(result, f"only the {'comparison' if result.base_norm else 'base'} is all zeros")
     if limit is not None and error > limit:
-        subject = "statistics differ by" if result.evidence is Evidence.STATISTICS else "relative error is"
+        subject = "statistics differ by" if result.evidence is ComparedBy.STATISTICS else "relative error is"
         row = result.worst_row
         worst = f"; {row} is off by {percent(row.error)}" if row and stands_out(row, error, limit) else ""
         return _failed(result, f"{subject} {percent(error)}, above the limit of {percent(limit)}{worst}")
@@ -238,11 +242,11 @@ def _examine_statistics(result: TensorComparison, base: Record, comparison: Reco
     first, second = statistics_of(base), statistics_of(comparison)
     metrics = estimate(first, second, math.prod(base.shape), result.dtypes) if first and second else None
     if metrics:
-        result = replace(result, **vars(metrics), evidence=Evidence.STATISTICS)
+        result = replace(result, **vars(metrics), evidence=ComparedBy.STATISTICS)
     if result.unmatched_non_finite:
         return _failed(result, "statistics show a NaN or Inf on one side")
     if first and second and first.checksum and second.checksum and base.dtype == comparison.dtype:
-        result = replace(result, evidence=Evidence.CHECKSUM)
+        result = replace(result, evidence=ComparedBy.CHECKSUM)
         if first.checksum != second.checksum:
             return _failed(result, "checksums differ")
         return replace(result, status=Status.PASS, reason="checksums are equal")

@@ -21,7 +21,7 @@ class Layout(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
 
-class Block(NamedTuple):
+class Chunk(NamedTuple):
     """A run of pairs in float64. Pairs with a NaN or Inf are zeroed, so they add to no sum and to no maximum."""
 
     reference: np.ndarray
@@ -30,9 +30,9 @@ class Block(NamedTuple):
     positions: range
     peak: float  # the largest distance
 
-    def only(self, kept: np.ndarray) -> Block:
+    def only(self, kept: np.ndarray) -> Chunk:
         reference, value, distance = (np.where(kept, side, 0.0) for side in (self.reference, self.value, self.distance))
-        return Block(reference, value, distance, self.positions, float(distance.max()))
+        return Chunk(reference, value, distance, self.positions, float(distance.max()))
 
 
 class Differences:
@@ -48,7 +48,7 @@ class Differences:
         self.first_unmatched: Index | None = None
         self.has_nan = self.has_inf = False
 
-    def __iter__(self) -> Iterator[Block]:
+    def __iter__(self) -> Iterator[Chunk]:
         integers = is_integer(self._reference.dtype) and is_integer(self._value.dtype)
         start = 0
         for raw_reference, raw_value in zip(self._reference.blocks(), self._value.blocks(), strict=True):
@@ -62,11 +62,11 @@ class Differences:
                 reference, value = widen(raw_reference), widen(raw_value)
                 distance = _integer_difference(raw_reference, raw_value) if integers else value - reference
             np.abs(distance, out=distance)
-            block = Block(reference, value, distance, positions, float(distance[distance.argmax()]))
+            block = Chunk(reference, value, distance, positions, float(distance[distance.argmax()]))
             self.count += len(distance)
             yield block if math.isfinite(block.peak) else self._without_non_finite(block)
 
-    def without_masks(self) -> Iterator[Block]:
+    def without_masks(self) -> Iterator[Chunk]:
         """The blocks, with paired masks zeroed as paired infinities are."""
         for block in self:
             if block.reference[block.reference.argmin()] <= HIGHEST_MASK:
@@ -80,11 +80,11 @@ class Differences:
         """How many pairs were not zeroed."""
         return self.count - self.non_finite - self.masks
 
-    def index(self, block: Block, offset: int | np.integer) -> Index:
+    def index(self, block: Chunk, offset: int | np.integer) -> Index:
         position = block.positions[int(offset) // self._parts]
         return tuple(int(axis) for axis in np.unravel_index(position, self._reference.shape))
 
-    def _without_non_finite(self, block: Block) -> Block:
+    def _without_non_finite(self, block: Chunk) -> Chunk:
         reference, value = block.reference, block.value
         finite = np.isfinite(reference) & np.isfinite(value)
         unmatched = np.flatnonzero(~(finite | (reference == value) | (np.isnan(reference) & np.isnan(value))))

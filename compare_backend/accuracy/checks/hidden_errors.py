@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.accuracy.checks.differences import Block, Differences, Index
+from compare_backend.accuracy.checks.differences import Chunk, Differences, Index
 
 SHORTEST_ROW = 8  # elements that differ; the error of fewer scatters too much, as in a row that ReLU nearly empties
 _HEAD_SIZES = (64, 32, 80)  # a wide row is looked at in pieces, since it may hold many heads
@@ -46,7 +46,7 @@ class WorstRow:
         self._waiting: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
         self._kept: list[np.ndarray] = []
 
-    def add(self, block: Block) -> None:
+    def add(self, block: Chunk) -> None:
         if not self._axes:
             return
         positions, stride, piece = block.positions, self._stride, self._piece

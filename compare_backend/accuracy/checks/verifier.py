@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.accuracy.checks.differences import Block, Differences, Index, describe_unmatched, layout_mismatch
+from compare_backend.accuracy.checks.differences import Chunk, Differences, Index, describe_unmatched, layout_mismatch
 from compare_backend.accuracy.checks.metrics import share
 from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.options import AccuracyOptions
@@ -132,7 +132,7 @@ def verify_tensors(output: Tensor, golden: Tensor, options: AccuracyOptions, nam
     )
 
 
-def _judge(block: Block, mode: str, options: AccuracyOptions) -> tuple[np.ndarray, np.ndarray]:
+def _judge(block: Chunk, mode: str, options: AccuracyOptions) -> tuple[np.ndarray, np.ndarray]:
     """Each pair's error in the mode's own terms, and whether it is beyond the limit. Equal pairs have error 0."""
     distance, differs = block.distance, block.distance > 0
     if mode == "abs":

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable
 
 from compare_backend.accuracy.checks.logits import token_rows
-from compare_backend.accuracy.dumps.dump import Record, Role
+from compare_backend.accuracy.dumps.dump import Record, TensorRole
 from compare_backend.accuracy.pairing.pairs import Pair
 
 _LOGITS = re.compile(r"logit|(^|[./_])(head|output_layer|unembed\w*|embed_out)$", re.IGNORECASE)
@@ -26,7 +26,7 @@ def vocabulary_sizes(pairs: Iterable[Pair]) -> set[tuple[int, int]]:
         first, second = (record.shape if record else () for record in (pair.base, pair.comparison))
         if first and second and first != second:
             names = [key.name for key in (pair.key, pair.base_key) if key and not _POSITIONS.search(key.name)]
-            is_table, is_output = any(map(_TABLE.search, names)), pair.key.role is Role.OUTPUT
+            is_table, is_output = any(map(_TABLE.search, names)), pair.key.role is TensorRole.OUTPUT
             true, padded = sorted(shape[0 if is_table else -1] for shape in (first, second))
             of_model = not pair.key.call.module and true >= _FEWEST_TOKENS
             named = is_table or (is_output and (of_model or any(map(_LOGITS.search, names))))

@@ -8,7 +8,7 @@ from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.notices import KeepPrecise, WeightBytes
 from compare_backend.accuracy.diagnosis.result import Diagnosis
-from compare_backend.accuracy.dumps.dump import Role
+from compare_backend.accuracy.dumps.dump import TensorRole
 from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.model.notice import Notice
 
@@ -35,7 +35,7 @@ def advise(measured: Measurements) -> Diagnosis:
 
 def _lowered(measured: Measurements) -> set[str]:
     """The modules that are quantised, and those without submodules that run in a coarser dtype."""
-    parents = {figures.owner for key, figures in measured.own.items() if key.role is Role.INPUT}
+    parents = {figures.owner for key, figures in measured.own.items() if key.role is TensorRole.INPUT}
     narrower = {own.owner for own in measured.own.values() if coarsest(own.dtypes[1]) > coarsest(own.dtypes[0])}
     return (narrower | {layer.owner for layer in measured.quantised.values()}) - parents
 

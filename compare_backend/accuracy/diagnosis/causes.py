@@ -10,7 +10,7 @@ from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.comparison import TensorComparison, gate
 from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.faults import Differs, DrawsRandomNumbers, InTrainingMode, Off, WeightDiffers
-from compare_backend.accuracy.diagnosis.notices import DifferentDraws, HarmlessWeights, ModesDiffer, Side
+from compare_backend.accuracy.diagnosis.notices import DifferentDraws, HarmlessWeights, ModesDiffer, SideName
 from compare_backend.accuracy.diagnosis.own_errors import size_of
 from compare_backend.accuracy.diagnosis.quantisation import quantised_weights
 from compare_backend.accuracy.diagnosis.result import (
@@ -22,11 +22,11 @@ from compare_backend.accuracy.diagnosis.result import (
     how_off,
     place_of,
 )
-from compare_backend.accuracy.dumps.dump import Key, Role, lineage
+from compare_backend.accuracy.dumps.dump import Key, TensorRole, lineage
 from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.model.notice import Notice
 
-_SIDES: tuple[Side, Side] = ("base", "comparison")
+_SIDES: tuple[SideName, SideName] = ("base", "comparison")
 _WITHOUT_MODES = re.compile(r"(Linear|Conv\w*|Embedding\w*|LayerNorm|RMSNorm|Quantize|QFunctional)$")  # classes
 
 Outputs = dict[str, list[Key]]
@@ -35,7 +35,7 @@ Outputs = dict[str, list[Key]]
 def with_causes(measured: Measurements, found: Diagnosis) -> Diagnosis:
     outputs = defaultdict(list)
     for key, row in found.rows.items():
-        if key.role is Role.OUTPUT and row.judged:
+        if key.role is TensorRole.OUTPUT and row.judged:
             outputs[key.call.module].append(key)
     found = _with_weights(measured, found, outputs) if any(measured.recorded) else found
     return _with_modes(measured, found, outputs) if all(measured.recorded) else found
@@ -44,7 +44,7 @@ def with_causes(measured: Measurements, found: Diagnosis) -> Diagnosis:
 def _with_weights(measured: Measurements, found: Diagnosis, outputs: Outputs) -> Diagnosis:
     """Weights may differ harmlessly: a port can store them another way, and a counter feeds no output."""
     origins, rows, harmless, quantised = dict(found.origins), {}, [], quantised_weights(measured)
-    for key in (key for key in measured.rows if key.role is Role.PARAMETER and key not in quantised):
+    for key in (key for key in measured.rows if key.role is TensorRole.PARAMETER and key not in quantised):
         rows[key] = row = _gated_weight(measured, measured.rows[key])
         if not row.failed:
             continue

@@ -12,7 +12,7 @@ from compare_backend.accuracy.diagnosis.faults import Miscompiled, Off
 from compare_backend.accuracy.diagnosis.notices import BaseMiscompiled, CompiledUnchecked
 from compare_backend.accuracy.diagnosis.own_errors import beyond, size_of
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, added_failure, place_of
-from compare_backend.accuracy.dumps.dump import Role
+from compare_backend.accuracy.dumps.dump import TensorRole
 from compare_backend.accuracy.dumps.step_facts import CompiledCheck, OwnError
 from compare_backend.accuracy.measuring.measurements import Measurements, key_of
 from compare_backend.model.notice import Notice
@@ -38,19 +38,19 @@ def judge_compiled(measured: Measurements) -> Diagnosis:
 def _wrong(measured: Measurements, check: CompiledCheck | None) -> dict[str, tuple[OwnError, Off]]:
     """Each compiled module's first wrong tensor. A region may hold a whole model, whose rounding builds up."""
     errors = check.errors if check else []
-    sizes = [figures.size for figures in errors if figures.role == Role.GRADIENT.value]
+    sizes = [figures.size for figures in errors if figures.role == TensorRole.GRADIENT.value]
     small = limits.SMALL_GRADIENT * median(sizes or [0.0])
     drift: dict[str, float] = defaultdict(float)
     wrong: dict[str, tuple[OwnError, Off]] = {}
-    for figures in sorted(errors, key=lambda figures: not Role(figures.role).forward):
-        role, rounding = Role(figures.role), max(measured.precision, coarsest(*figures.dtypes)).rounding
+    for figures in sorted(errors, key=lambda figures: not TensorRole(figures.role).forward):
+        role, rounding = TensorRole(figures.role), max(measured.precision, coarsest(*figures.dtypes)).rounding
         if role.forward:
             limit, gain = limits.ACCUMULATED * rounding, limits.COMPILED_GAIN * rounding
             drift[figures.owner] = max(drift[figures.owner], size_of(figures))
         else:
             limit = max(limits.IN_GRADIENTS * rounding, limits.CORNER_FLIPS * math.sqrt(drift[figures.owner]))
             gain = math.inf
-        if role is Role.GRADIENT and 0 < figures.size < small:  # it may be zero but for rounding
+        if role is TensorRole.GRADIENT and 0 < figures.size < small:  # it may be zero but for rounding
             limit *= small / figures.size
         if measured.options.max_relative_error is not None:
             limit, gain = measured.options.max_relative_error, math.inf

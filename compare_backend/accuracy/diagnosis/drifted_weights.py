@@ -10,21 +10,21 @@ from dataclasses import replace
 from compare_backend.accuracy import limits
 from compare_backend.accuracy.diagnosis.faults import Jump, WeightDiffers
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, excused, fails_only_by_size
-from compare_backend.accuracy.dumps.dump import Role, lineage
+from compare_backend.accuracy.dumps.dump import TensorRole, lineage
 from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.accuracy.training.report import WeightsDrifted
 
 
 def with_drifted_weights(measured: Measurements, found: Diagnosis) -> Diagnosis:
-    step, trains = measured.facts[1].step, any(key.role is Role.UPDATE for key in measured.rows)
-    weights = {key: row for key, row in measured.rows.items() if key.role is Role.PARAMETER and row.passed}
+    step, trains = measured.facts[1].step, any(key.role is TensorRole.UPDATE for key in measured.rows)
+    weights = {key: row for key, row in measured.rows.items() if key.role is TensorRole.PARAMETER and row.passed}
     drift = {key: row.relative_error for key, row in weights.items() if row.relative_error}
     if not (step and trains and drift):
         return found
 
     def is_explained(module: str, origin: Origin) -> bool:
         key = origin.key
-        if key.role is Role.PARAMETER:
+        if key.role is TensorRole.PARAMETER:
             return key in drift
         own = (
             error for weight, error in drift.items() if module in lineage(weight.call.module) or not key.role.forward
@@ -43,7 +43,7 @@ def with_drifted_weights(measured: Measurements, found: Diagnosis) -> Diagnosis:
     rows = {
         key: excused(row, Remark.DRIFTED)
         for key, row in found.rows.items()
-        if (key in drift or not found.origins) and key.role is not Role.UPDATE and key in measured.rows
+        if (key in drift or not found.origins) and key.role is not TensorRole.UPDATE and key in measured.rows
         if fails_only_by_size(measured, found.rows, key)
     }
     worst = max(drift, key=drift.__getitem__)

@@ -1,6 +1,6 @@
 """What is wrong with a module in which an error begins. `report/words/faults.py` words these."""
 
-from compare_backend.accuracy.diagnosis.notices import Side
+from compare_backend.accuracy.diagnosis.notices import SideName
 from compare_backend.model.notice import Notice
 
 
@@ -76,11 +76,11 @@ class WeightDiffers(Notice, frozen=True):
 
 
 class InTrainingMode(Notice, frozen=True):
-    side: Side
+    side: SideName
 
 
 class DrawsRandomNumbers(Notice, frozen=True):
-    side: Side
+    side: SideName
 
 
 class SettingDiffers(Notice, frozen=True):
@@ -90,7 +90,7 @@ class SettingDiffers(Notice, frozen=True):
 
 
 class NotInOptimizer(Notice, frozen=True):
-    side: Side
+    side: SideName
 
 
 class Story(Notice, frozen=True):

@@ -12,14 +12,14 @@ from collections.abc import Container
 from dataclasses import replace
 
 from compare_backend.accuracy import limits
-from compare_backend.accuracy.checks.comparison import Evidence, TensorComparison, gate
+from compare_backend.accuracy.checks.comparison import ComparedBy, TensorComparison, gate
 from compare_backend.accuracy.checks.metrics import share
 from compare_backend.accuracy.checks.precision import EXACT, coarsest
 from compare_backend.accuracy.diagnosis.faults import Jump
 from compare_backend.accuracy.diagnosis.notices import DifferentInputs
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, how_off, place_of
 from compare_backend.accuracy.diagnosis.routing import flipped_choices
-from compare_backend.accuracy.dumps.dump import Call, CallNode, Key, Role
+from compare_backend.accuracy.dumps.dump import CallNode, Key, ModuleCall, TensorRole
 from compare_backend.accuracy.measuring.measurements import Measurements, Rows
 from compare_backend.accuracy.tensors import is_integer
 
@@ -44,7 +44,7 @@ def _gated(measured: Measurements) -> tuple[dict[Key, TensorComparison], Rows]:
     so_far, rows, lenient = EXACT, {}, {}
     for key, row in measured.rows.items():
         # msprobe stores a weight as an argument of each call. A recording stores it once, as a possible cause.
-        if key.role.forward and not (key.role is Role.PARAMETER and any(measured.recorded)):
+        if key.role.forward and not (key.role is TensorRole.PARAMETER and any(measured.recorded)):
             own = coarsest(*row.dtypes) if row.judged else EXACT
             so_far = max(so_far, own) if row.relative_error or len(set(row.dtypes)) > 1 else so_far
             rounding = 0.0 if own is EXACT else max(so_far, own).rounding
@@ -69,7 +69,7 @@ class _Tracer:
         self.undecided: set[str] = set()
         self.differing_inputs: list[Key] = []  # what the model itself was given
         self._results, self._tolerable, self._flipped = results, tolerable, flipped
-        self._keys: dict[tuple[Call, Role], list[Key]] = defaultdict(list)
+        self._keys: dict[tuple[ModuleCall, TensorRole], list[Key]] = defaultdict(list)
         for key, result in results.items():
             if result.judged:
                 self._keys[key.call, key.role].append(key)
@@ -79,19 +79,19 @@ class _Tracer:
 
     def visit(self, node: CallNode, arriving: float, previous: list[Key], outermost: bool = False) -> None:
         """`arriving` bounds the error of whatever the caller can have passed, and `previous` is its latest result."""
-        module, inputs = node.call.module, self._keys[node.call, Role.INPUT]
+        module, inputs = node.call.module, self._keys[node.call, TensorRole.INPUT]
         if outermost:
             self._accept_as_given(inputs)
         at_hand = self._level(inputs) if inputs else arriving
-        parameters = self._keys[node.call, Role.PARAMETER]
+        parameters = self._keys[node.call, TensorRole.PARAMETER]
         for key in parameters:
             self._check(key, module, 0.0, True)
         at_hand = max(at_hand, self._level(parameters))
 
         latest = inputs or previous
-        produced = [self._level(self._keys[child.call, Role.OUTPUT]) for child in node.children]
+        produced = [self._level(self._keys[child.call, TensorRole.OUTPUT]) for child in node.children]
         for place, child in enumerate(node.children):
-            given = self._keys[child.call, Role.INPUT]
+            given = self._keys[child.call, TensorRole.INPUT]
             # A call whose place is unknown may have followed any of its siblings.
             before = at_hand if child.placed else max(at_hand, *produced[:place], *produced[place + 1 :], 0.0)
             if outermost and not inputs and not place and child.placed:
@@ -100,10 +100,10 @@ class _Tracer:
                 for key in given:
                     self._check(key, module, before, bool(inputs), placed=child.placed)
             self.visit(child, before, latest)
-            latest = self._keys[child.call, Role.OUTPUT]
+            latest = self._keys[child.call, TensorRole.OUTPUT]
             at_hand = max(at_hand, self._level(given), self._level(latest))
 
-        for key in self._keys[node.call, Role.OUTPUT]:
+        for key in self._keys[node.call, TensorRole.OUTPUT]:
             growth = limits.GROWTH if inputs or node.children else limits.GROWTH_WITHOUT_INPUTS
             if not node.children:
                 growth = max(growth, self._shrinkage(key, latest))
@@ -129,7 +129,7 @@ class _Tracer:
         result = self._results[key]
         # Equal figures mean the same tensor, which came by a route that the dump does not show, such as an attribute.
         figures = (result.base_norm, result.comparison_norm, result.relative_error)
-        met_before = bool(result.relative_error) and figures in self._seen and key.role is not Role.PARAMETER
+        met_before = bool(result.relative_error) and figures in self._seen and key.role is not TensorRole.PARAMETER
         self._seen.add(figures)
         if not result.failed:
             return
@@ -142,11 +142,11 @@ class _Tracer:
                 return
             if self._faulted or not placed:
                 return
-        if key.role is Role.INPUT and key.call.module == module == "" and not key.call.operator:
+        if key.role is TensorRole.INPUT and key.call.module == module == "" and not key.call.operator:
             # The loop's doing, between two calls.
             self.differing_inputs += [] if self._faulted else [key]
         else:
-            by_statistics = result.evidence is Evidence.STATISTICS
+            by_statistics = result.evidence is ComparedBy.STATISTICS
             jump = Jump(place_of(key, module), how_off(result), at_hand, inputs_known, by_statistics)
             self.origins.setdefault(module, Origin(key, jump))
         self._faulted = True
@@ -192,4 +192,4 @@ class _Tracer:
 
 def _has_a_size(result: TensorComparison) -> bool:
     """Statistics only bound an error from below, and a changed index or shape is as wrong as any other."""
-    return result.evidence in (Evidence.VALUES, Evidence.SAMPLE) and not all(map(is_integer, result.dtypes))
+    return result.evidence in (ComparedBy.VALUES, ComparedBy.SAMPLE) and not all(map(is_integer, result.dtypes))

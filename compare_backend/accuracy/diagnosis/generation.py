@@ -10,7 +10,7 @@ from compare_backend.accuracy import limits
 from compare_backend.accuracy.diagnosis.faults import LateJump, Off
 from compare_backend.accuracy.diagnosis.notices import DifferentInputs, TokenDiffers, TokensAgree, TokensPartLate
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, added_failure, place_of
-from compare_backend.accuracy.dumps.dump import Call, Key, Role
+from compare_backend.accuracy.dumps.dump import Key, ModuleCall, TensorRole
 from compare_backend.accuracy.dumps.step_facts import STORED_CALLS
 from compare_backend.accuracy.measuring.generation import Generation, LateErrors
 from compare_backend.accuracy.measuring.measurements import Measurements, Rows
@@ -30,7 +30,7 @@ def judge_generation(measured: Measurements, found: Diagnosis) -> Diagnosis:
         return late | _tokens(measured, generation, found | late)
     if generation.divergence and not (found.origins or late.origins):
         module = measured.facts[1].outer_calls[generation.shared_calls].module
-        return Diagnosis(unfit=DifferentInputs(Key(Call(module, generation.shared_calls), Role.INPUT).name))
+        return Diagnosis(unfit=DifferentInputs(Key(ModuleCall(module, generation.shared_calls), TensorRole.INPUT).name))
     return late
 
 
@@ -41,7 +41,7 @@ def _tokens(measured: Measurements, generation: Generation, found: Diagnosis) ->
     likeliest = next(((first, second) for first, second in tops if first != second), None)
     if not generation.divergence and not likeliest:
         return Diagnosis(highlights=(TokensAgree(number),))
-    rounded = any(row.max_difference for key, row in found.rows.items() if key.role is Role.OUTPUT)
+    rounded = any(row.max_difference for key, row in found.rows.items() if key.role is TensorRole.OUTPUT)
     rounded |= bool(generation.late and generation.late.errors.any())
     unfit: Notice | None = None
     if not rounded and not likeliest and shared < min(len(ours), len(theirs)):  # the sampler chose otherwise
@@ -68,7 +68,7 @@ def _late_fault(measured: Measurements, rows: Rows, late: LateErrors) -> Diagnos
             continue
         if owner in measured.modules_with_routing and before:
             break  # a sketch cannot tell a fault from a choice that rounding flipped
-        key = Key(Call(module, int(late.places[place, 1])), Role(role), slot)
+        key = Key(ModuleCall(module, int(late.places[place, 1])), TensorRole(role), slot)
         off = Off(float(errors[place])) if np.isfinite(errors[place]) else Off(None, "a NaN or Inf")
         row = added_failure(measured, key, Remark.SKETCH, off.error)
         return Diagnosis({key: row}, {owner: Origin(key, LateJump(place_of(key, owner), off))})

@@ -20,15 +20,17 @@ from compare_backend.accuracy.diagnosis.result import (
     how_off,
     place_of,
 )
-from compare_backend.accuracy.dumps.dump import Call, CallNode, Key, Role
+from compare_backend.accuracy.dumps.dump import CallNode, Key, ModuleCall, TensorRole
 from compare_backend.accuracy.measuring.measurements import Measurements, Rows
 
-BACKWARD = (Role.OUTPUT_GRADIENT, Role.INPUT_GRADIENT, Role.GRADIENT)
+BACKWARD = (TensorRole.OUTPUT_GRADIENT, TensorRole.INPUT_GRADIENT, TensorRole.GRADIENT)
 
 
 def trace_backward(measured: Measurements, forward: Rows) -> Diagnosis:
     """`forward` holds the forward pass's results. A backward origin needs those to be right."""
-    gradients = _gated(measured, [row for key, row in forward.items() if key.role in (Role.INPUT, Role.OUTPUT)])
+    gradients = _gated(
+        measured, [row for key, row in forward.items() if key.role in (TensorRole.INPUT, TensorRole.OUTPUT)]
+    )
     if not can_be_followed(measured, forward):
         return Diagnosis(gradients)
     tracer = _Tracer(measured, {**forward, **gradients})
@@ -38,13 +40,15 @@ def trace_backward(measured: Measurements, forward: Rows) -> Diagnosis:
 
 
 def can_be_followed(measured: Measurements, rows: Rows) -> bool:
-    stored = any(key.role is Role.OUTPUT_GRADIENT and row.judged for key, row in measured.rows.items())
-    return stored and not any(row.failed for key, row in rows.items() if key.role in (Role.INPUT, Role.OUTPUT))
+    stored = any(key.role is TensorRole.OUTPUT_GRADIENT and row.judged for key, row in measured.rows.items())
+    return stored and not any(
+        row.failed for key, row in rows.items() if key.role in (TensorRole.INPUT, TensorRole.OUTPUT)
+    )
 
 
 def cancellation(measured: Measurements, key: Key) -> float:
     """A bias's gradient sums its module's output gradient over all tokens. What cancels there leaves its error."""
-    total, terms = measured.rows[key], measured.rows.get(Key(key.call, Role.OUTPUT_GRADIENT))
+    total, terms = measured.rows[key], measured.rows.get(Key(key.call, TensorRole.OUTPUT_GRADIENT))
     if len(total.base_shape or ()) != 1 or not (total.base_norm and terms and terms.base_norm and terms.base_shape):
         return 1.0
     return max(terms.base_norm * math.sqrt(math.prod(terms.base_shape) / terms.count) / total.base_norm, 1.0)
@@ -74,7 +78,7 @@ class _Tracer:
     def __init__(self, measured: Measurements, rows: Rows) -> None:
         self.origins: dict[str, Origin] = {}
         self._measured, self._rows = measured, rows
-        self._keys: dict[tuple[Call, Role], list[Key]] = defaultdict(list)
+        self._keys: dict[tuple[ModuleCall, TensorRole], list[Key]] = defaultdict(list)
         for key, result in rows.items():
             if result.judged:
                 self._keys[key.call, key.role].append(key)
@@ -84,26 +88,28 @@ class _Tracer:
 
     def visit(self, node: CallNode, arriving: float) -> float:
         """Returns the largest error that leaves the call."""
-        module, received = node.call.module, self._keys[node.call, Role.OUTPUT_GRADIENT]
+        module, received = node.call.module, self._keys[node.call, TensorRole.OUTPUT_GRADIENT]
         near = [node.call, *(child.call for child in node.children)]
-        drift = max(self._level(self._keys[call, role]) for call in near for role in (Role.INPUT, Role.OUTPUT))
+        drift = max(
+            self._level(self._keys[call, role]) for call in near for role in (TensorRole.INPUT, TensorRole.OUTPUT)
+        )
         self._drift[module] = max(self._drift[module], drift)
         if node is self._measured.tree:  # the loss has no module, so the model answers for it
             for key in received:
                 self._check(key, module, 0.0)
         at_hand = self._level(received) if received else arriving
         for child in reversed(node.children):
-            for key in self._keys[child.call, Role.OUTPUT_GRADIENT]:
+            for key in self._keys[child.call, TensorRole.OUTPUT_GRADIENT]:
                 self._check(key, module, at_hand)
             at_hand = max(at_hand, self.visit(child, at_hand))
         self._at_hand[module] = max(self._at_hand.get(module, 0.0), at_hand)
-        sent = self._keys[node.call, Role.INPUT_GRADIENT]
+        sent = self._keys[node.call, TensorRole.INPUT_GRADIENT]
         for key in sent:
             self._check(key, module, at_hand)
         return max(self._level(received), self._level(sent)) if sent else at_hand
 
     def check_parameters(self) -> None:
-        for key in (key for key in self._rows if key.role is Role.GRADIENT):
+        for key in (key for key in self._rows if key.role is TensorRole.GRADIENT):
             module = key.call.module
             while module and module not in self._at_hand:  # its caller used it without calling it
                 module = module.rpartition(".")[0]
@@ -132,7 +138,7 @@ class _Tracer:
         return max((max(row.severity, row.relative_l1_error or 0.0) for row in rows), default=0.0)
 
 
-def _typical_size(results: Rows, role: Role) -> float:
+def _typical_size(results: Rows, role: TensorRole) -> float:
     sizes = [size for key, result in results.items() if key.role is role and (size := _rms(result)[0])]
     return median(sizes) if sizes else 0.0
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from compare_backend.accuracy.checks.tensor_sets import badness
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin
-from compare_backend.accuracy.dumps.dump import Key, Role, lineage
+from compare_backend.accuracy.dumps.dump import Key, TensorRole, lineage
 from compare_backend.accuracy.dumps.step_facts import OwnError
 from compare_backend.accuracy.measuring.measurements import Measurements, Rows
-from compare_backend.accuracy.outcome import ModuleAccuracy, StepPhase, Verdict
+from compare_backend.accuracy.outcome import AccuracyLabel, ModuleAccuracy, StepPhase
 
 
 def module_verdicts(measured: Measurements, found: Diagnosis, results: Rows) -> list[ModuleAccuracy]:
@@ -20,7 +20,7 @@ def module_verdicts(measured: Measurements, found: Diagnosis, results: Rows) -> 
     keys: dict[str, list[Key]] = defaultdict(list)
     base_names = {"": ""}
     for key in found.rows:
-        if key.role in (Role.INPUT, Role.OUTPUT) and not key.call.operator:
+        if key.role in (TensorRole.INPUT, TensorRole.OUTPUT) and not key.call.operator:
             for name in lineage(key.call.module):  # parents first, even where only their outputs were stored
                 keys.setdefault(name, [])
             keys[key.call.module].append(key)
@@ -30,14 +30,14 @@ def module_verdicts(measured: Measurements, found: Diagnosis, results: Rows) -> 
     modules = []
     for name in {**keys, **found.origins}:
         origin = found.origins.get(name)
-        outputs = [key for key in keys[name] if key.role is Role.OUTPUT]
+        outputs = [key for key in keys[name] if key.role is TensorRole.OUTPUT]
         main = max(outputs or keys[name], key=lambda key: (results[key].judged, badness(results[key])), default=None)
         if origin and not (main in outputs and results[main].failed):
             main = origin.key
         if main is None:
             continue
         result = results[main]
-        verdict: Verdict
+        verdict: AccuracyLabel
         if origin:
             verdict = "origin"
         elif outputs and result.passed:
@@ -65,8 +65,8 @@ def module_verdicts(measured: Measurements, found: Diagnosis, results: Rows) -> 
     return modules
 
 
-def phase_of(role: Role) -> StepPhase:
-    return "forward" if role.forward else "update" if role is Role.UPDATE else "backward"
+def phase_of(role: TensorRole) -> StepPhase:
+    return "forward" if role.forward else "update" if role is TensorRole.UPDATE else "backward"
 
 
 def _own_errors(own: Mapping[Key, OwnError], origins: Mapping[str, Origin]) -> dict[str, float]:

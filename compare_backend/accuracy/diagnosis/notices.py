@@ -4,7 +4,7 @@ from typing import Literal
 
 from compare_backend.model.notice import Notice
 
-Side = Literal["base", "comparison"]
+SideName = Literal["base", "comparison"]
 
 
 class DifferentInputs(Notice, frozen=True):
@@ -22,7 +22,7 @@ class OrderUnknown(Notice, frozen=True):
 
 
 class ModesDiffer(Notice, frozen=True):
-    training: Side
+    training: SideName
     count: int
     example: str
 
@@ -34,14 +34,14 @@ class HarmlessWeights(Notice, frozen=True):
     example: str
 
 
-class SettingsDiffer(Notice, frozen=True):
+class OptimizerSettingsDiffer(Notice, frozen=True):
     """Optimizer settings that differ without changing the recorded update."""
 
     difference: Notice
 
 
 class UpdateOnOneSide(Notice, frozen=True):
-    side: Side
+    side: SideName
 
 
 class UpdatesOfOtherSteps(Notice, frozen=True):
@@ -56,7 +56,7 @@ class ShardedDifferently(Notice, frozen=True):
 
 
 class ScalerOverflowed(Notice, frozen=True):
-    side: Side
+    side: SideName
 
 
 class RoundingBuiltUp(Notice, frozen=True):
@@ -83,7 +83,7 @@ class IsolatedAgainstAnother(Notice, frozen=True):
 
 
 class CompiledUnchecked(Notice, frozen=True):
-    side: Side
+    side: SideName
     why: str  # one of `step_facts.Unchecked`
 
 

@@ -19,7 +19,7 @@ from compare_backend.accuracy.diagnosis.notices import IsolatedAgainstAnother
 from compare_backend.accuracy.diagnosis.quantisation import expected_errors
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, failed, fails_only_by_size, place_of
 from compare_backend.accuracy.diagnosis.routing import without_flips
-from compare_backend.accuracy.dumps.dump import Key, Role, lineage
+from compare_backend.accuracy.dumps.dump import Key, TensorRole, lineage
 from compare_backend.accuracy.dumps.step_facts import OwnError
 from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.accuracy.tensors import is_integer
@@ -45,10 +45,10 @@ def with_own_errors(measured: Measurements, found: Diagnosis) -> Diagnosis:
     offs = {key: off for key in own if (off := own_limits.exceeded(key))}
     wrong, flipped = without_flips(measured, list(offs), found.flipped)
     named: dict[str, Origin] = {}
-    for key in sorted(wrong, key=lambda key: (not key.role.forward, key.role is Role.GRADIENT)):
+    for key in sorted(wrong, key=lambda key: (not key.role.forward, key.role is TensorRole.GRADIENT)):
         owner = own[key].owner
         sharers = [*lineage(owner), *measured.facts[1].holders.get(key.name, ())]
-        if owner in named or (key.role is Role.GRADIENT and not named.keys().isdisjoint(sharers)):
+        if owner in named or (key.role is TensorRole.GRADIENT and not named.keys().isdisjoint(sharers)):
             continue  # a module around it, or one that shares it, may use the parameter too
         place, expected = place_of(key, owner), own_limits.expected.get(owner)
         sized = expected is not None and offs[key].error is not None
@@ -68,17 +68,17 @@ class _Limits:
     def __init__(self, measured: Measurements) -> None:
         self._measured, own = measured, measured.own
         self.expected = expected_errors(measured)
-        sizes = [figures.size for key, figures in own.items() if key.role is Role.GRADIENT and figures.size]
+        sizes = [figures.size for key, figures in own.items() if key.role is TensorRole.GRADIENT and figures.size]
         self._typical_gradient = median(sizes) if sizes else 0.0
         self._smallest_gradient: dict[str, float] = defaultdict(lambda: math.inf)
         for key, figures in own.items():
             for module in (figures.owner, figures.module) if figures.size and not key.role.forward else ():
                 self._smallest_gradient[module] = min(self._smallest_gradient[module], figures.size)
-        self._parents = {figures.owner for key, figures in own.items() if key.role is Role.INPUT}
+        self._parents = {figures.owner for key, figures in own.items() if key.role is TensorRole.INPUT}
 
     def exceeded(self, key: Key) -> Off | None:
         measured, figures = self._measured, self._measured.own[key]
-        if figures.error is None:
+        if (error := figures.error) is None:
             return how_off(figures)
         if (limit := measured.options.max_relative_error) is not None:
             return beyond(figures, limit, math.inf)
@@ -96,13 +96,13 @@ class _Limits:
             return beyond(figures, limit + limits.BEYOND_FORMAT * expected, gain)
         slack = limits.UNDERFLOW_STEPS * precision.smallest_step / self._smallest_gradient[figures.owner]
         slack += limits.BEYOND_FORMAT * expected
-        if key.role is Role.GRADIENT and figures.size:
+        if key.role is TensorRole.GRADIENT and figures.size:
             slack += noise_floor(self._typical_gradient, precision) / figures.size
             slack += precision.epsilon * (cancellation(measured, key) - 1)
         # Rounding that moves an input across a ReLU's corner, or ties a maximum, sends a gradient to other elements.
         # That is wholly wrong in few places, and keeps the norm. A max pool over a smooth image has many such places.
-        rescaled = abs(math.sqrt(max(1 + 2 * figures.gain + figures.error**2, 0.0)) - 1) - slack
-        widespread = min(figures.error, figures.spread or figures.error) - slack
+        rescaled = abs(math.sqrt(max(1 + 2 * figures.gain + error**2, 0.0)) - 1) - slack
+        widespread = min(error, figures.spread or error) - slack
         if "maxpool" in kind.lower() and len(set(figures.dtypes)) > 1:
             wrong = rescaled > limits.OWN_ERROR_BACKWARD * rounding
         else:

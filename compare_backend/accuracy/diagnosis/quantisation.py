@@ -11,7 +11,7 @@ from compare_backend.accuracy.checks.comparison import Status, TensorComparison
 from compare_backend.accuracy.diagnosis.faults import BeyondFormat, Jump, Off, Place, WeightDiffers
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, excused, failed, fails_only_by_size
 from compare_backend.accuracy.diagnosis.routing import follows_a_choice
-from compare_backend.accuracy.dumps.dump import Call, Key, Role
+from compare_backend.accuracy.dumps.dump import Key, ModuleCall, TensorRole
 from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.accuracy.measuring.quantised_layers import QuantisedLayer
 from compare_backend.accuracy.outcome import QuantisedOutput
@@ -31,7 +31,7 @@ def quantised_weights(measured: Measurements) -> dict[Key, QuantisedLayer]:
     return {
         key: layer
         for key, row in measured.rows.items()
-        if key.role is Role.PARAMETER and len(row.base_shape or ()) > 1 and measured.options.by_default
+        if key.role is TensorRole.PARAMETER and len(row.base_shape or ()) > 1 and measured.options.by_default
         if (layer := measured.quantised.get(key.call.module))
     }
 
@@ -62,12 +62,12 @@ def with_quantised_layers(measured: Measurements, found: Diagnosis) -> Diagnosis
             wrong[key.call.module] = off or wrong[key.call.module]
     for name, off in wrong.items():
         layer = measured.quantised[name]
-        owner = name if Key(Call(name), Role.OUTPUT) in measured.rows else layer.owner
+        owner = name if Key(ModuleCall(name), TensorRole.OUTPUT) in measured.rows else layer.owner
         weight = f"{name}.weight".removeprefix(f"{owner}.").lstrip(".")
         if off and (origin := origins.get(owner)):
             origins[owner] = replace(origin, causes=(WeightDiffers(weight, off),))
         elif off and (shown := _shown_in(measured, owner, off)):
-            fault = BeyondFormat(Place(owner, Role.PARAMETER.value, name, weight), off, layer.weight_error)
+            fault = BeyondFormat(Place(owner, TensorRole.PARAMETER.value, name, weight), off, layer.weight_error)
             origins[owner], rows[shown] = Origin(shown, fault), failed(found.rows[shown], Remark.BEYOND_FORMAT)
         elif off:
             harmless = (key for key in weights if key.call.module == name)
@@ -79,15 +79,16 @@ def judge_quantised_output(measured: Measurements, found: Diagnosis) -> Diagnosi
     """Up to the first origin, an error is the cost of quantisation. Without one, the model's output decides."""
     if not measured.options.by_default or found.unfit:
         return Diagnosis()
-    rows, at_fault = {}, {origin.key for origin in found.origins.values()}
+    rows: dict[Key, TensorComparison] = {}
+    at_fault = {origin.key for origin in found.origins.values()}
     for key, row in found.rows.items():
         if key in at_fault:
             return Diagnosis(rows)
-        if key.role is not Role.UPDATE and fails_only_by_size(measured, found.rows, key):
+        if key.role is not TensorRole.UPDATE and fails_only_by_size(measured, found.rows, key):
             rows[key] = excused(row, Remark.QUANTISED)
         elif follows_a_choice(measured, key, row) and not key.role.of_parameter:
             rows[key] = excused(row, Remark.QUANTISED, Status.NOT_COMPARED)
-        elif row.one_sided and key.role is Role.GRADIENT and key.call.module in measured.quantised:
+        elif row.one_sided and key.role is TensorRole.GRADIENT and key.call.module in measured.quantised:
             rows[key] = excused(row, Remark.FROZEN, Status.NOT_COMPARED)
     outputs = _model_outputs(measured)
     if not outputs:
@@ -101,7 +102,7 @@ def judge_quantised_output(measured: Measurements, found: Diagnosis) -> Diagnosi
 
 
 def _output_of(key: Key) -> str | None:
-    return key.call.module if key.role is Role.OUTPUT else None
+    return key.call.module if key.role is TensorRole.OUTPUT else None
 
 
 def _is_noise(measured: Measurements, found: Diagnosis, origin: Origin, expected: float) -> bool:
@@ -147,7 +148,7 @@ def _shown_in(measured: Measurements, module: str, off: Off) -> Key | None:
 
 def _model_outputs(measured: Measurements) -> list[Key]:
     """Of each outer call, the floats that it returns."""
-    outputs = [key for key, row in measured.rows.items() if key.role is Role.OUTPUT and row.judged]
+    outputs = [key for key, row in measured.rows.items() if key.role is TensorRole.OUTPUT and row.judged]
     outputs = [key for key in outputs if not measured.rows[key].of_integers]
     for calls in ({measured.tree.call}, {child.call for child in measured.tree.children}):
         if found := [key for key in outputs if key.call in calls]:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
-from compare_backend.accuracy.checks.comparison import Evidence, Status, TensorComparison, stands_out
+from compare_backend.accuracy.checks.comparison import ComparedBy, Status, TensorComparison, stands_out
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.diagnosis.faults import Off, Place, Story
 from compare_backend.accuracy.dumps.dump import Key
@@ -117,7 +117,11 @@ def place_of(key: Key, owner: str) -> Place:
 
 def how_off(row: TensorComparison) -> Off:
     """By the figure for which the row fails."""
-    if not 0 < row.severity < math.inf or row.evidence not in (Evidence.VALUES, Evidence.SAMPLE) or row.limit is None:
+    if (
+        not 0 < row.severity < math.inf
+        or row.evidence not in (ComparedBy.VALUES, ComparedBy.SAMPLE)
+        or row.limit is None
+    ):
         return Off(None, row.reason)
     if (row.relative_error or 0.0) <= row.limit < (row.ordinary_error or 0.0):
         return Off(row.ordinary_error, beside_huge=True)

@@ -10,7 +10,7 @@ from compare_backend.accuracy.diagnosis.gradients import BACKWARD, can_be_follow
 from compare_backend.accuracy.diagnosis.notices import RoundingBuiltUp, RoundingOrFault, RoutingFlipped
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, excused, fails_only_by_size
 from compare_backend.accuracy.diagnosis.routing import follows_a_choice
-from compare_backend.accuracy.dumps.dump import Role
+from compare_backend.accuracy.dumps.dump import TensorRole
 from compare_backend.accuracy.measuring.measurements import Measurements
 
 
@@ -36,7 +36,7 @@ def _rounding_could_do_it(measured: Measurements, found: Diagnosis, module: str,
     if key.role.forward:
         return jump.inputs_known and error < limits.CREEPING_GROWTH * jump.inherited
     # Code between a module's children, such as attention's softmax, can magnify the rounding that reaches it.
-    between_children = key.role is Role.OUTPUT_GRADIENT and key.call.module != module
+    between_children = key.role is TensorRole.OUTPUT_GRADIENT and key.call.module != module
     reach = min(limits.BACKWARD_GROWTH_AFTER_A_FAULT * jump.inherited, limits.MOST_GRADIENT_ROUNDING)
     return between_children and error < reach
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.comparison import TensorComparison
-from compare_backend.accuracy.dumps.dump import Key, Role
+from compare_backend.accuracy.dumps.dump import Key, TensorRole
 from compare_backend.accuracy.measuring.measurements import Measurements, Rows
 
 
@@ -17,8 +17,10 @@ def flipped_choices(measured: Measurements, rows: Rows) -> dict[str, set[Key]]:
     for routing in measured.routings if measured.options.by_default else ():
         if routing.calls.isdisjoint(troubled) or routing.made is None or routing.given is None:
             continue
-        inside = [key for key in rows if key.call in routing.calls and key.role in (Role.INPUT, Role.OUTPUT)]
-        inside = [key for key in inside if (key.call, key.role) != (routing.node.call, Role.INPUT)]
+        inside = [
+            key for key in rows if key.call in routing.calls and key.role in (TensorRole.INPUT, TensorRole.OUTPUT)
+        ]
+        inside = [key for key in inside if (key.call, key.role) != (routing.node.call, TensorRole.INPUT)]
         tied = routing.near_ties(measured.precision.epsilon)
         wrong = routing.made > 2 * np.maximum(measured.precision.rounding, limits.GROWTH * routing.given)
         chose_otherwise = any(_is_another_choice(rows[key]) for key in inside)
@@ -39,14 +41,14 @@ def without_flips(measured: Measurements, wrong: list[Key], known: tuple[str, ..
         if not suspects or routing.scores in wrong or not measured.rows[routing.scores].max_difference:
             continue
         tied = routing.near_ties(measured.precision.epsilon)
-        by_token = [own[key].rows for key in suspects if key.role is Role.OUTPUT]
+        by_token = [own[key].rows for key in suspects if key.role is TensorRole.OUTPUT]
         on_ties = all(tokens and max(tokens) < len(tied) and tied[tokens].all() for tokens in by_token)
         if on_ties and (by_token or routing.router in flipped):
             flipped.append(routing.router)
             wrong = [
                 key
                 for key in wrong
-                if own[key].owner not in deciders or not (key.call in routing.calls or key.role is Role.GRADIENT)
+                if own[key].owner not in deciders or not (key.call in routing.calls or key.role is TensorRole.GRADIENT)
             ]
     return wrong, flipped
 

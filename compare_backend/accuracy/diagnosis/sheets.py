@@ -11,7 +11,7 @@ from compare_backend.accuracy.diagnosis.modules import phase_of
 from compare_backend.accuracy.diagnosis.result import Origin
 from compare_backend.accuracy.dumps.dump import ROOT_KEY, Key
 from compare_backend.accuracy.pairing.pairs import Pair
-from compare_backend.model.sheet import Column, Format, Sheet, Side, Tone
+from compare_backend.model.sheet import Column, ColumnSide, Format, Sheet, Tone
 
 
 def tensor_sheet(
@@ -26,7 +26,7 @@ def tensor_sheet(
     origin_of = {origin.key: module or ROOT_KEY for module, origin in origins.items()}
     tones = [Tone.ALARM if key in origin_of else _tone(result) for key, result in judged.items()]
 
-    def column(header: str, style: Format, value: Callable[[Any], Any], side: Side | None = None) -> Column:
+    def column(header: str, style: Format, value: Callable[[Any], Any], side: ColumnSide | None = None) -> Column:
         return Column(header, style, [value(result) for result in results], side)
 
     def of_three_way(header: str, style: Format, figure: str) -> Column:
@@ -39,7 +39,7 @@ def tensor_sheet(
         pair.base_key.name if pair.base_key and pair.base_key.name != pair.key.name else None for pair in pairs
     ]
     optional = [
-        Column("Name", Format.TEXT, base_names, Side.BASE),
+        Column("Name", Format.TEXT, base_names, ColumnSide.BASE),
         column("Elements Beyond Limit", Format.COUNT, lambda r: getattr(r.verification, "failures", None)),
         of_verifier("Max Element Relative Error", "max_relative_error"),
         of_verifier("MERE", "mere"),
@@ -75,12 +75,12 @@ def tensor_sheet(
         column("Compared By", Format.TEXT, lambda r: r.evidence.value or None),
         *(extra for extra in optional[1:] if _is_filled(extra)),
         *filter(_is_filled, optional[:1]),
-        column("Dtype", Format.TEXT, lambda r: r.base_dtype, Side.BASE),
-        column("Shape", Format.TEXT, lambda r: _bracketed(r.base_shape), Side.BASE),
-        column("Norm", Format.SCIENTIFIC, lambda r: r.base_norm, Side.BASE),
-        column("Dtype", Format.TEXT, lambda r: r.comparison_dtype, Side.COMPARISON),
-        column("Shape", Format.TEXT, lambda r: _bracketed(r.comparison_shape), Side.COMPARISON),
-        column("Norm", Format.SCIENTIFIC, lambda r: r.comparison_norm, Side.COMPARISON),
+        column("Dtype", Format.TEXT, lambda r: r.base_dtype, ColumnSide.BASE),
+        column("Shape", Format.TEXT, lambda r: _bracketed(r.base_shape), ColumnSide.BASE),
+        column("Norm", Format.SCIENTIFIC, lambda r: r.base_norm, ColumnSide.BASE),
+        column("Dtype", Format.TEXT, lambda r: r.comparison_dtype, ColumnSide.COMPARISON),
+        column("Shape", Format.TEXT, lambda r: _bracketed(r.comparison_shape), ColumnSide.COMPARISON),
+        column("Norm", Format.SCIENTIFIC, lambda r: r.comparison_norm, ColumnSide.COMPARISON),
     ]
     return Sheet("AccuracyCompare", columns)
 

@@ -16,9 +16,9 @@ from compare_backend.accuracy.diagnosis.faults import (
     WrongAppliedGradients,
     WrongUpdates,
 )
-from compare_backend.accuracy.diagnosis.notices import SettingsDiffer
+from compare_backend.accuracy.diagnosis.notices import OptimizerSettingsDiffer
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, excused, failed
-from compare_backend.accuracy.dumps.dump import Key, Role, lineage
+from compare_backend.accuracy.dumps.dump import Key, TensorRole, lineage
 from compare_backend.accuracy.dumps.step_facts import ParameterGroup, Setting
 from compare_backend.accuracy.measuring.measurements import Measurements, Rows
 from compare_backend.accuracy.measuring.updates import UpdateError
@@ -29,7 +29,7 @@ Causes = tuple[Notice, ...]
 
 def judge_updates(measured: Measurements, earlier: Rows) -> Diagnosis:
     """`earlier` holds the results of the forward and backward passes."""
-    rows = {key: row for key, row in measured.rows.items() if key.role is Role.UPDATE}
+    rows = {key: row for key, row in measured.rows.items() if key.role is TensorRole.UPDATE}
     groups = [{name: group for group in facts.groups for name in group.parameters} for facts in measured.facts]
     wrong: dict[Causes, list[tuple[Key, float]]] = defaultdict(list)
     idle_settings: list[Notice] = []
@@ -41,7 +41,7 @@ def judge_updates(measured: Measurements, earlier: Rows) -> Diagnosis:
         numbers, choices = _differences(ours, theirs) if ours and theirs else ([], [])
         if bool(ours) != bool(theirs) and all(groups):
             choices = [NotInOptimizer("comparison" if ours else "base")]
-        gradient = earlier.get(key._replace(role=Role.GRADIENT))
+        gradient = earlier.get(key._replace(role=TensorRole.GRADIENT))
         if update.error > _limit(measured, update, theirs):
             wrong[(*numbers, *choices)].append((key, update.error))
             rows[key] = failed(row, Remark.UPDATE_WRONG)
@@ -53,7 +53,7 @@ def judge_updates(measured: Measurements, earlier: Rows) -> Diagnosis:
         elif measured.options.by_default or not row.failed:
             rows[key] = excused(row, Remark.UPDATE_EXPLAINED if row.max_difference else Remark.IDENTICAL)
             idle_settings += numbers
-    found = Diagnosis(rows, warnings=() if wrong else tuple(map(SettingsDiffer, dict.fromkeys(idle_settings))))
+    found = Diagnosis(rows, warnings=() if wrong else tuple(map(OptimizerSettingsDiffer, dict.fromkeys(idle_settings))))
     for causes, errors in wrong.items():
         found |= Diagnosis(origins=_origins(causes, errors, len(rows)))
     return found if (Diagnosis(earlier) | found).any_failed else found | _applied_gradients(measured, earlier)
@@ -104,7 +104,7 @@ def _origins(causes: Causes, wrong: list[tuple[Key, float]], parameters: int) ->
 def _applied_gradients(measured: Measurements, earlier: Rows) -> Diagnosis:
     """Between backward and the optimizer, gradients are unscaled, averaged over ranks and clipped."""
     applied = measured.updates.applied
-    rows = [row for key, row in earlier.items() if key.role is Role.GRADIENT and row.base_norm]
+    rows = [row for key, row in earlier.items() if key.role is TensorRole.GRADIENT and row.base_norm]
     if not rows or applied is None:
         return Diagnosis()
     sent = share(

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 
 from compare_backend.accuracy.discovery import natural_order
-from compare_backend.accuracy.dumps.dump import Call, CallNode, lineage
+from compare_backend.accuracy.dumps.dump import CallNode, ModuleCall, lineage
 
-ROOT = Call("")
+ROOT = ModuleCall("")
 
 
-def tree_from_order(started: list[Call], ended: list[Call], starts_known: bool) -> CallNode:
+def tree_from_order(started: list[ModuleCall], ended: list[ModuleCall], starts_known: bool) -> CallNode:
     """A call holds those that started after it and ended before it. Where a start is not known, the names decide.
 
     Names alone would misplace a shared module, which has one name and several callers.
@@ -19,7 +19,7 @@ def tree_from_order(started: list[Call], ended: list[Call], starts_known: bool) 
     finished: list[CallNode] = []  # not yet claimed by a caller
     nodes = {}
 
-    def ran_inside(inner: Call, outer: Call) -> bool:
+    def ran_inside(inner: ModuleCall, outer: ModuleCall) -> bool:
         if inner in start and outer in start:
             return start[inner] > start[outer]
         return inner.module != outer.module and (not outer.module or inner.module.startswith(f"{outer.module}."))
@@ -39,14 +39,14 @@ def tree_from_order(started: list[Call], ended: list[Call], starts_known: bool) 
 
     root = finished[0] if [node.call for node in finished] == [ROOT] else CallNode(ROOT, finished)
     if root is not nodes.get(ROOT, root):  # the model was called more than once: the calls follow one another
-        root = CallNode(Call("", -1), finished)
+        root = CallNode(ModuleCall("", -1), finished)
     for call in dict.fromkeys(started):
         if call not in nodes and call != root.call:  # it returned no tensor
             root.children.append(CallNode(call, placed=False))
     return root
 
 
-def tree_from_names(calls: list[Call], first_calls: list[str]) -> CallNode:
+def tree_from_names(calls: list[ModuleCall], first_calls: list[str]) -> CallNode:
     """Nests calls by their dotted names, and orders siblings as `first_calls` does."""
     rank = {name: place for place, name in enumerate(first_calls)}
     nodes = {ROOT: CallNode(ROOT)}
@@ -55,6 +55,6 @@ def tree_from_names(calls: list[Call], first_calls: list[str]) -> CallNode:
     for call in sorted(nodes, key=lambda call: (rank.get(call.module, math.inf), natural_order(call.module), call)):
         if call != ROOT:
             names = lineage(call.module)[-1 if call.operator else -2 :: -1]
-            callers = (Call(name, number) for name in names for number in (call.number, 0))
+            callers = (ModuleCall(name, number) for name in names for number in (call.number, 0))
             nodes[next((caller for caller in callers if caller in nodes), ROOT)].children.append(nodes[call])
     return nodes[ROOT]

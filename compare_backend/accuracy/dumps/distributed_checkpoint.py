@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compare_backend.accuracy.discovery import CHECKPOINT_INDEX, natural_order
-from compare_backend.accuracy.dumps.dump import Call, Dump, Key, Record, Role
+from compare_backend.accuracy.dumps.dump import Dump, Key, ModuleCall, Record, TensorRole
 from compare_backend.accuracy.dumps.fp8_scales import with_scales
 from compare_backend.accuracy.dumps.storage import MAX_REORDERED_BYTES, reading
 from compare_backend.accuracy.dumps.torch_file import read_embedded_tensor
@@ -58,7 +58,7 @@ def read_distributed_checkpoint(folder: Path) -> Dump:
             dtype = entry.state["properties"].state[0].kind.removeprefix("torch.")
             shape = tuple(map(int, entry.state["size"]))
             tensor = Tensor(dtype, shape, partial(_assembled, index, dtype, shape, chunks[name]))
-            records[Key(Call(name), Role.OUTPUT)] = Record.of(
+            records[Key(ModuleCall(name), TensorRole.OUTPUT)] = Record.of(
                 tensor if dtype in DTYPES else Tensor.unsupported(dtype, shape)
             )
     warnings: list[Notice] = [ObjectsSkipped(str(folder), tuple(skipped))] if skipped else []

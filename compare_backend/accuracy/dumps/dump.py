@@ -15,7 +15,7 @@ from compare_backend.model.notice import Notice
 ROOT_KEY = "<root>"
 
 
-class Role(Enum):
+class TensorRole(Enum):
     INPUT = "input"
     PARAMETER = "parameter"
     OUTPUT = "output"
@@ -26,14 +26,14 @@ class Role(Enum):
 
     @property
     def forward(self) -> bool:
-        return self in (Role.INPUT, Role.PARAMETER, Role.OUTPUT)
+        return self in (TensorRole.INPUT, TensorRole.PARAMETER, TensorRole.OUTPUT)
 
     @property
     def of_parameter(self) -> bool:
-        return self in (Role.PARAMETER, Role.GRADIENT, Role.UPDATE)
+        return self in (TensorRole.PARAMETER, TensorRole.GRADIENT, TensorRole.UPDATE)
 
 
-class Call(NamedTuple):
+class ModuleCall(NamedTuple):
     """One call of a module, or of an operator in that module's own code."""
 
     module: str
@@ -44,8 +44,8 @@ class Call(NamedTuple):
 class Key(NamedTuple):
     """What pairs a tensor with the other side's."""
 
-    call: Call
-    role: Role
+    call: ModuleCall
+    role: TensorRole
     slot: str = ""  # which argument, result or parameter; empty for a call's first tensor
 
     @property
@@ -85,7 +85,7 @@ class Record:
 
 @dataclass(frozen=True)
 class CallNode:
-    call: Call
+    call: ModuleCall
     children: list[CallNode] = field(default_factory=list)  # in execution order
     placed: bool = True  # whether its place among its siblings is known
 
@@ -116,7 +116,7 @@ def in_execution_order(records: dict[Key, Record], tree: CallNode) -> dict[Key, 
     moments = {(node.call, ended): moment for moment, (node, ended) in enumerate(tree.walk())}
 
     def moment_of(key: Key) -> int:
-        return moments[key.call, key.role is Role.OUTPUT] if key.role.forward else len(moments) + 1
+        return moments[key.call, key.role is TensorRole.OUTPUT] if key.role.forward else len(moments) + 1
 
     return {key: records[key] for key in sorted(records, key=moment_of)}
 

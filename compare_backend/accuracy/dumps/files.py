@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from compare_backend.accuracy.discovery import CHECKPOINT_SUFFIXES, TENSOR_SUFFIXES, natural_order
-from compare_backend.accuracy.dumps.dump import Call, Dump, Key, Record, Role
+from compare_backend.accuracy.dumps.dump import Dump, Key, ModuleCall, Record, TensorRole
 from compare_backend.accuracy.dumps.fp8_scales import with_scales
 from compare_backend.accuracy.dumps.numpy_file import read_npy, read_npz
 from compare_backend.accuracy.dumps.safetensors_file import read_safetensors
@@ -93,7 +93,7 @@ def read_files(files: list[Path], folder: Path | None = None) -> Dump:
         if objects := reopen(file).skipped:
             skipped.append(ObjectsSkipped(str(file), tuple(objects.items())))
         for name, tensor in reopen(file).tensors.items():
-            key = Key(Call(prefix + name if name else stem), Role.OUTPUT)
+            key = Key(ModuleCall(prefix + name if name else stem), TensorRole.OUTPUT)
             if key in records:
                 raise InputError(f"{file}: another file in the folder also holds a tensor named {key.name!r}")
             records[key] = replace(Record.of(tensor), load=partial(load, file, name)) if tensor else None
@@ -111,7 +111,7 @@ def named_as_shards(dump: Dump, sharded: Collection[str]) -> Dump:
     for stem in sorted(sharded):
         for key in dump.records:
             if key.call.module.startswith(f"{stem}/") and (dump.tree is None or key in dump.beside_model):
-                bare = key._replace(call=Call(_folder_of(stem) + key.call.module.removeprefix(f"{stem}/")))
+                bare = key._replace(call=ModuleCall(_folder_of(stem) + key.call.module.removeprefix(f"{stem}/")))
                 if bare not in dump.records:
                     renamed.setdefault(bare, key)
     new_key = {key: bare for bare, key in renamed.items()}

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from compare_backend.accuracy.dumps.dump import Call, Key, Record
+from compare_backend.accuracy.dumps.dump import Key, ModuleCall, Record
 from compare_backend.accuracy.tensors import BLOCK, Tensor, as_tensor, widen
 
 _SUFFIXES = ("_scale_inv", "_scale")  # both multiply: DeepSeek's is the inverse of the one that quantised
@@ -22,13 +22,13 @@ def with_scales(records: Mapping[Key, Record | None]) -> dict[Key, Record | None
     for key, record in records.items():
         if not (record and record.load and record.dtype.startswith("float8")) or record.problem:
             continue
-        for scale_key in (key._replace(call=Call(key.name + suffix)) for suffix in _SUFFIXES):
+        for scale_key in (key._replace(call=ModuleCall(key.name + suffix)) for suffix in _SUFFIXES):
             scale = records.get(scale_key)
             if scale and scale.load and not scale.problem and (block := _block_shape(record.shape, scale.shape)):
                 folded[key] = replace(record, load=partial(_scaled, record.load, scale.load, block), scaled=True)
                 del folded[scale_key]
                 break
-        input_key = key._replace(call=Call(key.name.removesuffix("weight") + "input_scale"))
+        input_key = key._replace(call=ModuleCall(key.name.removesuffix("weight") + "input_scale"))
         if record.dtype.endswith("fnuz") and (scale := records.get(input_key)) and scale.load and not scale.problem:
             # The same bits stand for half as much in fnuz, so its scale for the layer's input is twice fn's.
             folded[input_key] = Record.of(as_tensor(scale.load().cast("float32").values() / np.float32(2)))

@@ -12,7 +12,16 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from compare_backend.accuracy.dumps.call_tree import ROOT, tree_from_names, tree_from_order
-from compare_backend.accuracy.dumps.dump import Call, CallNode, Dump, Key, Record, Role, Statistics, in_execution_order
+from compare_backend.accuracy.dumps.dump import (
+    CallNode,
+    Dump,
+    Key,
+    ModuleCall,
+    Record,
+    Statistics,
+    TensorRole,
+    in_execution_order,
+)
 from compare_backend.accuracy.dumps.files import read_only_tensor
 from compare_backend.accuracy.dumps.storage import reading
 from compare_backend.accuracy.notices import DumpEntriesUnknown, DumpOrderLost, DumpValuesLost
@@ -38,11 +47,11 @@ def read_msprobe(index: Path) -> Dump:
         for name, entry in entries.items():
             module, api = _MODULE.fullmatch(name), _API.fullmatch(name)
             if module:
-                call, phase = Call(module["name"] or "", int(module["number"] or 0)), module["phase"]
+                call, phase = ModuleCall(module["name"] or "", int(module["number"] or 0)), module["phase"]
                 if phase == "parameters_grad":  # each entry is the sum over the backward passes so far: the last counts
-                    call = Call(call.module)
+                    call = ModuleCall(call.module)
             elif api:
-                call = calls.get(f"{api['name']}.{api['number']}.forward", Call(f"{api['name']}.{api['number']}"))
+                call = calls.get(f"{api['name']}.{api['number']}.forward", ModuleCall(f"{api['name']}.{api['number']}"))
                 phase = api["phase"]
             else:
                 skipped.append(name)
@@ -72,26 +81,26 @@ def _read_parents(path: Path) -> dict[str, str | None]:
         return {key: up[0] if isinstance(up, list) else up for key, up in json.loads(path.read_bytes()).items()}
 
 
-def _forward_calls(names: list[str], parents: dict[str, str | None]) -> tuple[dict[str, Call], dict[str, str]]:
+def _forward_calls(names: list[str], parents: dict[str, str | None]) -> tuple[dict[str, ModuleCall], dict[str, str]]:
     """API calls are numbered again within their module, since one extra call shifts msprobe's numbers ever after."""
     calls, classes = {}, {}
-    seen: Counter[tuple[Call, str]] = Counter()
+    seen: Counter[tuple[ModuleCall, str]] = Counter()
     for name in names:
         if module := _MODULE.fullmatch(name):
             if module["phase"] == "forward":
-                calls[name] = Call(module["name"] or "", int(module["number"] or 0))
+                calls[name] = ModuleCall(module["name"] or "", int(module["number"] or 0))
                 classes[calls[name].module] = module["cls"]
         elif (api := _API.fullmatch(name)) and api["phase"] == "forward":
             if parent := _MODULE.fullmatch(parents.get(name) or ""):
-                owner = Call(parent["name"] or "", int(parent["number"] or 0))
+                owner = ModuleCall(parent["name"] or "", int(parent["number"] or 0))
                 calls[name] = owner._replace(operator=f"{api['name']}.{seen[owner, api['name']]}")
                 seen[owner, api["name"]] += 1
             else:
-                calls[name] = Call(f"{api['name']}.{api['number']}")
+                calls[name] = ModuleCall(f"{api['name']}.{api['number']}")
     return calls, classes
 
 
-def _tree(calls: dict[str, Call], parents: dict[str, str | None]) -> CallNode:
+def _tree(calls: dict[str, ModuleCall], parents: dict[str, str | None]) -> CallNode:
     if not parents or ROOT in calls.values():
         return tree_from_order([], list(calls.values()), starts_known=False)
     root, nodes = CallNode(ROOT), {name: CallNode(call) for name, call in calls.items()}
@@ -100,17 +109,17 @@ def _tree(calls: dict[str, Call], parents: dict[str, str | None]) -> CallNode:
     return root
 
 
-def _tensors_of(entry: dict[str, Any], phase: str) -> Iterator[tuple[Role, str, dict[str, Any]]]:
+def _tensors_of(entry: dict[str, Any], phase: str) -> Iterator[tuple[TensorRole, str, dict[str, Any]]]:
     """Slots are named as in a run folder, so that the two kinds of dump can be compared with each other."""
     if phase == "parameters_grad":
-        yield from ((Role.GRADIENT, slot.removesuffix(".0"), tensor) for slot, tensor in _nested(entry))
+        yield from ((TensorRole.GRADIENT, slot.removesuffix(".0"), tensor) for slot, tensor in _nested(entry))
         return
     if phase == "forward":
-        yield from ((Role.PARAMETER, slot, tensor) for slot, tensor in _nested(entry.get("parameters")))
+        yield from ((TensorRole.PARAMETER, slot, tensor) for slot, tensor in _nested(entry.get("parameters")))
         arguments = {**dict(enumerate(entry.get("input_args") or ())), **(entry.get("input_kwargs") or {})}
-        groups = {Role.INPUT: arguments, Role.OUTPUT: entry.get("output")}
+        groups = {TensorRole.INPUT: arguments, TensorRole.OUTPUT: entry.get("output")}
     else:
-        groups = {Role.OUTPUT_GRADIENT: entry.get("input"), Role.INPUT_GRADIENT: entry.get("output")}
+        groups = {TensorRole.OUTPUT_GRADIENT: entry.get("input"), TensorRole.INPUT_GRADIENT: entry.get("output")}
     for role, values in groups.items():
         yield from ((role, slot if place else "", tensor) for place, (slot, tensor) in enumerate(_nested(values)))
 

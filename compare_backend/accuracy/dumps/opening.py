@@ -17,7 +17,7 @@ from compare_backend.accuracy.discovery import (
     unused_tensors,
 )
 from compare_backend.accuracy.dumps.distributed_checkpoint import read_distributed_checkpoint
-from compare_backend.accuracy.dumps.dump import Dump, Role
+from compare_backend.accuracy.dumps.dump import Dump, TensorRole
 from compare_backend.accuracy.dumps.files import entries_under, read_files
 from compare_backend.accuracy.dumps.msprobe import read_msprobe
 from compare_backend.accuracy.dumps.run_folder import ROLE_OF_FILE, read_run
@@ -81,12 +81,14 @@ def _open_folder(folder: Path) -> Dump:
 
 
 def _is_recorded(file: Path, folder: Path) -> bool:
-    return file.parent != folder and file.parent.name == "tensors" and ROLE_OF_FILE.get(file.name) is Role.OUTPUT
+    return file.parent != folder and file.parent.name == "tensors" and ROLE_OF_FILE.get(file.name) is TensorRole.OUTPUT
 
 
 def _read_together(files: list[Path], folder: Path) -> Dump:
     run_files = [folder / name for name in ROLE_OF_FILE if folder / name in files]
-    if all(ROLE_OF_FILE[file.name] is Role.INPUT for file in run_files):  # inputs alone are no sign of a recorded run
+    if all(
+        ROLE_OF_FILE[file.name] is TensorRole.INPUT for file in run_files
+    ):  # inputs alone are no sign of a recorded run
         return read_files(files, folder)
     run, rest = read_run(run_files), read_files([file for file in files if file not in run_files], folder)
     for key in rest.records:

@@ -13,7 +13,7 @@ from compare_backend.accuracy.diagnosis.notices import OrderUnknown
 from compare_backend.accuracy.discovery import natural_order
 from compare_backend.accuracy.dumps import step_facts
 from compare_backend.accuracy.dumps.call_tree import tree_from_names, tree_from_order
-from compare_backend.accuracy.dumps.dump import ROOT_KEY, Call, CallNode, Dump, Key, Record, Role
+from compare_backend.accuracy.dumps.dump import ROOT_KEY, CallNode, Dump, Key, ModuleCall, Record, TensorRole
 from compare_backend.accuracy.dumps.safetensors_file import read_safetensors
 from compare_backend.accuracy.dumps.step_facts import LateCalls, RecordedStep, StepFacts
 from compare_backend.accuracy.dumps.storage import reading
@@ -21,14 +21,14 @@ from compare_backend.accuracy.tensors import Tensor
 from compare_backend.model.notice import Notice
 
 FILE_OF_ROLE = {
-    Role.INPUT: "tensors/inputs.safetensors",
-    Role.OUTPUT: "tensors/activations.safetensors",
-    Role.GRADIENT: "tensors/gradients.safetensors",
+    TensorRole.INPUT: "tensors/inputs.safetensors",
+    TensorRole.OUTPUT: "tensors/activations.safetensors",
+    TensorRole.GRADIENT: "tensors/gradients.safetensors",
     # Apart from the others, since the first release would judge any further file in `tensors/` as plain tensors.
-    Role.PARAMETER: f"{step_facts.FOLDER}/weights.safetensors",
-    Role.OUTPUT_GRADIENT: f"{step_facts.FOLDER}/output_gradients.safetensors",
-    Role.INPUT_GRADIENT: f"{step_facts.FOLDER}/input_gradients.safetensors",
-    Role.UPDATE: f"{step_facts.FOLDER}/updates.safetensors",
+    TensorRole.PARAMETER: f"{step_facts.FOLDER}/weights.safetensors",
+    TensorRole.OUTPUT_GRADIENT: f"{step_facts.FOLDER}/output_gradients.safetensors",
+    TensorRole.INPUT_GRADIENT: f"{step_facts.FOLDER}/input_gradients.safetensors",
+    TensorRole.UPDATE: f"{step_facts.FOLDER}/updates.safetensors",
 }
 ROLE_OF_FILE = {Path(file).name: role for role, file in FILE_OF_ROLE.items() if file.startswith("tensors/")}
 _KEY = re.compile(r"(?P<module>.*?)(?:#(?P<number>\d+))?(?::(?P<slot>.*))?", re.DOTALL)
@@ -60,10 +60,12 @@ def read_run(files: list[Path]) -> Dump:
                 record = replace(record, shape=sampled[name], sampled=True)
             records[_key(name, role, classes)] = record
 
-    started, ended = ([key.call for key in records if key.role is role] for role in (Role.INPUT, Role.OUTPUT))
+    started, ended = (
+        [key.call for key in records if key.role is role] for role in (TensorRole.INPUT, TensorRole.OUTPUT)
+    )
     warnings: list[Notice] = []
-    if Role.OUTPUT in ordered:
-        tree = tree_from_order(started, ended, starts_known=Role.INPUT in ordered)
+    if TensorRole.OUTPUT in ordered:
+        tree = tree_from_order(started, ended, starts_known=TensorRole.INPUT in ordered)
     else:
         tree = tree_from_names(started + ended, list(classes))
         if not all(node.placed for node, _ in tree.walk()):
@@ -76,10 +78,10 @@ def _in_step_order(records: dict[Key, Record], tree: CallNode) -> dict[Key, Reco
     moments = {(node.call, ended): moment for moment, (node, ended) in enumerate(tree.walk())}
 
     def place(key: Key) -> tuple[int, int]:
-        moment = moments.get((key.call, key.role in (Role.OUTPUT, Role.OUTPUT_GRADIENT)), len(moments))
+        moment = moments.get((key.call, key.role in (TensorRole.OUTPUT, TensorRole.OUTPUT_GRADIENT)), len(moments))
         if key.role.forward:
             return 0, moment
-        return {Role.GRADIENT: (2, 0), Role.UPDATE: (3, 0)}.get(key.role, (1, -moment))
+        return {TensorRole.GRADIENT: (2, 0), TensorRole.UPDATE: (3, 0)}.get(key.role, (1, -moment))
 
     return {key: records[key] for key in sorted(records, key=place)}
 
@@ -96,7 +98,9 @@ def _read_step(folder: Path) -> RecordedStep | None:
     with reading(folder / step_facts.LATE_CALLS, "list of late calls"):
         series = msgspec.json.decode(metadata.get("series", "[]"), type=list[tuple[str, str, str, str]])
         late = LateCalls(series, sketches["index"], sketches["sketches"]) if sketches else None
-        if late and (late.index.shape != (late.sketches.shape[0], 3) or not all(Role(role) for _, role, *_ in series)):
+        if late and (
+            late.index.shape != (late.sketches.shape[0], 3) or not all(TensorRole(role) for _, role, *_ in series)
+        ):
             raise ValueError("its index does not fit its sketches")
     others = (step_facts.UPDATED_WEIGHTS, step_facts.APPLIED_GRADIENTS, step_facts.LOGITS)
     weights, gradients, logits = (tensors_of(name)[0] for name in others)
@@ -110,12 +114,12 @@ def _read_classes(path: Path) -> dict[str, str]:
         return {str(module["name"]): str(module["class"]) for module in json.loads(path.read_bytes())}
 
 
-def _key(name: str, role: Role, classes: dict[str, str]) -> Key:
+def _key(name: str, role: TensorRole, classes: dict[str, str]) -> Key:
     if role.of_parameter:
         module, _, parameter = name.rpartition(".")
-        return Key(Call(module), role, parameter)
+        return Key(ModuleCall(module), role, parameter)
     match = _KEY.fullmatch(name)
     if name in classes or not match:  # a ModuleDict's key may hold ":" or "#"
-        return Key(Call(name), role)
+        return Key(ModuleCall(name), role)
     module = "" if match["module"] == ROOT_KEY else match["module"]
-    return Key(Call(module, int(match["number"] or 0)), role, match["slot"] or "")
+    return Key(ModuleCall(module, int(match["number"] or 0)), role, match["slot"] or "")

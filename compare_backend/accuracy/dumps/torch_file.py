@@ -14,7 +14,7 @@ import numpy as np
 
 from compare_backend.accuracy.discovery import LEGACY_TORCH_MAGIC
 from compare_backend.accuracy.dumps.storage import Opener, open_archive, reading, span_of, stored_tensor
-from compare_backend.accuracy.dumps.torch_objects import View, load_objects, named_contents
+from compare_backend.accuracy.dumps.torch_objects import StorageView, load_objects, named_contents
 from compare_backend.accuracy.tensors import DTYPES, Tensor
 from compare_backend.model.inert_pickle import Inert
 
@@ -99,7 +99,7 @@ def _read_legacy(path: Path) -> tuple[Any, dict[str, _Extent]]:
     return content, extents
 
 
-def _tensor(path: Path, view: View, extents: dict[str, _Extent]) -> Tensor:
+def _tensor(path: Path, view: StorageView, extents: dict[str, _Extent]) -> Tensor:
     if view.problem or view.dtype not in DTYPES:
         return Tensor.unsupported(str(view.dtype), tuple(map(int, view.shape)), view.problem)
     dtype, (opener, start, length) = DTYPES[view.dtype], extents[view.storage]

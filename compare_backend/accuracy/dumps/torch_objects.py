@@ -45,7 +45,7 @@ class Storage(NamedTuple):
     size: int
 
 
-class View(NamedTuple):
+class StorageView(NamedTuple):
     storage: str = ""
     dtype: str = "unknown"
     offset: int = 0
@@ -57,7 +57,7 @@ class View(NamedTuple):
 
 
 def load_objects(stream: IO[bytes]) -> tuple[Any, dict[str, Storage]]:
-    """The stream's next pickle with each tensor as a `View`, and the storages that it names."""
+    """The stream's next pickle with each tensor as a `StorageView`, and the storages that it names."""
     storages: dict[str, Storage] = {}
 
     def persistent(identity: Any) -> Any:
@@ -83,23 +83,23 @@ def load_objects(stream: IO[bytes]) -> tuple[Any, dict[str, Storage]]:
     return load_inert(stream, known, persistent), storages
 
 
-def named_contents(content: Any) -> Iterator[tuple[str, View | Inert | None]]:
+def named_contents(content: Any) -> Iterator[tuple[str, StorageView | Inert | None]]:
     """Each tensor, each None, and each object that holds no tensor, under its keys joined by dots."""
     entered: set[int] = set()  # the containers above, and every object so far: objects refer to each other freely
     visits = 0
 
-    def walk(value: Any, keys: tuple[str, ...], in_object: bool) -> Iterator[tuple[str, View | Inert | None]]:
+    def walk(value: Any, keys: tuple[str, ...], in_object: bool) -> Iterator[tuple[str, StorageView | Inert | None]]:
         nonlocal visits
         if (visits := visits + 1) > MAX_ITEMS:
             raise ValueError(f"it holds more than the limit of {MAX_ITEMS} items")
-        if isinstance(value, View) or (value is None and not in_object):
+        if isinstance(value, StorageView) or (value is None and not in_object):
             yield ".".join(keys), value
         elif id(value) in entered or isinstance(value, Storage):
             return
         elif isinstance(value, Inert):
             entered.add(id(value))
             if layout := next((word for start, word in _UNREADABLE.items() if start in value.kind), None):
-                yield ".".join(keys), View(problem=f"a {layout} tensor is not read; save it as a plain one")
+                yield ".".join(keys), StorageView(problem=f"a {layout} tensor is not read; save it as a plain one")
                 return
             found = [entry for inner, item in _members(value) for entry in walk(item, (*keys, *inner), True)]
             yield from found or ([] if in_object or value.kind in _SIMPLE_VALUES else [(".".join(keys), value)])
@@ -117,7 +117,7 @@ def _entries(container: dict[Any, Any] | list[Any] | tuple[Any, ...]) -> Iterabl
         return ((str(place), item) for place, item in enumerate(container))
     # An object as a key has no name that two runs would share.
     places = enumerate(container.items())
-    return ((str(place if isinstance(key, Inert | View) else key), item) for place, (key, item) in places)
+    return ((str(place if isinstance(key, Inert | StorageView) else key), item) for place, (key, item) in places)
 
 
 def _members(value: Inert) -> Iterable[tuple[tuple[str, ...], Any]]:
@@ -133,17 +133,19 @@ def _members(value: Inert) -> Iterable[tuple[tuple[str, ...], Any]]:
     return [((), value.arguments if state is None else state)]
 
 
-def _view(layout: tuple[Any, ...], metadata: dict[str, bool] | None = None, dtype: str = "") -> View:
+def _view(layout: tuple[Any, ...], metadata: dict[str, bool] | None = None, dtype: str = "") -> StorageView:
     storage, offset, shape, strides = layout
     flags = [key for key, raised in (metadata or {}).items() if raised]
     formats = {flag.removeprefix(_NPU_FORMAT) for flag in flags if flag.startswith(_NPU_FORMAT)}
     tiled = sorted(formats - set(_UNTILED_NPU_FORMATS.values()))
     problem = f"it was saved in the NPU's tiled format {tiled[0]}; call .cpu() before saving it" if tiled else ""
     dtype = dtype.removeprefix("torch.") or storage.dtype
-    return View(storage.key, dtype, offset, tuple(shape), tuple(strides), "neg" in flags, "conj" in flags, problem)
+    return StorageView(
+        storage.key, dtype, offset, tuple(shape), tuple(strides), "neg" in flags, "conj" in flags, problem
+    )
 
 
-def _older_npu_view(layout: tuple[Any, ...], npu_format: int = 2) -> View:
+def _older_npu_view(layout: tuple[Any, ...], npu_format: int = 2) -> StorageView:
     return _view(layout, {f"{_NPU_FORMAT}{_UNTILED_NPU_FORMATS.get(npu_format, npu_format)}": True})
 
 

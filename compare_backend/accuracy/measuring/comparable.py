@@ -11,7 +11,7 @@ from compare_backend.accuracy.diagnosis.notices import (
     UpdateOnOneSide,
     UpdatesOfOtherSteps,
 )
-from compare_backend.accuracy.dumps.dump import Role
+from compare_backend.accuracy.dumps.dump import TensorRole
 from compare_backend.accuracy.dumps.sampling import sliced
 from compare_backend.accuracy.measuring.generation import calls_before_divergence, one_has_cache
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
@@ -19,7 +19,7 @@ from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.model.notice import Notice
 
 # These help to explain an error. An older recording lacks them, and a quantised or fused module has other ones.
-_EXPLANATORY = (Role.PARAMETER, Role.OUTPUT_GRADIENT, Role.INPUT_GRADIENT, Role.UPDATE)
+_EXPLANATORY = (TensorRole.PARAMETER, TensorRole.OUTPUT_GRADIENT, TensorRole.INPUT_GRADIENT, TensorRole.UPDATE)
 
 
 def comparable(paired: PairedDumps) -> PairedDumps:
@@ -32,15 +32,17 @@ def comparable(paired: PairedDumps) -> PairedDumps:
     notices += [ScalerOverflowed("base")] if base and base.overflowed else []
     notices += [ScalerOverflowed("comparison")] if comparison and comparison.overflowed else []
     if base and comparison:
-        updated = [any(key.role is Role.UPDATE for key in dump.records) for dump in (paired.base, paired.comparison)]
+        updated = [
+            any(key.role is TensorRole.UPDATE for key in dump.records) for dump in (paired.base, paired.comparison)
+        ]
         if updated[0] != updated[1] and not notices:
             notices.append(UpdateOnOneSide("base" if updated[0] else "comparison"))
         steps = [facts.step if facts.update_step is None else facts.update_step for facts in (base, comparison)]
         if all(updated) and steps[0] != steps[1]:
             notices.append(UpdatesOfOtherSteps(*steps))
-            pairs = [pair for pair in pairs if pair.key.role is not Role.UPDATE]
+            pairs = [pair for pair in pairs if pair.key.role is not TensorRole.UPDATE]
         shards = [
-            {Role.PARAMETER: set(facts.sharded_weights), Role.UPDATE: set(facts.sharded_updates)}
+            {TensorRole.PARAMETER: set(facts.sharded_weights), TensorRole.UPDATE: set(facts.sharded_updates)}
             for facts in (base, comparison)
         ]
 
@@ -79,7 +81,7 @@ def _newest_token(pair: Pair) -> Pair | None:
 
 def _is_mask_in_two_forms(pair: Pair) -> bool:
     """One attention kernel takes booleans and another numbers to add. A wrong mask still shows in what it gives."""
-    if pair.key.role is not Role.INPUT or not (pair.base and pair.comparison) or len(pair.base.shape) < 3:
+    if pair.key.role is not TensorRole.INPUT or not (pair.base and pair.comparison) or len(pair.base.shape) < 3:
         return False
     dtypes = {pair.base.dtype, pair.comparison.dtype}
     return "bool" in dtypes and not dtypes.isdisjoint(MASK_DTYPES)

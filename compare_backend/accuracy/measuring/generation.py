@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compare_backend.accuracy.dumps.dump import Call
+from compare_backend.accuracy.dumps.dump import ModuleCall
 from compare_backend.accuracy.dumps.step_facts import LateCalls, OuterCall
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
 
@@ -78,7 +78,7 @@ def find_divergence(paired: PairedDumps) -> Divergence | None:
     return None
 
 
-def calls_before_divergence(paired: PairedDumps) -> set[Call] | None:
+def calls_before_divergence(paired: PairedDumps) -> set[ModuleCall] | None:
     """After it the two runs continue different texts."""
     divergence = find_divergence(paired)
     if not (divergence and divergence.generated and paired.base.tree and paired.comparison.tree):

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from compare_backend.accuracy.checks.comparison import TensorComparison
 from compare_backend.accuracy.checks.precision import EXACT, Precision, coarsest
-from compare_backend.accuracy.dumps.dump import Call, CallNode, Key, Role
+from compare_backend.accuracy.dumps.dump import CallNode, Key, ModuleCall, TensorRole
 from compare_backend.accuracy.dumps.step_facts import OwnError, StepFacts, fingerprint
 from compare_backend.accuracy.measuring.generation import Generation, measure_generation
 from compare_backend.accuracy.measuring.quality import measure_quality
@@ -49,7 +49,9 @@ class Measurements:
     @cached_property
     def precision(self) -> Precision:
         """The coarsest format that either side computes in. FP8 only ever stores, so it loosens no other tensor."""
-        crossing = (row for key, row in self.rows.items() if key.role in (Role.INPUT, Role.OUTPUT) and row.judged)
+        crossing = (
+            row for key, row in self.rows.items() if key.role in (TensorRole.INPUT, TensorRole.OUTPUT) and row.judged
+        )
         dtypes = {dtype for row in crossing for dtype in row.dtypes}
         return max((precision for precision in map(coarsest, dtypes) if precision <= _HALF), default=EXACT)
 
@@ -60,7 +62,7 @@ class Measurements:
 
 def measure_model(paired: PairedDumps, rows: Rows, options: AccuracyOptions) -> Measurements:
     """`rows` are the tensors that have a place in a model; plain files have none."""
-    tree = paired.tree or CallNode(Call(""))
+    tree = paired.tree or CallNode(ModuleCall(""))
     pairs = {pair.key: pair for pair in paired.pairs if pair.key in rows}
     base, comparison = paired.base.step, paired.comparison.step
     facts = base.facts if base else StepFacts(), comparison.facts if comparison else StepFacts()
@@ -90,7 +92,7 @@ def measure_model(paired: PairedDumps, rows: Rows, options: AccuracyOptions) -> 
 
 
 def key_of(figures: OwnError) -> Key:
-    return Key(Call(figures.module, figures.number), Role(figures.role), figures.slot)
+    return Key(ModuleCall(figures.module, figures.number), TensorRole(figures.role), figures.slot)
 
 
 def _own_errors(errors: list[OwnError], pairs: Mapping[Key, Pair]) -> dict[Key, OwnError]:

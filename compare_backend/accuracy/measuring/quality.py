@@ -11,7 +11,7 @@ import numpy as np
 
 from compare_backend.accuracy.checks.logits import token_rows
 from compare_backend.accuracy.checks.vocabulary import padded_axis, vocabulary_sizes
-from compare_backend.accuracy.dumps.dump import Record, Role
+from compare_backend.accuracy.dumps.dump import Record, TensorRole
 from compare_backend.accuracy.dumps.step_facts import Isolation, LogitSums
 from compare_backend.accuracy.measuring.generation import find_divergence
 from compare_backend.accuracy.outcome import Quality
@@ -76,7 +76,7 @@ def _saved(paired: PairedDumps) -> Iterator[Logits]:
     """In plain files, the tensors that are named logits."""
     padded = vocabulary_sizes(paired.pairs)
     for pair in paired.pairs:
-        if pair.key.role is Role.OUTPUT and _NAMED_LOGITS.search(pair.key.name):
+        if pair.key.role is TensorRole.OUTPUT and _NAMED_LOGITS.search(pair.key.name):
             first, second = _whole(pair.base), _whole(pair.comparison)
             if not (first and second) or first.size // first.shape[-1] != second.size // second.shape[-1]:
                 continue

@@ -16,7 +16,7 @@ from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.comparison import TensorComparison
 from compare_backend.accuracy.checks.grids import NOISE_PER_STEP
 from compare_backend.accuracy.checks.metrics import share
-from compare_backend.accuracy.dumps.dump import Call, Key, Role, lineage
+from compare_backend.accuracy.dumps.dump import Key, ModuleCall, TensorRole, lineage
 from compare_backend.accuracy.dumps.step_facts import LayerWeights, OwnError, StepFacts
 from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.accuracy.tensors import widen
@@ -43,11 +43,11 @@ def find_quantised_layers(
     own: Mapping[Key, OwnError],
 ) -> dict[str, QuantisedLayer]:
     """Two sides in the same format should agree as any others do, so only layers whose formats differ count."""
-    called = {key.call.module for key, row in rows.items() if key.role is Role.OUTPUT and row.judged}
+    called = {key.call.module for key, row in rows.items() if key.role is TensorRole.OUTPUT and row.judged}
     isolated = {figures.owner for figures in own.values()}
     moved: dict[str, float] = {}
     for key, row in rows.items():
-        if key.role is Role.PARAMETER and row.judged and len(row.base_shape or ()) > 1:
+        if key.role is TensorRole.PARAMETER and row.judged and len(row.base_shape or ()) > 1:
             moved[key.call.module] = max(moved.get(key.call.module, 0.0), row.severity)
     layers = {}
     for base_name, ours in facts[0].weights.items():
@@ -68,7 +68,7 @@ def find_quantised_layers(
         if isolated and owner not in isolated:  # it passes on quantised tensors, which isolation cannot replace
             owner, output_error = next((above for above in reversed(lineage(name)) if above in isolated), ""), math.inf
         elif owner == name:
-            output_error = _output_error(Call(name), ours, theirs, weight_error, pairs, rows)
+            output_error = _output_error(ModuleCall(name), ours, theirs, weight_error, pairs, rows)
         else:
             output_error = limits.OWN_ERROR_OF_COMPOSITE * weight_error
         ratio = theirs.size / ours.size if ours.size and theirs.size else None
@@ -85,14 +85,14 @@ def _rounding(weights: LayerWeights, elements: int) -> float:
 
 
 def _output_error(
-    call: Call,
+    call: ModuleCall,
     ours: LayerWeights,
     theirs: LayerWeights,
     weight_error: float,
     pairs: Mapping[Key, Pair],
     rows: Mapping[Key, TensorComparison],
 ) -> float:
-    given, made = (rows.get(Key(call, role)) for role in (Role.INPUT, Role.OUTPUT))
+    given, made = (rows.get(Key(call, role)) for role in (TensorRole.INPUT, TensorRole.OUTPUT))
     if not (given and made and given.base_norm and made.base_norm and given.base_shape) or given.of_integers:
         return weight_error
     if len(ours.shape) == 3 and given.base_shape[-1] in ours.shape[1:]:  # experts, each of several matrices
@@ -102,7 +102,7 @@ def _output_error(
     input_size, output_size = (norm / math.sqrt(row.count) for row in (given, made) if (norm := row.base_norm))
     noise = weight_error * input_size
     if shared := theirs.activations or ours.activations:
-        step = _input_peak(pairs[Key(call, Role.INPUT)], shared) / _INPUT_STEPS[shared]
+        step = _input_peak(pairs[Key(call, TensorRole.INPUT)], shared) / _INPUT_STEPS[shared]
         noise = math.hypot(noise, NOISE_PER_STEP * step)
     return max(share(noise * (ours.size or theirs.size) * math.sqrt(inputs), output_size), weight_error)
 

@@ -11,8 +11,8 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_backend.accuracy.checks.comparison import Evidence, TensorComparison
-from compare_backend.accuracy.dumps.dump import Call, CallNode, Key, Role
+from compare_backend.accuracy.checks.comparison import ComparedBy, TensorComparison
+from compare_backend.accuracy.dumps.dump import CallNode, Key, ModuleCall, TensorRole
 from compare_backend.accuracy.dumps.sampling import stride_of
 from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.accuracy.tensors import widen
@@ -36,7 +36,7 @@ class Routing:
     made: np.ndarray | None  # and of its output
 
     @cached_property
-    def calls(self) -> set[Call]:
+    def calls(self) -> set[ModuleCall]:
         return {node.call for node, _ in self.node.walk()}
 
     def near_ties(self, epsilon: float) -> np.ndarray:
@@ -50,11 +50,11 @@ def find_routings(
     """A router is named like one, and gives fewer numbers for a token than it gets, unlike a gated MLP's gate."""
     outputs_of = defaultdict(list)
     for key, pair in pairs.items():
-        if pair.base and pair.comparison and key.role is Role.OUTPUT:
+        if pair.base and pair.comparison and key.role is TensorRole.OUTPUT:
             outputs_of[key.call].append(key)
     for node, ended in tree.walk():
         for child in () if ended else node.children:
-            name, given = child.call.module, pairs.get(Key(child.call, Role.INPUT))
+            name, given = child.call.module, pairs.get(Key(child.call, TensorRole.INPUT))
             if not (_ROUTER.search(f"{name.rpartition('.')[2]} {classes.get(name)}") and given and given.base):
                 continue
             outputs = [key for inner, ends in child.walk() if ends for key in outputs_of[inner.call]]
@@ -62,14 +62,15 @@ def find_routings(
                 key: record.shape[-1]
                 for key in outputs
                 if (record := pairs[key].base) and record.load and len(record.shape) > 1
-                if rows[key].evidence is Evidence.VALUES and not rows[key].of_integers
+                if rows[key].evidence is ComparedBy.VALUES and not rows[key].of_integers
                 if 1 < record.shape[-1] < math.prod(given.base.shape[-1:])
             }
             if widths:
                 scores = max(widths, key=widths.__getitem__)
                 closest, largest, moved = _scores(pairs[scores])
                 before, after = (
-                    _token_errors(pairs.get(Key(node.call, role)), len(closest)) for role in (Role.INPUT, Role.OUTPUT)
+                    _token_errors(pairs.get(Key(node.call, role)), len(closest))
+                    for role in (TensorRole.INPUT, TensorRole.OUTPUT)
                 )
                 chooses = any(rows[key].of_integers for key in outputs)
                 yield Routing(node, name, scores, chooses, closest, largest, moved, before, after)

@@ -10,7 +10,7 @@ import numpy as np
 
 from compare_backend.accuracy.checks.metrics import norm, share
 from compare_backend.accuracy.checks.precision import Precision, coarsest
-from compare_backend.accuracy.dumps.dump import Key, Role
+from compare_backend.accuracy.dumps.dump import Key, TensorRole
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
 from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.accuracy.tensors import Tensor, widen
@@ -48,7 +48,7 @@ class _Sample(NamedTuple):
 
 
 def measure_updates(paired: PairedDumps, pairs: Mapping[Key, Pair]) -> Updates:
-    updates = {key: pair for key, pair in pairs.items() if key.role is Role.UPDATE}
+    updates = {key: pair for key, pair in pairs.items() if key.role is TensorRole.UPDATE}
     samples = {key: sides for key, pair in updates.items() if (sides := _samples(paired, pair))}
     return Updates({key: _error(*sides) for key, sides in samples.items()}, _applied(samples) if samples else None)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from compare_backend.accuracy.discovery import EVERY_STEP, step_of, steps_of, unused_tensors
-from compare_backend.accuracy.dumps.dump import Call, CallNode, Dump, Role
+from compare_backend.accuracy.dumps.dump import CallNode, Dump, ModuleCall, TensorRole
 from compare_backend.accuracy.dumps.files import named_as_shards
 from compare_backend.accuracy.dumps.opening import noting_choice, open_dump
 from compare_backend.accuracy.notices import DumpStepsUnshared, UnusedTensorPattern
@@ -70,13 +70,13 @@ def pair_dumps(base: Dump, comparison: Dump, golden: Dump | None, options: Accur
     classes = {**{rename(name): kind for name, kind in base.classes.items()}, **comparison.classes}
     tree = rename.tree(base.tree) if base.tree and tree_source(base, comparison) is base else comparison.tree
     if tree and (renaming.by_structure or renaming.doubles):
-        outputs = [pair for pair in pairs if pair.key.role is Role.OUTPUT and pair.base and pair.comparison]
+        outputs = [pair for pair in pairs if pair.key.role is TensorRole.OUTPUT and pair.base and pair.comparison]
         tree = _through_unpaired(tree, {pair.key.call for pair in outputs})
     notices = [*renaming.notices, *(UnusedTensorPattern("tensor_name_map", name) for name in rename.unused)]
     return PairedDumps(base, comparison, golden, pairs, rename, classes, tree, notices)
 
 
-def _through_unpaired(node: CallNode, paired: set[Call]) -> CallNode:
+def _through_unpaired(node: CallNode, paired: set[ModuleCall]) -> CallNode:
     """A level of nesting that only one side has gives way to its children, so that their errors reach its caller."""
     children = [_through_unpaired(child, paired) for child in node.children]
     levels = (child.children if child.children and child.call not in paired else [child] for child in children)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from compare_backend.accuracy.dumps.dump import Dump, Key, Record, Role
+from compare_backend.accuracy.dumps.dump import Dump, Key, Record, TensorRole
 from compare_backend.accuracy.pairing.name_map import NameMap
 from compare_backend.model.errors import InputError
 
@@ -26,10 +26,10 @@ def pair_up(base: Dump, comparison: Dump, golden: Dump | None, rename: NameMap) 
     plain = any(dump.tree is None for dump in dumps)  # a plain file does not say what its tensors are
     roles_matter = not plain or any(len({key.role for key in dump.records}) > 1 for dump in dumps)
 
-    def identity(key: Key) -> tuple[str, Role | None]:
+    def identity(key: Key) -> tuple[str, TensorRole | None]:
         return "" if lone else key.name, key.role if roles_matter else None
 
-    renamed: dict[tuple[str, Role | None], Key] = {}
+    renamed: dict[tuple[str, TensorRole | None], Key] = {}
     for key in base.records:
         if (taken := renamed.setdefault(identity(rename.key(key)), key)) != key:
             raise InputError(f"tensor_name_map gives {taken.name} and {key.name} the same name")

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from compare_backend.accuracy.dumps.dump import Call, CallNode, Dump, Key, Record, Role
+from compare_backend.accuracy.dumps.dump import CallNode, Dump, Key, ModuleCall, Record, TensorRole
 from compare_backend.accuracy.dumps.sampling import every, stride_of
 from compare_backend.accuracy.tensors import BLOCK, without_leading_ones
 
@@ -63,8 +63,8 @@ def signatures(dump: Dump, rename: Callable[[str], str], strides: dict[int, int]
         first = len(found)
         children = [signature for child in node.children for signature in visit(child)]
         name = node.call.module
-        given, made = (dump.records.get(Key(node.call, role)) for role in (Role.INPUT, Role.OUTPUT))
-        if node.call != Call(name) or not made:
+        given, made = (dump.records.get(Key(node.call, role)) for role in (TensorRole.INPUT, TensorRole.OUTPUT))
+        if node.call != ModuleCall(name) or not made:
             return children
         found.append(ModuleSignature(rename(name), dump.classes.get(name, ""), given, made, len(found), first, strides))
         for child in children:

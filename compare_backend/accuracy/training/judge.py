@@ -17,7 +17,7 @@ from compare_backend.accuracy.training.limits import (
     first_jump,
     jump_limits,
 )
-from compare_backend.accuracy.training.pairing import PairedCurves, Part, values_of
+from compare_backend.accuracy.training.pairing import PairedBlock, PairedCurves, values_of
 from compare_backend.accuracy.training.report import (
     GRADIENT_NORM,
     LEARNING_RATE,
@@ -105,7 +105,9 @@ def _first_obstacle(paired: PairedCurves, repeats: list[PairedCurves]) -> tuple[
     ]
     broken = np.logical_and(*(_is_broken(run)[: paired.steps] for run in paired.runs))
     lasting = np.logical_and.accumulate(broken[::-1])[::-1]
-    obstacles = [*left, *([BothNonFinite(int(lasting.argmax()))] if lasting.any() else [])]
+    obstacles: list[Mismatch | BothNonFinite] = [*left]
+    if lasting.any():
+        obstacles.append(BothNonFinite(int(lasting.argmax())))
     steps_of_settings = min((one.step for one in left if one.cause != "random"), default=paired.steps)
     return min(obstacles, key=lambda one: one.step, default=None), steps_of_settings
 
@@ -170,7 +172,7 @@ def _settings(paired: PairedCurves, repeats: list[PairedCurves], steps: int) -> 
             yield Departure(step, quantity, part.name if alone else None, values, "setting")
 
 
-def _setting_differs(paired: PairedCurves, name: str, part: Part, steps: int) -> tuple[int, Both[float]] | None:
+def _setting_differs(paired: PairedCurves, name: str, part: PairedBlock, steps: int) -> tuple[int, Both[float]] | None:
     """A block's parameters may be grouped in any way, so its highest and lowest value are compared."""
     extremes = []
     for run, blocks in zip(paired.runs, part.columns, strict=True):
@@ -213,7 +215,7 @@ def _departure(paired: PairedCurves, quantity: str, excess: Excess, is_drift: bo
     )
 
 
-def _where(over: np.ndarray, parts: list[Part], spreads: bool = False) -> int:
+def _where(over: np.ndarray, parts: list[PairedBlock], spreads: bool = False) -> int:
     """The whole model if most of its blocks are beyond their limits, and else the block that is furthest beyond.
 
     What `spreads` backwards from where it began, as a NaN gradient does, is the last block's that has it.

@@ -13,7 +13,7 @@ from compare_backend.model.sides import Both, both
 
 
 @dataclass(frozen=True)
-class Part:
+class PairedBlock:
     """The whole model or one block, as the columns that it has in each run's curves."""
 
     name: str | None  # the comparison's; None for the whole model
@@ -23,29 +23,29 @@ class Part:
 @dataclass(frozen=True)
 class PairedCurves:
     runs: Both[Curves]
-    parts: list[Part]  # the whole model comes first
+    parts: list[PairedBlock]  # the whole model comes first
 
     @classmethod
     def of(cls, runs: Both[Curves], ignores: Callable[[str], bool]) -> PairedCurves:
         kept = both(lambda side: [place for place, block in enumerate(runs[side].blocks) if not ignores(block.name)])
         blocks = [
-            Part(runs[1].blocks[theirs].name, ([ours], [theirs]))
+            PairedBlock(runs[1].blocks[theirs].name, ([ours], [theirs]))
             for ours, theirs in _paired_blocks(runs)
             if ours in kept[0] and theirs in kept[1]
         ]
-        return cls(runs, [Part(None, kept), *blocks])
+        return cls(runs, [PairedBlock(None, kept), *blocks])
 
     @property
     def steps(self) -> int:
         return min(map(len, self.runs))
 
-    def parts_with(self, quantity: str) -> list[Part]:
+    def parts_with(self, quantity: str) -> list[PairedBlock]:
         """Those whose `quantity` means the same in both runs."""
         if quantity == LOSS:
             return self.parts[:1]
         return [part for part in self.parts if self._is_alike(part, quantity)]
 
-    def _is_alike(self, part: Part, quantity: str) -> bool:
+    def _is_alike(self, part: PairedBlock, quantity: str) -> bool:
         blocks = both(lambda side: [self.runs[side].blocks[column] for column in part.columns[side]])
         if self.runs[0].shards != self.runs[1].shards or not all(blocks):
             return False

@@ -13,12 +13,12 @@ from compare_backend.beans.tones import heavy_changes, tones_of
 from compare_backend.model.columns import pick
 from compare_backend.model.sides import Both, both
 from compare_backend.placement.caution import is_placed
-from compare_backend.profiles.pair import NO_LAUNCH_NAME, ProfilePair
+from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.statistics.parts import signs_of
 from compare_backend.trees.operator_alignment import AlignedOperators, OperatorAligner
 from compare_backend.trees.pair import TreePair
+from compare_backend.trees.steps.typical import median_step
 from compare_backend.trees.tree import Operators, Tree
-from compare_backend.trees.typical_steps import median_step
 
 MAX_DETAILED_CALLS = 10_000
 LEFT_OUT = -2

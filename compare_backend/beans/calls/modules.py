@@ -11,7 +11,7 @@ from compare_backend.model.columns import find_rows, group, inverse, occurrence,
 from compare_backend.model.sheet import Sheet
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Role
-from compare_backend.profiles.pair import NO_LAUNCH_NAME
+from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME
 from compare_backend.trees.modules import NO_MODULE
 from compare_backend.trees.sequences import interleave
 from compare_backend.trees.tree import Tree

@@ -9,7 +9,7 @@ from compare_backend.beans.operators import operators_recorded_alike
 from compare_backend.model.columns import pick, sum_by
 from compare_backend.model.sheet import Column, Format, Sheet
 from compare_backend.model.sides import both
-from compare_backend.profiles.pair import NO_LAUNCH_NAME
+from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME
 
 NAME = "OperatorCompare"
 

@@ -16,7 +16,7 @@ from compare_backend.findings.explain.work_causes import work_causes
 from compare_backend.findings.finding import Finding
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 
 _NAMED_OPERATORS = 4
 _WITHOUT_OPERATOR = 0.1  # of the time: with more, a list of operators would miss too much

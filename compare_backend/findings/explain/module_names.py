@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from compare_backend.findings.explain.reasons import CalledBy, ModuleGroup, ModuleNames
-from compare_backend.profiles.module_pairs import ModulePairs
+from compare_backend.profiles.pairing.module_pairs import ModulePairs
 
 _LISTED_SINGLY = 4
 _NUMBER = re.compile(r"(?<![^. ])\d+(?![^.])")

@@ -84,7 +84,7 @@ class BatchSize(RunCause, frozen=True):
         return f"the batch {'grew' if new > old else 'shrank'} from {old:,} to {new:,}"
 
 
-class Precision(RunCause, frozen=True):
+class MatmulPrecision(RunCause, frozen=True):
     """The format in which matrices are multiplied."""
 
     old: str
@@ -121,7 +121,7 @@ class Autocast(RunCause, frozen=True):
     def find(cls, work: ChangedWork) -> Iterator[Found]:
         casts = both(lambda side: _host_calls(work.pair[side], "aten::to", _AUTOCAST_OPERATORS) >= 1)
         if casts[0] != casts[1] and not _is_opaque(work, casts.index(False)):
-            yield Found(cls(casts[1]), None if any(Precision.find(work)) else _matmuls(work))
+            yield Found(cls(casts[1]), None if any(MatmulPrecision.find(work)) else _matmuls(work))
 
     def words(self) -> str:
         return f"autocast (mixed precision) is now {'on' if self.on else 'off'}"

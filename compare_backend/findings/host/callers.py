@@ -10,7 +10,7 @@ from compare_backend.findings.host.paired_calls import WHOLE_CAUSES, without_cou
 from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.model.columns import group
 from compare_backend.parsers.names.python_frames import function_name
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import IdleCause, Profile
 
 _WORTH_A_NAME = 0.05  # of the step

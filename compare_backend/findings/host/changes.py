@@ -14,11 +14,11 @@ from compare_backend.findings.host.naming import named
 from compare_backend.findings.host.paired_calls import PairedCalls
 from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.host.search import SHARED_CALL_FLOOR, Search, Suspect
-from compare_backend.findings.levels import Levels
+from compare_backend.findings.work.levels import Levels
 from compare_backend.model.columns import group
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.statistics.estimate import Answer
 from compare_backend.statistics.sampling import median

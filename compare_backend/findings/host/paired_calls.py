@@ -14,8 +14,8 @@ from compare_backend.beans.figures import Joined
 from compare_backend.model.columns import Interner, group, inverse
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.parsers.names.python_frames import PythonFunction, python_function, waits_for_other_threads
-from compare_backend.profiles.host_states import LONG_STRETCH_NS
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.building.host_states import LONG_STRETCH_NS
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import HostTimes, IdleCause, Profile
 from compare_backend.statistics.estimate import Answer
 

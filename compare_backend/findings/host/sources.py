@@ -15,7 +15,7 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
 from compare_backend.parsers.names.python_frames import source_of
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 
 _OTHER_WORK = 0.02  # of the calls of a step; they repeat exactly between reruns
 _COUNTS_SHOWN = 3

@@ -9,7 +9,7 @@ from statistics import median
 from typing import Literal
 
 from compare_backend.findings.memory.doubts import MemoryUnseen, doubt_about
-from compare_backend.findings.memory.rows import MemoryRow, View, rows_of
+from compare_backend.findings.memory.rows import Grouping, MemoryRow, rows_of
 from compare_backend.findings.memory.side import Owner, SideMemory, model_source, side_memory
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.memory.tables import MemoryUse, Purpose
@@ -61,26 +61,26 @@ class MemoryChange:
         return all(one.owners for one in self.sides if one)
 
     @cached_property
-    def views(self) -> list[View]:
+    def views(self) -> list[Grouping]:
         """Those in which every side has something to show, the most telling first."""
         present = [one for one in self.sides if one]
         shows = {
-            View.MODULE: lambda one: one.has_modules,
-            View.OPERATOR: lambda one: any(owner.operator for owner in one.owners),
-            View.SOURCE: lambda one: one.is_snapshot or any(owner.file for owner in one.owners),
-            View.PASS: lambda one: any(owner.step_pass for owner in one.owners),
-            View.PURPOSE: lambda one: not one.is_snapshot,
+            Grouping.MODULE: lambda one: one.has_modules,
+            Grouping.OPERATOR: lambda one: any(owner.operator for owner in one.owners),
+            Grouping.SOURCE: lambda one: one.is_snapshot or any(owner.file for owner in one.owners),
+            Grouping.PASS: lambda one: any(owner.step_pass for owner in one.owners),
+            Grouping.PURPOSE: lambda one: not one.is_snapshot,
         }
         views = [view for view, test in shows.items() if self.has_owners and all(map(test, present))]
-        if View.SOURCE in views and any(one.is_snapshot for one in present):
-            views.sort(key=lambda view: view is not View.SOURCE)
-        return views or [View.OPERATOR]
+        if Grouping.SOURCE in views and any(one.is_snapshot for one in present):
+            views.sort(key=lambda view: view is not Grouping.SOURCE)
+        return views or [Grouping.OPERATOR]
 
     @cached_property
     def rows(self) -> list[MemoryRow]:
         return self.rows_by(self.views[0])
 
-    def rows_by(self, view: View) -> list[MemoryRow]:
+    def rows_by(self, view: Grouping) -> list[MemoryRow]:
         if not self.has_owners:
             whole = both(lambda side: [Owner(self.peaks[side] or 0, Purpose.UNKNOWN)])
             return [MemoryRow("owners not recorded", whole)]

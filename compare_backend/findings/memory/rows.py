@@ -30,11 +30,11 @@ _PURPOSES = {
     Purpose.TEMPORARIES: "temporaries of the backward pass and the optimizer",
     Purpose.EARLIER_STEPS: "kept from earlier steps",
 }
-Key = TypeVar("Key")
+RowKey = TypeVar("RowKey")
 Owners = Both[Sequence[Owner]]
 
 
-class View(Enum):
+class Grouping(Enum):
     MODULE = "module"
     OPERATOR = "operator"
     SOURCE = "source line"
@@ -60,7 +60,7 @@ class MemoryRow:
         return all(owner.step_pass is StepPass.BACKWARD for side in self.owners for owner in side)
 
 
-def rows_of(view: View, owners: Owners, by_instance: bool = True) -> list[MemoryRow]:
+def rows_of(view: Grouping, owners: Owners, by_instance: bool = True) -> list[MemoryRow]:
     """First the rows that moved as the total did, then those that moved against it, then the rest; largest first.
 
     When the peak falls elsewhere in the step, one module's temporaries give way to another's, and neither is the cause.
@@ -69,12 +69,12 @@ def rows_of(view: View, owners: Owners, by_instance: bool = True) -> list[Memory
     parts = _grouped(owners, lambda owner: _is_named_by_purpose(owner, view))
     by_purpose, by_place = parts[True], parts[False]
     rows = list(_named(by_purpose, lambda owner: _PURPOSES[owner.purpose]))
-    if view is View.MODULE:
+    if view is Grouping.MODULE:
         rows += _by_module(by_place, by_instance)
-    elif view is View.SOURCE:
+    elif view is Grouping.SOURCE:
         rows += _by_line(by_place)
     else:
-        rows += _named(by_place, _operator if view is View.OPERATOR else _pass)
+        rows += _named(by_place, _operator if view is Grouping.OPERATOR else _pass)
     direction = 1 if sum(row.diff for row in rows) >= 0 else -1
     net = Counter[bool]()
     for row in rows:
@@ -100,14 +100,14 @@ def source_of(owner: Owner) -> str:
     return f"{owner.file}:{owner.line}" if owner.file else ""
 
 
-def _is_named_by_purpose(owner: Owner, view: View) -> bool:
+def _is_named_by_purpose(owner: Owner, view: Grouping) -> bool:
     """An optimizer's state is one row, whether or not the recording saw it being made."""
-    is_state = owner.purpose is Purpose.OPTIMIZER_STATE and view is not View.PASS
-    return view is View.PURPOSE or is_state or not owner.was_seen
+    is_state = owner.purpose is Purpose.OPTIMIZER_STATE and view is not Grouping.PASS
+    return view is Grouping.PURPOSE or is_state or not owner.was_seen
 
 
-def _grouped(owners: Owners, key: Callable[[Owner], Key]) -> dict[Key, Both[list[Owner]]]:
-    groups: dict[Key, Both[list[Owner]]] = defaultdict(lambda: ([], []))
+def _grouped(owners: Owners, key: Callable[[Owner], RowKey]) -> dict[RowKey, Both[list[Owner]]]:
+    groups: dict[RowKey, Both[list[Owner]]] = defaultdict(lambda: ([], []))
     for side in SIDES:
         for owner in owners[side]:
             groups[key(owner)][side].append(owner)

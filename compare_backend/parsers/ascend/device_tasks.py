@@ -42,7 +42,7 @@ _UNITS = {
 }
 
 
-class Task(IntEnum):
+class TaskKind(IntEnum):
     UNKNOWN = 0
     KERNEL = 1
     COPY = 2
@@ -60,17 +60,19 @@ def task_kinds(names: np.ndarray, types: np.ndarray, strings: list[str]) -> np.n
     by_type = map_text(strings, types, _task_by_type, np.int8)
     # Some versions type nearly everything `Other`, or nothing at all. There only kernels have small letters.
     untyped = map_text(strings, types, lambda name: name.lower() == "other", bool) | (not types.any())
-    by_type[untyped & ~map_text(strings, names, _NAMED_LIKE_TYPE.fullmatch, bool)] = Task.KERNEL
-    by_type[map_text(strings, names, is_collective, bool)] = Task.KERNEL
-    return np.where(by_name != Task.UNKNOWN, by_name, by_type)
+    by_type[untyped & ~map_text(strings, names, _NAMED_LIKE_TYPE.fullmatch, bool)] = TaskKind.KERNEL
+    by_type[map_text(strings, names, is_collective, bool)] = TaskKind.KERNEL
+    return np.where(by_name != TaskKind.UNKNOWN, by_name, by_type)
 
 
-def _task_by_name(name: str) -> Task:
-    return Task.COPY if _COPY.fullmatch(name) else Task.CONTROL if _CONTROL.fullmatch(name) else Task.UNKNOWN
+def _task_by_name(name: str) -> TaskKind:
+    return (
+        TaskKind.COPY if _COPY.fullmatch(name) else TaskKind.CONTROL if _CONTROL.fullmatch(name) else TaskKind.UNKNOWN
+    )
 
 
-def _task_by_type(name: str) -> Task:
-    return Task.KERNEL if _KERNEL_TYPE.fullmatch(name) else Task.UNKNOWN
+def _task_by_type(name: str) -> TaskKind:
+    return TaskKind.KERNEL if _KERNEL_TYPE.fullmatch(name) else TaskKind.UNKNOWN
 
 
 def is_collective(name: str) -> bool:

@@ -13,8 +13,8 @@ from compare_backend.parsers.ascend.device_tasks import counted, describe
 from compare_backend.parsers.ascend.messages import with_messages
 from compare_backend.parsers.ascend.side_files import CollectiveRecord, RunInfo, bandwidths
 from compare_backend.parsers.ascend.task_queue import TaskQueue
-from compare_backend.parsers.assembly import Draft, assemble
 from compare_backend.parsers.chrome.events import process_of
+from compare_backend.parsers.finishing.assembly import Draft, assemble
 from compare_backend.parsers.notices import SeveralDevices
 
 

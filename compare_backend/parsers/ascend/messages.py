@@ -8,8 +8,8 @@ import numpy as np
 from compare_backend.model.columns import find_rows, group, occurrence, pick
 from compare_backend.model.trace import DeviceWork, Kind, Messages, map_text
 from compare_backend.parsers.ascend.side_files import CollectiveRecord
-from compare_backend.parsers.assembly import Draft
 from compare_backend.parsers.collectives import numbered
+from compare_backend.parsers.finishing.assembly import Draft
 
 _NUMBERED = re.compile(r"__(\d+)_(\d{1,15})(_\d+)?$")  # hcom_allReduce__<group's hash>_<serial>_<iteration>
 _LINKS = ("RDMA", "HCCS", "PCIE", "SIO")  # SDMA repeats the traffic of the last three

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from compare_backend.model.trace import Trace
-from compare_backend.parsers.ascend.database import is_capture, parse_database, recorded_rank
+from compare_backend.parsers.ascend.database.reader import is_capture, parse_database, recorded_rank
 from compare_backend.parsers.ascend.layouts import table_export
 from compare_backend.parsers.ascend.side_files import read_run_info
-from compare_backend.parsers.ascend.text import parse_text
+from compare_backend.parsers.ascend.text.reader import parse_text
 from compare_backend.parsers.source import Listing, Reader, Source
 from compare_backend.parsers.sqlite_file import holds, is_database, open_database, weight_of
 from compare_backend.parsers.workers import Reading

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from compare_backend.model.errors import InputError
-from compare_backend.parsers.json_files import read_json
+from compare_backend.parsers.side_files.json_files import read_json
 
 OUTPUT_FOLDERS = ("ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output")
 TRANSPORTS = ("RDMA", "SDMA")

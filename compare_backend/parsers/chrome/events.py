@@ -78,7 +78,7 @@ class MemoryEvents(Columns):
 
 
 @dataclass(frozen=True)
-class Batch:
+class EventBatch:
     """The events of one piece. Frames have strings of their own, because most are never needed."""
 
     text: list[str]
@@ -99,7 +99,7 @@ def process_of(track: str) -> str:
     return track.partition("\n")[0]
 
 
-def decode_events(array: bytes) -> Batch:
+def decode_events(array: bytes) -> EventBatch:
     """Raises msgspec's errors for bad JSON, and ValueError for an event without a usable time."""
     events = EVENTS.decode(array)
     try:
@@ -119,7 +119,7 @@ def _times(events: list[Event]) -> np.ndarray:
     return times
 
 
-def _batch(events: list[Event]) -> Batch:
+def _batch(events: list[Event]) -> EventBatch:
     by_phase: dict[str, dict[str | None, list[Event]]] = defaultdict(lambda: defaultdict(list))
     for event in events:
         by_phase[event.ph][event.cat].append(event)
@@ -152,7 +152,7 @@ def _batch(events: list[Event]) -> Batch:
         elif phase != "t":  # a step on a flow's way
             unread += sum(bool(event.name) for event in alike)
     tables = Spans.concat(spans), FlowEnds.concat(flows), MemoryEvents.concat(memory)
-    return Batch(text.values(), *tables, labels, frame_text.values(), Frames.concat(frames), unread)
+    return EventBatch(text.values(), *tables, labels, frame_text.values(), Frames.concat(frames), unread)
 
 
 def _uncategorised(events: list[Event], text: Interner[str]) -> list[Spans]:

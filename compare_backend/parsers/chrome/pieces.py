@@ -17,7 +17,7 @@ from typing import BinaryIO
 import msgspec
 
 from compare_backend.model.errors import InputError
-from compare_backend.parsers.chrome.events import Batch, decode_events
+from compare_backend.parsers.chrome.events import EventBatch, decode_events
 from compare_backend.parsers.chrome.repair import repair
 
 MAX_EVENT_BYTES = 64 << 20  # with the events that share its piece
@@ -51,13 +51,13 @@ class Piece:
 
 @dataclass(frozen=True)
 class Decoded:
-    batch: Batch
+    batch: EventBatch
     repairs: int
     tail: bytes | None  # what follows the array of events, if that ends in this piece
 
 
 @dataclass(frozen=True)
-class Failure:
+class DecodeFailure:
     position: int | None  # in the piece, if the decoder tells
     cause: str
     final: bool = False  # the JSON is sound, so neither a repair nor another cut can help
@@ -179,7 +179,7 @@ def peek(path: Path) -> bytes | None:
         return trace.head if trace.starts_with_events() else None
 
 
-def decode_piece(piece: Piece) -> Decoded | Failure:
+def decode_piece(piece: Piece) -> Decoded | DecodeFailure:
     data = piece.read()
     outcome = _decode_strictly(data, 0)
     if isinstance(outcome, Decoded) or outcome.final:
@@ -188,31 +188,31 @@ def decode_piece(piece: Piece) -> Decoded | Failure:
     if not repaired.values:
         return outcome
     outcome = _decode_strictly(b"".join(repaired.after), repaired.values)
-    if isinstance(outcome, Failure) and outcome.position is not None:
+    if isinstance(outcome, DecodeFailure) and outcome.position is not None:
         return replace(outcome, position=repaired.place_in_file(outcome.position))
     return outcome
 
 
-def _decode_strictly(data: bytes, repairs: int) -> Decoded | Failure:
+def _decode_strictly(data: bytes, repairs: int) -> Decoded | DecodeFailure:
     comma = data.rfind(b",")
     size = comma if comma >= 0 and not data[comma + 1 :].strip() else len(data)  # stripping would copy it all
     array = b"".join([b"[", memoryview(data)[:size], b"]"])
     try:
         return Decoded(decode_events(array), repairs, None)
     except InputError as error:
-        return Failure(None, str(error), final=True)
+        return DecodeFailure(None, str(error), final=True)
     except msgspec.ValidationError as error:
-        return Failure(None, f"an event is not of the trace format ({error})")
+        return DecodeFailure(None, f"an event is not of the trace format ({error})")
     except msgspec.DecodeError as error:
         message = str(error)
     except RecursionError:
-        return Failure(None, "the JSON is nested deeper than the limit of about 1,000 levels")
+        return DecodeFailure(None, "the JSON is nested deeper than the limit of about 1,000 levels")
     except ValueError as error:
-        return Failure(None, str(error))
+        return DecodeFailure(None, str(error))
     place = re.search(r" ?\(byte (\d+)\)", message)
     position = int(place[1]) if place else len(array)
     if "trailing characters" in message:
         closing = array.rindex(b"]", 0, position - 1)
         outcome = _decode_strictly(array[1:closing], repairs)
         return replace(outcome, tail=data[closing:]) if isinstance(outcome, Decoded) else outcome
-    return Failure(min(position - 1, len(data)), message[: place.start()] if place else message)
+    return DecodeFailure(min(position - 1, len(data)), message[: place.start()] if place else message)

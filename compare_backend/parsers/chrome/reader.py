@@ -18,12 +18,11 @@ from compare_backend.model.columns import Growing, Interner
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Frames, Role, map_text
-from compare_backend.parsers.call_stacks import FrameStore
 from compare_backend.parsers.chrome.events import FRAME_CATEGORY, FlowEnds, MemoryEvents, Spans
 from compare_backend.parsers.chrome.pieces import (
     MAX_EVENT_BYTES,
     Decoded,
-    Failure,
+    DecodeFailure,
     Piece,
     TraceFile,
     cut_short,
@@ -32,6 +31,7 @@ from compare_backend.parsers.chrome.pieces import (
     oversized_event,
 )
 from compare_backend.parsers.chrome.repair import mend_values
+from compare_backend.parsers.finishing.call_stacks import FrameStore
 from compare_backend.parsers.names.host_roles import role_by_name
 from compare_backend.parsers.notices import NoClosingBracket, RepairedValues, UnknownPhases
 from compare_backend.parsers.workers import Reading
@@ -113,7 +113,7 @@ def _decode_file(path: Path, reading: Reading, envelope: _Envelope) -> Iterator[
         tail, end = None, 0
         for piece, future in outcomes:
             decoded = future.result()
-            if isinstance(decoded, Failure):
+            if isinstance(decoded, DecodeFailure):
                 piece, decoded = _recut(path, piece, decoded, outcomes)
             yield decoded
             reading.progress(f"Reading {path}", file.share_read)
@@ -128,8 +128,8 @@ def _decode_file(path: Path, reading: Reading, envelope: _Envelope) -> Iterator[
             raise cut_short(path, end)
 
 
-def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Future[Decoded | Failure]]]:
-    waiting: deque[tuple[Piece, Future[Decoded | Failure]]] = deque()
+def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Future[Decoded | DecodeFailure]]]:
+    waiting: deque[tuple[Piece, Future[Decoded | DecodeFailure]]] = deque()
     for piece in file.pieces(reading.piece_bytes):
         waiting.append((piece, reading.executor.submit(decode_piece, piece)))
         if len(waiting) > reading.jobs:
@@ -137,7 +137,9 @@ def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Fu
     yield from waiting
 
 
-def _recut(path: Path, piece: Piece, failure: Failure, later: Iterator[tuple[Piece, Any]]) -> tuple[Piece, Decoded]:
+def _recut(
+    path: Path, piece: Piece, failure: DecodeFailure, later: Iterator[tuple[Piece, Any]]
+) -> tuple[Piece, Decoded]:
     """A piece failed. If the cut after it was a wrong guess, it parses together with what follows."""
     count, following = 1, []
     while not failure.final and (following := [next_piece.read() for next_piece, _ in islice(later, count)]):

@@ -40,7 +40,8 @@ def _without_spelling(kernel: str) -> str:
         return kernel  # not C++: in `Memcpy HtoD (Pinned -> Device)` the brackets matter
     for pattern, shared in _RESPELLINGS:
         kernel = pattern.sub(shared, kernel)
-    depth, kept = 0, []
+    depth = 0
+    kept: list[str] = []
     for part in re.split(r"([()])", kernel):
         depth += part == "("
         kept += [part] * (not depth or kept[-1:] == ["lambda"])
@@ -55,7 +56,8 @@ def _without_lambda_numbers(kernel: str) -> str:
 
 def respellings(base: Iterable[str], comparison: Iterable[str]) -> dict[str, str]:
     """For each kernel that the comparison spells differently, the base's spelling. Equal names are left alone."""
-    names, found = (set(base), set(comparison)), {}
+    names = set(base), set(comparison)
+    found: dict[str, str] = {}
     lone = names[0] - names[1], names[1] - names[0]
     for key in (_without_spelling, _without_lambda_numbers):
         if not all(lone):

@@ -10,7 +10,7 @@ import numpy as np
 from compare_backend.model.columns import Interner, count_by, extreme_by, find
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Capture, DeviceWork, HostSpans, Role, Trace
-from compare_backend.parsers.assembly import Draft, assemble
+from compare_backend.parsers.finishing.assembly import Draft, assemble
 from compare_backend.parsers.names.gpu_kernels import described
 from compare_backend.parsers.notices import GraphsNotOpened
 from compare_backend.parsers.nsight.activities import (
@@ -22,7 +22,7 @@ from compare_backend.parsers.nsight.activities import (
     on_threads_of,
 )
 from compare_backend.parsers.nsight.gpus import device_name
-from compare_backend.parsers.nsight.ranges import Ranges, read_ranges
+from compare_backend.parsers.nsight.ranges import NvtxRanges, read_ranges
 from compare_backend.parsers.source import Gpu
 from compare_backend.parsers.sqlite_file import open_database
 
@@ -89,7 +89,7 @@ def _work_columns(work: Activities, calls: Activities, processes: int) -> Arrays
     return shared | {"stream": work.lane, "launch": launch, "queued_before": queued_before}
 
 
-def _host_columns(calls: Activities, ranges: Ranges, threads: np.ndarray) -> Arrays:
+def _host_columns(calls: Activities, ranges: NvtxRanges, threads: np.ndarray) -> Arrays:
     """The calls come first, since the work refers to them by row."""
     columns = {name: np.concatenate([getattr(calls, name), getattr(ranges, name)]) for name in ("start", "end", "name")}
     columns["thread"] = np.concatenate([calls.lane, threads])

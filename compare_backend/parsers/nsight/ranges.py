@@ -25,7 +25,7 @@ _LIBRARY_CALL = re.compile(r"(nccl|cublas|cudnn)[A-Z]\w+$|(cub|thrust)::")  # no
 
 
 @dataclass(frozen=True)
-class Ranges(Columns):
+class NvtxRanges(Columns):
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
     global_thread: np.ndarray = column(np.int64)
@@ -36,8 +36,8 @@ class Ranges(Columns):
     forward_thread: np.ndarray = column(np.int8)
 
 
-def read_ranges(database: Database, where: str, text: Interner[str]) -> Ranges:
-    ranges = Growing(Ranges)
+def read_ranges(database: Database, where: str, text: Interner[str]) -> NvtxRanges:
+    ranges = Growing(NvtxRanges)
     if _TABLE not in database.tables:
         return ranges.finished()
     label = "text"
@@ -51,7 +51,7 @@ def read_ranges(database: Database, where: str, text: Interner[str]) -> Ranges:
         start, end, thread, labels = zip(*rows, strict=True)
         names, sequences, shapes, role = zip(*map(_parts, labels), strict=True)
         parts = {"name": text.ids(names), "shapes": text.ids(shapes), "sequence": sequences, "role": role}
-        ranges.add(Ranges.of(len(rows), start=start, end=end, global_thread=thread, **parts))
+        ranges.add(NvtxRanges.of(len(rows), start=start, end=end, global_thread=thread, **parts))
     return _with_roles(ranges.finished(), text.values())
 
 
@@ -62,7 +62,7 @@ def _parts(label: str | None) -> tuple[str, int, str, int]:
     return label or "", -1, "", Role.ANNOTATION
 
 
-def _with_roles(ranges: Ranges, strings: list[str]) -> Ranges:
+def _with_roles(ranges: NvtxRanges, strings: list[str]) -> NvtxRanges:
     by_pytorch = (ranges.role == Role.OPERATOR) | map_text(strings, ranges.name, _BARE_OPERATOR.match, bool)
     role = np.where(
         by_pytorch, *(map_text(strings, ranges.name, of, np.int8) for of in (role_by_name, annotation_role))

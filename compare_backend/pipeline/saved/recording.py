@@ -10,7 +10,7 @@ import numpy as np
 import orjson
 from msgspec.structs import asdict
 
-from compare_backend.findings.notices import SavedRemark
+from compare_backend.findings.fitness.notices import SavedRemark
 from compare_backend.model.columns import Columns, find, inverse
 from compare_backend.model.trace import Capture
 from compare_backend.model.unprofiled import UnprofiledSteps
@@ -54,7 +54,7 @@ def profile_in(content: bytes, format_version: int, path: Path) -> Profile:
     fields = msgspec.json.decode(content)
     stored = msgspec.convert(from_format_1(fields) if format_version == 1 else fields, StoredRecording, str_keys=True)
     _check_names("table", "the recording", stored.tables, TABLES)
-    facts = asdict(stored.facts) | {
+    facts: dict[str, Any] = asdict(stored.facts) | {
         "ledger": Ledger(**asdict(stored.facts.ledger)),
         "unprofiled": tuple(UnprofiledSteps(**asdict(one)) for one in stored.facts.unprofiled),
     }

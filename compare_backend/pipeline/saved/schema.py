@@ -240,7 +240,7 @@ TABLES = {
         {"graph": INTEGER, "module": MODULE, "backward": FLAG, "operator": TEXT, "calls": INTEGER, "kernel": TEXT},
     ),
     # Further modules whose work a site's fused or unplaced kernel may hold.
-    "claims": StoredTable(profile.Claims, {"site": SITE, "module": MODULE}),
+    "claims": StoredTable(profile.PossibleModules, {"site": SITE, "module": MODULE}),
     # One row, or none if no allocations were recorded. -1 is unknown.
     "memory_totals": StoredTable(
         memory.MemoryTotals,

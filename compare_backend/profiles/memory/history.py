@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from compare_backend.model.columns import count_by, group, sum_by
-from compare_backend.parsers.snapshots import BEFORE_HISTORY
+from compare_backend.parsers.side_files.snapshots import BEFORE_HISTORY
 from compare_backend.profiles.memory.tables import LargestTensors, MemoryCurve, MemoryOwners, Purpose
 
 STILL_ALIVE = np.iinfo(np.int64).max

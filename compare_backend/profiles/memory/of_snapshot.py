@@ -11,7 +11,7 @@ import numpy as np
 from compare_backend.model.columns import Interner, members
 from compare_backend.model.trace import NEVER
 from compare_backend.parsers.names.python_frames import is_user_frame
-from compare_backend.parsers.snapshots import BEFORE_HISTORY, DeviceSnapshot, StackFrame
+from compare_backend.parsers.side_files.snapshots import BEFORE_HISTORY, DeviceSnapshot, StackFrame
 from compare_backend.profiles.memory.growth import STEPS_TO_TELL_GROWTH, growth_of
 from compare_backend.profiles.memory.history import STILL_ALIVE, History, curve_of, owners_of
 from compare_backend.profiles.memory.tables import (

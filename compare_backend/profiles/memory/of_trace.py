@@ -11,12 +11,12 @@ from compare_backend.model.columns import Interner, members, pick
 from compare_backend.model.model_memory import ModelMemory
 from compare_backend.model.trace import NEVER, Allocations, Role, Steps, Trace
 from compare_backend.parsers.names.python_frames import PythonFunction, python_function
+from compare_backend.profiles.building.sources import user_frames_at
 from compare_backend.profiles.memory.growth import growth_of
 from compare_backend.profiles.memory.history import STILL_ALIVE, History, curve_of, owners_of
 from compare_backend.profiles.memory.tables import MemoryOwners, MemoryTotals, MemoryUse, Purpose, StepPass
 from compare_backend.profiles.memory.unseen import OPTIMIZER_STEP, Unseen, backward_ends, optimizer_name, unseen_in
 from compare_backend.profiles.profile import Profile
-from compare_backend.profiles.sources import user_frames_at
 from compare_backend.trees.modules import NO_MODULE
 from compare_backend.trees.tree import Tree
 

@@ -111,7 +111,8 @@ class CurveCollector:
             return
         if self._step.generator_before is None:
             self._step.generator_before = self._generator_state()
-        for slot, tensor in list(_tensors_in({**dict(enumerate(args)), **kwargs}, "", 3))[:_INPUTS]:
+        arguments: dict[object, object] = dict([*enumerate(args), *kwargs.items()])
+        for slot, tensor in list(_tensors_in(arguments, "", 3))[:_INPUTS]:
             values = tensor.float() if tensor.is_floating_point() else tensor.long()
             sums = values.sum(), values[..., 0].sum() if values.dim() > 1 else values.sum(), values.square().sum()
             self._step.inputs.append((slot, torch.stack(sums)))

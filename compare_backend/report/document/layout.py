@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.gates import Gate
 from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.ranks.waiting import WaitsFor
 from compare_backend.findings.verdict import Verdict
-from compare_backend.findings.waiting import WaitsFor
 from compare_backend.model.sheet import Tone
 from compare_backend.report.document.memory import memory_tables
 from compare_backend.report.document.one_run import one_run_sentence, one_run_tables

@@ -16,11 +16,13 @@ from compare_backend.report.words.figures import amount, milliseconds, short_nam
 from compare_backend.report.words.findings import bridge_name, name_of
 from compare_backend.report.words.memory import memory_clauses
 from compare_backend.report.words.ranks import straggler_clause
-from compare_backend.statistics.thresholds import MOSTLY
 
+_TIME_IN_MODULES = 0.5  # the share of device time that must have a module for a class to be named
+_TOO_BROAD = 0.5  # of compute time; a class that holds more is most of the model, and so no lead
 _LISTED = 6
 _MS = Heading("ms")
-_NOTICEABLE = 0.005  # of the step
+_LEAST_LISTED = 0.005  # of the step
+_IDLE_WORTH_A_CAUSE = 0.05  # of the step
 
 
 def one_run_sentence(outcome: Outcome) -> str:
@@ -33,18 +35,19 @@ def one_run_sentence(outcome: Outcome) -> str:
     on_cpu = timed.measured.on_cpu
     if on_cpu:
         words = {"compute": "runs operators", "communication": "communicates", "idle": "is between them"}
-    split = [f"{words[part]} for {time / step:.0%}" for part, time in parts.items() if time > _NOTICEABLE * step]
+    split = [f"{words[part]} for {time / step:.0%}" for part, time in parts.items() if time > _LEAST_LISTED * step]
     whole = "a step" if run.steps else "the capture"
     doing = " and ".join(filter(None, [", ".join(split[:-1]), *split[-1:]]))
     clauses = [f"{whole} takes {milliseconds(step)}, of which the {'CPU' if on_cpu else 'device'} {doing}"]
     if shares.straggling:
         clauses.insert(0, straggler_clause(shares.straggling))
-    # A class that holds most of the work, such as `layer`, is no lead.
-    by_class = run.module_share > MOSTLY and all(one.amount < MOSTLY * parts["compute"] for one in shares.modules)
+    by_class = run.module_share > _TIME_IN_MODULES and all(
+        one.amount < _TOO_BROAD * parts["compute"] for one in shares.modules
+    )
     if largest := next(iter(shares.modules if by_class else shares.work), None):
         clauses.append(f"compute is led by {short_name(largest.name)} ({milliseconds(largest.amount)})")
     idle = max((row for row in timed.bridge if row.part == "idle"), key=lambda row: row.times[0], default=None)
-    if idle and parts["idle"] > 10 * _NOTICEABLE * step:
+    if idle and parts["idle"] > _IDLE_WORTH_A_CAUSE * step:
         clauses.append(f"the largest cause of idle time is {name_of(idle.subject)} ({milliseconds(idle.times[0])})")
     if computes := sorted(rank.splits[0].compute for rank in outcome.ranks if rank.splits[0]):
         clauses.append(f"the ranks compute for {amount(computes[0])} to {milliseconds(computes[-1])}")
@@ -65,7 +68,7 @@ def one_run_tables(outcome: Outcome) -> Iterator[Table]:
         ]
         return Table(title, (_MS, Heading("Share of step", Format.PERCENT), Heading(counted, Format.COUNT)), rows)
 
-    parts = (Share(bridge_name(row), row.times[0], 0) for row in timed.bridge if row.times[0] > _NOTICEABLE * step)
+    parts = (Share(bridge_name(row), row.times[0], 0) for row in timed.bridge if row.times[0] > _LEAST_LISTED * step)
     yield table("Where the step goes", "", sorted(parts, key=lambda share: -share.amount))
     phases = [Row(phase.name.lower(), [one.base / MS]) for phase, one in timed.measured.phases.items() if one]
     yield Table("A step of each phase", [_MS], phases)

@@ -33,7 +33,7 @@ def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]
         judged = bool(outcome.timed and outcome.timed.is_judged and not outcome.shares)
         views = ViewData(document, evidence, flame_of(evidence, judged), redact)
     findings = document.findings[:_LISTED_FINDINGS]
-    links = [views and views.link_to_finding(line.finding, line.name) for line in findings]
+    links = [views.link_to_finding(line.finding, line.name) if views else None for line in findings]
 
     def row_link(row: Row) -> int | None:
         if views is None:

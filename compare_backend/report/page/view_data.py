@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -50,6 +49,7 @@ class ViewData:
     def link_to_name(self, name: str) -> int | None:
         """A class's name leads to its instances, such as `Linear_3`."""
         flame, spellings = self._flame, {name, short_name(name, 120), short_name(name, 160)}
+        named = zip(flame.name, flame.note, strict=True)
         nodes = [node for node, own in enumerate(named) if spellings.intersection(own)]
         return self._link(name, nodes, None) if nodes else None
 

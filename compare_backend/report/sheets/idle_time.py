@@ -16,7 +16,7 @@ from compare_backend.model.columns import Interner
 from compare_backend.model.sheet import Column, Format, Sheet, Tone
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.names.python_frames import function_name
-from compare_backend.profiles.pair import ProfilePair
+from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.report.sheets.step_bridge import bridge_tone
 from compare_backend.report.words.host import IDLE_CAUSES, caller_name

@@ -8,7 +8,7 @@ import numpy as np
 
 from compare_backend.beans import api, kernels, operators
 from compare_backend.beans.figures import reordered
-from compare_backend.model.sheet import Column, Sheet, Side
+from compare_backend.model.sheet import Column, ColumnSide, Sheet
 from compare_backend.report.sheets import step_bridge, timing_vs_accuracy
 
 _OF_TWO_RUNS = {"Answer", "Finding", "Noise(ms)", "Timing", "Only In", "Verdict", "Step(ms)"}
@@ -44,5 +44,5 @@ def _of_one_run(sheet: Sheet) -> Sheet:
 
 
 def _is_of_one_run(column: Column) -> bool:
-    compares = column.side is Side.COMPARISON or "Diff" in column.header or column.header.startswith("Comparison")
+    compares = column.side is ColumnSide.COMPARISON or "Diff" in column.header or column.header.startswith("Comparison")
     return not compares and column.header not in _OF_TWO_RUNS | _OF_TENSORS

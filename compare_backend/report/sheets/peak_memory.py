@@ -11,7 +11,7 @@ import numpy as np
 from compare_backend.beans.figures import per_side
 from compare_backend.beans.operators import MEMORY_STATISTIC
 from compare_backend.findings.memory.change import PEAK_MOVED, MemoryChange
-from compare_backend.findings.memory.rows import MemoryRow, View, rows_of
+from compare_backend.findings.memory.rows import Grouping, MemoryRow, rows_of
 from compare_backend.findings.memory.side import ModelSource, Owner
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.sheet import Column, Format, Sheet, Tone
@@ -50,7 +50,7 @@ def with_peak_memory_sheet(outcome: Outcome) -> list[Sheet]:
 def _sheet(outcome: Outcome, change: MemoryChange) -> Sheet:
     lines = [*_views(change), *_largest_tensors(change), *_further(change)]
     if snapshots := outcome.snapshots:
-        rows = snapshots.rows_by(View.SOURCE)
+        rows = snapshots.rows_by(Grouping.SOURCE)
         lines += _section("Allocator snapshots, by source line", "snapshot", snapshots.peaks, rows, snapshots)
         lines += _further(snapshots)
     lines += _ranks(outcome)
@@ -130,7 +130,7 @@ def _further(change: MemoryChange) -> Iterator[_Line]:
     if any(rates := both(lambda side: one.growth if (one := sides[side]) else None)):
         yield from _section("Growth in a step", "growth", rates, growth_rows(change))
     if any(failures := both(lambda side: one.out_of_memory if (one := sides[side]) else None)):
-        rows = rows_of(View.SOURCE, both(lambda side: one.owners if (one := failures[side]) else []))
+        rows = rows_of(Grouping.SOURCE, both(lambda side: one.owners if (one := failures[side]) else []))
         allocated = both(lambda side: one.allocated if (one := failures[side]) else None)
         yield from _section("Allocated when memory ran out", "out of memory", allocated, rows)
     if any(reserved := both(lambda side: one.reserved or None if (one := sides[side]) else None)):

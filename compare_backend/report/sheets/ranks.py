@@ -8,7 +8,7 @@ import numpy as np
 
 from compare_backend.beans.figures import MS, per_side, per_side_at_end
 from compare_backend.findings.outcome import RankSummary
-from compare_backend.findings.waiting import WaitsFor
+from compare_backend.findings.ranks.waiting import WaitsFor
 from compare_backend.model.sheet import Column, Format, Sheet, Tone, Values
 from compare_backend.model.sides import both
 from compare_backend.report.words.ranks import role_of

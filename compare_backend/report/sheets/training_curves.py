@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from compare_backend.accuracy.training.report import NON_FINITE, TrainingReport
-from compare_backend.model.sheet import Column, Format, Sheet, Side, Tone
+from compare_backend.model.sheet import Column, ColumnSide, Format, Sheet, Tone
 from compare_backend.report.words import say
 
 NAME = "TrainingCurves"
@@ -26,7 +26,7 @@ def training_curves(training: TrainingReport) -> Sheet:
             np.pad(values, (0, steps - len(values)), constant_values=np.nan),
             side,
         )
-        for side, curves in zip(Side, training.curves, strict=True)
+        for side, curves in zip(ColumnSide, training.curves, strict=True)
         for label, values in curves.items()
     ]
     note = "A blank is a number that is not finite, or a norm in a profiled step, where none is measured."

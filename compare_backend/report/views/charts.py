@@ -19,7 +19,7 @@ _STRONGEST = 1.25  # times the lowest value, at least, so that ranks which hardl
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartLine:
     side: int
     x: np.ndarray
     y: np.ndarray
@@ -31,7 +31,7 @@ class Series:
 class LineChart:
     title: str
     x_title: str
-    series: Sequence[Series]
+    series: Sequence[ChartLine]
     note: str = ""
     logarithmic: bool = False
     marks: Sequence[tuple[float, str]] = ()  # places along x, with a label
@@ -67,18 +67,18 @@ def line_charts(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
 
 def _series(
     side: int, x: np.ndarray, y: np.ndarray, apart: np.ndarray | None = None, names: Sequence[str] = ()
-) -> Series:
+) -> ChartLine:
     """A long one keeps the highest and the lowest point of each stretch, so that no spike is lost."""
     kept = np.arange(len(x))
     if len(x) > _MOST_POINTS:
         stretches, known = np.array_split(kept, _MOST_POINTS // 2), np.nan_to_num(y, nan=np.inf)
         kept = np.unique([rows[find(known[rows])] for rows in stretches for find in (np.argmin, np.argmax)])
-    return Series(
+    return ChartLine(
         side,
         x[kept],
         y[kept],
         np.zeros(len(kept), bool) if apart is None else apart[kept],
-        [names[row] for row in kept] if names else None,
+        [names[row] for row in kept.tolist()] if names else None,
     )
 
 
@@ -111,10 +111,10 @@ def _memory(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
     yield LineChart("Allocated memory (MiB)", f"% of {whole}", series)
 
 
-def _as_stairs(series: Series) -> Series:
+def _as_stairs(series: ChartLine) -> ChartLine:
     """For an amount that holds until the next point."""
     x, y = np.repeat(series.x, 2)[1:], np.repeat(series.y, 2)[:-1]
-    return Series(series.side, x, y, np.zeros(len(x), bool))
+    return ChartLine(series.side, x, y, np.zeros(len(x), bool))
 
 
 def _as_they_finish(modules: Sequence[ModuleAccuracy]) -> list[ModuleAccuracy]:
@@ -151,7 +151,8 @@ def _training(outcome: Outcome) -> Iterator[LineChart]:
     for label in training.curves[0]:
         curves = [curves.get(label, np.zeros(0)) for curves in training.curves]
         every = np.concatenate(curves)
-        if len(np.unique(every[np.isfinite(every)])) <= 1 and np.array_equal(*map(np.isfinite, curves)):
+        finite_alike = np.array_equal(np.isfinite(curves[0]), np.isfinite(curves[1]))
+        if len(np.unique(every[np.isfinite(every)])) <= 1 and finite_alike:
             continue  # one flat line, such as a constant learning rate
         yield LineChart(
             label, "training step", [_series(side, np.arange(len(y)), y) for side, y in enumerate(curves)], marks=marks

@@ -20,10 +20,10 @@ from compare_backend.model.nesting import depths, nearest, nest
 from compare_backend.model.sides import SIDES
 from compare_backend.model.trace import Kind, Phase, Role, map_text
 from compare_backend.parsers.names.python_frames import function_name, is_user_frame
-from compare_backend.profiles.hidden_work import compiled_work, positions
-from compare_backend.profiles.idle import idle_pieces
+from compare_backend.profiles.building.hidden_work import compiled_work, positions
+from compare_backend.profiles.building.idle import idle_pieces
+from compare_backend.profiles.building.wall import step_windows
 from compare_backend.profiles.profile import IdleCause
-from compare_backend.profiles.wall import step_windows
 from compare_backend.report.views.flame import SPREAD_CAUSES, Flame, NodeKind
 from compare_backend.report.words.host import IDLE_CAUSES, caller_name
 from compare_backend.trees.modules import bare

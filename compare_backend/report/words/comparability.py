@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from compare_backend.findings import notices
-from compare_backend.profiles.notices import ModuleListDoesNotFit
+from compare_backend.findings.fitness import notices
+from compare_backend.profiles.building.notices import ModuleListDoesNotFit
 from compare_backend.report.words.figures import SIDE_NAMES, milliseconds, signed, who_lacks
 from compare_backend.report.words.saying import say
 from compare_backend.statistics.thresholds import STEPS_FOR_NOISE
@@ -71,7 +71,7 @@ def _only_one_has(only: notices.OnlyOneHas) -> str:
 
 
 @say.register
-def _differs(differs: notices.Differs) -> str:
+def _differs(differs: notices.RunsDiffer) -> str:
     how = "are on different devices" if differs.what == "device" else f"differ in {differs.what}"
     return f"the runs {how}: {differs.values[0]} against {differs.values[1]}"
 

@@ -51,7 +51,7 @@ def _(notice: notices.HarmlessWeights) -> str:
 
 
 @say.register
-def _(notice: notices.SettingsDiffer) -> str:
+def _(notice: notices.OptimizerSettingsDiffer) -> str:
     return f"{say(notice.difference)}, which the recorded step does not show yet"
 
 

@@ -10,8 +10,8 @@ from compare_backend.findings.memory.doubts import MemoryUnseen
 from compare_backend.findings.memory.rows import (
     BEFORE_RECORDING,
     NO_FRAME,
+    Grouping,
     MemoryRow,
-    View,
     largest_part,
     rows_of,
     source_of,
@@ -101,7 +101,7 @@ def out_of_memory(failure: OutOfMemory) -> str:
     cached = failure.reserved - failure.allocated
     free = "" if failure.device_free is None else f" with {memory(failure.device_free)} free on the device"
     pieces = ", though in pieces too small" * (cached >= failure.requested)
-    holders = [(row.name, row.sizes[1]) for row in rows_of(View.SOURCE, ([], failure.owners))]
+    holders = [(row.name, row.sizes[1]) for row in rows_of(Grouping.SOURCE, ([], failure.owners))]
     return (
         f"asked for {memory(failure.requested)}{free} and {memory(cached)} unused in the allocator{pieces}; "
         f"{memory(failure.allocated)} was allocated{_led_by(holders)}"
@@ -158,7 +158,7 @@ def _movement(change: MemoryChange) -> str:
 
 def _leading_purpose(change: MemoryChange) -> Iterator[str]:
     """Unless the headline has named it already."""
-    if View.PURPOSE in change.views and (row := change.rows_by(View.PURPOSE)[0]).name != change.rows[0].name:
+    if Grouping.PURPOSE in change.views and (row := change.rows_by(Grouping.PURPOSE)[0]).name != change.rows[0].name:
         yield f"by purpose, the largest change is {'+' * (row.diff > 0)}{memory(row.diff)} ({row.name})"
 
 
@@ -195,7 +195,9 @@ def _growth(change: MemoryChange, side: int) -> str:
     share = "" if row.sizes[side] >= one.growth else f"{memory(row.sizes[side])} of it "
     modules = {owner.module for owner in row.owners[side] if not owner.module.startswith(owner.module_class)}
     named = [*modules] if len(modules) == 1 else []
-    origin = ", ".join(filter(None, [*named, origin_of(row.owners[side])])) if change.views[0] is View.MODULE else ""
+    origin = (
+        ", ".join(filter(None, [*named, origin_of(row.owners[side])])) if change.views[0] is Grouping.MODULE else ""
+    )
     return f"{rate}, {share}in {_in_sentence(row.name)}" + (origin and f" ({origin})")
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import isnan
 
-from compare_backend.findings import notices, waiting
-from compare_backend.findings.collectives import WaitingAndTransfer
-from compare_backend.findings.late_ranks import MovingStraggler, StragglingIn
+from compare_backend.findings.fitness import notices
 from compare_backend.findings.outcome import RankSummary
-from compare_backend.findings.stragglers import Occupation, Straggling
+from compare_backend.findings.ranks import waiting
+from compare_backend.findings.ranks.late_ranks import MovingStraggler, StragglingIn
+from compare_backend.findings.ranks.stragglers import Occupation, Straggling
+from compare_backend.findings.work.collectives import WaitingAndTransfer
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.report.words.figures import SIDE_NAMES, amount, name_ranks
 from compare_backend.report.words.host import IDLE_CAUSES, caller_name

@@ -1,6 +1,6 @@
 """Words for what was noticed while reading a trace."""
 
-from compare_backend.findings.lost_from_graphs import LostFromGraphs
+from compare_backend.findings.fitness.lost_from_graphs import LostFromGraphs
 from compare_backend.parsers import notices
 from compare_backend.report.words.saying import say
 from compare_backend.trees.lost_work import CutShort, LostWork

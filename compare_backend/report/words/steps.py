@@ -2,7 +2,7 @@
 
 from compare_backend.report.words.figures import SIDE_NAMES, milliseconds
 from compare_backend.report.words.saying import say
-from compare_backend.trees.notices import (
+from compare_backend.trees.steps.notices import (
     ColdStart,
     LookUnrelated,
     LoopsDiffer,

@@ -27,11 +27,11 @@ from compare_backend.report.words.memory import memory_clauses, memory_remarks
 from compare_backend.report.words.saying import say
 from compare_backend.report.words.training import steps_covered, training_agreement, training_faults, training_remarks
 from compare_backend.statistics.thresholds import RECORDINGS_FOR_PROOF
-from compare_backend.statistics.totals import Change, Evidence
+from compare_backend.statistics.totals import Basis, Change
 
 _UNMATCHED_IN_HEADLINE = 0.1  # of a run's time
 _TOTALS = {"perplexity": "perplexity", "step": "the step", "device": "device time", "memory": "peak memory"}
-_TO_RECORD: dict[Evidence, str] = {
+_TO_RECORD: dict[Basis, str] = {
     "steps": "record more steps, or repeats",
     "recordings": f"record {RECORDINGS_FOR_PROOF} or more repeats (--base_repeats, --comparison_repeats)",
     "rounds": "run more rounds, with a higher --time_limit",
@@ -151,7 +151,7 @@ def _judged(timed: Timed, findings: Sequence[Finding]) -> Iterator[str]:
         gains = [_device(timed)] if changes.device.is_shown else better
         yield from (_step(timed), *(f"{gain}, {_why_no_gain(timed)}" for gain in gains), *but_worse)
     elif ground is Ground.CONFLICT:
-        needs: Evidence = "rounds" if changes.in_turns else "recordings" if changes.step.is_drift else "steps"
+        needs: Basis = "rounds" if changes.in_turns else "recordings" if changes.step.is_drift else "steps"
         yield from (*worse, f"but {_step(timed)}", _TO_RECORD[needs])
     elif ground is Ground.UNKNOWN:
         name, total = max(unknown_totals(changes).items(), key=lambda one: (one[1].may_be_slower, not one[1].is_drift))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from compare_backend.findings.explain import reasons
-from compare_backend.findings.whole_device import WholeDevice
+from compare_backend.findings.work.whole_device import WholeDevice
 from compare_backend.model.problems import WorkKind, size_text
 from compare_backend.report.words.figures import amount, short_name, signed
 from compare_backend.report.words.saying import say

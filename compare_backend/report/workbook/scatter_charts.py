@@ -11,7 +11,7 @@ from xlsxwriter.chart import Chart
 from xlsxwriter.worksheet import Worksheet
 
 from compare_backend.beans import efficiency
-from compare_backend.model.sheet import Sheet, Side
+from compare_backend.model.sheet import ColumnSide, Sheet
 from compare_backend.report.palette import AMBER, BLUE, MUTED
 from compare_backend.report.sheets.timing_vs_accuracy import EFFECT_COLUMN
 from compare_backend.report.words.figures import short_name
@@ -29,7 +29,7 @@ _ROOFLINE_HEIGHT, _EFFECT_WIDTH = 270, 460
 def add_roofline_chart(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) -> None:
     """The roof of each run is that of its costliest matrix operator's element type."""
     chart, every = None, []
-    sides = list(Side) if any(column.side for column in sheet.columns) else [None]
+    sides = list(ColumnSide) if any(column.side for column in sheet.columns) else [None]
     for place, (side, colour) in enumerate(zip(sides, (BLUE, AMBER), strict=False)):
         headers = efficiency.TOTAL, efficiency.TFLOPS, efficiency.GBPS, efficiency.PEAK_TFLOPS, efficiency.PEAK_GBPS
         time, tflops, gbps, peak, bandwidth = (

@@ -10,7 +10,7 @@ import numpy as np
 from xlsxwriter import Workbook
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.model.sheet import Column, Format, Sheet, Side, Tone
+from compare_backend.model.sheet import Column, ColumnSide, Format, Sheet, Tone
 from compare_backend.report.palette import HEADER_FILL, HEADING_FILL, MUTED, SIDE_FILLS
 from compare_backend.report.workbook.bulk_rows import Cells, TableWorksheet
 from compare_backend.report.workbook.cells import HEADER, NUMBER_FORMATS, Styles, write_across, write_text
@@ -63,8 +63,8 @@ def _write_head(
 ) -> None:
     sides = [column.side for column in sheet.columns]
     if not any(sides):
-        sides = [list(Side)[place * len(paths) // len(sides)] for place in range(len(sides))]
-    first, lines, unnamed = 0, 1, dict(zip(Side, paths, strict=False))
+        sides = [list(ColumnSide)[place * len(paths) // len(sides)] for place in range(len(sides))]
+    first, lines, unnamed = 0, 1, dict(zip(ColumnSide, paths, strict=False))
     for side, columns in groupby(sides):
         last = first + len(list(columns)) - 1
         if side:

@@ -6,7 +6,7 @@ import numpy as np
 from xlsxwriter import Workbook
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.model.sheet import Sheet, Side, Tone
+from compare_backend.model.sheet import ColumnSide, Sheet, Tone
 from compare_backend.report.palette import AMBER, BLUE, RED
 from compare_backend.report.sheets.training_curves import NON_FINITE_COLUMN
 from compare_backend.report.workbook.charts import FONT, GRID, above_header, axis, new_chart
@@ -15,7 +15,7 @@ from compare_backend.report.workbook.tables import FIRST_ROW, ROWS_PER_WORKSHEET
 
 _HIDDEN_ROW = 14  # below the numbers of the other scatter charts
 _WIDTH, _HEIGHT = 340, 230
-_LINES = {Side.BASE: {"color": BLUE, "width": 2.25}, Side.COMPARISON: {"color": AMBER, "width": 1.25}}
+_LINES = {ColumnSide.BASE: {"color": BLUE, "width": 2.25}, ColumnSide.COMPARISON: {"color": AMBER, "width": 1.25}}
 _LOGARITHMIC_RANGE = 1000  # the highest value over the lowest
 
 
@@ -23,9 +23,9 @@ def add_training_charts(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) 
     rows, keys = min(len(sheet), ROWS_PER_WORKSHEET), [column.key for column in sheet.columns]
     parting = np.flatnonzero(np.asarray(sheet.columns[0].tones) == Tone.ALARM)
     values = {
-        column.header: np.concatenate([sheet.column(f"{side.value} {column.header}").values for side in Side])
+        column.header: np.concatenate([sheet.column(f"{side.value} {column.header}").values for side in ColumnSide])
         for column in sheet.columns
-        if column.side is Side.BASE and column.header != NON_FINITE_COLUMN
+        if column.side is ColumnSide.BASE and column.header != NON_FINITE_COLUMN
     }
     finite = {label: both[np.isfinite(both)] for label, both in values.items() if np.isfinite(both).any()}
     for place, (label, numbers) in enumerate(finite.items()):

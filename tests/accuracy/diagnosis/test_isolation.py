@@ -11,7 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from compare_backend.accuracy.diagnosis.notices import IsolatedAgainstAnother
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.runs import compare_dumps
-from compare_backend.recording import effect
+from compare_backend.recording.rerunning import effect
 from compare_interface import InputError, record
 from tests.accuracy.diagnosis.subjects import (
     TOKENS,

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from compare_backend.accuracy.training.curves import read_curves
 from compare_backend.accuracy.training.judge import judge_training
 from compare_backend.accuracy.training.report import BothNonFinite, EndsApart, HidesFaults, Mismatch
-from compare_backend.findings.training import of_whole_job
+from compare_backend.findings.ranks.training import of_whole_job
 from compare_backend.report.words import say
 from compare_interface import InputError
 

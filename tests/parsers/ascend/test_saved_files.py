@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compare_backend.parsers.ascend import csv_table
-from compare_backend.parsers.json_files import read_module_list
+from compare_backend.parsers.ascend.text import csv_table
+from compare_backend.parsers.side_files.json_files import read_module_list
 from compare_backend.report.words import say
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import OUTPUT, as_csv, text_export, training, write

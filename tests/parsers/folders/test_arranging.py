@@ -18,7 +18,7 @@ from compare_backend.parsers.read import read_trace
 from compare_backend.parsers.workers import Reading
 from compare_backend.pipeline.runs import find_job
 from compare_backend.report.words import say
-from compare_backend.trees.steps import steps_of_work
+from compare_backend.trees.steps.membership import steps_of_work
 from compare_interface import InputError, compare
 from sample_traces.make_ascend_synthetic import Recording, text_export, write
 from tests.captures import CAPTURES, needs_captures

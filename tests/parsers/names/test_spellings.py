@@ -5,7 +5,7 @@ import pytest
 from compare_backend.model.trace import Capture, Kind, Phase
 from compare_backend.parsers.names.spellings import demangled, respellings
 from compare_backend.parsers.peaks import peaks_of
-from compare_backend.trees.iterations import with_steps
+from compare_backend.trees.steps.iterations import with_steps
 from compare_interface import compare
 from tests.parsers.kineto.traces import kernel, read_events
 from tests.synthetic import Kineto

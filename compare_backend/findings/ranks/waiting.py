@@ -1,0 +1,148 @@
+"""Tells the rank that causes a delay from those that wait for it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from compare_backend.findings.finding import WORSE, Finding, Subject
+from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.step import StepChanges
+from compare_backend.findings.verdict import timing_verdict
+from compare_backend.findings.work.collectives import changes_of
+from compare_backend.model.notice import Notice
+from compare_backend.model.trace import Phase
+from compare_backend.statistics.thresholds import OTHERS_EXPLAIN_WAITING, RANKS_ALIKE
+from compare_backend.statistics.totals import Change
+
+_HOST_BOUND = 0.1  # of the step; a device that is idle for longer follows its host's drift
+_OF_THE_CHANGE = 0.5  # a collective's change is put down to waiting, or to its transfer, if that is this much of it
+
+
+class RankRole(Notice, frozen=True):
+    role: Literal["origin", "cause", "late", "slower", "slower_like_all", "unreadable", "not_timed", "not_checked"]
+
+
+class WaitsFor(Notice, frozen=True):
+    ranks: tuple[int, ...]
+
+
+class MissingFrom(Notice, frozen=True):
+    side: int
+
+
+@dataclass
+class Waiting:
+    """What the changes in collectives say about who waits for whom."""
+
+    waits_for: dict[int, set[int]] = field(default_factory=lambda: defaultdict(set))
+    awaited: set[int] = field(default_factory=set)
+    echoes: set[tuple[int, Subject]] = field(default_factory=set)  # (rank, collective) that mirrors another change
+    host_bound: bool = False
+
+
+def own_delay(outcome: Outcome) -> float:
+    return sum(f.diff for f in outcome.findings if f.timing in WORSE and f.kind != "communication")
+
+
+def _own_change(outcome: Outcome) -> float:
+    return sum(f.diff for f in outcome.findings if f.timing != "same" and f.kind != "communication")
+
+
+def _lateness(outcome: Outcome) -> float:
+    """How much longer the step is outside collectives, whether or not a finding says why."""
+    return sum(row.diff for row in outcome.timed.bridge if row.part != "communication") if outcome.timed else 0
+
+
+def _is_host_bound(outcomes: Iterable[Outcome]) -> bool:
+    """Whether in both runs some rank's device waits for its host for much of the step."""
+    splits = zip(*((outcome.runs[0].split, outcome.runs[1].split) for outcome in outcomes), strict=True)
+    return all(any(split and split.idle > _HOST_BOUND * sum(split) for split in side) for side in splits)
+
+
+def _may_be_drift(finding: Finding, outcome: Outcome, on_every_rank: bool) -> bool:
+    """If all ranks wait, it may be for one that was not captured, so only their own steps can tell."""
+    wait, transfer = (change / finding.diff for change in changes_of(finding))
+    if on_every_rank:
+        return wait >= _OF_THE_CHANGE and outcome.timed is not None and not outcome.timed.judged.step.is_shown
+    return not transfer >= _OF_THE_CHANGE  # it may be unknown
+
+
+def who_waits(every: dict[int, Outcome]) -> Waiting:
+    """A collective that changed on some ranks and not on others shows waiting, for the network is the same for all."""
+    outcomes = {rank: outcome for rank, outcome in every.items() if outcome.timed and not outcome.timing_unfit}
+    changes: dict[tuple[Subject, int], dict[int, Finding]] = defaultdict(dict)
+    for rank, outcome in outcomes.items():
+        for finding in outcome.findings:
+            if finding.kind == "communication" and finding.timing in ("slower", "faster"):
+                changes[finding.subject, 1 if finding.timing == "slower" else -1][rank] = finding
+    own = {rank: _own_change(outcome) for rank, outcome in outcomes.items()}
+    waiting = Waiting(host_bound=_is_host_bound(outcomes.values()))
+    for (name, sign), findings in changes.items():
+        sizes = {rank: abs(finding.diff) for rank, finding in findings.items()}
+        others = [rank for rank in outcomes if rank not in sizes]
+        if waiting.host_bound:  # hosts drift, and only the rank that is awaited can show that its host did more
+            doubted = (rank for rank, one in findings.items() if _may_be_drift(one, outcomes[rank], not others))
+            waiting.echoes |= {(rank, name) for rank in doubted}
+        if not others:
+            continue
+        # A rank that arrives earlier waits longer, and the other way round.
+        cancelled = {rank for rank, size in sizes.items() if -sign * own[rank] >= RANKS_ALIKE * size}
+        waiting.echoes |= {(rank, name) for rank in cancelled}
+        if not (waiters := sizes.keys() - cancelled):
+            continue
+        enough = OTHERS_EXPLAIN_WAITING * float(np.median([sizes[rank] for rank in waiters]))
+        causes = {rank for rank in others if sign * own[rank] >= enough}
+        if not causes and sum(max(sign * own[rank], 0) for rank in others) >= enough:  # a pipeline's delays add up
+            causes = {rank for rank in others if sign * own[rank] > 0}
+        if causes:
+            waiting.echoes |= {(rank, name) for rank in waiters}
+        if sign > 0:
+            causes = causes or {rank for rank in others if _lateness(outcomes[rank]) >= enough}
+            waiting.awaited |= causes
+            for rank in waiters:
+                waiting.waits_for[rank] |= causes
+    return waiting
+
+
+def without_echoes(rank: int, outcome: Outcome, waiting: Waiting) -> Outcome:
+    """A rank whose collectives only mirror another's change is judged by the rest of its step."""
+    echoes = [f for f in outcome.findings if f.kind == "communication" and (rank, f.subject) in waiting.echoes]
+    if outcome.timed is None or not echoes:
+        return outcome
+
+    def doubted(change: Change, phase: Phase | None = None) -> Change:
+        return change.without(sum(f.cost or 0 for f in echoes if phase in (None, f.serving)))
+
+    def own(changes: StepChanges) -> StepChanges:
+        phases = {phase: change and doubted(change, phase) for phase, change in changes.phases.items()}
+        step, busy, net = map(doubted, (changes.step, changes.busy, changes.net))
+        return replace(changes, step=step, busy=busy, net=net, phases=phases)
+
+    timed, kept = outcome.timed, [f for f in outcome.findings if not any(f is echo for echo in echoes)]
+    judged = own(timed.judged)
+    measured = judged if timed.measured is timed.judged else own(timed.measured)
+    verdict = timing_verdict(judged, kept)
+    return replace(outcome, findings=kept, timed=replace(timed, measured=measured, judged=judged, verdict=verdict))
+
+
+def roles(outcomes: dict[int, Outcome], waiting: Waiting) -> dict[int, tuple[Notice, ...]]:
+    slowed = {rank for rank, outcome in outcomes.items() if own_delay(outcome) > 0}
+
+    def of(rank: int) -> Iterator[Notice]:
+        if any(finding.accuracy == "origin" for finding in outcomes[rank].findings):
+            yield RankRole("origin")
+        if rank in waiting.awaited and waiting.host_bound and outcomes[rank].timing_verdict != "regressed":
+            yield RankRole("late")
+        elif rank in waiting.awaited or (rank in slowed and len(slowed) < len(outcomes) and not waiting.awaited):
+            yield RankRole("cause")
+        elif rank in slowed:
+            yield RankRole("slower_like_all" if len(slowed) == len(outcomes) > 1 else "slower")
+        if waiting.waits_for[rank]:
+            yield WaitsFor(tuple(sorted(waiting.waits_for[rank])))
+
+    return {rank: tuple(of(rank)) for rank in outcomes}

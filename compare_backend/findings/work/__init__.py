@@ -1,0 +1,1 @@
+"""Findings about device work: the modules, operators, kernels and collectives whose time changed."""

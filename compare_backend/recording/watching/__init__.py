@@ -1,0 +1,1 @@
+"""Watches one step of a live model, and stores what its modules receive, return and learn."""
