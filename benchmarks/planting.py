@@ -12,10 +12,11 @@ import numpy as np
 
 from compare_backend.findings.judge import judge
 from compare_backend.findings.outcome import Outcome
-from compare_backend.model.progress import unwatched
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.reading import RunLoader, SideFiles
+from compare_backend.pipeline.reading import read_sides
 from compare_backend.pipeline.runs import find_job
+from compare_backend.pipeline.sides import SideFiles
+from compare_backend.pipeline.trace_loader import TraceLoader
 from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.pairing.preparing import one_a_side
 from compare_backend.profiles.profile import Profile
@@ -114,7 +115,7 @@ def planted(path: Path, folder: Path, kind: str, shape: str, size: float) -> Pat
 
 def profile_at(path: Path) -> Profile:
     (run,) = find_job(path, None).runs.values()
-    ((recorded, _),) = RunLoader(Options.from_keywords({}), 1, unwatched).sides([SideFiles(run)], [None])
+    ((recorded, _),) = read_sides([SideFiles(run)], [None], TraceLoader(Options.from_keywords({})))
     return recorded.profiles[0]
 
 

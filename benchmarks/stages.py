@@ -1,4 +1,7 @@
-"""Prints where one comparison's time goes: `python benchmarks/stages.py BASE CMP`."""
+"""Prints where one comparison's time goes: `python benchmarks/stages.py BASE CMP`.
+
+The command imports the later stages while it reads. Here they are imported first, so that each has a time of its own.
+"""
 
 import gc
 import os
@@ -25,14 +28,13 @@ def main(base: str, comparison: str) -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the command does
     gc.disable()
     start = time.perf_counter()
-    from compare_backend.pipeline import one_rank, reading
+    from compare_backend.pipeline import one_rank
     from compare_backend.report.workbook.book import workbook_bytes
     from compare_interface import compare
 
     seconds.update({"import": time.perf_counter() - start})
     sheets = one_rank.sheets_of
-    reading.RunLoader._traces = timed("read", reading.RunLoader._traces)
-    reading._reduced = timed("profiles", reading._reduced)
+    one_rank.read_sides = timed("traces and profiles", one_rank.read_sides)
     one_rank._judged = timed("findings", one_rank._judged)
     one_rank.sheets_of = timed("sheets", lambda *arguments: list(sheets(*arguments)))
     result = compare(base, comparison)

@@ -59,12 +59,13 @@ def _compare(given: dict[str, Any]) -> int:
         raise InputError("give two runs to compare, or one to look at: msprof-compare BASE [CMP] (see --help)")
     if stray := given.keys() & {"distribution", *SAMPLER_PARAMETERS}:
         raise InputError(f"--{min(stray)} goes with --check_samples")
-    from compare_backend.report.document.distribution import distribution_tables
-    from compare_backend.report.terminal import print_document
-    from compare_backend.report.words.verdict import gate_sentence
     from compare_interface.comparing import UnfitForGateError
 
     def show(result: Result) -> None:
+        from compare_backend.report.document.distribution import distribution_tables
+        from compare_backend.report.terminal import print_document
+        from compare_backend.report.words.verdict import gate_sentence
+
         if "-" not in (given.get("json"), given.get("markdown")):
             appendix = distribution_tables(result._outcome) if "enable_profiling_compare" in given else []
             print_document(result._document, result._written, appendix)

@@ -27,7 +27,8 @@ from compare_backend.pipeline.runs import find_job
 from compare_backend.report.progress_bars import progress_bars
 from compare_backend.statistics.thresholds import RECORDINGS_FOR_PROOF, SAME_IN_TURNS, FloorChoice
 from compare_interface.comparing import UnfitForGateError, answered
-from compare_interface.result import PathLike, Result, Targets
+from compare_interface.result import Result
+from compare_interface.targets import PathLike, Targets
 
 Words = Sequence[PathLike] | str
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from compare_backend.findings.gates import undecided_gate
 from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.model.notice import Notice
-from compare_backend.pipeline.job import compare_paths
+from compare_backend.parsers.workers import usable_cores
+from compare_backend.pipeline.inputs import find_inputs
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.saved.file import profile_bytes
+from compare_backend.pipeline.trace_loader import TraceLoader
 from compare_backend.report.output_files import STANDARD_OUTPUT
 from compare_backend.report.progress_bars import progress_bars
-from compare_backend.report.words import say
-from compare_interface.result import PathLike, Result, Targets
+from compare_interface.targets import PathLike, Targets
+
+if TYPE_CHECKING:
+    from compare_interface.result import Result
 
 _LACKS = {
     "kl": "no logits in common",
@@ -96,6 +99,7 @@ def analyze(
 def answered(
     runs: Sequence[PathLike], settings: Options, targets: Targets, executor: Any = None, remarks: Sequence[Notice] = ()
 ) -> Result:
+    """Compares `runs`, or looks at one, and writes the `targets`. `remarks` say how the runs were made."""
     if "" in runs:
         raise InputError("a run's path is empty")
     given = [Path(run).expanduser() for run in runs]
@@ -103,7 +107,16 @@ def answered(
     inputs = [*zip(roles, given, strict=True), *settings.inputs]
     targets.check([path for _, path in inputs])
     with as_input_error(), progress_bars() as progress:
-        answer = compare_paths(given, settings, executor, progress)
+        found = find_inputs(given, settings, remote=bool(settings.scheduler) or executor is not None)
+        loader = TraceLoader(settings, settings.jobs or usable_cores(), progress)
+        with loader.started(found.first_sources):
+            # The later stages take a fifth of a run to import, so they load while the workers decode.
+            from compare_backend.findings.gates import undecided_gate
+            from compare_backend.pipeline.job import compare_inputs
+            from compare_backend.report.words import say
+            from compare_interface.result import Result
+
+            answer = compare_inputs(found, loader, executor)
     outcome = answer.outcome
     if remarks and outcome.timed:
         outcome = replace(outcome, timed=replace(outcome.timed, remarks=(*remarks, *outcome.timed.remarks)))

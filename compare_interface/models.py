@@ -13,7 +13,8 @@ from compare_backend.model.errors import InputError
 from compare_backend.pipeline.options import Options
 from compare_interface.comparing import answered
 from compare_interface.recording import check_function, checked_plan
-from compare_interface.result import PathLike, Result, Targets
+from compare_interface.result import Result
+from compare_interface.targets import PathLike, Targets
 
 if TYPE_CHECKING:
     from torch import nn

@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from compare_backend.accuracy.outcome import StepPhase
 from compare_backend.findings.finding import Accuracy, FindingKind, Timing
 from compare_backend.findings.gates import judge_gates
 from compare_backend.findings.outcome import Outcome
-from compare_backend.model.errors import InputError, as_input_error
 from compare_backend.model.text import printable
-from compare_backend.pipeline.overwriting import check_replaceable
 from compare_backend.report.document.layout import document_of
 from compare_backend.report.document.parts import Document
 from compare_backend.report.document.public import Redactor, redacted
 from compare_backend.report.json_report import json_report, report_fields
 from compare_backend.report.markdown import markdown_report
-from compare_backend.report.output_files import STANDARD_OUTPUT, check_targets, workbook_path, write_files
+from compare_backend.report.output_files import STANDARD_OUTPUT, write_files
 from compare_backend.report.progress_bars import progress_bars
 from compare_backend.report.workbook.book import workbook_bytes
+from compare_interface.targets import PathLike, Targets
 
 if TYPE_CHECKING:
     import pandas as pd
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -51,32 +47,6 @@ class Finding:
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
-
-
-class Targets(NamedTuple):
-    """Where each output goes, if anywhere."""
-
-    workbook: Path | None
-    json: Path | None
-    markdown: Path | None
-    html: Path | None
-    timeline: Path | None
-    profile: Path | None
-
-    @classmethod
-    def of(cls, output_path: PathLike | None = None, **files: PathLike | None) -> Targets:
-        paths = {name: Path(path).expanduser() for name, path in files.items() if path is not None}
-        if stray := {name for name, path in paths.items() if path == STANDARD_OUTPUT} - {"json", "markdown"}:
-            raise InputError(f"--{min(stray)} needs a file; only --json and --markdown take - for standard output")
-        workbook = None if output_path is None else workbook_path(Path(output_path).expanduser())
-        return cls(workbook, *map(paths.get, cls._fields[1:]))
-
-    def check(self, inputs: Sequence[Path]) -> None:
-        """Refuses an output that cannot be written, or whose writing would do harm."""
-        check_targets(self, inputs)
-        with as_input_error():
-            for path in filter(None, self):
-                check_replaceable(path, by_profile=path is self.profile)
 
 
 class _Fields(dict[str, Any]):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from compare_backend.model.trace import Phase, Trace
 from compare_backend.parsers.workers import Reading
@@ -61,12 +60,11 @@ class Listing:
 
 @dataclass(frozen=True)
 class Reader:
-    """A format. Finding goes by content wherever it can, since people rename files, and reads no events."""
+    """How to find and read captures of one format. Go by content where possible, since people rename files."""
 
-    in_file: Callable[[Path], list[Source]]
-    in_folder: Callable[[Listing], list[Source]]
-    weight: Callable[[Source], int]
+    in_file: Callable[[Path], list[Source]]  # the captures in a file; none if it is of another format
+    in_folder: Callable[[Listing], list[Source]]  # the same for one folder, without its subfolders
+    weight: Callable[[Source], int]  # about how many bytes of JSON take as long to read; decides how many workers start
     rank: Callable[[Source], int | None]  # the one that the capture records
-    decode: Callable[[Source, Reading], Any]  # the half that workers do
-    interpret: Callable[[Source, Any, Reading], Trace]
+    read: Callable[[Source, Reading], Trace]  # may hand slow parts to the workers of `Reading`
     process: Callable[[Source], object] = lambda source: None  # equal for captures of one process; None if unknown

@@ -15,7 +15,7 @@ from compare_backend.parsers.ascend.text.reader import parse_text
 from compare_backend.parsers.ascend.text.timeline import is_ascend
 from compare_backend.parsers.chrome.events import OPERATOR_CATEGORIES, process_of
 from compare_backend.parsers.chrome.pieces import Decoded, TraceFile, decode_piece, peek
-from compare_backend.parsers.chrome.reader import ChromeTrace, read_chrome_trace
+from compare_backend.parsers.chrome.reader import read_chrome_trace
 from compare_backend.parsers.kineto import parse_kineto, rank_in_header
 from compare_backend.parsers.names.host_roles import STEP_NAME
 from compare_backend.parsers.source import Listing, Reader, Source
@@ -151,7 +151,8 @@ def _tail(path: Path) -> bytes:
     return tail
 
 
-def _interpret(source: Source, decoded: ChromeTrace, reading: Reading) -> Trace:
+def _read(source: Source, reading: Reading) -> Trace:
+    decoded = read_chrome_trace(list(source.timelines), reading)
     return parse_text(source, decoded) if is_ascend(decoded) else parse_kineto(decoded, reading.flow_category)
 
 
@@ -160,7 +161,6 @@ TIMELINES = Reader(
     in_folder=_in_folder,
     weight=_weight,
     rank=_rank,
-    decode=lambda source, reading: read_chrome_trace(list(source.timelines), reading),
-    interpret=_interpret,
+    read=_read,
     process=_process,
 )

@@ -1,15 +1,13 @@
-"""Compares two paths, whether each holds one run or a job's ranks."""
+"""Compares the two sides, whether each is one run or a job's ranks."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
-from compare_backend.accuracy.discovery import tensor_ranks
 from compare_backend.beans.kernel_classes import Keywords, read_keywords
 from compare_backend.findings.fitness import notices
 from compare_backend.findings.one_run import least_waiting_rank, unfit_alone
@@ -21,17 +19,16 @@ from compare_backend.findings.ranks.waiting import MissingFrom, RankRole
 from compare_backend.findings.work.collectives import with_splits
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
-from compare_backend.model.progress import Progress
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.parsers.folders.notices import CapturesUnused, Unused
-from compare_backend.parsers.workers import usable_cores
 from compare_backend.pipeline.executors import RankFailure, run_ranks
+from compare_backend.pipeline.inputs import Inputs
 from compare_backend.pipeline.job_collectives import JobCollectives
 from compare_backend.pipeline.one_rank import RankTask, compare_rank, judge_rank, reduce_rank
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.runs import Job, at_step, checked_dump
+from compare_backend.pipeline.runs import Job
 from compare_backend.pipeline.saved.file import Recorded
-from compare_backend.pipeline.sides import find_side
+from compare_backend.pipeline.trace_loader import TraceLoader
 from compare_backend.report.sheets.one_run import sheets_of_one_run
 from compare_backend.report.sheets.peak_memory import with_peak_memory_sheet
 from compare_backend.report.sheets.ranks import ranks_sheet
@@ -54,68 +51,32 @@ class JobOutcome:
         return next(filter(None, map(unfit_alone, recordings)), None)
 
 
-def compare_paths(paths: Sequence[Path], options: Options, executor: Any, progress: Progress) -> JobOutcome:
-    """`paths` are the base and the comparison, or one run."""
+def compare_inputs(inputs: Inputs, loader: TraceLoader, executor: Any) -> JobOutcome:
+    sides, jobs, options = inputs.sides, inputs.jobs, inputs.options
     keywords = read_keywords(options.kernel_classes) if options.kernel_classes else Keywords()
-    remote = bool(options.scheduler) or executor is not None
 
-    def reachable(path: Path) -> Path:
-        return path.absolute() if remote else path  # a worker elsewhere has another working folder
+    def task(ranks: Both[int]) -> RankTask:
+        return RankTask(inputs.files(ranks), inputs.golden_of(ranks[0]), options, keywords)
 
-    if len(paths) > 1 and paths[0].resolve() != paths[1].resolve():
-        bases = {path.resolve() for path in (paths[0], *options.base_repeats)}
-        if shared := [path for path in (paths[1], *options.comparison_repeats) if path.resolve() in bases]:
-            raise InputError(f"{shared[0]}: is given for both sides, which would hide any change")
-    sides = [find_side(path, side, options, reachable) for side, path in enumerate(paths)]
-    if len(sides) == 1 and not any(run.has_timing for run in sides[0].job.runs.values()):
-        if not any(run.snapshot for run in sides[0].job.runs.values()):
-            raise InputError(f"{paths[0]}: holds only tensors, which take a second run to compare them with")
-        if options.save:
-            raise InputError(f"{paths[0]}: --save needs a trace; keep the snapshot itself as the baseline")
-    golden = options.golden_tensors and at_step(checked_dump(reachable(options.golden_tensors)), options.base_step)
-    golden_ranks = tensor_ranks(golden) if golden else {}
-    several = any(len(side.job.runs) > 1 for side in sides)
-    if several or options.rank is not None or len(golden_ranks) > 1 or len(sides) == 1:
-        sides = [side.numbered() for side in sides]
-    jobs = sides[0].job, sides[-1].job
-
-    def task(*ranks: int) -> RankTask:
-        if len(golden_ranks) > 1 and ranks[0] not in golden_ranks:
-            raise InputError(f"{golden}: has no tensors for rank {ranks[0]}; it holds {name_ranks(golden_ranks)}")
-        files = tuple(side.files(rank) for side, rank in zip(sides, ranks, strict=False))
-        return RankTask(files, golden_ranks.get(ranks[0], golden), options, keywords)
-
-    cores = options.jobs or usable_cores()
     recorded: dict[int, Recorded] = {}
-    if several and options.rank is None:
+    if ranks := inputs.only_ranks:
+        outcome, reduced = compare_rank(task(ranks), loader)
+        recorded |= {ranks[0]: reduced.recorded[0]} if reduced.recorded and options.save else {}
+    else:
         readable = {rank for rank, run in jobs[0].runs.items() if run.has_timing or run.snapshot}
-        tasks = {rank: task(rank, rank) for rank in _shared_ranks(jobs) if len(sides) > 1 or rank in readable}
+        tasks = {rank: task((rank, rank)) for rank in _shared_ranks(jobs) if len(sides) > 1 or rank in readable}
         tasks = {rank: replace(one, ranks=len(tasks)) for rank, one in tasks.items()}
         kept = recorded if options.save else None
         with SpooledTemporaryFile(_COLLECTIVES_IN_MEMORY) as scratch:
-            outcome = _compare_ranks(jobs, tasks, options, executor, cores, progress, kept, JobCollectives(scratch))
-    else:
-        ranks = _chosen_ranks(jobs, options.rank)
-        outcome, reduced = compare_rank(task(*ranks), cores, progress)
-        recorded |= {ranks[0]: reduced.recorded[0]} if reduced.recorded and options.save else {}
+            outcome = _compare_ranks(jobs, tasks, options, executor, loader, kept, JobCollectives(scratch))
     warnings = [warning for side in sides for warning in side.warnings]
     if options.save and (unsaved := tuple(run.snapshot.name for run in jobs[0].runs.values() if run.snapshot)):
-        warnings.append(CapturesUnused(str(paths[0]), unsaved, Unused.NOT_SAVED))
+        warnings.append(CapturesUnused(str(jobs[0].path), unsaved, Unused.NOT_SAVED))
     if options.use_kernel_type and not options.wants("kernel"):
         warnings.append(notices.UnusedFlag("--use_kernel_type", "--enable_kernel_compare"))
     sheets = with_peak_memory_sheet(outcome) if options.wants("memory") else outcome.sheets
     sheets = sheets_of_one_run(sheets) if outcome.shares else sheets
     return JobOutcome(replace(outcome, warnings=[*dict.fromkeys(warnings), *outcome.warnings], sheets=sheets), recorded)
-
-
-def _chosen_ranks(jobs: Both[Job], chosen: int | None) -> Both[int]:
-    """A single run is compared whatever its rank, unless neither run has the chosen one."""
-    lacking = [job for job in jobs if chosen is not None and chosen not in job.runs]
-    for job in sorted(lacking, key=lambda job: -len(job.runs)):
-        if len(job.runs) > 1 or len(lacking) == 2:
-            raise InputError(f"{job.path}: there is no rank {chosen}; it holds {name_ranks(job.runs)}")
-    base, comparison = (chosen if chosen in job.runs else min(job.runs) for job in jobs)
-    return base, comparison
 
 
 def _shared_ranks(jobs: Both[Job]) -> list[int]:
@@ -130,16 +91,15 @@ def _compare_ranks(
     tasks: Tasks,
     options: Options,
     executor: Any,
-    cores: int,
-    progress: Progress,
+    loader: TraceLoader,
     kept: dict[int, Recorded] | None,
     collectives: JobCollectives,
 ) -> Outcome:
     """`kept` collects the base's recordings, of every rank or not at all."""
-    outcomes, failures = {}, {}
+    outcomes, failures, progress = {}, {}, loader.progress
     steps: Both[dict[int, RankSteps]] = {}, {}
     progress("Comparing ranks", 0)
-    with closing(run_ranks(reduce_rank, tasks, executor, options.scheduler, cores)) as answers:
+    with closing(run_ranks(reduce_rank, tasks, executor, options.scheduler, loader.jobs)) as answers:
         for done, (rank, answer) in enumerate(answers, 1):
             if isinstance(answer, RankFailure):
                 failures[rank] = answer.cause
@@ -160,7 +120,7 @@ def _compare_ranks(
     worst = least_waiting_rank(outcomes, straggling) if alone else worst_rank(outcomes)
     detailed = replace(tasks[worst], transfers=collectives.transfers(worst))
     gaps = _gaps(jobs, tasks, outcomes) | dict.fromkeys(failures, RankRole("unreadable"))
-    outcome = combine(outcomes, gaps, compare_rank(detailed, cores, progress)[0], worst)
+    outcome = combine(outcomes, gaps, compare_rank(detailed, loader)[0], worst)
     outcome = with_straggler(outcome, straggling) if alone else with_moving_straggler(outcome, lateness)
     unread = merged_notices({rank: [notices.RankUnreadable(cause)] for rank, cause in failures.items()}, len(tasks))
     return replace(

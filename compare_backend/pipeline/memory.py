@@ -12,9 +12,11 @@ from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.folders.notices import UnreadableUnused
 from compare_backend.parsers.side_files.snapshots import read_snapshot
-from compare_backend.pipeline.reading import RunLoader, SideFiles
+from compare_backend.pipeline.reading import read_sides
 from compare_backend.pipeline.runs import Run
 from compare_backend.pipeline.saved.file import Recorded
+from compare_backend.pipeline.sides import SideFiles
+from compare_backend.pipeline.trace_loader import TraceLoader
 from compare_backend.profiles.memory.of_snapshot import memory_in_snapshot
 from compare_backend.profiles.memory.of_trace import memory_of
 from compare_backend.profiles.memory.tables import MemoryUse
@@ -30,7 +32,7 @@ class RecordedMemory:
     warnings: list[Notice]
 
 
-def read_memory(sides: Sequence[SideFiles], recorded: Both[Recorded] | None, reader: RunLoader) -> RecordedMemory:
+def read_memory(sides: Sequence[SideFiles], recorded: Both[Recorded] | None, loader: TraceLoader) -> RecordedMemory:
     """`recorded` is None unless both sides have a trace. A trace that faces a mere snapshot is read here."""
     warnings: list[Notice] = []
     snapshots = [[use for run in (side.run, *side.repeats) if (use := _snapshot(run, warnings))] for side in sides]
@@ -40,7 +42,7 @@ def read_memory(sides: Sequence[SideFiles], recorded: Both[Recorded] | None, rea
             return list(filter(None, map(memory_of, recorded[side].profiles)))
         if len(sides) == 1 or snapshots[side] or not (snapshots[1 - side] and sides[side].run.has_timing):
             return []
-        return list(filter(None, map(memory_of, reader.sides([sides[side]], [None])[0][0].profiles)))
+        return list(filter(None, map(memory_of, read_sides([sides[side]], [None], loader)[0][0].profiles)))
 
     memory = RecordedMemory(both(traced), (snapshots[0], snapshots[-1]), warnings)
     if not recorded and not all(side.run.tensors for side in sides):

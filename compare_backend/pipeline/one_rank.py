@@ -17,15 +17,17 @@ from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.work.collectives import with_splits
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
-from compare_backend.model.progress import Progress, unwatched
+from compare_backend.model.progress import Progress
 from compare_backend.model.sides import Both, both
 from compare_backend.pipeline.memory import RecordedMemory, read_memory, with_peak_memory
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.placing import placed_sides
-from compare_backend.pipeline.reading import RunLoader, SideFiles
+from compare_backend.pipeline.reading import read_sides
 from compare_backend.pipeline.runs import Run
 from compare_backend.pipeline.saved.file import Recorded
 from compare_backend.pipeline.sheets import sheets_of
+from compare_backend.pipeline.sides import SideFiles
+from compare_backend.pipeline.trace_loader import TraceLoader
 from compare_backend.pipeline.training import RecordedTraining, of_the_same_step, read_training, with_training
 from compare_backend.profiles.building.collectives import RankCollectives, step_splits, with_transfers
 from compare_backend.profiles.building.naming import ModuleList
@@ -63,23 +65,23 @@ class Reduced:
 
 
 def reduce_rank(task: RankTask) -> Reduced:
-    """What a worker does."""
-    reduced, _ = _read(task, 1, unwatched)
+    """Reads one rank's files. This is the part of a job that is spread over workers."""
+    reduced, _ = _read(task, TraceLoader(task.options))
     return replace(reduced, accuracy=reduced.accuracy and replace(reduced.accuracy, sheets=[]))
 
 
 def judge_rank(task: RankTask, reduced: Reduced) -> Outcome:
-    """Without what only the rank that is shown in detail needs."""
+    """Judges one rank of a job. The outcome is kept for every rank, so it leaves out sheets and large arrays."""
     outcome = _judged(task, reduced)[0].outcome
     return replace(outcome, findings=[replace(finding, sites=None) for finding in outcome.findings])
 
 
-def compare_rank(task: RankTask, jobs: int = 1, progress: Progress = unwatched) -> tuple[Outcome, Reduced]:
-    """With the sheets."""
-    reduced, trees = _read(task, jobs, progress)
+def compare_rank(task: RankTask, loader: TraceLoader) -> tuple[Outcome, Reduced]:
+    """Reads and judges one rank, and makes its sheets."""
+    reduced, trees = _read(task, loader)
     judgement, pair, modules = _judged(task, reduced)
     outcome, both_trees = judgement.outcome, (trees[0], trees[1]) if trees[0] and trees[1] else None
-    sheets = sheets_of(judgement, pair, both_trees, modules, task.options, task.keywords, progress)
+    sheets = sheets_of(judgement, pair, both_trees, modules, task.options, task.keywords, loader.progress)
     if pair and modules and outcome.timed:
         evidence = Evidence(pair, trees, modules, outcome.findings, outcome.timed.bridge, judgement.join)
         outcome = replace(outcome, evidence=evidence)
@@ -89,17 +91,16 @@ def compare_rank(task: RankTask, jobs: int = 1, progress: Progress = unwatched) 
     return replace(outcome, sheets=[*sheets, *curves, *(reduced.accuracy.sheets if reduced.accuracy else ())]), reduced
 
 
-def _read(task: RankTask, jobs: int, progress: Progress) -> tuple[Reduced, Both[Tree | None]]:
+def _read(task: RankTask, loader: TraceLoader) -> tuple[Reduced, Both[Tree | None]]:
     warnings = _one_sided(task)
     training = read_training(task.sides, task.options.accuracy)
-    accuracy = of_the_same_step(_compare_tensors(task, progress) if len(task.sides) > 1 else None, training)
-    reader = RunLoader(task.options, jobs, progress)
+    accuracy = of_the_same_step(_compare_tensors(task, loader.progress) if len(task.sides) > 1 else None, training)
     if not all(run.has_timing for run in task.runs):
-        return Reduced(None, accuracy, warnings, read_memory(task.sides, None, reader), training), (None, None)
+        return Reduced(None, accuracy, warnings, read_memory(task.sides, None, loader), training), (None, None)
     calls = (accuracy.base_calls, accuracy.comparison_calls) if accuracy else (None, None)
-    read = reader.sides(task.sides, [ModuleList(own) if own else None for own in calls])
+    read = read_sides(task.sides, [ModuleList(own) if own else None for own in calls], loader)
     (base, base_tree), (comparison, tree) = read[0], read[-1]
-    memory = read_memory(task.sides, (base, comparison), reader)
+    memory = read_memory(task.sides, (base, comparison), loader)
     return Reduced((base, comparison), accuracy, warnings, memory, training), (base_tree, tree)
 
 

@@ -1,24 +1,21 @@
-"""A rank's captures -> their profiles."""
+"""Turns the captures of one rank into profiles: each side's run, its repeats and its module source."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 from compare_backend.findings.fitness.notices import RepeatGivenTwice
 from compare_backend.model.errors import InputError
-from compare_backend.model.progress import Progress
 from compare_backend.model.trace import Trace
-from compare_backend.parsers.read import decode, interpret, read_trace
 from compare_backend.parsers.side_files.json_files import read_model_memory, read_module_list
 from compare_backend.parsers.side_files.step_times import read_step_times
-from compare_backend.parsers.source import Source
-from compare_backend.parsers.workers import Reading, worker_pool
-from compare_backend.pipeline.options import Options
+from compare_backend.parsers.workers import INLINE
 from compare_backend.pipeline.runs import Run
 from compare_backend.pipeline.saved.file import Recorded, load_rank
+from compare_backend.pipeline.sides import SideFiles
+from compare_backend.pipeline.trace_loader import TraceLoader
 from compare_backend.profiles.building.naming import ModuleList, with_names
 from compare_backend.profiles.building.reduction import profile_of
 from compare_backend.profiles.memory.of_trace import with_memory
@@ -31,71 +28,43 @@ from compare_backend.trees.steps.membership import select_step
 from compare_backend.trees.steps.typical import with_cycles_as_steps
 from compare_backend.trees.tree import Tree, build_tree
 
-_WORTH_A_PROCESS_BYTES = 8 << 20  # decoding this much takes about as long as starting one
 
+def read_sides(
+    sides: Sequence[SideFiles], dumped: Sequence[ModuleList | None], loader: TraceLoader
+) -> list[tuple[Recorded, Tree | None]]:
+    """Reads one side or both, each with the tree of its first recording unless that was saved as a profile.
 
-@dataclass(frozen=True)
-class SideFiles:
-    """What one side has of one rank."""
+    `dumped` has the names of each side's modules as its tensors give them, for a trace without a list of its own.
+    """
+    saved = {place: _saved(side.run, side.step) for place, side in enumerate(sides) if not side.run.source}
+    sources = {place: side.run.source for place, side in enumerate(sides) if side.run.source}
+    traces = dict(zip(sources, loader.traces(list(sources.values())), strict=True))
+    # Where no run has a device, the CPU stands in.
+    on_cpu = all(map(_is_cpu_only, traces.values())) and all(
+        one.profiles[0].capture.platform == "CPU" for one in saved.values()
+    )
 
-    run: Run
-    repeats: tuple[Run, ...] = ()
-    module_source: Run | None = None
-    step: int | None = None
-    step_times: tuple[Path, ...] = ()  # of the run and of its repeats
+    def first_recording(place: int) -> tuple[Recorded, Tree | None]:
+        if place in saved:
+            return saved[place], None
+        return _reduced(traces.pop(place), sides[place].run, on_cpu, sides[place].step, dumped[place])
 
+    def further_recording(run: Run, step: int | None) -> Recorded:
+        return _reduced(loader.traces([run.source])[0], run, on_cpu, step)[0] if run.source else _saved(run, step)
 
-@dataclass(frozen=True)
-class RunLoader:
-    options: Options
-    jobs: int
-    progress: Progress
-
-    def sides(
-        self, sides: Sequence[SideFiles], dumped: Sequence[ModuleList | None]
-    ) -> list[tuple[Recorded, Tree | None]]:
-        """One side or both, each with the tree of its first recording unless that was saved as a profile."""
-        saved = {place: _saved(side.run, side.step) for place, side in enumerate(sides) if not side.run.source}
-        sources = {place: side.run.source for place, side in enumerate(sides) if side.run.source}
-        traces = dict(zip(sources, self._traces(list(sources.values())), strict=True))
-        # Where no run has a device, the CPU stands in.
-        on_cpu = all(map(_is_cpu_only, traces.values())) and all(
-            one.profiles[0].capture.platform == "CPU" for one in saved.values()
+    # Threads overlap only inside numpy, which is most of the work on a large trace.
+    with ThreadPoolExecutor(2) if loader.jobs_for(list(sources.values())) > 1 else INLINE as threads:
+        firsts = list(threads.map(first_recording, range(len(sides))))
+    read = []
+    for side, (first, tree) in zip(sides, firsts, strict=True):
+        repeats = [one for run in side.repeats for one in further_recording(run, side.step).profiles]
+        module_source = (
+            further_recording(side.module_source, None).profiles[0] if side.module_source else first.module_source
         )
-        traces = {place: _in_steps(trace, on_cpu) for place, trace in traces.items()}
-        read = []
-        for place, side in enumerate(sides):
-            tree = None
-            if place in traces:
-                profile, tree = _reduced(traces[place], side.step, _module_list(side.run) or dumped[place])
-                profile = _with_memory(profile, tree, side.run, side.step)
-            first = saved.get(place) or Recorded([profile])
-            repeats = [one for run in side.repeats for one in self._recorded(run, on_cpu, side.step).profiles]
-            module_source = (
-                self._recorded(side.module_source, on_cpu, None).profiles[0]
-                if side.module_source
-                else first.module_source
-            )
-            own, *others = _checked([*first.profiles, *repeats])
-            own = replace(own, unprofiled=(*own.unprofiled, *map(read_step_times, side.step_times)))
-            read.append((Recorded([own, *others], module_source), tree))
-        return _in_like_steps(read) if len(read) > 1 and all(side.step is None for side in sides) else read
-
-    def _recorded(self, run: Run, on_cpu: bool, step: int | None) -> Recorded:
-        if run.source is None:
-            return _saved(run, step)
-        profile, tree = _reduced(_in_steps(self._traces([run.source])[0], on_cpu), step, _module_list(run))
-        return Recorded([_with_memory(profile, tree, run, step)])
-
-    def _traces(self, sources: Sequence[Source]) -> list[Trace]:
-        jobs = min(self.jobs, max(sum(source.weight for source in sources) // _WORTH_A_PROCESS_BYTES, 1))
-        # The pool closes first, which ends the threads that feed it.
-        with ThreadPoolExecutor(2) as feeders, worker_pool(jobs) as pool:
-            reading = Reading(pool, jobs, self.progress, self.options.force, self.options.gpu_flow_cat)
-            if jobs == 1:
-                return [read_trace(source, reading) for source in sources]
-            decoded = list(feeders.map(lambda source: decode(source, reading), sources))
-        return [interpret(source, decoded.pop(0), reading) for source in sources]
+        own, *others = _checked([*first.profiles, *repeats])
+        own = replace(own, unprofiled=(*own.unprofiled, *map(read_step_times, side.step_times)))
+        read.append((Recorded([own, *others], module_source), tree))
+    return _in_like_steps(read) if len(read) > 1 and all(side.step is None for side in sides) else read
 
 
 def _in_like_steps(sides: list[tuple[Recorded, Tree | None]]) -> list[tuple[Recorded, Tree | None]]:
@@ -117,26 +86,21 @@ def _is_cpu_only(trace: Trace) -> bool:
     return trace.capture.platform == "CPU" and not len(trace.work)
 
 
-def _in_steps(trace: Trace, on_cpu: bool) -> Trace:
-    return with_steps(with_operators_as_work(trace) if on_cpu and _is_cpu_only(trace) else trace)
-
-
-def _module_list(run: Run) -> ModuleList | None:
-    return ModuleList(read_module_list(path), str(path)) if (path := run.module_list) else None
-
-
-def _with_memory(profile: Profile, tree: Tree, run: Run, step: int | None) -> Profile:
-    model = read_model_memory(path.parent) if (path := run.module_list) else {}
-    return with_memory(profile, tree, model, is_one_step=step is not None)
-
-
-def _reduced(trace: Trace, step: int | None, names: ModuleList | None) -> tuple[Profile, Tree]:
+def _reduced(
+    trace: Trace, run: Run, on_cpu: bool, step: int | None, names: ModuleList | None = None
+) -> tuple[Recorded, Tree]:
+    """Takes one trace through its steps and its tree to its profile."""
+    trace = with_steps(with_operators_as_work(trace) if on_cpu and _is_cpu_only(trace) else trace)
     whole = build_tree(trace)
     tree = whole if step is None else build_tree(select_step(trace, step))
     lost = None if trace.capture.platform == "CPU" else lost_work(whole, step) or cut_short(whole, step)
     others = tuple(warning for warning in tree.trace.capture.warnings if warning is not lost)
     profile = replace(profile_of(tree), lost_work=lost, capture=replace(tree.trace.capture, warnings=others))
-    return with_names(profile, names) if names else profile, tree
+    if path := run.module_list:
+        names = ModuleList(read_module_list(path), str(path))
+    model = read_model_memory(path.parent) if path else {}
+    profile = with_memory(with_names(profile, names) if names else profile, tree, model, is_one_step=step is not None)
+    return Recorded([profile]), tree
 
 
 def _checked(recordings: list[Profile]) -> list[Profile]:

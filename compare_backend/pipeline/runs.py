@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -44,6 +45,13 @@ class Run:
         folder = self.source.path if self.source.path.is_dir() else self.source.path.parent
         places = [folder, self.path, *([self.tensors, self.tensors.parent] if self.tensors else [])]
         return next((place / "modules.json" for place in places if (place / "modules.json").is_file()), None)
+
+    @property
+    def curves(self) -> Path | None:
+        """The file of training curves. A lone trace file has none, since one beside it may be another run's."""
+        of_rank = self.source and self.source.path.parent
+        folders = (self.tensors, self.path, of_rank if of_rank and re.fullmatch(r"rank\d+", of_rank.name) else None)
+        return next((file for folder in folders if folder and (file := folder / "curves.jsonl").is_file()), None)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Everything that was given for one side: the run or job, its repeats, and who lends it modules."""
+"""Everything that was given for one side: the run or job, its repeats, and its module source."""
 
 from __future__ import annotations
 
@@ -9,10 +9,19 @@ from pathlib import Path
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.reading import SideFiles
 from compare_backend.pipeline.runs import Job, Run, find_job, numbered
 from compare_backend.pipeline.step_times import holds_only_step_times, of_rank, step_times_beside
-from compare_backend.pipeline.training import curves_file
+
+
+@dataclass(frozen=True)
+class SideFiles:
+    """What one side has of one rank."""
+
+    run: Run
+    repeats: tuple[Run, ...] = ()
+    module_source: Run | None = None
+    step: int | None = None
+    step_times: tuple[Path, ...] = ()  # of the run and of its repeats
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class SideInputs:
         single = len(self.job.runs) == len(other.runs) == 1
         run = next(iter(other.runs.values())) if single else numbered(other).runs.get(rank)
         is_timed = any(own.has_timing for own in self.job.runs.values())
-        if run is None or not (run.has_timing or ((run.snapshot or curves_file(run)) and not is_timed)):
+        if run is None or not (run.has_timing or ((run.snapshot or run.curves) and not is_timed)):
             raise InputError(
                 f"{other.path}: not a repeat of {self.job.path}: it holds no trace{'' if run else f' of rank {rank}'}"
             )

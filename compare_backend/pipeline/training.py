@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.outcome import AccuracyReport
@@ -13,10 +11,8 @@ from compare_backend.accuracy.training.report import CurvesOnOneSide, StoredStep
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both
-from compare_backend.pipeline.reading import SideFiles
-from compare_backend.pipeline.runs import Run
+from compare_backend.pipeline.sides import SideFiles
 
-_CURVES = "curves.jsonl"
 _IGNORED_AS = "training"  # for --ignore
 
 
@@ -27,16 +23,9 @@ class RecordedTraining:
     warnings: list[Notice] = field(default_factory=list)
 
 
-def curves_file(run: Run) -> Path | None:
-    """A trace that was given as a lone file has none, since one beside it may be another run's."""
-    of_rank = run.source and run.source.path.parent
-    folders = (run.tensors, run.path, of_rank if of_rank and re.fullmatch(r"rank\d+", of_rank.name) else None)
-    return next((folder / _CURVES for folder in folders if folder and (folder / _CURVES).is_file()), None)
-
-
 def read_training(sides: Sequence[SideFiles], options: AccuracyOptions) -> RecordedTraining:
     runs = [side.run for side in sides]
-    base, comparison = curves_file(runs[0]), curves_file(runs[-1])
+    base, comparison = runs[0].curves, runs[-1].curves
     if len(sides) == 1 or not (base or comparison or all(run.tensors for run in runs)):
         return RecordedTraining()
     from compare_backend.accuracy.training.curves import read_curves, read_stored_steps
@@ -48,7 +37,7 @@ def read_training(sides: Sequence[SideFiles], options: AccuracyOptions) -> Recor
     if not (base and comparison):
         is_saved = any(run.saved_rank is not None for run in runs)  # a saved profile is meant for timing alone
         return RecordedTraining(None, stored, [] if is_saved else [CurvesOnOneSide(int(base is None))])
-    repeats = [read_curves(file) for file in map(curves_file, sides[0].repeats) if file]
+    repeats = [read_curves(run.curves) for run in sides[0].repeats if run.curves]
     report = judge_training((read_curves(base), read_curves(comparison)), repeats, options.ignores)
     return RecordedTraining(report, stored, report.warnings)
 

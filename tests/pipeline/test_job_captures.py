@@ -13,8 +13,8 @@ import pytest
 from compare_backend.beans.kernel_classes import Keywords
 from compare_backend.pipeline.one_rank import RankTask, judge_rank, reduce_rank
 from compare_backend.pipeline.options import Options
-from compare_backend.pipeline.reading import SideFiles
 from compare_backend.pipeline.runs import find_job
+from compare_backend.pipeline.sides import SideFiles
 from compare_interface import compare
 from tests.captures import CAPTURES, needs_captures
 from tests.pipeline.ranks import GPT, by_rank, found, rank_trace, warned
@@ -57,12 +57,12 @@ def test_eight_trace_files_with_one_slow_rank_have_its_sheets(tmp_path, recorded
     assert any("those of rank 5" in str(cell) for row in book["Summary"].values for cell in row)
 
 
-def test_what_is_kept_of_a_rank_is_a_few_kilobytes():
+def test_what_is_kept_of_a_rank_is_tens_of_kilobytes():
     sides = tuple(SideFiles(find_job(GPT / sample, None).runs[0]) for sample in ("base", "candidate"))
     task = RankTask(sides, None, Options(), Keywords())
     outcome = judge_rank(task, reduce_rank(task))
     assert len(outcome.findings) == 3
-    assert len(pickle.dumps((task, outcome))) < 12_000
+    assert len(pickle.dumps((task, outcome))) < 50_000  # half is the memory curve and its owners
 
 
 @needs_captures

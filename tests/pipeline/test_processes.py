@@ -110,7 +110,9 @@ def long_inputs(tmp_path_factory):
 def test_stopping_leaves_no_worker_traceback_or_file(long_inputs, tmp_path, kind, stop, worked):
     """`worked` is the CPU time that the children have had; at 0 the pool is still starting."""
     command = [sys.executable, "-m", "compare_interface", long_inputs / kind, long_inputs / kind, "--jobs", "2"]
-    with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits "ignore"
+    options = {"start_new_session": True, "preexec_fn": interruptible}
+    with psutil.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, **options) as process:
         try:
             while sum(child.cpu_times().user >= worked for child in process.children()) < 2:
                 assert process.poll() is None

@@ -37,7 +37,7 @@ def _database_rank(source: Source) -> int | None:
         return recorded_rank(database)
 
 
-def _decode_database(source: Source, reading: Reading) -> Trace:
+def _read_database(source: Source, reading: Reading) -> Trace:
     reading.progress(f"Reading {source.file}", 0)
     trace = reading.executor.submit(parse_database, source.file).result()
     reading.progress(f"Reading {source.file}", 1)
@@ -53,14 +53,12 @@ ASCEND_DATABASE = Reader(
     in_folder=_databases,
     weight=lambda source: weight_of(source.file),
     rank=_database_rank,
-    decode=_decode_database,
-    interpret=lambda source, trace, reading: trace,
+    read=_read_database,
 )
 ASCEND_TABLES = Reader(
     in_file=_table_file,
     in_folder=table_export,
     weight=lambda source: 0,  # no worker helps with them
     rank=lambda source: read_run_info(source.folder).rank,
-    decode=lambda source, reading: None,
-    interpret=lambda source, nothing, reading: parse_text(source, None),
+    read=lambda source, reading: parse_text(source, None),
 )

@@ -132,7 +132,7 @@ def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Fu
     waiting: deque[tuple[Piece, Future[Decoded | DecodeFailure]]] = deque()
     for piece in file.pieces(reading.piece_bytes):
         waiting.append((piece, reading.executor.submit(decode_piece, piece)))
-        if len(waiting) > reading.jobs:
+        if len(waiting) > 2 * reading.jobs:  # the workers must not run dry while this thread waits for its turn
             yield waiting.popleft()
     yield from waiting
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Trace
-from compare_backend.parsers.nsight.export import Export, as_trace, read_export
+from compare_backend.parsers.nsight.export import as_trace, read_export
 from compare_backend.parsers.nsight.gpus import is_export, list_gpus
 from compare_backend.parsers.source import Listing, Reader, Source
 from compare_backend.parsers.sqlite_file import is_database, open_database, weight_of
@@ -37,18 +37,14 @@ def _in_folder(listing: Listing) -> list[Source]:
     return sources
 
 
-def _decode(source: Source, reading: Reading) -> Export:
-    reading.progress(f"Reading {source.file}", 0)
-    export = reading.executor.submit(read_export, source.file, source.gpu).result()  # type: ignore[arg-type]
-    reading.progress(f"Reading {source.file}", 1)
-    return export
-
-
 def _rank(source: Source) -> int | None:
     return source.gpu.rank if source.gpu else None
 
 
-def _interpret(source: Source, export: Export, reading: Reading) -> Trace:
+def _read(source: Source, reading: Reading) -> Trace:
+    reading.progress(f"Reading {source.file}", 0)
+    export = reading.executor.submit(read_export, source.file, source.gpu).result()  # type: ignore[arg-type]
+    reading.progress(f"Reading {source.file}", 1)
     rank = _rank(source)
     if rank is None and source.gpu and not source.gpu.alone:
         rank = source.gpu.number
@@ -60,7 +56,6 @@ NSIGHT = Reader(
     in_folder=_in_folder,
     weight=lambda source: weight_of(source.file),
     rank=_rank,
-    decode=_decode,
-    interpret=_interpret,
+    read=_read,
     process=lambda source: source.gpu and source.gpu.contexts,
 )

@@ -9,12 +9,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from compare_backend.model.errors import InputError
-from compare_backend.pipeline.saved.recording import profile_in, recording_json
-from compare_backend.profiles.profile import Profile
+
+if TYPE_CHECKING:  # inputs are checked here before decoding starts, which must not wait for later stages to load
+    from compare_backend.profiles.profile import Profile
 
 FORMAT_VERSION = 2
 _INDEX = "msprof-compare-profile.json"
@@ -55,6 +57,8 @@ def is_saved_profile(path: Path) -> bool:
 
 
 def profile_bytes(ranks: Mapping[int, Recorded]) -> bytes:
+    from compare_backend.pipeline.saved.recording import recording_json
+
     documents: dict[str, Profile] = {}
     index = _Index(FORMAT_VERSION, {})
     for rank, recorded in sorted(ranks.items()):
@@ -84,6 +88,8 @@ def saved_ranks(path: Path) -> list[int]:
 
 
 def load_rank(path: Path, rank: int) -> Recorded:
+    from compare_backend.pipeline.saved.recording import profile_in
+
     with _opened(path) as (archive, index):
 
         def load(name: str) -> Profile:
