@@ -24,7 +24,7 @@ from compare_backend.model.text import printable
 Message = dict[str, Any]
 
 _PACKAGE = Path(__file__).parents[1]
-STEPS_TO_ASK_FOR = 10  # enough for `rounds.FEWEST_STEPS` and those in which the loop is found
+STEPS_TO_ASK_FOR = 10  # enough for `schedule.FEWEST_STEPS` and those in which the loop is found
 _POLL_SECONDS = 0.2
 _STDERR_LINES, _STDERR_BYTES = 15, 1 << 16
 # A program that uses less than this share of a core for this long, while the other is frozen, is waiting for the other.
@@ -231,6 +231,8 @@ class Program:
         message = json.loads(data)
         if "error" in message:
             raise self._error(CommandError, f"cannot be recorded: {message['error']}")
+        if "would_replace" in message:
+            raise self._ended_early(f"; it was stopped before it could replace {message['would_replace']}")
         return message
 
     def _check(self, look_for_groups: bool = True) -> None:
@@ -251,9 +253,9 @@ class Program:
             state = f"had run only {self.steps + 1} steps" if self.steps else self._why_no_steps()
             raise self._error(OutOfTimeError, f"{state} when --time_limit passed; it hangs, or needs a higher limit")
 
-    def _ended_early(self) -> CommandError:
+    def _ended_early(self, remark: str = "") -> CommandError:
         how_far = f"ended too soon to be warmed up, timed and profiled: it needs {STEPS_TO_ASK_FOR} steps or more"
-        return self._error(EndedEarlyError, how_far if self._lines else f"ended, and {self._why_no_steps()}")
+        return self._error(EndedEarlyError, how_far + remark if self._lines else f"ended, and {self._why_no_steps()}")
 
     def _why_no_steps(self) -> str:
         if not (self.folder / "imported_torch").exists():

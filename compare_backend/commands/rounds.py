@@ -174,7 +174,7 @@ class Rounds:
         timed: list[int] = []
         turns = 0
         while (left := warm_up + schedule.timed - first.steps) > 0:
-            start, length = first.steps, schedule.turn_length(turns, left)
+            start, length = first.steps, schedule.turn_length(self._number, turns, left)
             for program in programs:
                 program.time_steps(length)
             timed += range(start + schedule.lead_in, start + length)

@@ -13,10 +13,10 @@ FEWEST_STEPS = 6  # one to warm up, two timed, one to warm the profiler, and two
 _LONGEST_WARM_UP = 64  # steps; a program that still compiles after these does so as a part of its work
 _SETTLED = 0.9  # warm-up is over once two steps are no faster than this share of the two before
 _RECORDED_STEPS = 20  # timed by one command, as by record(). Few, so that a short script is ended before it saves.
-_TIMED_STEPS = (10, 500)  # the least and the most in a round of two commands
+_MOST_TIMED_STEPS = 500  # in a round of two commands
 _TIMED_SECONDS = 0.75  # a side and round. More gains little, since each process has a speed of its own.
-# Logging commonly recurs every 10, 50 or 100 steps, so a round covers such a period if it takes no longer than this.
-_PERIOD_STEPS, _PERIOD_SECONDS = 100, 5
+# Logging commonly recurs after so many steps. A round times whole periods, of the longest kind that fits the seconds.
+_PERIODS, _LONGEST_PERIOD_SECONDS = (10, 50, 100), 5
 _TIMED_STEPS_IF_SLOW = 3
 _TURN_SECONDS = 0.02  # at least; a hand-over takes under a millisecond, and leaves the caches cold
 _PROFILED_STEPS, _PROFILED_STEPS_IF_SLOW, _MOST_PROFILED_STEPS = 5, 3, 16
@@ -56,9 +56,7 @@ class Schedule:
         profiled = min(max(_PROFILED_STEPS, 3 * workers), _MOST_PROFILED_STEPS)
         self.profiled = min(profiled, max(_PROFILED_STEPS_IF_SLOW, affordable // 2))
         self.profiler_warm_up = 1 + min(workers, affordable // 4)
-        period = min(_PERIOD_STEPS * step, _PERIOD_SECONDS)
-        seconds = max(_TIMED_SECONDS, period, *(program.start_seconds / 4 for program in programs))
-        wanted = min(max(round(seconds / step), _TIMED_STEPS[0]), _TIMED_STEPS[1]) if sides > 1 else _RECORDED_STEPS
+        wanted = _steps_in_a_round(programs, step) if sides > 1 else _RECORDED_STEPS
         self.timed = min(max(wanted, 10 * workers), affordable)
         if self.most_steps:
             self.profiled = min(self.profiled, max(2, self.most_steps // 4))
@@ -69,10 +67,23 @@ class Schedule:
         self.lead_in = min(max(workers, works_ahead), self.timed // 3)
         self.turn = max(math.ceil(_TURN_SECONDS / step), 5 * self.lead_in) if len(programs) > 1 else self.timed
 
-    def turn_length(self, number: int, steps_left: int) -> int:
-        """Turns with a lead-in vary in length, or work that recurs every few steps could always fall into it."""
-        length = self.turn + (number % 3 if self.lead_in else 0)
+    def turn_length(self, round_number: int, turn_number: int, steps_left: int) -> int:
+        """The number of steps in the next turn.
+
+        Work that recurs must not always fall into a lead-in, where it is not counted. So turns with a lead-in vary in
+        length, and each round's first turn shifts the later ones to other steps.
+        """
+        length = self.turn
+        if self.lead_in:
+            length += turn_number % 3 if turn_number else round_number % 5 * self.lead_in
         return steps_left if steps_left < length + 2 * self.lead_in else length
+
+
+def _steps_in_a_round(programs: Sequence[Program], step_seconds: float) -> int:
+    """How many steps two commands should time. A slow start is worth more steps, since each round pays for it."""
+    seconds = max(_TIMED_SECONDS, *(program.start_seconds / 4 for program in programs))
+    period = max((one for one in _PERIODS if one * step_seconds <= _LONGEST_PERIOD_SECONDS), default=_PERIODS[0])
+    return min(period * max(1, round(seconds / step_seconds / period)), _MOST_TIMED_STEPS)
 
 
 def _step_seconds(program: Program) -> float:

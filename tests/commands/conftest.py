@@ -1,5 +1,6 @@
 import sys
 import textwrap
+import time
 
 import psutil
 import pytest
@@ -23,8 +24,15 @@ def inference(steps=10**9, before="", each="pass"):
 
 def processes_in(folder):
     """Those that are alive and were started in the folder, whoever their parent now is."""
-    others = (one for one in psutil.process_iter(["cwd", "status"]) if one.pid != psutil.Process().pid)
+    others = (one for one in psutil.process_iter(["cwd", "status", "cmdline"]) if one.pid != psutil.Process().pid)
     return [one for one in others if one.info["cwd"] == str(folder) and one.info["status"] != psutil.STATUS_ZOMBIE]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,13 +15,13 @@ from compare_backend.commands.program import Command, CommandError, EndedEarlyEr
 from compare_backend.commands.schedule import FEWEST_STEPS
 from compare_backend.commands.stopping import can_tell
 from compare_backend.model.progress import unwatched
-from tests.commands.conftest import inference
+from tests.commands.conftest import inference, processes_in, wait_until
 
 MS = 10**6
 
 
-def run(sides=2, most=2, room=True, clash=False, length=10**6, compiles_at=(), workers=0):
-    """Step n of each program takes 30 ms and n ns. Returns the rounds, the remark, and who ran how many steps."""
+def run(sides=2, most=2, room=True, clash=False, length=10**6, compiles_at=(), workers=0, step_ms=30):
+    """Step n of each program takes `step_ms` and n ns. Returns the rounds, the remark, and who ran how many steps."""
     log, alive = [], set()
 
     class Program:
@@ -40,7 +41,7 @@ def run(sides=2, most=2, room=True, clash=False, length=10**6, compiles_at=(), w
             self.steps += steps
             if self.steps > length:
                 raise EndedEarlyError("ended", self)
-            self.step_ns[0] += [30 * MS + number for number in numbers]
+            self.step_ns[0] += [step_ms * MS + number for number in numbers]
             self.last_unsettled_step = self.steps if set(numbers) & set(compiles_at) else self.last_unsettled_step
             log.append((self.command.label, steps, len(alive)))
 
@@ -60,21 +61,27 @@ def run(sides=2, most=2, room=True, clash=False, length=10**6, compiles_at=(), w
         session = rounds.Rounds([Command(name, (), "") for name in "AB"[:sides]], None, 300, False, unwatched)
         ran = session.run(most)
     assert not alive
-    timed = [[[ns - 30 * MS for ns in one.step_ns] for one in side] for side in session.recordings]
+    timed = [[[ns - step_ms * MS for ns in one.step_ns] for one in side] for side in session.recordings]
     return SimpleNamespace(timed=timed, ran=ran, log=log)
 
 
 def test_two_programs_take_turns_step_by_step():
     done = run(most=1)
-    assert done.log[8:108] == [("A", 1, 2), ("B", 1, 2)] * 50  # after four steps of warm-up each, 1.5 s a side
-    assert done.timed == [[list(range(4, 54))]] * 2 and done.ran.apart is None
+    assert done.log[8:208] == [("A", 1, 2), ("B", 1, 2)] * 100  # after four steps of warm-up each
+    assert done.timed == [[list(range(4, 104))]] * 2 and done.ran.apart is None
+
+
+@pytest.mark.parametrize(("step_ms", "steps"), [(1, 500), (4, 200), (30, 100), (60, 50), (200, 10), (1000, 10)])
+def test_a_round_times_whole_periods_of_logging(step_ms, steps):
+    """The period is the longest of 10, 50 and 100 steps that fits into 5 s, and is repeated to fill about 0.75 s."""
+    assert run(most=1, step_ms=step_ms).ran.steps == steps
 
 
 @pytest.mark.parametrize(("why", "cause"), [("device memory", {"room": False}), ("failed together", {"clash": True})])
 def test_whole_runs_alternate_if_they_cannot_run_at_once(why, cause):
     done = run(**cause)
     assert done.ran.apart == why and {alive for _, _, alive in done.log} == {1}
-    assert [name for name, steps, _ in done.log if steps == 50] == list("ABBA")
+    assert [name for name, steps, _ in done.log if steps == 100] == list("ABBA")
 
 
 def test_a_late_compilation_is_warm_up():
@@ -89,6 +96,12 @@ def test_no_period_falls_only_into_the_steps_that_lead_into_a_turn():
     timed = run(most=1, workers=1).timed[0][0]
     assert len(timed) < timed[-1] - timed[0]
     assert all(len({number % period for number in timed}) == period for period in range(2, 11))
+
+
+@pytest.mark.parametrize("workers", [1, 2, 4])
+def test_a_step_that_led_into_a_turn_is_timed_in_the_next_round(workers):
+    first, second = run(workers=workers).timed[0]
+    assert {*first, *second} == set(range(first[0], first[-1] + 1))
 
 
 @given(st.integers(FEWEST_STEPS, 150), st.integers(0, 8), st.booleans(), st.lists(st.integers(0, 70), max_size=2))
@@ -114,24 +127,29 @@ def test_rounds_end_when_a_change_is_shown_or_ruled_out(levels, told, took_turns
     assert can_tell(steps * np.array(levels).T[:, :, None], took_turns, 0.02) == told
 
 
-def test_a_slow_loader_cannot_catch_up_while_the_other_side_runs(script, command):
-    """Each batch takes its worker 1 or 40 ms of processor time, and the step itself 10 ms."""
-    loader = """
-def transform(_):
-    until = time.process_time() + float(sys.argv[1])
-    while time.process_time() < until:
-        pass
-batches = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1, collate_fn=transform))
-"""
-    program = " ".join(script(inference(before=loader, each="next(batches); time.sleep(0.01)")))
+def test_two_real_commands_are_compared_and_their_loaders_are_frozen_between_turns(script, command, monkeypatch):
+    """A worker that ran during the other side's turn would fetch ahead, and hide a slow input pipeline."""
+    loader = "batches = iter(torch.utils.data.DataLoader(range(10**6), num_workers=1))"
+    program = " ".join(script(inference(before=loader, each="next(batches); time.sleep(float(sys.argv[1]))")))
+    time_steps, frozen = rounds.Program.time_steps, []
+
+    def time_steps_and_see_all_freeze(self, steps):
+        time_steps(self, steps)
+        wait_until(lambda: all(one.info["status"] == psutil.STATUS_STOPPED for one in pythons()))
+        frozen.append(len(pythons()))
+
+    def pythons():
+        return [one for one in processes_in(Path.cwd()) if one.info["cmdline"][:2] == program.split()]
+
+    monkeypatch.setattr(rounds.Program, "time_steps", time_steps_and_see_all_freeze)
+    monkeypatch.setattr("compare_backend.commands.schedule._MOST_TIMED_STEPS", 10)
+    monkeypatch.setattr("compare_interface.commands.LOOKS", (2,))
+    sides = ["--base_command", f"{program} 0", "--comparison_command", f"{program} 0.1"]
     outputs = ["-o", "out/report.xlsx", "--json", "report.json", "--html", "report.html", "--fail_on", "slower"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("compare_backend.commands.schedule._TIMED_SECONDS", 0.5)
-        patch.setattr("compare_interface.commands.LOOKS", (2,))
-        sides = ["--base_command", f"{program} 0.001", "--comparison_command", f"{program} 0.04"]
-        status, output, _ = command(*sides, *outputs)
+    status, output, _ = command(*sides, *outputs)
     report = json.loads(Path("report.json").read_text())
-    assert (status, report["verdict"]) == (1, "regressed") and report["step"]["comparison_ms"] > 35
+    assert max(frozen) == 4  # two programs, each with its worker
+    assert (status, report["verdict"]) == (1, "regressed") and report["step"]["comparison_ms"] > 100
     assert "took turns for 2 rounds" in report["remarks"][0] and Path("report.html").exists()
     assert "report_runs" in output
     times = [json.loads(path.read_text()) for path in sorted(Path("out/report_runs").glob("**/step_times.json"))]

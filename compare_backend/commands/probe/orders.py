@@ -16,6 +16,7 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -32,6 +33,7 @@ from ...recording.portable.run_folder import RecordingError
 from ...recording.portable.run_writer import RunWriter
 from ...recording.portable.settings import read_settings
 from ...recording.portable.step_times import StepTimer, write_step_times
+from .loop_end import LoopEndGuard
 from .model_finder import find_models
 from .step_finder import StepFinder, graphs_compiled
 
@@ -128,6 +130,7 @@ class TimingProbe(Probe):
         self._first_call_ns = self._first_steps_ns = 0
         self._accelerators: list[torch.device] = []
         self._watching = ExitStack()
+        self._loop_end = LoopEndGuard(self._stop_before_saving, os.path.getmtime(f"{task['folder']}/probe"))
 
     def on_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._first_call_ns = self._first_call_ns or time.perf_counter_ns()
@@ -145,9 +148,19 @@ class TimingProbe(Probe):
 
     def on_boundary(self) -> None:
         self.boundaries += 1
+        if self.finder.marks_training:
+            self._loop_end.note_step()
         if self._curves:
             self._curves.end_step()
         next(self._script, None)
+
+    def _stop_before_saving(self, path: str) -> None:
+        if self.finder.stopped:  # this process is not the one that is measured
+            return
+        if sys.exc_info()[0]:  # the loop may have failed, and the program will get no chance to say so
+            traceback.print_exc()
+        self.leave_note()
+        self.report({"would_replace": path})
 
     def _follow_orders(self) -> Iterator[None]:
         """Each `yield` lets the program run one step."""

@@ -35,7 +35,7 @@ class StepFinder:
         self._calls: Counter[int] = Counter()
         self._classes: list[type] = [nn.Module]
         self._replaced: dict[type, Any] = {}
-        self._in_call = self._in_optimizer = self._stopped = self._has_stepped = False
+        self._in_call = self._in_optimizer = self.stopped = self._has_stepped = False
 
     def install(self) -> None:
         self._intercept_calls()
@@ -44,7 +44,7 @@ class StepFinder:
         self._intercept_compiled_functions()
 
     def stop(self) -> None:
-        self._stopped, self._classes = True, []
+        self.stopped, self._classes = True, []
         self._restore_calls()
 
     @property
@@ -74,7 +74,7 @@ class StepFinder:
                 return original(module, *args, **kwargs)
             try:
                 # A recorder that `on_call` started may have put its own `__call__` in place.
-                return (module if self._stopped else functools.partial(original, module))(*args, **kwargs)
+                return (module if self.stopped else functools.partial(original, module))(*args, **kwargs)
             finally:
                 self._leave()
 
@@ -87,7 +87,7 @@ class StepFinder:
 
     def _enter(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Whether this is an outermost call. One made from inside backward is activation checkpointing at work."""
-        if _is_compiling() or self._in_call or self._stopped or torch._C._current_graph_task_id() != -1:
+        if _is_compiling() or self._in_call or self.stopped or torch._C._current_graph_task_id() != -1:
             return False
         self._in_call = True
         self._restore_calls()
@@ -168,7 +168,7 @@ class StepFinder:
     def _after_optimizer(self, optimizer: Optimizer) -> None:
         """Of several optimizers, the first to step marks the steps, which then hold one step of each."""
         self._has_stepped = True
-        if self._stopped or self.unit not in ("auto", "optimizer"):
+        if self.stopped or self.unit not in ("auto", "optimizer"):
             return
         if not self.marks_training:
             self._choose(optimizer)
