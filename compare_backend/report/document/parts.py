@@ -48,9 +48,13 @@ class Table:
     headings: Sequence[Heading]
     rows: Sequence[Row]
 
-    def texts(self, row: Row) -> list[str]:
+    def cells(self, row: Row) -> list[tuple[Heading, float | None]]:
+        """Each heading with the row's number under it, or with None."""
         numbers = [*row.numbers, *[None] * (len(self.headings) - len(row.numbers))]
-        return [heading.text(number) for heading, number in zip(self.headings, numbers, strict=True)]
+        return list(zip(self.headings, numbers, strict=True))
+
+    def texts(self, row: Row) -> list[str]:
+        return [heading.text(number) for heading, number in self.cells(row)]
 
 
 @dataclass(frozen=True)

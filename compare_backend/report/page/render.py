@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64encode
 from collections.abc import Callable
 from importlib.resources import files
@@ -24,6 +25,7 @@ from compare_backend.report.words.figures import short_name
 
 _STYLES = ("theme.css", "summary.css", "views.css")
 _LISTED_FINDINGS = 200
+_SPACE_IN_FIGURE = re.compile(r"(?<=\d) (?=±|(?:ms|[KMG]iB|[MG]B)\b)|(?<=±) ")
 
 
 def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]) -> bytes:
@@ -53,6 +55,7 @@ def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]
         finalize=lambda value: printable(value) if type(value) is str else value,
     )
     environment.globals.update(zip=zip, axes=_axes, bars=_bars, row_link=row_link, redact=redact, short_name=short_name)
+    environment.filters["typeset"] = _typeset
     page = environment.get_template("page.html").render(
         document=document,
         findings=list(zip(findings, links, strict=True)),
@@ -66,6 +69,11 @@ def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]
         script_data=_script_data,
     )
     return page.encode()
+
+
+def _typeset(text: str) -> str:
+    """Draw arrows as arrows, and keep a number on one line with its noise and its unit."""
+    return _SPACE_IN_FIGURE.sub("\N{NO-BREAK SPACE}", printable(text).replace(" -> ", " → "))
 
 
 def _import_map() -> dict[str, dict[str, str]]:

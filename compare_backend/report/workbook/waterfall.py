@@ -32,7 +32,7 @@ def waterfall(workbook: Workbook, sheet: Worksheet, column: int, step: Row, rows
         sheet.write_row(place, column + 1, [lift, length])
     sheet.set_column(column, column + 2, None, None, {"hidden": True})
     names, lifts, lengths = ([sheet.name, 0, column + offset, len(bars) - 1, column + offset] for offset in range(3))
-    chart = new_chart(workbook, "From step to step (ms; grey may be noise)", type="bar", subtype="stacked")
+    chart = new_chart(workbook, "How the step changed (ms; grey may be noise)", type="bar", subtype="stacked")
     chart.show_hidden_data()
     chart.add_series(
         {"categories": names, "values": lifts, "fill": {"none": True}, "border": {"none": True}, "gap": 35}

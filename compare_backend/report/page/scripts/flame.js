@@ -75,7 +75,9 @@ export class Flame {
     const name = width > 40 + 7 * tree.name[node].length ? tree.name[node] : tree.shortName(node);
     const marks = `${tree.origin[node] ? "◆ " : ""}${MARKS[change] ?? ""}`;
     const fitting = abridged(name, Math.floor((width - 11) / 7) - marks.length);
-    const label = marks + (width > 30 || (!marks && width > 18 && /^\d+$/.test(fitting)) ? fitting : "");
+    // A letter or two of a name would only be clutter, unlike a layer's number.
+    const isLegible = width > 30 + 14 * marks.length || (!marks && width > 18 && /^\d+$/.test(fitting));
+    const label = marks + (isLegible ? fitting : "");
     const box = element("div", `box kind${tree.kind[node]} ${change} ${tree.presence(node)}`, width > 12 ? label : "");
     if (width > 150 + 7 * Math.min(label.length, 30)) box.append(element("small", "", this.figures(node)));
     box.classList.toggle("narrow", width <= 30);

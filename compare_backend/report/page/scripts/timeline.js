@@ -141,7 +141,7 @@ export class Timeline {
     if (!this.lit.length) return showDetails(this.details, "", ["Nothing of this shows in the steps drawn here."]);
     const counts = this.steps.map((step) => this.lit.filter(({ band }) => band.step === step).length);
     const facts = this.steps.map((step, side) => `${step.label} ${counts[side].toLocaleString("en-US")}`);
-    showDetails(this.details, "Slices lit", facts);
+    showDetails(this.details, "Highlighted slices", facts);
   }
 }
 
