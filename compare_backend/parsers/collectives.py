@@ -1,4 +1,4 @@
-"""One name for each kind of collective, whichever library ran it, and the size of its message."""
+"""Gives each kind of collective one name, whichever library ran it, and works out the size of its message."""
 
 import math
 import re
@@ -18,38 +18,39 @@ _SAME_AS = {"batchsendrecv": "sendrecv", "recv": "receive", "alltoallv": "alltoa
 
 
 def collective_kind(name: str) -> str:
-    """`allreduce` for `hcom_allReduce__586_0_1`, `ncclKernel_AllReduce_RING` or `c10d::allreduce_`; else empty."""
+    """Return `allreduce` for `hcom_allReduce__586_0_1` or `c10d::allreduce_`, and "" for what is no collective."""
     found = _KINDS.search(name.partition("(")[0].rpartition("/")[2].lower().replace("_", ""))
     return _SAME_AS.get(found[0], found[0]) if found else ""
 
 
 def host_collective(name: str) -> str:
-    """The kind of a collective that runs on the CPU; else empty."""
+    """Return the kind of a collective that Gloo runs on the CPU, and "" for any other call."""
     return collective_kind(name) if name.startswith("gloo:") else ""
 
 
 def hands_over(operator: str) -> bool:
-    """Such an operator only passes a collective on and waits for its turn, so its time is the collective's."""
+    """Whether an operator only passes a collective on and waits for it, so that its time is the collective's."""
     return operator.startswith("c10d::")
 
 
 def whole(value: Any) -> int:
-    """A count, also if it was saved as text or as a float; else -1."""
+    """Read a whole number that may have been saved as text or as a float. Return -1 for anything else."""
     digits = str(value).removesuffix(".0")
     return int(digits) if re.fullmatch("[0-9]{1,15}", digits) else -1
 
 
 def message_size(elements: int, dtype: str) -> int:
+    """Return the size in bytes of so many elements of this type, or -1 if it is not known."""
     element = ELEMENT_BYTES.get(dtype_name(dtype))
     return elements * element if element and 0 <= elements < 10**15 else -1
 
 
 def tensor_size(shapes: str, dtypes: str) -> int:
-    """The bytes of the first recorded input."""
+    """Return the size in bytes of a call's first input, or -1 if it is not known."""
     dims, types = parse_dims(shapes), parse_dtypes(dtypes)
     return message_size(math.prod(dims[0][:_MOST_AXES]), types[0]) if dims and types else -1
 
 
 def numbered(chosen: np.ndarray) -> np.ndarray:
-    """The column `message`, for a table of messages that has a row for each chosen piece of work."""
+    """Number the chosen rows from 0 and give the others -1. This makes the `message` column of device work."""
     return np.where(chosen, np.cumsum(chosen, dtype=np.int32) - 1, -1)

@@ -1,4 +1,4 @@
-"""What the readers have to say about a capture that they could read."""
+"""The warnings that a reader gives about a capture that it could still read. report/words/reading.py words them."""
 
 from compare_backend.model.notice import Notice
 

@@ -1,4 +1,4 @@
-"""The dense peaks of devices, by the names that captures give them."""
+"""Looks up a device's peak arithmetic rate (without sparsity) and memory bandwidth by the name in its capture."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def peaks_of(capture: Capture) -> Peaks:
 
 
 def float32_modes(kernel: str, known_short: bool) -> tuple[str, ...]:
-    """The formats in which a kernel may have multiplied float32. No GPU trace records it, but many names tell."""
+    """List the formats in which a kernel may have multiplied float32. No GPU trace records it, but many names tell."""
     if known_short or _SHORTENS.search(kernel):
         return (SHORT_FLOAT32,)
     return ("float32",) if _KEEPS_FLOAT32.search(kernel) else ("float32", SHORT_FLOAT32)

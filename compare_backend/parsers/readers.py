@@ -1,4 +1,4 @@
-"""The table of readers."""
+"""Lists the reader of each supported format. To add a format, write a `Reader` and enter it here."""
 
 from compare_backend.parsers.ascend.readers import ASCEND_DATABASE, ASCEND_TABLES
 from compare_backend.parsers.nsight.reader import NSIGHT

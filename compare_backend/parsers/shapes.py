@@ -1,4 +1,4 @@
-"""Recorded shapes, element types and scalar arguments -> values."""
+"""Parses the text in which profilers record a call's input shapes, element types and scalar arguments."""
 
 import re
 from contextlib import suppress
@@ -38,7 +38,7 @@ _DTYPES = {
 
 
 def parse_dims(text: str) -> Dims:
-    """Kineto writes `[[2, 3], [], [3]]`, and Ascend `2,3;;3`."""
+    """Parse the shapes of a call's inputs. Kineto writes `[[2, 3], [], [3]]`, and Ascend `2,3;;3`."""
     if text in ("", "[]"):
         return ()
     inputs = _INNERMOST_LIST.findall(text) if text.startswith("[") else text.split(";")
@@ -46,7 +46,7 @@ def parse_dims(text: str) -> Dims:
 
 
 def dtype_name(recorded: str) -> str:
-    """`bfloat16` for `c10::BFloat16`, `DT_BF16` and `BFP16`; empty for `Scalar`, `TensorList` and the unknown."""
+    """Return `bfloat16` for `c10::BFloat16` or `DT_BF16`, and "" for what is no known element type."""
     bare = _DTYPE_DECORATION.sub("", recorded.strip().lower())
     return bare if bare in ELEMENT_BYTES else _DTYPES.get(bare, "")
 
@@ -60,7 +60,7 @@ def parse_scalars(text: str) -> tuple[Scalar, ...]:
 
 
 def _arguments(text: str) -> list[str]:
-    """Kineto writes `['float', '']`, or `['', 1]` with a number left bare, and Ascend `float;`."""
+    """Split a list of arguments. Kineto writes `['float', '']` or `['', 1]`, and Ascend `float;`."""
     if text.startswith("["):
         return [quoted or bare for quoted, bare in _ARGUMENT.findall(text[1:-1])]
     return text.split(";") if text else []

@@ -1,4 +1,4 @@
-"""A capture that has been found but not read, and what it takes to read a format."""
+"""Describes a capture that has been found but not yet read, and the functions that a format's reader must provide."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from compare_backend.parsers.workers import Reading
 
 @dataclass(frozen=True)
 class Gpu:
-    """One of the devices of a file that can hold several."""
+    """One GPU in a file that can hold several, such as an Nsight Systems export."""
 
     contexts: tuple[tuple[int, int], ...]  # each process that used it, with the number that it knew it by
     number: int
@@ -23,7 +23,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Source:
-    """What one rank recorded."""
+    """The files that one rank recorded, with what is known about them before any event is read."""
 
     path: Path  # the file or folder that people know it by
     timelines: tuple[Path, ...] = ()  # more than one only if the exporter sliced it
@@ -51,7 +51,10 @@ class Source:
 
 @dataclass(frozen=True)
 class Listing:
-    """The files of one folder. An export's output folder is known by the folder around it."""
+    """The files of one folder.
+
+    Messages call it `known_as`, which for an Ascend output folder is the folder around it.
+    """
 
     folder: Path
     files: list[Path]

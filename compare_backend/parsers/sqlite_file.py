@@ -1,4 +1,4 @@
-"""Read-only access to an SQLite export, plain or gzipped, as numpy columns."""
+"""Opens an SQLite export, plain or gzipped, without writing to its folder, and reads its tables as numpy columns."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ _TYPICAL_COMPRESSION = 4
 
 
 class Database:
+    """An open export. A missing table reads as empty, since each version of a profiler writes different ones."""
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
         self.tables = {name for (name,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'")}
@@ -43,25 +45,25 @@ class Database:
         return [row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")]
 
     def require(self, table: str, *columns: str) -> None:
-        """A table may be missing, but one without these columns is not what its name says."""
+        """Refuse the database if it has this table without these columns."""
         if table in self.tables and (missing := set(columns) - set(self.columns(table))):
             raise sqlite3.DatabaseError(f"{table} has no column {min(missing)}")
 
     def distinct(self, table: str, *columns: str) -> np.ndarray:
-        """Like `integers`, but each row once."""
+        """Return the distinct rows of these integer columns."""
         self.require(table, *columns)
         selected = ", ".join(f"IFNULL(CAST({name} AS INTEGER), -1)" for name in columns)
         rows = self._connection.execute(f"SELECT DISTINCT {selected} FROM {table}") if table in self.tables else []
         return np.array(list(rows), np.int64).reshape(-1, len(columns)).T
 
     def query(self, statement: str) -> Iterator[list[tuple[Any, ...]]]:
-        """The rows, a bounded number at a time."""
+        """Yield the rows of a statement in batches of bounded size."""
         cursor = self._connection.execute(statement)
         while rows := cursor.fetchmany(_ROWS_AT_ONCE):
             yield rows
 
     def chunks(self, table: str, *columns: str, where: str = "1") -> Iterator[np.ndarray]:
-        """Integer columns, a bounded number of rows at a time. NULL and a column that this version lacks are -1."""
+        """Yield integer columns in batches of bounded size. NULL, and a column that the table lacks, read as -1."""
         if table not in self.tables:
             return
         # A column comes as one string, which takes half the time of a Python object for each value.
@@ -78,7 +80,7 @@ class Database:
             first = end
 
     def timed_chunks(self, table: str, *columns: str) -> Iterator[np.ndarray]:
-        """The start, the end and then `columns`, of the rows that have both times."""
+        """Yield the start, the end and then `columns`, for the rows that have both times."""
         for chunk in self.chunks(table, "startNs", "endNs", *columns):
             timed = ((chunk[:2] > 0) & (chunk[:2] < LATEST_NS)).all(axis=0)
             self.untimed[table] += int((~timed).sum())
@@ -91,7 +93,7 @@ class Database:
         return _joined(self.timed_chunks(table, *columns), len(columns) + 2)
 
     def _spelt(self, table: str, columns: tuple[str, ...]) -> list[str]:
-        """One Ascend release spelt its columns in snake_case."""
+        """Return each column as this table spells it, since one Ascend release used snake_case."""
         spelt = {_folded(name): f'"{name}"' for name in self.columns(table)}
         return [spelt.get(_folded(name), "NULL") for name in columns]
 
@@ -105,7 +107,7 @@ def _folded(name: str) -> str:
 
 
 def first_bytes(path: Path, size: int) -> bytes:
-    """Of a gzipped file, those of its contents; none if they are damaged."""
+    """Return the start of a file, unpacked if it is gzipped. A damaged gzip file gives no bytes."""
     try:
         with (gzip.open if _is_gzipped(path) else open)(path, "rb") as file:
             return file.read(size)
@@ -163,10 +165,10 @@ def _connect_to_copy(path: Path, log: Path | None, stack: ExitStack) -> tuple[sq
 
 @contextmanager
 def open_database(path: Path) -> Iterator[Database]:
-    """Even a read-only open puts files beside a database in WAL mode, so it is opened as immutable.
+    """Open the database as immutable, since even a read-only open puts files beside one that is in WAL mode.
 
-    That would miss rows still in a write-ahead log, so a database with such a log is read from a copy, as a
-    gzipped one is.
+    That would miss rows still in a write-ahead log, so a database with such a log is read from a copy, as a gzipped one
+    is.
     """
     try:
         with ExitStack() as stack:
@@ -188,11 +190,12 @@ def open_database(path: Path) -> Iterator[Database]:
 
 
 def holds(path: Path, is_wanted: Callable[[Database], bool]) -> bool:
-    """False also of a damaged database, which nobody can claim."""
+    """Whether the database opens and passes the test `is_wanted`."""
     with suppress(InputError), open_database(path) as database:
         return is_wanted(database)
     return False
 
 
 def weight_of(path: Path) -> int:
+    """Estimate how many bytes of JSON would take as long to read as this database."""
     return path.stat().st_size * _SLOWER_THAN_JSON * (_TYPICAL_COMPRESSION if _is_gzipped(path) else 1)

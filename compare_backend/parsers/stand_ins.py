@@ -1,4 +1,7 @@
-"""Files that people have in place of a capture, and what to do with each."""
+"""Recognises files that people pass in place of a capture, and says what to do with each.
+
+Such a "stand-in" is an archive, a Git LFS pointer, an unexported Nsight report or the output of --timeline.
+"""
 
 import re
 from pathlib import Path
@@ -22,13 +25,13 @@ _ARCHIVES = {
 
 
 def may_stand_in(path: Path) -> bool:
-    """By name, for a file among others: a checkpoint is a zip archive too."""
+    """Whether a file in a folder is named like a stand-in. Content is not enough, since a checkpoint is a zip too."""
     is_checkpoint = path.name.endswith((".pth.tar", ".pt.tar", ".ckpt.tar"))
     return not is_checkpoint and any(pattern.search(path.name) for pattern in (_PACKED, _REPORT, _COULD_BE_CAPTURE))
 
 
 def made_from(path: Path) -> str:
-    """How the name of what is unpacked or exported from the file begins."""
+    """Return the name that the file's contents would have once unpacked or exported, without their suffix."""
     return _REPORT.sub("", _PACKED.sub("", path.name))
 
 
@@ -41,7 +44,7 @@ def is_merged_timeline(path: Path) -> bool:
 
 
 def stand_in(path: Path) -> str:
-    """What the file is and what to do, as the rest of a sentence about it; empty for any other file."""
+    """Say what the stand-in is and what to do, in words that follow "the file". Return "" for any other file."""
     head = first_bytes(path, 262)
     if _POINTER.match(head):
         return "is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"

@@ -1,4 +1,7 @@
-"""Chrome traces, which PyTorch and Ascend both write, as a line of the table of readers."""
+"""The reader for timelines in Chrome's JSON trace format, which PyTorch and Ascend both write.
+
+The public functions look into a file without decoding it, so that the captures of a folder can be sorted into runs.
+"""
 
 import gzip
 import re
@@ -48,7 +51,7 @@ def is_host_only(source: Source) -> bool:
 
 
 def first_step(source: Source) -> int | None:
-    """The number of the file's first step marker. Without any, this takes a pass over the file."""
+    """Return the number of the file's first step marker. If it has none, this reads the whole file."""
     with suppress(EOFError, OSError, zlib.error):
         blocks = _blocks(source.file) if source.timelines else ()
         return next((int(found[1]) for found in map(_STEP.search, blocks) if found), None)
@@ -56,7 +59,7 @@ def first_step(source: Source) -> int | None:
 
 
 def clock(source: Source) -> float | None:
-    """About when a PyTorch trace began, in seconds on its host's clock."""
+    """Return roughly when a PyTorch trace began, in seconds on its host's clock."""
     with suppress(EOFError, OSError, zlib.error):
         head = next(_blocks(source.file), b"") if source.timelines and not source.is_export else b""
         if times := sorted(map(int, _TIME.findall(head))):
@@ -65,7 +68,7 @@ def clock(source: Source) -> float | None:
 
 
 def window(source: Source) -> tuple[int, int] | None:
-    """When PyTorch's profiler started and stopped, in microseconds on its host's clock."""
+    """Return when PyTorch's profiler started and stopped, in microseconds on its host's clock."""
     with suppress(EOFError, OSError, zlib.error):
         if source.timelines and len(times := list(map(int, _WINDOW.findall(_tail(source.file))))) == 2:
             return min(times), max(times)
@@ -115,7 +118,7 @@ def _rank(source: Source) -> int | None:
 
 
 def _process(source: Source) -> str | None:
-    """The process id of the first host event. An export's ids are only lanes."""
+    """Return the process id of the first host event. Ascend exports use that field for lanes, so they have none."""
     if source.is_export:
         return None
     with source.file.open("rb") as raw:
@@ -130,7 +133,7 @@ def _process(source: Source) -> str | None:
 
 
 def _blocks(path: Path) -> Iterator[bytes]:
-    """Each with the end of the one before, so that a word is whole in one of them."""
+    """Yield the file in blocks that overlap a little, so that a word on a boundary is whole in one of them."""
     with path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
         block = b""
@@ -139,7 +142,7 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 
 def _tail(path: Path) -> bytes:
-    """Where the header of an on-demand or rewritten trace may lie."""
+    """Return the end of the file, where an on-demand or rewritten trace may have its header."""
     with path.open("rb") as file:
         if file.read(2) != b"\x1f\x8b":
             file.seek(max(path.stat().st_size - _BLOCK_BYTES, 0))

@@ -1,4 +1,4 @@
-"""Microseconds, as profilers write them, to exact integer nanoseconds."""
+"""Converts microseconds, as profilers write them, to exact integer nanoseconds."""
 
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
@@ -13,7 +13,7 @@ _PLACE_VALUES = 10 ** np.arange(18, -1, -1, dtype=np.int64)
 
 
 def nanoseconds(values: Sequence[Any]) -> np.ndarray:
-    """From numbers or decimal text. Raises ValueError, naming the value, for anything that is not a time."""
+    """Convert numbers or decimal text. Raise a ValueError that names the value if one is not a time."""
     if len(values) and isinstance(values[0], str):
         return _from_text(values)
     try:

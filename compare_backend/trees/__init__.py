@@ -1,5 +1,5 @@
-"""A `Trace` -> its module, operator and kernel tree, and two trees -> the pairs in them.
+"""Builds the tree of modules, operators and kernels of a `Trace`, and finds its steps and any work that it lost.
 
 Every piece of device work has exactly one module (perhaps `[ NO MODULE ]`), one operator and one origin, so any
-breakdown adds up to the file's total. Pairing goes by class, order and shapes, never by a module's number.
+breakdown adds up to the file's total.
 """

@@ -8,7 +8,7 @@ from compare_backend.model.trace import HostSpans, Role, Trace
 
 
 def autograd_spans(trace: Trace, parent: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which spans are whole backward nodes, and which are the functions (`AddmmBackward0`) that those run."""
+    """Flag the spans that are whole backward nodes, and those that are the functions (`AddmmBackward0`) they run."""
     host = trace.host
     engine = host.role == Role.AUTOGRAD
     inside = np.flatnonzero(pick(engine, parent, False))
@@ -21,7 +21,7 @@ def autograd_spans(trace: Trace, parent: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 def forward_operators(host: HostSpans, parent: np.ndarray, is_node: np.ndarray) -> np.ndarray:
-    """For each node its forward span: by the capture's flow, else by sequence number."""
+    """Return the forward span of each backward node, from the capture's flow events or else by sequence number."""
     flowing = np.flatnonzero(host.forward >= 0)
     owner = nearest(parent, is_node)
     forward = extreme_by(np.maximum, owner[flowing], host.forward[flowing], len(host), -1)
@@ -48,7 +48,10 @@ def forward_operators(host: HostSpans, parent: np.ndarray, is_node: np.ndarray) 
 
 
 def _last_before(host: HostSpans, operators: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """Operators that make no node carry the next one's number too, so the last with a number is its maker."""
+    """Find for each node the last earlier operator with its sequence number.
+
+    Operators that make no node carry the next node's number too, so the last one is the maker.
+    """
     _, ranks = np.unique(host.sequence[np.concatenate([operators, nodes])], return_inverse=True)
     keys = ranks * len(host) + np.concatenate([operators, nodes])
     order = np.argsort(keys[: len(operators)])

@@ -1,4 +1,4 @@
-"""When the device computed, only communicated, or did neither."""
+"""Finds the intervals in which the device computed, and those in which it only communicated."""
 
 from dataclasses import dataclass
 

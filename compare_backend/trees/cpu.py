@@ -1,4 +1,4 @@
-"""For runs without a device: the CPU is the device, and each operator's self time is its kernel."""
+"""Treats the CPU as the device in a run that has no other: each operator's self time becomes a kernel."""
 
 from dataclasses import replace
 

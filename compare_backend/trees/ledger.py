@@ -1,4 +1,4 @@
-"""Where every nanosecond of device time went. Both breakdowns add up to the total."""
+"""Adds up a trace's device time by kind of work and by what launched it, to show that none is lost on the way."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ ORIGINS = ("operator", "graph_replay", "outside_operators", "no_launch_recorded"
 
 @dataclass(frozen=True)
 class Ledger:
-    """In nanoseconds."""
+    """A trace's device time in nanoseconds. Both breakdowns add up to the total."""
 
     events: int
     total: int

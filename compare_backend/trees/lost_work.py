@@ -1,4 +1,4 @@
-"""Whether the profiler lost device work. A trace that lacks kernels looks like a faster run."""
+"""Checks whether the profiler lost device work, since a trace that lacks kernels looks like a faster run."""
 
 from __future__ import annotations
 
@@ -33,16 +33,20 @@ class CutShort(Notice, frozen=True):
 
 
 def lost_work(tree: Tree, step: int | None = None) -> LostWork | CsvLacksKernels | None:
-    """None if nothing is missing, or only what the end of the recording explains, or too little to matter.
+    """Report the lost work, unless the end of the recording explains it or it is too little to matter.
 
-    `step` is the number of the only one that will be judged.
+    If only one step will be judged, `step` is its number.
     """
     cut = (warning for warning in tree.trace.capture.warnings if isinstance(warning, CsvLacksKernels))
     return next(cut, None) or _weighed(tree, step, at_the_end=False)
 
 
 def cut_short(tree: Tree, step: int | None = None) -> CutShort | None:
-    """An unfinished step is left out, but not if there is no other. A capture without steps has ragged ends."""
+    """Report a recording that stopped during the only step that can be judged.
+
+    An unfinished step beside whole ones is simply left out, and a capture without steps is expected to have ragged
+    ends.
+    """
     if not len(tree.trace.steps) or (step is None and len(np.setdiff1d(typical_steps(tree), unfinished_steps(tree)))):
         return None
     lost = _weighed(tree, step, at_the_end=True)
@@ -50,13 +54,15 @@ def cut_short(tree: Tree, step: int | None = None) -> CutShort | None:
 
 
 def unfinished_steps(tree: Tree) -> np.ndarray:
-    """The steps whose last launches had not run when the recording stopped, so that they look too short."""
+    """Return the steps whose last launches had not run when the recording stopped, so that they look too short."""
     missing, replays = _unanswered(tree), replay_losses(tree)
     steps = np.union1d(tree.step[missing[_cut_off(tree, missing)]], replays.step[replays.stopped])
     return steps[steps >= 0]
 
 
 def _weighed(tree: Tree, step: int | None, at_the_end: bool) -> LostWork | None:
+    """Estimate the time of the work lost at the recording's end, or else before it. Return None if it is harmless."""
+
     def judged(steps: np.ndarray) -> np.ndarray:
         return np.ones(len(steps), bool) if step is None else pick(tree.trace.steps.number == step, steps, False)
 
@@ -77,7 +83,7 @@ def _weighed(tree: Tree, step: int | None, at_the_end: bool) -> LostWork | None:
 
 
 def _unanswered(tree: Tree) -> np.ndarray:
-    """A runtime's launch may call its driver's, and the work then belongs to either."""
+    """Return the launches that have no work. A runtime's launch may call its driver's, and the two count as one."""
     host, launch = tree.trace.host, tree.trace.work.launch
     rows = np.flatnonzero(host.expects_work)
     call = np.arange(len(host))
@@ -93,7 +99,7 @@ def _launches(tree: Tree, missing: np.ndarray) -> np.ndarray:
 
 
 def _untied(tree: Tree, lost: np.ndarray) -> int:
-    """Kernels that may well be those of the lost launches, since they could not be tied to any launch."""
+    """Count the kernels that are tied to no launch, and so may well be those of the launches that seem lost."""
     host, work = tree.trace.host, tree.trace.work
     untied = work.launch < 0
     if ((host.role[lost] == Role.RUNTIME) & (host.activity[lost] == Activity.LAUNCH)).any():
@@ -103,7 +109,7 @@ def _untied(tree: Tree, lost: np.ndarray) -> int:
 
 
 def _cut_off(tree: Tree, missing: np.ndarray) -> np.ndarray:
-    """Which of these launches the end of their recording explains. Its start explains none: that loses launches."""
+    """Flag the launches without work that the end of their recording explains."""
     host, work, steps = tree.trace.host, tree.trace.work, tree.trace.steps
     explained = np.zeros(len(missing), bool)
     if not len(missing):
@@ -138,7 +144,7 @@ def _next(rows: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 
 def _likely_times(tree: Tree, lost: np.ndarray) -> np.ndarray:
-    """What other launches of the same operator and shapes took; without any, what the longest launch took."""
+    """Guess each lost launch's time from others of the same operator and shapes, or else from the longest launch."""
     host, work = tree.trace.host, tree.trace.work
     answered = np.unique(work.launch[work.launch >= 0])
     times = sum_by(work.launch, work.duration, len(host))[answered]

@@ -1,4 +1,4 @@
-"""The modules of a run, and which of them each module call and backward node belongs to."""
+"""Builds the list of a run's modules, and finds the module of each module call and each backward node."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ RANGE_PREFIX = "range: "
 
 @dataclass
 class Modules:
-    """One entry per place in the model, parents first; an instance called from two parents has two."""
+    """The module tree, with parents before their children. An instance that two parents call has two entries."""
 
     frames: list[str] = field(default_factory=lambda: [NO_MODULE_NAME])  # `nn.Module: Linear_3`, `range: encoder.attn`
     parents: list[int] = field(default_factory=lambda: [-1])
@@ -33,6 +33,7 @@ class Modules:
         return len(self.frames)
 
     def child(self, parent: int, frame: str) -> int:
+        """Return the entry for this frame under `parent`, and add it if it is new."""
         if parent >= 0 and is_range(self.frames[parent]):
             if not is_range(frame):  # the optimizer is the same one, whatever range lies around it
                 parent = -1
@@ -57,7 +58,7 @@ def is_range(frame: str) -> bool:
 
 
 def class_of(frame: str) -> str:
-    """`nn.Module: Linear` for `nn.Module: Linear_3`, and `range: layer.fc1` for `range: layer 3.fc1`."""
+    """Drop a frame's number, as from `nn.Module: Linear_3` or `range: layer 3.fc1`."""
     if is_range(frame):
         return RANGE_PREFIX + re.sub(r"[ _.:#/-]\d+(?![^\W_])|\[\d+\]", "", bare(frame))
     return re.sub(r"_\d+$", "", frame)
@@ -70,7 +71,7 @@ def bare(frame: str) -> str:
 def assign_modules(
     trace: Trace, ranges: Ranges, parent: np.ndarray, is_node: np.ndarray, forward: np.ndarray
 ) -> tuple[Modules, np.ndarray]:
-    """The modules, and for each span that is a call of one, which; else -1.
+    """Return the modules, and for each span the module that it is a call of, or -1.
 
     A backward node is a call of its forward operator's module. A module frame inside a node is recomputation.
     """
@@ -111,7 +112,7 @@ def assign_modules(
 
 
 def _first_runs(modules: Modules, above: np.ndarray, frame: np.ndarray, names: list[str]) -> np.ndarray:
-    """The module of each call outside the backward pass, from its caller's place among them and its frame."""
+    """Return the module of each call outside the backward pass. `above` has the row of each call's caller."""
     path = np.full(len(frame), -1)  # the first call with the same frames all the way up
     for _, rows in members(depths(above)):
         alike, firsts = group(pick(path, above[rows]), frame[rows])
@@ -126,7 +127,7 @@ def _first_runs(modules: Modules, above: np.ndarray, frame: np.ndarray, names: l
 
 
 class _Runs:
-    """The forward calls by frame and by class, for finding the one that a recomputation repeats."""
+    """An index of the forward calls by frame and by class, for finding the one that a recomputation repeats."""
 
     def __init__(self, calls: np.ndarray, frame: np.ndarray, names: list[str]) -> None:
         classes = Interner[str]()
@@ -142,10 +143,10 @@ class _Runs:
 
 
 def _later_alike(trace: Trace, node: np.ndarray, recomputed: np.ndarray) -> dict[int, int]:
-    """For each recomputed frame, how many of its class follow it in its node.
+    """Count for each recomputed frame how many of its class follow it in its backward node.
 
-    Where the autograd thread numbers modules afresh, a frame's name says nothing, but a recomputation still repeats
-    the calls that led up to its node's forward operator.
+    Where the autograd thread numbers modules afresh, a frame's name says nothing, but a recomputation still repeats the
+    calls that led up to its node's forward operator.
     """
     counts: dict[tuple[int, str], int] = defaultdict(int)
     later = {}

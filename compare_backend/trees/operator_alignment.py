@@ -1,4 +1,4 @@
-"""Pairs single operator calls, for the sheets that list them one by one."""
+"""Pairs the single operator calls of two runs, for the sheets that list them one by one."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class AlignedOperators:
 
 
 class OperatorAligner:
-    """Calls pair only within the same scope: a step, a module call or a parent operator."""
+    """Aligns operator calls within one scope at a time: a step, a module call or a parent operator."""
 
     def __init__(self, pair: TreePair, by_shape: bool) -> None:
         self._pair = pair
@@ -30,7 +30,7 @@ class OperatorAligner:
         self._levels = [_joined(in_pass, pair.shapes), in_pass, self._required]
 
     def rows(self, spans: Both[np.ndarray], scopes: Both[np.ndarray]) -> tuple[Both[np.ndarray], np.ndarray]:
-        """The given calls side by side, ordered by scope, and each row's scope."""
+        """Put the given calls side by side, ordered by scope. Return the rows, and the scope of each."""
         order = both(lambda side: np.argsort(scopes[side], kind="stable"))
         spans, scopes = both(lambda side: spans[side][order[side]]), both(lambda side: scopes[side][order[side]])
         partner = np.full(len(spans[0]), -1)
@@ -50,7 +50,11 @@ class OperatorAligner:
         return (pick(spans[0], left[by_scope]), pick(spans[1], right[by_scope])), scope[by_scope]
 
     def top_level(self, steps: Both[np.ndarray], max_kernels: int | None) -> AlignedOperators:
-        """The outermost operators, step by step. `steps` is per span, and -2 leaves a span out."""
+        """Align the outermost operators step by step.
+
+        `steps` has each span's step, or -2 to leave it out. A pair that launches more than `max_kernels` is split into
+        the operators inside it.
+        """
         tops = both(lambda side: self._pair[side].top_operators.spans)
         tops = both(lambda side: tops[side][steps[side][tops[side]] > -2])
         spans, _ = self.rows(tops, both(lambda side: steps[side][tops[side]]))
@@ -74,7 +78,10 @@ class OperatorAligner:
         return AlignedOperators(both(lambda side: spans[side][~split | keeps_something]), operators)
 
     def _descend(self, spans: Both[np.ndarray], max_kernels: int) -> tuple[Both[np.ndarray], np.ndarray]:
-        """Below each pair with too many kernels, put the alignment of its children. Also says which were split."""
+        """Insert below each pair with too many kernels the aligned operators inside it.
+
+        Also flag the pairs so split.
+        """
         above = [np.where(tree.is_operator, pick(tree.innermost_operator, tree.parent), -1) for tree in self._pair]
         kernels = [subtree_sums(tree.parent, count_by(tree.trace.work.launch, len(tree.parent))) for tree in self._pair]
         has_children = [count_by(parents, len(parents)) > 0 for parents in above]

@@ -1,4 +1,4 @@
-"""In a trace without module frames, the user's ranges stand in for them."""
+"""Chooses the user's ranges that stand in for modules in a trace that has no module frames."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def module_ranges(trace: Trace) -> Ranges:
 
 
 def _telling(trace: Trace, end: np.ndarray, name: np.ndarray) -> np.ndarray:
-    """The ranges that place work better than the operators do.
+    """Keep the ranges that say more about the work than its operators do.
 
     One inside an operator is a library's, and one that alone holds the whole forward pass would hide the operators.
     """
@@ -64,6 +64,10 @@ def _telling(trace: Trace, end: np.ndarray, name: np.ndarray) -> np.ndarray:
 
 
 def _joined_hooks(trace: Trace, rows: np.ndarray, name: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Extend each of FSDP's opening hooks to the end of its closing one.
+
+    Return all ends, and flag the closing hooks.
+    """
     host = trace.host
     hook = trace.map_text(host.name[rows], forward_hook, np.int8)
     end, opened = host.end.copy() if hook.any() else host.end, {}
@@ -77,7 +81,7 @@ def _joined_hooks(trace: Trace, rows: np.ndarray, name: np.ndarray) -> tuple[np.
 
 
 def _without_counters(name: np.ndarray, step: np.ndarray, names: Interner[str]) -> np.ndarray:
-    """Numbered names that never come back in another step count something, as `image 17`; `layer 3` does return."""
+    """Drop the number from names like `image 17`, which never come back in another step. `layer 3` does, and stays."""
     texts, family = names.values(), defaultdict(list)
     name_in, step = name[step >= 0], step[step >= 0]
     firsts = group(name_in, step)[1]

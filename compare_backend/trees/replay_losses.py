@@ -1,8 +1,8 @@
-"""Graph launches that lost some of their kernels.
+"""Finds the graph launches of which the profiler lost some kernels.
 
-A trace does not say which graph a launch replayed, and graphs of different batch sizes resemble each other. But a
-graph runs its kernels back to back, so a lost one leaves a hole. A launch is short of work when it lacks kernels that
-a similar launch has, and has the holes for them; or when no launch is like it and it is full of wide holes.
+A trace does not say which graph a launch replayed, and graphs of different batch sizes resemble each other. But a graph
+runs its kernels back to back, so a lost one leaves a hole. A launch is short of work when it lacks kernels that a
+similar launch has, and has the holes for them; or when no launch is like it and it is full of wide holes.
 """
 
 from __future__ import annotations
@@ -36,7 +36,7 @@ class ReplayLosses(Columns):
 
 @dataclass(frozen=True)
 class _Holes:
-    """Per launch."""
+    """The idle gaps of each graph launch."""
 
     time: np.ndarray
     wide: np.ndarray
@@ -101,7 +101,7 @@ def replay_losses(tree: Tree) -> ReplayLosses:
 
 
 def graph_holes(tree: Tree, steps: int) -> np.ndarray:
-    """For each step, the time in which the device ran nothing although a graph had been launched and not finished.
+    """Return for each step the time in which the device ran nothing, although a graph was launched and unfinished.
 
     A kernel that is lost from every replay leaves no sound replay to compare with, but it leaves this time.
     """
@@ -123,7 +123,7 @@ def graph_holes(tree: Tree, steps: int) -> np.ndarray:
 
 
 def _holes(tree: Tree, rows: np.ndarray, launch: np.ndarray, size: int) -> _Holes:
-    """Gaps in which nothing at all ran: a graph that waits for another stream has lost nothing."""
+    """Measure the gaps in which nothing at all ran. A graph that waits for another stream has lost nothing."""
     work, host = tree.trace.work, tree.trace.host
     busy = Intervals.union(work.start, work.end)
     before = np.append(0, busy.start[1:] - busy.end[:-1])
@@ -139,7 +139,10 @@ def _holes(tree: Tree, rows: np.ndarray, launch: np.ndarray, size: int) -> _Hole
 
 
 def _batches(tree: Tree, rows: np.ndarray) -> np.ndarray:
-    """For a launch that is its step's only one, a number for the step's batch; else -1. Equal batches share a graph."""
+    """Number each launch by its step's batch, since equal batches share a graph.
+
+    A step with several launches gives -1.
+    """
     steps, step = tree.trace.steps, tree.work_step[rows]
     if len(steps) < 2:
         return np.full(len(rows), -1)

@@ -16,7 +16,7 @@ _STRICT_ENOUGH = 0.8  # of what the loose ids pair, which the strict ids must pa
 
 
 def align(levels: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-    """For each item of the first sequence, its partner in the second or -1. Pairs never cross.
+    """Return for each item of the first sequence its partner in the second, or -1. Pairs never cross.
 
     `levels` are the two sequences' keys, strictest first. Each level pairs what the ones before left between their
     pairs, so among many `aten::mm` the extra one is the one with other shapes. A strict level on which the sequences
@@ -32,7 +32,7 @@ def align(levels: Sequence[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
 
 
 def interleave(partner: np.ndarray, second_size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Both sequences as rows: the first in its order, and each unpaired item of the second before the next pair."""
+    """Lay both sequences out side by side. An unpaired item of the second gets a row before the next pair."""
     back = inverse(partner, second_size)
     lone = np.flatnonzero(back < 0)
     paired = np.flatnonzero(back >= 0)
@@ -45,7 +45,7 @@ def _mostly_alike(strict: tuple[np.ndarray, np.ndarray], loose: tuple[np.ndarray
 
 
 def _in_common(first: np.ndarray, second: np.ndarray) -> int:
-    """The most pairs that any alignment can have."""
+    """Return the most pairs that any alignment can have."""
     keys, ids = np.unique(np.concatenate([first, second]), return_inverse=True)
     counts = (np.bincount(side, minlength=len(keys)) for side in (ids[: len(first)], ids[len(first) :]))
     return int(np.minimum(*counts).sum())
@@ -65,7 +65,10 @@ def _fill_gaps(
 
 
 def _common_subsequence(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Windows cannot see past an extra run longer than they are, and landmarks can coincide: the better one wins."""
+    """Align by windows and by landmarks, and keep the better result.
+
+    Windows cannot see past an extra run longer than they are, and landmarks can coincide.
+    """
     nearby = _in_windows(first, second)
     if len(first) * len(second) <= _WINDOW**2 or (nearby >= 0).sum() == _in_common(first, second):
         return nearby
@@ -75,7 +78,7 @@ def _common_subsequence(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _landmarks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Pairs only where the rarest short phrases start, such as the turn from forward to backward."""
+    """Pair only the places where the rarest short phrases start, such as the turn from forward to backward."""
     phrases = _phrases(first), _phrases(second)
     counts = [np.bincount(side, minlength=1 << _PHRASE_BITS) for side in phrases]
     shared, frequency = np.flatnonzero(np.minimum(*counts)), np.maximum(*counts)
@@ -89,7 +92,7 @@ def _landmarks(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def _phrases(items: np.ndarray) -> np.ndarray:
-    """A hash of the phrase that starts at each item. Sorting the phrases would not be linear."""
+    """Hash the few items that start at each place. Sorting the phrases themselves would not take linear time."""
     hashed = np.zeros(len(items), np.uint64)
     for ahead in range(_LANDMARK_LENGTH):
         hashed += np.roll(items, -ahead).astype(np.uint64)
@@ -98,7 +101,7 @@ def _phrases(items: np.ndarray) -> np.ndarray:
 
 
 def _in_windows(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A longest common subsequence of a window at a time, of which only the first half is trusted."""
+    """Find a longest common subsequence one window at a time, trusting only the first half of each window's pairs."""
     if len(first) * len(second) <= _WINDOW**2:
         return _exactly(first, second)
     partner = np.full(len(first), -1)

@@ -1,4 +1,4 @@
-"""The tree of one run."""
+"""Nests the host spans of one run into a tree, and gives each span and kernel its module, operator and step."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Operators:
 
 @dataclass(frozen=True)
 class Tree:
-    """Arrays are per host span unless their name says work."""
+    """A trace with its spans nested. Each array has a value for each host span, unless its name says `work`."""
 
     trace: Trace
     parent: np.ndarray
@@ -69,7 +69,10 @@ class Tree:
 
     @cached_property
     def module_operators(self) -> Operators:
-        """The outermost operators of each module call, looking through the autograd engine."""
+        """The outermost operators inside each module call.
+
+        The autograd engine's own spans do not count as operators.
+        """
         within_call = self.parent.copy()
         within_call[self.calls] = -1
         operator = outermost(within_call, self.is_operator & ~self.is_machinery)
@@ -77,12 +80,15 @@ class Tree:
 
     @cached_property
     def allocator(self) -> np.ndarray:
-        """Per allocation, the innermost operator that asked for it."""
+        """For each allocation, the innermost operator that asked for it."""
         memory = self.trace.allocations
         return self.spans_at(memory.requested, memory.thread, self.is_operator)
 
     def divided(self, operator: np.ndarray, otherwise: np.ndarray | None = None) -> Operators:
-        """Work in no operator goes to `otherwise`, else to the runtime call that launched it."""
+        """Divide the run into the calls that `operator` gives for each span.
+
+        Work in none of them goes to the span that `otherwise` gives, or else to the runtime call that launched it.
+        """
         launch = self.trace.work.launch
         of_work = pick(operator, launch)
         if otherwise is not None:
@@ -93,7 +99,7 @@ class Tree:
         return Operators(np.flatnonzero(is_call), operator, of_work)
 
     def spans_at(self, times: np.ndarray, threads: np.ndarray, among: np.ndarray) -> np.ndarray:
-        """The innermost of the marked spans that is open at each time."""
+        """Return the innermost of the spans flagged in `among` that is open at each time, on each thread."""
         host, rows = self.trace.host, np.flatnonzero(among)
         parent = pick(np.cumsum(among) - 1, pick(nearest(self.parent, among), self.parent[rows]))
         return pick(rows, covering(host.start[rows], self.end[rows], host.thread[rows], parent, times, threads))

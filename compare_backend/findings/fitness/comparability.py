@@ -1,4 +1,4 @@
-"""What makes two runs unfair to compare, or hides time from the comparison."""
+"""Collects the warnings about what makes two runs unfair to compare, or hides time from the comparison."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _UNNAMED_DEVICES = {"GPU": "GPU", "NPU": "Ascend NPU"}
 
 
 def setup_notices(pair: ProfilePair) -> Iterator[Notice]:
+    """Warn of differences in how the runs were made, such as their devices, profiler options and numbers of steps."""
     base, comparison = (profile.capture for profile in pair)
     if pair.on_cpu:
         yield notices.CpuIsDevice()
@@ -62,6 +63,7 @@ def _set_aside(pair: ProfilePair) -> Iterator[Notice]:
 
 
 def hidden_time(profile: Profile) -> Iterator[Notice]:
+    """Warn of device time that cannot be tied to a step, an operator or a module."""
     ledger, sites = profile.ledger, profile.sites
     queued, total = ledger.queued_before_recording, max(ledger.total, 1)
     unplaced_replay = int(profile.site_device[sites.replayed & (sites.placement < Placement.BORROWED)].sum())
@@ -84,6 +86,7 @@ def hidden_time(profile: Profile) -> Iterator[Notice]:
 
 
 def pairing_notices(pair: ProfilePair, levels: Levels) -> Iterator[Notice]:
+    """Warn of modules, operators and shapes that the runs do not have in common."""
     if max(levels.unpaired_modules) > _UNPLACED_WORTH_SAYING:
         yield notices.Unpaired("modules", levels.unpaired_modules)
     if levels.finest == Level.KERNEL:
@@ -109,6 +112,7 @@ def pairing_notices(pair: ProfilePair, levels: Levels) -> Iterator[Notice]:
 
 
 def noise_notices(pair: ProfilePair) -> Iterator[Notice]:
+    """Warn of steps that are too few or too uneven to show a small change."""
     steps = pair.sampling.steps
     if not any(profile.has_steps for profile in pair):
         yield notices.NoSteps()

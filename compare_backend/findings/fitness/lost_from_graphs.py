@@ -23,7 +23,7 @@ class LostFromGraphs(Notice, frozen=True):
 
 
 def lost_from_graphs(pair: ProfilePair) -> Notice | None:
-    """A side lacks kernels that the other replays, has none in their place, and has holes of about their length."""
+    """Report a run that lacks kernels which the other replays, and has holes of about their length in their place."""
     sites = both(lambda side: np.flatnonzero(pair[side].sites.replayed & (pair.site_kernels[side] > 0)))
     if not all(map(len, sites)):
         return None

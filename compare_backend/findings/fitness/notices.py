@@ -1,4 +1,4 @@
-"""What makes two runs unfair to compare, or hides time from the comparison. Shares are from 0 to 1."""
+"""The warnings about a comparison as a whole. report/words/comparability.py words them. Shares are from 0 to 1."""
 
 from typing import Any, Literal
 
@@ -11,14 +11,14 @@ class OfSide(Notice, frozen=True):
 
 
 class OfRanks(Notice, frozen=True):
-    """The first rank's notice; the others have one like it."""
+    """A notice that several ranks have. It carries the figures of the first of them."""
 
     ranks: tuple[int, ...]
     notice: Notice
 
 
 class SavedRemark(Notice, frozen=True):
-    """From a saved profile."""
+    """A warning that a saved profile stored as text."""
 
     text: str
 

@@ -1,4 +1,4 @@
-"""Whether two runs' timing can be judged at all."""
+"""Decides whether the timing of two runs can be judged at all. If not, the verdict is `inconclusive`."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ _MAIN_PHASE_SHARE = 0.5
 
 
 def unfit_cause(pair: ProfilePair) -> Notice | None:
+    """Return the first reason why the timing cannot be judged, or None if it can."""
     for side in SIDES:
         lost = pair[side].lost_work
         if lost and not (isinstance(lost, CutShort) and lost == pair[1 - side].lost_work):  # both end alike
@@ -57,7 +58,7 @@ def unfit_cause(pair: ProfilePair) -> Notice | None:
 
 
 def unjudged_phase(pair: ProfilePair) -> Notice | None:
-    """A phase that both runs spend most of their time in, but never on the same batch."""
+    """Report a serving phase that both runs spend most of their time in, but never on the same batch."""
     for phase in set(list(Phase)[1:]) - {one.phase for one in pair.by_phase()} if pair.serves else ():
         share = min(
             steps.duration[steps.phase == phase].sum() / max(steps.duration.sum(), 1)
@@ -104,7 +105,7 @@ def _are_two_models(pair: ProfilePair) -> bool:
 
 
 def kinship(pair: ProfilePair) -> float | None:
-    """The strongest sign that both runs are of one model, from 0 to 1; None if their captures could show none.
+    """Return the strongest sign that both runs are of one model, from 0 to 1, or None if the captures can show none.
 
     A port keeps its modules and shapes, another batch size keeps the number of calls, a graph keeps its kernels, and
     another depth keeps their names. Other kernels prove nothing: a change of precision or a rebuild replaces them all.
@@ -127,12 +128,12 @@ def kinship(pair: ProfilePair) -> float | None:
 
 
 def _share(pair: ProfilePair, agrees: Callable[[int], np.ndarray]) -> float:
-    """Of the side that agrees more, since a regression can dwarf all that the runs have in common."""
+    """Return the share of time that agrees, in the run where it is larger. A regression can dwarf what both share."""
     return max(time_shares(pair, both(agrees)))
 
 
 def _same_calls(pair: ProfilePair, keys: Both[np.ndarray]) -> tuple[float, float]:
-    """How much time is in what both run equally often, and how much of what either runs the other runs too."""
+    """Return the share of time in what both runs call equally often, and a measure of how many names they share."""
     size = max(int(own.max(initial=0)) for own in keys) + 1
     calls = both(lambda side: np.bincount(keys[side], pair.site_kernels[side], size))
     equal = np.isclose(*calls) & (np.minimum(*calls) > 0)

@@ -1,4 +1,4 @@
-"""Puts a job's stragglers into its outcome: as roles where it is looked at alone, and as a finding where they move."""
+"""Adds a job's stragglers to its outcome: as the ranks' roles in a lone job, or as a finding if they take turns."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class StragglingIn(Notice, frozen=True):
 
 
 def with_straggler(outcome: Outcome, straggling: Straggling | None) -> Outcome:
-    """For a job that is looked at alone."""
+    """Mark which ranks cause the delay and which wait for them, in a job that has no base."""
     if not (straggling and outcome.shares):
         return outcome
     late = straggling.ranks
@@ -43,7 +43,10 @@ def with_straggler(outcome: Outcome, straggling: Straggling | None) -> Outcome:
 
 
 def with_moving_straggler(outcome: Outcome, lateness: Both[Lateness]) -> Outcome:
-    """If each rank is late in its turn, all wait longer in their collectives. That is not the network's doing."""
+    """Replace the findings on communication with one on stragglers, if each rank is late in its turn.
+
+    All ranks then wait longer in their collectives, although the network is no slower.
+    """
     side = int(lateness[1].delay > lateness[0].delay)
     straggling, timed, sign = lateness[side].straggling(), outcome.timed, 2 * side - 1
     if not (straggling and timed) or straggling.ranks or outcome.timing_unfit:
@@ -51,7 +54,7 @@ def with_moving_straggler(outcome: Outcome, lateness: Both[Lateness]) -> Outcome
     delay, occupation = straggling.delay - lateness[1 - side].delay, straggling.occupation
 
     def is_own(subject: object) -> bool:
-        """Whether it is a rank's idle time in its own turn."""
+        """Whether this is the idle time of a rank while it is the late one."""
         return isinstance(subject, IdlePlace) and _names_it(subject, occupation)
 
     own = [row for row in timed.bridge if is_own(row.subject) and sign * row.diff > 0]
@@ -66,6 +69,7 @@ def with_moving_straggler(outcome: Outcome, lateness: Both[Lateness]) -> Outcome
         return outcome
 
     def is_echo(finding: Finding) -> bool:
+        """Whether the finding only shows the stragglers' delay in another form."""
         by_transfer = sign * changes_of(finding)[1] > OTHERS_EXPLAIN_WAITING * abs(finding.diff)
         waiting = finding.kind == "communication" and moved >= OTHERS_EXPLAIN_WAITING * waited and not by_transfer
         return sign * finding.diff > 0 and not finding.hidden and (waiting or is_own(finding.subject))

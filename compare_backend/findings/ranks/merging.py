@@ -1,4 +1,4 @@
-"""The outcomes of a job's ranks -> one outcome."""
+"""Merges the outcomes of a job's ranks into one outcome for the job."""
 
 from __future__ import annotations
 
@@ -27,7 +27,11 @@ _WORST_FIRST = ("regressed", "inconclusive", "improved", "unchanged")
 
 
 def worst_rank(outcomes: dict[int, Outcome]) -> int:
-    """Error origins count first, then the verdict, then time lost by the rank's own doing, then time lost waiting."""
+    """Choose the rank whose details are shown.
+
+    An origin of error counts first, then being waited for, then having the job's verdict, and then the time lost by the
+    rank's own doing.
+    """
     waiting = who_waits(outcomes)
     own = {rank: without_echoes(rank, outcome, waiting) for rank, outcome in sorted(outcomes.items())}
     deciding = set(_deciding_ranks(outcomes, own))
@@ -50,7 +54,7 @@ def worst_rank(outcomes: dict[int, Outcome]) -> int:
 
 
 def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Outcome, detailed_rank: int) -> Outcome:
-    """`gaps` are the ranks that were not, or not wholly, compared."""
+    """Build the job's outcome around that of the detailed rank. `gaps` says why some ranks were not wholly compared."""
     waiting = who_waits(outcomes)
     own = {rank: without_echoes(rank, outcome, waiting) for rank, outcome in sorted(outcomes.items())}
     ranks = {rank: RankSummary(rank, "inconclusive", (gap,), is_gap=True) for rank, gap in gaps.items()}
@@ -91,7 +95,7 @@ def combine(outcomes: dict[int, Outcome], gaps: dict[int, Notice], detailed: Out
 
 
 def _deciding_ranks(outcomes: dict[int, Outcome], own: dict[int, Outcome]) -> list[int]:
-    """Those whose timing has the job's verdict: the worst, unless the job's step got shorter, as that comes first."""
+    """Return the ranks that set the job's verdict: the worst, unless most steps got shorter and none longer."""
     timed = {rank: outcome.timed for rank, outcome in own.items() if outcome.timed}
     steps = [outcome.timed.judged.step.answer for outcome in outcomes.values() if outcome.timed]
     gains = [rank for rank, one in timed.items() if one.verdict == TimingVerdict("improved", Ground.STEP)]
@@ -106,7 +110,7 @@ def _of_all_collectives(outcome: Outcome) -> Both[CollectiveSplit | None]:
 
 
 def _tensors(outcomes: dict[int, Outcome], detailed: Outcome) -> Checked:
-    """A rank whose tensors fail decides, whatever other ranks could not judge."""
+    """Add up the ranks' tensor checks. A rank whose tensors fail decides, whatever other ranks could not judge."""
     checked = [outcome.tensors for outcome in outcomes.values()]
     unfit = next((OfRanks((rank,), o.tensors.unfit) for rank, o in outcomes.items() if o.tensors.unfit), None)
     return Checked(
@@ -122,7 +126,7 @@ def _tensors(outcomes: dict[int, Outcome], detailed: Outcome) -> Checked:
 
 
 def _merged(by_rank: dict[int, list[Finding]], detailed_rank: int) -> Iterator[Finding]:
-    """A finding that every rank has appears once, with the figures of the rank where it is largest."""
+    """Yield the findings of all ranks. One that every rank has appears once, with its largest figures."""
     alike = defaultdict(list)
     for rank, findings in by_rank.items():
         for finding in findings:
@@ -144,7 +148,7 @@ def _shared(largest_first: list[Finding], detailed_rank: int) -> Finding:
 
 
 def merged_notices(by_rank: dict[int, list[Notice]], every: int) -> Iterator[Notice]:
-    """Notices that differ only in their figures are one, and one that `every` rank has names none."""
+    """Merge the notices that differ only in their figures. One that all of the `every` ranks have names no rank."""
     alike: dict[Hashable, dict[int, list[Notice]]] = defaultdict(lambda: defaultdict(list))
     for rank, notices in sorted(by_rank.items()):
         for notice in notices:

@@ -1,4 +1,4 @@
-"""Which ranks of one job the others wait for, step by step, and what those were doing meanwhile.
+"""Finds the ranks of one job that the others wait for, step by step, and what those were doing meanwhile.
 
 A rank is late in a step if it spends longer than the others outside collectives, and the others spend that time in
 collectives. Only durations are compared, so the ranks' clocks need not agree.
@@ -30,6 +30,8 @@ DelayCause = IdleCause | Literal["compute", "between_steps"]
 
 
 class Occupation(NamedTuple):
+    """What a rank spends time on outside its collectives."""
+
     cause: DelayCause
     name: str = ""  # a Python frame, a range or an operator
 
@@ -44,7 +46,7 @@ class Straggling(Notice, frozen=True):
 
 @dataclass(frozen=True)
 class RankSteps:
-    """The little of a profile that is needed to tell who is late."""
+    """The small part of one rank's profile that is needed to tell which rank is late."""
 
     keys: np.ndarray  # of the recording and the step's number
     waiting: np.ndarray  # in collectives, with nothing else to do
@@ -81,7 +83,7 @@ class RankSteps:
 
 
 class Lateness:
-    """Over the steps that all ranks recorded."""
+    """Measures how long each rank holds up the others, in the steps that all ranks recorded."""
 
     def __init__(self, ranks: dict[int, RankSteps]) -> None:
         self._ranks = {rank: one for rank, one in sorted(ranks.items()) if one.waiting.any()}
@@ -115,7 +117,7 @@ class Lateness:
         return Straggling(tuple(steady.tolist()), self.delay, steps, len(delays), occupation)
 
     def _occupation(self) -> Occupation | None:
-        """What the latest rank of each step did for longer than a prompt one, weighted by the delay that it caused."""
+        """Find what the latest rank of each step did for longer than a prompt one, if it explains most of the delay."""
         every, excess = list(self._ranks.values()), Counter[Occupation]()
         for step, latest in enumerate(self._late.argmax(axis=0).tolist()):
             late, prompt = (

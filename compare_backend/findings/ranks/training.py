@@ -1,4 +1,4 @@
-"""What the training curves of a job's ranks say together."""
+"""Chooses the rank whose training curves stand for the whole job."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from compare_backend.accuracy.training.report import TrainingReport
 
 
 def of_whole_job(reports: Mapping[int, TrainingReport | None], detailed_rank: int) -> TrainingReport | None:
-    """The rank that parts first, or else the one that can be judged for the fewest steps."""
+    """Return the report of the rank whose curves part first, or else of the one that can be judged for fewest steps."""
 
     def gravity(one: tuple[int, TrainingReport]) -> tuple[object, ...]:
         rank, report = one

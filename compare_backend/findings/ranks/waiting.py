@@ -1,4 +1,7 @@
-"""Tells the rank that causes a delay from those that wait for it."""
+"""Tells the rank that causes a delay from those that wait for it, by comparing each rank with its base.
+
+A collective that only got longer because its rank waits for another is called an echo of that rank's change.
+"""
 
 from __future__ import annotations
 
@@ -46,6 +49,7 @@ class Waiting:
 
 
 def own_delay(outcome: Outcome) -> float:
+    """Add up a rank's slowdowns outside collectives."""
     return sum(f.diff for f in outcome.findings if f.timing in WORSE and f.kind != "communication")
 
 
@@ -54,7 +58,7 @@ def _own_change(outcome: Outcome) -> float:
 
 
 def _lateness(outcome: Outcome) -> float:
-    """How much longer the step is outside collectives, whether or not a finding says why."""
+    """Return how much longer the step is outside collectives, whether or not a finding says why."""
     return sum(row.diff for row in outcome.timed.bridge if row.part != "communication") if outcome.timed else 0
 
 
@@ -65,7 +69,10 @@ def _is_host_bound(outcomes: Iterable[Outcome]) -> bool:
 
 
 def _may_be_drift(finding: Finding, outcome: Outcome, on_every_rank: bool) -> bool:
-    """If all ranks wait, it may be for one that was not captured, so only their own steps can tell."""
+    """Whether a collective's change may only be waiting for a host that drifted.
+
+    If all ranks wait, it may be for one that was not captured, so only their own steps can tell.
+    """
     wait, transfer = (change / finding.diff for change in changes_of(finding))
     if on_every_rank:
         return wait >= _OF_THE_CHANGE and outcome.timed is not None and not outcome.timed.judged.step.is_shown
@@ -73,7 +80,10 @@ def _may_be_drift(finding: Finding, outcome: Outcome, on_every_rank: bool) -> bo
 
 
 def who_waits(every: dict[int, Outcome]) -> Waiting:
-    """A collective that changed on some ranks and not on others shows waiting, for the network is the same for all."""
+    """Work out which ranks wait for which.
+
+    The network is the same for all, so a collective that changed on some ranks and not on others shows waiting.
+    """
     outcomes = {rank: outcome for rank, outcome in every.items() if outcome.timed and not outcome.timing_unfit}
     changes: dict[tuple[Subject, int], dict[int, Finding]] = defaultdict(dict)
     for rank, outcome in outcomes.items():
@@ -110,7 +120,7 @@ def who_waits(every: dict[int, Outcome]) -> Waiting:
 
 
 def without_echoes(rank: int, outcome: Outcome, waiting: Waiting) -> Outcome:
-    """A rank whose collectives only mirror another's change is judged by the rest of its step."""
+    """Judge a rank again by the rest of its step, without the collectives that only mirror another rank's change."""
     echoes = [f for f in outcome.findings if f.kind == "communication" and (rank, f.subject) in waiting.echoes]
     if outcome.timed is None or not echoes:
         return outcome
@@ -131,6 +141,7 @@ def without_echoes(rank: int, outcome: Outcome, waiting: Waiting) -> Outcome:
 
 
 def roles(outcomes: dict[int, Outcome], waiting: Waiting) -> dict[int, tuple[Notice, ...]]:
+    """Give each rank its role in the summary, such as causing the delay or waiting for another rank."""
     slowed = {rank for rank, outcome in outcomes.items() if own_delay(outcome) > 0}
 
     def of(rank: int) -> Iterator[Notice]:

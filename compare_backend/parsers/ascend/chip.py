@@ -1,4 +1,4 @@
-"""The chip's size and clock. Variants of one chip share a name, so its peak must be derived from the counters."""
+"""Derives an NPU's clock and number of matrix cores from its counters, since variants of one chip share a name."""
 
 import numpy as np
 
@@ -10,7 +10,10 @@ _PLAUSIBLE_MHZ = (100, 10_000)
 def chip_facts(
     counters: dict[str, np.ndarray], types: np.ndarray, durations: np.ndarray, strings: list[str]
 ) -> dict[str, float]:
-    """Fields of `Capture`, from the matmuls. Times are nanoseconds, and `utilisation` is a percentage."""
+    """Return both as fields of `Capture`, from the matmuls.
+
+    Times are nanoseconds, and `utilisation` is a percentage.
+    """
     matmuls = map_text(strings, types, lambda name: "matmul" in name.lower(), bool)
     cycles, time, blocks, utilisation = (
         counters.get(name, np.full(len(types), np.nan)) for name in ("cycles", "core_time", "blocks", "utilisation")

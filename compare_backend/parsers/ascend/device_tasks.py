@@ -1,4 +1,4 @@
-"""Which of the device's tasks are work, and what is known about each. Shared by the text and SQLite readers."""
+"""Decides which of an NPU's tasks are work, and fills in what is known about each, for the text and SQLite readers."""
 
 from __future__ import annotations
 
@@ -50,12 +50,12 @@ class TaskKind(IntEnum):
 
 
 def optional(ids: np.ndarray) -> np.ndarray:
-    """-1 for none, which some versions write as the largest 32-bit number."""
+    """Turn the largest 32-bit number, which some versions write for "no id", into -1."""
     return np.where(ids == _NO_ID, -1, ids)
 
 
 def task_kinds(names: np.ndarray, types: np.ndarray, strings: list[str]) -> np.ndarray:
-    """Only what is known as a kernel is one, or each new kind of wait would be a slow kernel."""
+    """Classify each task. Only a known kind counts as a kernel, or each new kind of wait would be a slow kernel."""
     by_name = map_text(strings, names, _task_by_name, np.int8)
     by_type = map_text(strings, types, _task_by_type, np.int8)
     # Some versions type nearly everything `Other`, or nothing at all. There only kernels have small letters.
@@ -76,18 +76,25 @@ def _task_by_type(name: str) -> TaskKind:
 
 
 def is_collective(name: str) -> bool:
-    """MindSpore puts scopes in front."""
+    """Whether a task is an HCCL collective. MindSpore puts scopes in front of the name."""
     return name.rpartition("/")[2].lower().startswith(("hcom", "hccl"))
 
 
 def counted(work: DeviceWork) -> np.ndarray:
-    """A copy is work on a stream that runs compute, or if an operator asked for it; others are parts of collectives."""
+    """Flag the tasks that count as work.
+
+    A copy counts only if its stream also computes or an operator asked for it, since the other copies are parts of
+    collectives.
+    """
     computing = np.isin(work.stream, work.stream[work.kind == Kind.COMPUTE])
     return (work.kind != Kind.COPY) | computing | (work.launch >= 0)
 
 
 def describe(work: DeviceWork, mac_time: np.ndarray, text: Interner[str]) -> DeviceWork:
-    """Fill in what Level0 leaves out. `mac_time` is the cube unit's counter, NaN where there is none."""
+    """Fill in each task's kind, type and core, which a Level0 capture leaves out.
+
+    `mac_time` is the time on the cube (matrix) unit, or NaN where it was not counted.
+    """
     strings = text.values()
     helpers = map_text(strings, work.name, _helper_kind, object)
     helpers[map_text(strings, work.type, _EXPERT_EXCHANGE.search, bool)] = "alltoall"
@@ -123,14 +130,14 @@ def describe(work: DeviceWork, mac_time: np.ndarray, text: Interner[str]) -> Dev
 
 
 def _helper_kind(name: str) -> str:
-    """Kernels that carry out a collective are not computing."""
+    """Return the kind of collective that a kernel helps to carry out, or "" if it really computes."""
     if _EXPERT_EXCHANGE.search(name.rpartition("/")[2]):
         return "alltoall"
     return "lccl" if name.lower() == "kernel_aivec" else "hccl kernel" if _COLLECTIVE_HELPER.search(name) else ""
 
 
 def _type_by_name(name: str) -> str:
-    """`aclnnMm_MatMulCommon_MatMulV2`, `trans_Cast_22`, `AxpyV2109` and `Default/net/Add-op7` less their decoration."""
+    """Guess a kernel's type from its name, such as `MatMulV2` from `aclnnMm_MatMulCommon_MatMulV2`."""
     bare = re.sub(r"-op\d+$", "", name.rpartition("/")[2])
     if is_collective(bare):
         return re.sub(r"_(_.*)$|(?<=_)[\d_]+$", lambda found: "_" if found[1] else "", bare)
@@ -141,13 +148,13 @@ def _type_by_name(name: str) -> str:
 
 
 def fused_parts(counters: dict[str, np.ndarray], size: int) -> np.ndarray:
-    """The computing part of each kernel by its counters in nanoseconds, should it turn out to be a fused collective."""
+    """Return each kernel's computing time by its hardware counters. It is used if the kernel also communicates."""
     mac, load, vector = (np.nan_to_num(counters.get(key, np.zeros(size))) for key in ("mac", "load", "vector"))
     return np.rint(np.clip(np.maximum(mac, load) + vector, 0, 2.0**62)).astype(np.int64)
 
 
 def with_fused_communication(work: DeviceWork, signal_ends: np.ndarray) -> DeviceWork:
-    """A fused kernel communicates between each two of the `C_CORE_SQE` tasks that end inside it."""
+    """Fill in how long each fused kernel communicates: between each pair of `C_CORE_SQE` tasks that end inside it."""
     ends = np.sort(signal_ends)
     first, last = np.searchsorted(ends, work.start, "right"), np.searchsorted(ends, work.end, "right")
     communication = np.zeros(len(work), np.int64)

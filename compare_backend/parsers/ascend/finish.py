@@ -1,4 +1,4 @@
-"""What remains to do once either kind of export has been read."""
+"""Completes an Ascend trace, whether it was read from text files or from a database."""
 
 from dataclasses import replace
 from typing import Any
@@ -26,7 +26,10 @@ def finish(
     info: RunInfo,
     **facts: Any,
 ) -> Trace:
-    """`counters` are per piece of work, NaN where there is none. `facts` are further fields of `Capture`."""
+    """Describe the work, drop what does not count, and assemble the trace.
+
+    `counters` have a value for each piece of work, or NaN. `facts` are further fields of `Capture`.
+    """
     if not len(draft.work) and not len(draft.host):
         raise InputError(f"{facts['path']}: the capture holds no operators and no kernels")
     if _overflows(draft):
@@ -62,7 +65,10 @@ def finish(
 
 
 def _renumbered(host: HostSpans) -> np.ndarray:
-    """Each thread numbers modules afresh, so only the numbers of the thread that calls the model first hold."""
+    """Flag module calls whose numbers cannot be trusted.
+
+    Each thread numbers modules afresh, so only the numbers of the thread that calls the model first hold.
+    """
     frames = host.role == Role.MODULE
     return frames & (host.thread != host.thread[frames][host.start[frames].argmin()]) if frames.any() else frames
 

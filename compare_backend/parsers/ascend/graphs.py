@@ -1,4 +1,7 @@
-"""Tasks that a graph replayed. Written from the exporter's format and users' reports; no real capture was at hand."""
+"""Ties the NPU tasks that a graph replayed to the call that launched the graph.
+
+This was written from the exporter's format and users' reports, and has not met a real capture.
+"""
 
 from dataclasses import replace
 
@@ -18,7 +21,11 @@ def graph_launches(host: HostSpans, strings: list[str]) -> np.ndarray:
 def with_replays(
     work: DeviceWork, models: np.ndarray, connections: np.ndarray, host: HostSpans, calls: np.ndarray, ids: np.ndarray
 ) -> DeviceWork:
-    """`models` (-1: none) and `connections` are per task; `calls` are graph launches, with connection `ids`."""
+    """Mark the replayed tasks and set their launches.
+
+    `models` (-1 outside a graph) and `connections` have a value for each task. `calls` are the graph launches, and
+    `ids` their connection ids.
+    """
     rows = np.flatnonzero(models >= 0)
     rows = rows[np.argsort(work.start[rows], kind="stable")]
     call = np.where(connections[rows] >= 0, find(ids, connections[rows]), -1)
@@ -34,7 +41,7 @@ def with_replays(
 
 
 def _replays(models: np.ndarray, *task: np.ndarray) -> np.ndarray:
-    """Numbers the replays in order of time. One begins where a task of its graph runs once more than any has so far."""
+    """Number the replays in order of time. A new one begins where a task of its graph runs once more than any has."""
     turn = occurrence(group(models, *task)[0])
     for _, rows in members(models):
         turn[rows] = np.maximum.accumulate(turn[rows])
@@ -42,7 +49,10 @@ def _replays(models: np.ndarray, *task: np.ndarray) -> np.ndarray:
 
 
 def _in_turn(call_times: np.ndarray, replay_times: np.ndarray) -> np.ndarray:
-    """Each replay's call: the earliest one not yet answered, if that precedes it. The host may be several ahead."""
+    """Give each replay the earliest call that precedes it and has no replay yet.
+
+    The host may be several calls ahead.
+    """
     called, answered = np.full(len(replay_times), -1), 0
     for replay, made in enumerate(np.searchsorted(call_times, replay_times, "right").tolist()):
         if answered < made:

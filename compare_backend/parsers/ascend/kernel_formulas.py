@@ -1,4 +1,7 @@
-"""Ascend's kernels record their own shapes, often in a blocked and padded format. From those, their problems."""
+"""Works out the FLOPs and bytes of an Ascend kernel from the shapes that it records.
+
+Those shapes are often in a blocked format such as FRACTAL_NZ, which splits and pads the axes.
+"""
 
 from __future__ import annotations
 
@@ -52,7 +55,7 @@ def kind_of(kernel_type: str) -> WorkKind:
 
 
 def plain_shapes(kernels: Iterable[Kernel]) -> dict[Shape, Shape]:
-    """What each blocked shape stands for, where the conversions in the capture leave no doubt."""
+    """Map blocked shapes to the plain ones they stand for, where the capture's conversions leave no doubt."""
     seen: dict[Shape, set[Shape]] = {}
     for kernel in kernels:
         if kernel.type == "TransData" and kernel.inputs and kernel.outputs:
@@ -62,6 +65,7 @@ def plain_shapes(kernels: Iterable[Kernel]) -> dict[Shape, Shape]:
 
 
 def problem_of(kernel: Kernel, plain: Mapping[Shape, Shape]) -> Problem:
+    """Return the kernel's size as a problem, or an empty one if no formula fits it."""
     try:
         if min(map(min, filter(None, kernel.inputs + kernel.outputs))) <= 0:
             return Problem()
@@ -108,7 +112,7 @@ def _convolution(kernel: Kernel, plain: Mapping[Shape, Shape], part: int) -> Pro
 
 
 def _attention(kernel: Kernel) -> Problem:
-    """The layout of q, k and v is not recorded, but that of the softmax's statistics is fixed."""
+    """Size an attention kernel by its softmax statistics, whose layout is fixed, unlike that of q, k and v."""
     backward, (query, key, value) = kernel.type.endswith("Grad"), kernel.inputs[:3]
     statistics = [s for s in (kernel.inputs[4:] if backward else kernel.outputs) if len(s) == 4 and s[3] == 8]
     batch, heads, queries, _ = statistics[0]
@@ -121,7 +125,7 @@ def _attention(kernel: Kernel) -> Problem:
 
 
 def _streamed(kernel: Kernel) -> Problem:
-    """The outputs' types are not recorded, so a cast's bytes are not known."""
+    """Count the bytes that a memory-bound kernel reads and writes. Output types are not recorded, so casts get none."""
     if kind_of(kernel.type) in (WorkKind.OTHER, WorkKind.CAST, *problems.MATRIX_KINDS) or not kernel.outputs:
         return Problem()
     tensors = [(prod(shape), width(kernel.dtypes[place])) for place, shape in enumerate(kernel.inputs) if shape]

@@ -1,4 +1,4 @@
-"""Which files of a folder make up an Ascend export."""
+"""Works out which files of a folder make up an Ascend export, in each layout that the exporters have used."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ def output_folders(folder: Path) -> list[Path]:
 
 
 def is_raw(folder: Path) -> bool:
+    """Whether the folder holds the profiler's raw data, which only CANN can decode."""
     marks = ("FRAMEWORK", "profiler_info*.json", "device_[0-9]*/data", "host/data")
     return bool(re.match(r"PROF_\d+_", folder.name)) or any(any(folder.glob(mark)) for mark in marks)
 
@@ -50,7 +51,7 @@ def table_export(listing: Listing) -> list[Source]:
 
 
 def with_tables(known_as: Path, timelines: tuple[Path, ...]) -> Source:
-    """Timelines with the kernel CSVs that lie beside them."""
+    """Make a source of these timelines and the kernel CSVs that lie beside them."""
     folder, tables = timelines[0].parent, _kernel_tables(timelines[0].parent)
     if iteration := _iteration(timelines[0]):
         tables = [table for table in tables if _iteration(table) in (iteration, None)]
@@ -60,7 +61,10 @@ def with_tables(known_as: Path, timelines: tuple[Path, ...]) -> Source:
 
 
 def _in_iterations(listing: Listing, files: list[Path], of_timelines: bool) -> Source:
-    """In 2023 msprof wrote a file for each iteration of each model. The model that ran most often is the job."""
+    """Make one source of an export's files.
+
+    In 2023 msprof wrote a file for each iteration of each model; of those, the model that ran most often is read.
+    """
     models: dict[str, dict[int | None, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
         model, number = _iteration(file) or ("", None)
@@ -88,7 +92,10 @@ def _kernel_tables(folder: Path) -> list[Path]:
 
 
 def _newest(exports: list[Path]) -> tuple[Path, ...]:
-    """Exporting again adds files with a later time in their names; a large export is cut into numbered slices."""
+    """Choose the latest export with all its numbered slices.
+
+    Exporting again adds files with a later time in their names.
+    """
     exports = sorted(exports, key=lambda file: (_EXPORT_TIME.findall(file.name), _slice_number(file)))
     slices: list[Path] = []
     for file in exports:

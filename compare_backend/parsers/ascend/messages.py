@@ -1,4 +1,4 @@
-"""Joins Ascend's own analysis of each collective to the device work."""
+"""Attaches Ascend's own analysis of each collective (waiting, transit, bytes) to that collective's device work."""
 
 import re
 from dataclasses import replace
@@ -17,7 +17,7 @@ _LARGEST = 2.0**53
 
 
 def record_of(draft: Draft, rows: np.ndarray, records: list[CollectiveRecord]) -> np.ndarray:
-    """For each of these collectives its record, or -1. Names can recur, so both are taken in order of time."""
+    """Return the record of each of these collectives, or -1. Names can recur, so both are taken in order of time."""
     order = np.argsort(draft.work.start[rows], kind="stable")
     names = draft.text.ids(record.name for record in records), draft.work.name[rows[order]]
     found = np.empty(len(rows), np.int64)
@@ -26,7 +26,7 @@ def record_of(draft: Draft, rows: np.ndarray, records: list[CollectiveRecord]) -
 
 
 def with_messages(draft: Draft, records: list[CollectiveRecord]) -> tuple[DeviceWork, Messages]:
-    """The draft's own messages hold sizes, for some of its collectives."""
+    """Return the work and a table with one message for each collective. Sizes come from the draft's own messages."""
     work, text, strings = draft.work, draft.text, draft.text.values()
     chosen = work.kind == Kind.COMMUNICATION
     rows = np.flatnonzero(chosen)

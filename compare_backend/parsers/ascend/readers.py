@@ -1,4 +1,4 @@
-"""The Ascend exports without a timeline, as lines of the table of readers."""
+"""The readers for the Ascend exports that have no timeline: SQLite databases, and CSVs alone."""
 
 import re
 from pathlib import Path
@@ -21,7 +21,10 @@ def _database_file(path: Path) -> list[Source]:
 
 
 def _databases(listing: Listing) -> list[Source]:
-    """A damaged file that is named like a capture counts as one, so that its damage is reported."""
+    """List the folder's databases.
+
+    A damaged one that is named like a capture counts, so that its damage is reported.
+    """
     candidates = (file for file in listing.files if file.name.lower().endswith((".db", ".db.gz")))
     files = [file for file in candidates if _NAMED_LIKE_DATABASE.match(file.name) or _database_file(file)]
     return [

@@ -1,4 +1,4 @@
-"""profiler_info.json, profiler_metadata.json and communication.json."""
+"""Reads the JSON files of an Ascend export: profiler_info.json, profiler_metadata.json and communication.json."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class CollectiveRecord:
 
 
 def read_run_info(output_folder: Path | None) -> RunInfo:
-    """The two files lie beside the output folder, or in it if someone flattened the capture."""
+    """Read the rank, world size and options. Their files lie beside the output folder, or in it if it was flattened."""
     if output_folder is None:
         return RunInfo(None, None, {}, {})
     root = output_folder.absolute().parent if output_folder.absolute().name in OUTPUT_FOLDERS else output_folder
@@ -64,12 +64,12 @@ def group_roles(groups: Any) -> dict[str, str]:
 
 
 def read_collectives(path: Path) -> list[CollectiveRecord]:
-    """In order of time."""
+    """Read the collectives of communication.json, in order of time."""
     return sorted(_collectives(path), key=lambda record: record.start_us)
 
 
 def amount(value: Any, path: Path) -> float:
-    """A time or a size in `path`; 0 if it is absent."""
+    """Read a time or a size from the file at `path`. An absent one is 0, and one that is no number is refused."""
     with suppress(TypeError, ValueError, OverflowError):
         if math.isfinite(number := float(value or 0)):
             return number
@@ -77,7 +77,7 @@ def amount(value: Any, path: Path) -> float:
 
 
 def bandwidths(records: list[CollectiveRecord]) -> dict[str, float]:
-    """GB/s by transport, of the collectives proper."""
+    """Return the mean GB/s of each transport, leaving out point-to-point messages."""
     megabytes: Counter[str] = Counter()
     milliseconds: Counter[str] = Counter()
     for record in records:

@@ -1,4 +1,4 @@
-"""torch_npu hands launches to another thread. This follows what happened there back to the thread that asked."""
+"""Follows a launch back to the thread that asked for it, since torch_npu queues launches for another thread."""
 
 from dataclasses import dataclass, replace
 
@@ -10,20 +10,20 @@ from compare_backend.model.trace import Allocations, DeviceWork, HostSpans, Kind
 
 
 def unanswered(launches: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """Which launches' connection ids no task has. If none has one, the tasks are numbered in another way."""
+    """Flag the launches whose connection id no task has. If no task matches at all, the ids mean something else."""
     answered = np.isin(launches, answers[answers >= 0])
     return ~answered & (launches >= 0) & answered.any()
 
 
 @dataclass(frozen=True)
 class TaskQueue:
-    """Both tables carry the id that pairs them in `sequence`."""
+    """The two ends of the queue. An enqueue and its dequeue have the same id in `sequence`."""
 
     enqueues: HostSpans
     dequeues: HostSpans
 
     def requested(self, times: np.ndarray, threads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """When and on which thread each moment's task was enqueued; a moment in no task stays as it is."""
+        """Map each time and thread inside a dequeue to those of its enqueue. Others stay as they are."""
         taken = self.dequeues.take(np.lexsort((-self.dequeues.end, self.dequeues.start)))
         parent = nest(taken.start, taken.end, taken.thread)
         around = covering(taken.start, taken.end, taken.thread, parent, times, threads)
@@ -33,7 +33,10 @@ class TaskQueue:
     def add_launches(
         self, host: HostSpans, work: DeviceWork, times: np.ndarray, threads: np.ndarray, name: int
     ) -> tuple[HostSpans, DeviceWork]:
-        """Give kernels that the capture ties to no operator a launch, from the runtime's call (time -1: none)."""
+        """Add a launch for each kernel that is tied to no operator.
+
+        `times` and `threads` are those of the runtime's call for each kernel, with a time of -1 if there is none.
+        """
         rows = np.flatnonzero((work.launch < 0) & (times >= 0) & (work.kind != Kind.COPY))
         times, threads = self.requested(times[rows], threads[rows])
         launches = HostSpans.of(len(rows), start=times, end=times, thread=threads, role=Role.LAUNCH, name=name)
@@ -42,15 +45,16 @@ class TaskQueue:
         return HostSpans.concat([host, launches]) if len(rows) else host, replace(work, launch=launch)
 
     def add_unanswered(self, host: HostSpans, times: np.ndarray, threads: np.ndarray, name: int) -> HostSpans:
-        """Launches of the runtime for which the capture has no task."""
+        """Add the launches for which the capture has no task, so that lost kernels can be noticed."""
         times, threads = self.requested(times, threads)
         lost = HostSpans.of(len(times), start=times, end=times, thread=threads, role=Role.LAUNCH, name=name)
         return HostSpans.concat([host, lost]) if len(lost) else host
 
     def place(self, allocations: Allocations, host: HostSpans, strings: list[str]) -> Allocations:
-        """The runtime allocates off the calling thread; the others take their operator's name.
+        """Set when and on which thread each allocation was requested, and keep the names of the runtime's own.
 
-        CSVs mark the runtime's allocations with `cann::`. In a database they are those not named after an operator.
+        The runtime allocates on the queue's thread. CSVs mark its allocations with `cann::`, and in a database they are
+        those not named after an operator.
         """
         queued = map_text(strings, allocations.name, lambda name: name.startswith("cann::"), bool)
         queued |= (allocations.name > 0) & ~np.isin(allocations.name, host.name)

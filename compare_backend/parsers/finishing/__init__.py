@@ -1,1 +1,1 @@
-"""What every reader does once its events are decoded: order, repair and join them into one `Trace`."""
+"""What every reader does once its events are decoded: sort them, repair them and join them into one `Trace`."""

@@ -1,4 +1,4 @@
-"""The last step of every parser: order the tables, find the steps, and flag what cannot be right."""
+"""The last stage of every reader: sorts the tables, collects the marked steps, and flags times that cannot be right."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ class Draft:
 
 
 def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = None) -> Trace:
-    """`opening_order` breaks ties between host spans with equal times, where the format has a counter."""
+    """Turn a draft into a trace. If the format counts its calls, `opening_order` orders those with equal times."""
     strings = draft.text.values()
     alphabetical = inverse(np.array(sorted(range(len(strings)), key=strings.__getitem__)))
     tasks, allocations = draft.tasks, draft.allocations
@@ -119,7 +119,7 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
 def left_out(
     notice: Callable[[Counts, float], Notice], names: np.ndarray, durations: np.ndarray, strings: list[str]
 ) -> list[Notice]:
-    """A warning that counts by name the events that a reader passed over, if there are any."""
+    """Make a warning that counts by name the events that a reader passed over, if there are any."""
     counts = count_by(names, 0)
     listed = tuple(sorted((strings[name], int(counts[name])) for name in np.flatnonzero(counts)))
     return [notice(listed, float((np.maximum(durations, 0) / 1e6).sum()))] if listed else []
@@ -140,7 +140,7 @@ def _impossible_durations(*durations: np.ndarray) -> list[Notice]:
 
 
 def _mistimed(host: HostSpans, work: DeviceWork) -> np.ndarray:
-    """Work stamped zero or long before everything else, as happens when the device's clock was not read."""
+    """Flag work that is stamped zero or long before all else, as happens when the device's clock was not read."""
     if not len(work):
         return work.mistimed
     if len(host):
@@ -149,7 +149,7 @@ def _mistimed(host: HostSpans, work: DeviceWork) -> np.ndarray:
 
 
 def _steps(host: HostSpans, work: DeviceWork, strings: list[str]) -> Steps:
-    """From the host's step markers, else from the step that the capture states for each kernel."""
+    """Make steps from the host's markers or, without any, from the step that the capture states for each kernel."""
     markers = host.take(host.role == Role.STEP)
     if len(markers):
         number = map_text(strings, markers.name, lambda name: int(STEP_NAME.findall(name)[0]), np.int64)

@@ -1,4 +1,4 @@
-"""The Python frames that are worth keeping: those around each module call, the user's own, and long ones.
+"""Keeps the Python frames that are worth their memory: those around module calls, the user's own, and long ones.
 
 Frames are up to 90% of a trace and come in any order, and most are short calls inside PyTorch. So they wait in a
 temporary file until the module calls are known, and memory grows only with those that are kept.
@@ -25,6 +25,8 @@ _LONGEST_STACK = 12_000  # characters, which is over a hundred frames
 
 
 class FrameStore:
+    """Holds all frames in a temporary file, in the batches in which they were read."""
+
     def __enter__(self) -> FrameStore:
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)
         self._batches = 0
@@ -43,7 +45,7 @@ class FrameStore:
             self._batches += 1
 
     def telling(self, text: Interner[str]) -> Frames:
-        """The frames that can explain where the host's time went, with their names in `text`."""
+        """Return the frames that can explain where the host's time went, and add their names to `text`."""
         kept = Growing(Frames)
         for frames, names in self._stored():
             long = frames.end - frames.start >= _LONG_FRAME_NS
@@ -57,7 +59,7 @@ class FrameStore:
         return (pickle.load(self._file) for _ in range(self._batches))
 
     def stacks_around(self, calls: Frames, text: Interner[str]) -> np.ndarray:
-        """For each call, the id in `text` of its enclosing frames, outermost first."""
+        """Return for each call the id in `text` of its call stack, which lists the outermost frame first."""
         if not len(calls):
             return calls.name
         frames = Frames.concat(list(self._enclosing(calls, text)))
@@ -81,6 +83,7 @@ class FrameStore:
         return text.ids(lines[chain] for chain in used.tolist())[ids]
 
     def _enclosing(self, calls: Frames, text: Interner[str]) -> Iterator[Frames]:
+        """Yield the stored frames that lie around at least one of the calls."""
         strings = text.values()
         middles = calls.start + (calls.end - calls.start) // 2
         by_track = {}
@@ -101,7 +104,7 @@ class FrameStore:
 
 
 def _new_ids(frames: Frames, names: list[str], text: Interner[str]) -> np.ndarray:
-    """For each of `names` that the frames use, its id in `text`; 0 for a module call."""
+    """Map each of `names` that the frames use to its id in `text`. A module call maps to 0, and so is dropped."""
     new_ids = np.zeros(len(names), np.int32)
     for used in np.union1d(frames.name, frames.track).tolist():
         new_ids[used] = 0 if names[used].startswith(MODULE_PREFIX) else text.id(names[used])

@@ -1,4 +1,4 @@
-"""Joins the recordings of one rank into one trace.
+"""Joins the files that one rank recorded, such as the cycles of a profiler schedule, into one trace.
 
 Each was read on its own, so no id of one can tie to another. They are laid end to end, which cuts out the pauses.
 """
@@ -34,7 +34,7 @@ _SERIALS_PER_RECORDING = 2**40  # a fixed stride, so that the ranks still agree
 
 
 def joined(traces: list[Trace], sources: Sequence[Source]) -> Trace:
-    """Empties `traces`."""
+    """Lay the traces end to end. The list is emptied on the way, to free its memory."""
     text = Interner("")
     placed: list[Trace] = []
     for source in sources:
@@ -67,6 +67,7 @@ def _extent(trace: Trace) -> tuple[int, int]:
 
 
 def _with_steps(trace: Trace, source: Source, recording: int) -> Trace:
+    """Tag the steps with their file and serving phase. A file without steps becomes one step."""
     steps = trace.steps
     if not len(steps):
         (start, end), is_one_step = _extent(trace), source.step_number is not None
@@ -76,6 +77,7 @@ def _with_steps(trace: Trace, source: Source, recording: int) -> Trace:
 
 
 def _in_text(trace: Trace, text: Interner[str]) -> Trace:
+    """Renumber the trace's strings into the table that all the files share."""
     ids = text.ids(trace.text.tolist())
     return replace(
         trace,
@@ -96,7 +98,10 @@ def _in_text(trace: Trace, text: Interner[str]) -> Trace:
 
 
 def _after(trace: Trace, earlier: list[Trace]) -> Trace:
-    """With its times, rows and counters following on from theirs. Steps keep their numbers unless one is taken."""
+    """Shift the trace's times, rows and counters to follow the earlier ones.
+
+    Steps keep their numbers if those are free.
+    """
     host, work, tasks, memory, steps = trace.host, trace.work, trace.tasks, trace.allocations, trace.steps
     delay = _extent(earlier[-1])[1] + 1 - _extent(trace)[0]
     spans, items = sum(len(other.host) for other in earlier), sum(len(other.work) for other in earlier)

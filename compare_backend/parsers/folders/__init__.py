@@ -1,1 +1,1 @@
-"""Which captures a path holds, and the rank, stage and cycle of each. No events are read here."""
+"""Finds the captures that a path holds, and the rank, serving stage and profiler cycle of each. No events are read."""

@@ -1,4 +1,4 @@
-"""Arranges the captures of a folder into one source for each rank, and accounts for every one that is not used."""
+"""Arranges the captures of a folder into one source for each rank, and warns of every capture that is not used."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _NAMED_CAPTURES = 8
 
 
 def captures_by_rank(root: Path, sources: list[Source], has_tensors: bool) -> tuple[dict[int, Source], list[Notice]]:
-    """A lone capture is rank 0 whatever it records, since finding that can take a pass over it."""
+    """Return each rank's source, and the warnings.
+
+    A lone capture counts as rank 0 whatever it records, since looking that up can mean reading the whole file.
+    """
     folder = _Folder(root)
     passed_over = (naming.name_below(root, file) for source in sources for file in source.passed_over)
     folder.note_unused(passed_over, Unused.GAVE_WAY)
@@ -36,6 +39,8 @@ def captures_by_rank(root: Path, sources: list[Source], has_tensors: bool) -> tu
 
 @dataclass
 class _Folder:
+    """The stages of arranging one folder. Each adds to `notices` what it leaves out."""
+
     root: Path
     notices: list[Notice] = field(default_factory=list)
     earlier: list[Source] = field(default_factory=list)
@@ -55,7 +60,10 @@ class _Folder:
             self.notices.append(UnreadableUnused(str(self.root), self.name(first), first.problem, len(alike)))
 
     def without_stand_ins(self, sources: list[Source], has_tensors: bool) -> list[Source]:
-        """One stays only in place of a rank that is otherwise absent, which then counts as unreadable."""
+        """Drop archives and the like.
+
+        One that is named as a missing rank stays, so that the rank counts as unreadable.
+        """
         stand_ins = [source for source in sources if not source.files and source.path.is_file()]
         if not stand_ins:
             return sources
@@ -70,7 +78,10 @@ class _Folder:
         return others + kept
 
     def without_merged(self, sources: list[Source]) -> list[Source]:
-        """`qkv_merged.json` beside one other trace is a run's title, unless that one is named as a rank."""
+        """Drop a trace that merges the ranks beside it.
+
+        `qkv_merged.json` beside one other trace is only a run's title, unless that other trace is named as a rank.
+        """
         named = [naming.rank_in_name(source, self.root) is not None for source in sources]
         merged = [
             naming.says_merged(self.name(source)) and not rank for source, rank in zip(sources, named, strict=True)
@@ -85,6 +96,7 @@ class _Folder:
         return [replace(source, phase=phase) for source, phase in zip(sources, phases, strict=True)]
 
     def by_rank(self, sources: list[Source]) -> dict[int, list[Cycles]]:
+        """Group the captures by rank and process. Refuse the folder if it may hold several runs."""
         records = self._without_front_ends(ranks_recorded(sources))
         sources, (ranks, notices) = list(records), ranks_of(self.root, records)
         self.notices += notices
@@ -118,7 +130,10 @@ class _Folder:
         return _one_for_each_stage(named) or all(naming.written(self.name(cycles[-1])) for cycles in named)
 
     def latest(self, processes: list[Cycles]) -> list[Cycles]:
-        """Of each stage. A capture whose name tells a rank comes before one that may be of the whole job."""
+        """Choose the latest process of each serving stage.
+
+        A capture whose name gives a rank is preferred to one that may be of the whole job.
+        """
 
         def precedence(cycles: Cycles) -> tuple[object, ...]:
             return naming.rank_in_name(cycles[-1], self.root) is not None, naming.age(self.name(cycles[-1]))
@@ -128,6 +143,7 @@ class _Folder:
         return [chosen[phase] for phase in sorted(chosen, key=lambda phase: phase == Phase.DECODE)]
 
     def as_one(self, stages: list[Cycles]) -> Source:
+        """Make one source of all the files that one rank recorded."""
         sources = [source for cycles in stages for source in cycles]
         if len(sources) == 1 and not sources[0].phase:
             return sources[0]
@@ -138,7 +154,7 @@ class _Folder:
         return replace(sources[0], parts=parts, weight=sum(source.weight for source in sources))
 
     def _without_front_ends(self, records: dict[Source, int | None]) -> dict[Source, int | None]:
-        """A process without a rank or device work, beside one with device work."""
+        """Drop a server's front end: a process without a rank or device work, beside one that has device work."""
         if len({naming.series(self.name(source)) for source in records}) == 1:
             return records
         unranked = (source for source, rank in records.items() if rank is None)

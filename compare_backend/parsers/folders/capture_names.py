@@ -1,4 +1,4 @@
-"""What the name of a capture tells: its rank, its process, its age and its serving stage."""
+"""Reads from a capture's file name its rank, its process, its age and its serving stage."""
 
 import os
 import re
@@ -31,7 +31,7 @@ _MERGED = re.compile(r"(?<![a-z])(merged?|combined)(?![a-z])", re.IGNORECASE)
 
 
 def relative_name(source: Source, root: Path) -> str:
-    """An export goes by its folder, and a lone trace by its file."""
+    """Return the name that messages use: an Ascend export's folder, or a lone trace's file."""
     path = source.path if source.is_export and source.path != root else source.file
     return name_below(root, path)
 
@@ -45,7 +45,7 @@ def says_rank(name: str) -> bool:
 
 
 def rank_in_name(source: Source, root: Path) -> int | None:
-    """The outermost name below `root` that has one: `rank3/rank0.pt.trace.json.gz` is rank 3."""
+    """Return the rank in the outermost name below `root` that has one: `rank3/rank0.json` is rank 3."""
     file = source.database or (source.timelines[0] if source.timelines else source.path)
     names = file.relative_to(root).parts or (file.name,)
     matches = (pattern.findall(name) for pattern in (_RANK, *_HINTS) for name in names)
@@ -53,24 +53,24 @@ def rank_in_name(source: Source, root: Path) -> int | None:
 
 
 def coordinates(name: str) -> tuple[int, ...]:
-    """A worker's place in data, pipeline and tensor parallelism, as serving engines write it; empty if not given."""
+    """Return a worker's place in data, pipeline and tensor parallelism, if a serving engine put it in the name."""
     places = {axis.lower(): int(number) for axis, number in _COORDINATE.findall(name)}
     return tuple(places.get(axis, 0) for axis in ("dp", "pp", "tp")) if places else ()
 
 
 def process_and_time(name: str) -> tuple[str, float] | None:
-    """Of `<host>_<pid>.<time>`."""
+    """Split a name like `<host>_<pid>.<time>` into the process and the time in seconds."""
     found = next(filter(None, map(_PROCESS_AND_TIME.match, reversed(name.split("/")))), None)
     return (found[1], _seconds(found[2])) if found else None
 
 
 def written(name: str) -> float | None:
-    """The time in the name, in seconds."""
+    """Return the time in the name, in seconds since 1970."""
     return next(map(_seconds, _TIME.findall(name)[-1:]), None)
 
 
 def _seconds(stamp: str) -> float:
-    """torch_npu writes the date to the millisecond, and PyTorch the time since 1970."""
+    """Read a time stamp. torch_npu writes the date to the millisecond, and PyTorch the time since 1970."""
     with suppress(ValueError):
         if re.fullmatch(r"20\d{15}", stamp):
             return datetime.strptime(stamp, "%Y%m%d%H%M%S%f").timestamp()
@@ -78,26 +78,33 @@ def _seconds(stamp: str) -> float:
 
 
 def counter(name: str) -> int | None:
-    """How far the run had come, where the name says so, as `step_20` does and `trace_2` does not."""
+    """Return how far the run had come, if the name says so, as `step_20` does and `trace_2` does not."""
     return next(map(int, _STEPS_DONE.findall(name)[-1:]), None)
 
 
 def series(name: str) -> str:
-    """The name without what differs between the cycles of one process."""
+    """Return the name without the times and counters that differ between the cycles of one process."""
     return _COUNTER.sub(r"\1", _TIME.sub("", name)).removesuffix(".gz")
 
 
 def age(name: str) -> tuple[list[float], str]:
-    """By the time in the name, then by the name. Copying changes the time of the file."""
+    """Return a key that sorts by the time in the name, then by the name.
+
+    A file's own time changes when it is copied.
+    """
     return [float(stamp) for stamp in _TIME.findall(name)[-1:]], natural(name)
 
 
 def natural(name: str) -> str:
+    """Return a key that sorts `rank2` before `rank10`."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def stages(names: list[str]) -> list[Phase]:
-    """SGLang's spelling always counts. Any other does only where both stages occur, or it may be a run's title."""
+    """Tell from each name whether the capture is of prefill or of decode steps.
+
+    SGLang's spelling always counts. Any other counts only where both stages occur, since it may be a run's title.
+    """
     words = ["".join(_STAGE.findall(name)[-1:]).lower() for name in names]
     phases = [Phase.DECODE if word == "decode" else Phase.PREFILL if word else Phase.NONE for word in words]
     if {Phase.DECODE, Phase.PREFILL} <= set(phases):

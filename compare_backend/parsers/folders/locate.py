@@ -1,4 +1,4 @@
-"""Finds the captures at a path, by asking each reader."""
+"""Finds the captures at a path by asking the reader of each format."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _DEEPEST_FOLDER = 4
 
 
 def find_sources(path: Path) -> list[Source]:
-    """Every capture at `path`; none if it is a folder without any. What only stands in for one has no files."""
+    """Return every capture at `path`. An archive or other stand-in in a folder is a source without files."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if path.is_dir():
@@ -38,6 +38,7 @@ def find_sources(path: Path) -> list[Source]:
 
 
 def _claimed(source: Source, reader: str) -> Source:
+    """Record in the source which reader will read it, how long that will take, and why it cannot if so."""
     parts = tuple(_claimed(part, reader) for part in source.parts)
     weight = sum(part.weight for part in parts) if parts else READERS[reader].weight(source)
     stand_ins = (f"{file.name} {what}" for file in source.files if (what := stand_in(file)))
@@ -45,7 +46,7 @@ def _claimed(source: Source, reader: str) -> Source:
 
 
 def _in_folder(folder: Path, depth: int) -> list[Source]:
-    """A folder's own captures, else those of its subfolders."""
+    """Return a folder's own captures or, if it has none, those of its subfolders."""
     entries = _visible(folder)
     listings = [_listing(output, _visible(output), folder) for output in output_folders(folder)]
     listings.append(_listing(folder, entries, folder))
@@ -82,7 +83,7 @@ def _visible(folder: Path) -> list[Path]:
 
 
 def _is_eager_step(folder: Path) -> bool:
-    """What `record()` adds to a compiled run, to lend it modules."""
+    """Whether this is the folder that `record()` adds to a compiled run, with one eager step for its modules."""
     return folder.name == "eager" and any(folder.with_name(mark).exists() for mark in (".recorded", "modules.json"))
 
 
@@ -103,7 +104,7 @@ def _files_of(sources: list[Source]) -> Iterable[Path]:
 
 
 def _other_gzips(entries: list[Path], sources: list[Source]) -> Iterable[Path]:
-    """`x.json.gz` beside `x.json` is taken for its copy, unless the size that it ends with is another."""
+    """Yield each `x.json.gz` that is no copy of the `x.json` beside it, going by the size in its trailer."""
     present = set(entries)
     for plain in dict.fromkeys(source.file for source in sources):
         if (packed := plain.with_name(f"{plain.name}.gz")) in present and packed.is_file():
@@ -114,7 +115,7 @@ def _other_gzips(entries: list[Path], sources: list[Source]) -> Iterable[Path]:
 
 
 def _stand_ins(entries: list[Path], sources: list[Source]) -> list[Source]:
-    """Those that no reader has claimed, and that have not been unpacked or exported beside themselves."""
+    """Return the folder's archives and the like, unless their contents have been unpacked or exported beside them."""
     claimed = {file for source in sources for part in source.parts or [source] for file in part.files}
     made = {entry.name for entry in entries if entry.is_dir()} | {file.name for file in claimed}
     made |= {file.name.rpartition(".sqlite")[0] for file in claimed}

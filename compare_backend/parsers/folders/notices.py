@@ -1,4 +1,4 @@
-"""What can be noticed while finding the captures in a folder. Names are relative to `folder`."""
+"""The warnings given while finding the captures in a folder. Names in them are relative to `folder`."""
 
 from enum import Enum
 

@@ -1,4 +1,4 @@
-"""Which captures are cycles of one process, and which processes are one job. All else is separate runs."""
+"""Decides which captures are profiler cycles of one process, and which processes are the ranks of one job."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ Cycles = list[Source]
 
 
 def processes_of(root: Path, sources: list[Source]) -> list[Cycles]:
-    """Cycles have one process id, and names that differ only in a time or a counter.
+    """Group the captures into runs of one process.
 
-    A damaged file goes with the cycles that it is named like, so that its damage is reported.
+    Its cycles share a process id, and their names differ only in a time or a counter. A damaged file goes with the
+    cycles that it is named like, so that its damage is reported.
     """
     if len(sources) == 1:
         return [sources]
@@ -38,7 +39,7 @@ def processes_of(root: Path, sources: list[Source]) -> list[Cycles]:
 
 
 def are_one_job(root: Path, processes: list[Cycles]) -> bool:
-    """Captures named `<host>_<pid>.<time>`: each by another process, all at about the same time."""
+    """Whether all are named `<host>_<pid>.<time>`, by different processes that ran at about the same time."""
     times = dict(filter(None, (process_and_time(relative_name(cycles[0], root)) for cycles in processes)))
     if len(times) < len(processes) or max(times.values()) - min(times.values()) > _ONE_JOB_SECONDS:
         return False
@@ -49,7 +50,7 @@ def are_one_job(root: Path, processes: list[Cycles]) -> bool:
 
 
 def _process(source: Source, name: str) -> object:
-    """By content, else by name; a capture that tells neither way is a process to itself."""
+    """Identify the process by the file's content, else by its name. Failing both, the capture stands alone."""
     with suppress(*DAMAGE):
         if process := READERS[source.reader].process(source):
             return process
@@ -58,7 +59,10 @@ def _process(source: Source, name: str) -> object:
 
 
 def _runs(cycles: Cycles, names: dict[Source, str]) -> list[Cycles]:
-    """In a container or a notebook every run has the same process id, so the clocks and the steps must agree too."""
+    """Split captures of one process id where their clocks or steps do not go on.
+
+    In a container or a notebook, every run has the same id.
+    """
     runs = [cycles[:1]]
     for earlier, later in pairwise(cycles):
         if not _goes_on(earlier, later, names):

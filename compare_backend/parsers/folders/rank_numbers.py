@@ -1,4 +1,4 @@
-"""Which rank a capture is of, without reading its events."""
+"""Finds out which rank recorded a capture, without reading its events."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ DAMAGE = (InputError, OSError, EOFError, zlib.error)
 
 
 def rank_recorded(source: Source) -> int | None:
-    """None also if the capture is damaged; reading it will say how."""
+    """Return the rank that the capture states. A damaged one gives None, and reading it will report the damage."""
     with suppress(*DAMAGE):
         return READERS[source.reader].rank(source.parts[0] if source.parts else source)
     return None
 
 
 def rank_implied(source: Source, root: Path) -> int | None:
-    """By its name, else by its device. A name cannot speak for several devices."""
+    """Return the rank in the capture's name or, in a file of several GPUs, the number of its GPU."""
     named = rank_in_name(source, root) if not source.gpu or source.gpu.alone else None
     return source.gpu.number if named is None and source.gpu else named
 
@@ -37,6 +37,7 @@ def ranks_recorded(sources: list[Source]) -> dict[Source, int | None]:
 
 
 def ranks_of(root: Path, records: dict[Source, int | None]) -> tuple[list[int | None], list[Notice]]:
+    """Settle each capture's rank. A recorded rank wins, unless all record the same one and their names differ."""
     sources, recorded = list(records), list(records.values())
     named = [rank_implied(source, root) for source in sources]
     pairs = {(rank, name) for rank, name in zip(recorded, named, strict=True) if rank is not None}
@@ -52,7 +53,7 @@ def ranks_of(root: Path, records: dict[Source, int | None]) -> tuple[list[int | 
 
 
 def _places(root: Path, sources: list[Source]) -> list[tuple[object, ...]]:
-    """Each capture's place in its job, if something other than a rank tells all of them."""
+    """Return each capture's place in its job, if serving coordinates or Nsight sessions give one for all of them."""
     names = [relative_name(source, root) for source in sources]
     places = [coordinates(name.rpartition("/")[2]) for name in names]
     if all(places) and (0, 0, 0) in places:  # `tp2` and `tp4` are the sizes of two runs

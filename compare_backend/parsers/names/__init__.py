@@ -1,1 +1,1 @@
-"""What the names of calls, ranges and kernels mean, whichever profiler recorded them."""
+"""Knows what the names of calls, ranges and kernels mean, whichever profiler recorded them."""

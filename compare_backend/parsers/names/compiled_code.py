@@ -1,4 +1,4 @@
-"""What torch.compile leaves in a trace: the spans around its code, and the names of the kernels that it writes."""
+"""Recognises what torch.compile leaves in a trace: the spans around its code, and the kernels that it writes."""
 
 import re
 
@@ -13,18 +13,18 @@ def is_compiled_region(name: str) -> bool:
 
 
 def is_traced_module(frame: str) -> bool:
-    """A module that the compiler made. It runs the operators of the modules that were traced into it."""
+    """Whether the compiler made this module. It runs the operators of the modules that were traced into it."""
     return bool(re.fullmatch(r"nn\.Module: (GraphModule(Impl)?|<lambda>)_\d+", frame))
 
 
 def fused_operators(kernel: str) -> str | None:
-    """`_add_mul_` for a kernel that the compiler wrote from those operators; None for any other kernel."""
+    """Return `_add_mul_` for a kernel that the compiler fused from those operators, and None for any other kernel."""
     found = _GENERATED.match(kernel)
     return found and re.sub("_+", "_", f"_{found[1]}_")
 
 
 def as_fused(operator: str) -> str:
-    """An operator as `fused_operators` would hold it."""
+    """Spell an operator as `fused_operators` would: `aten::add_` becomes `_add_`."""
     return f"_{operator.rpartition(':')[2].strip('_')}_"
 
 
@@ -33,10 +33,10 @@ def is_matmul_template(kernel: str) -> bool:
 
 
 def is_matmul(operator: str) -> bool:
-    """The compiler may turn one kind into another, and passes its output as a further tensor."""
+    """Whether the operator is any kind of matrix product. The compiler may turn one kind into another."""
     return bool(_MATMUL.match(operator))
 
 
 def takes_bias(matmul: str) -> bool:
-    """As its first argument."""
+    """Whether this matrix product has a bias as its first argument, as `addmm` does."""
     return "add" in matmul

@@ -1,4 +1,4 @@
-"""Operators that do the same job under another vendor's name."""
+"""Matches operators that do the same job under different vendors' names, such as cuDNN's and MIOpen's convolution."""
 
 import re
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ _LONGEST_OPERATOR_NAME = 200
 
 
 def family(name: str) -> str:
-    """A name that all equivalents share; for most operators, their own."""
+    """Return a name that all equivalent operators share. For most operators that is their own."""
     if name.startswith(_ENGINE):
         return _ENGINE + family(name.removeprefix(_ENGINE).replace(_ENGINE, ""))
     if re.match(r"(cuda|hip|cu)[A-Z]", name):
@@ -41,7 +41,11 @@ def family(name: str) -> str:
 
 
 def match_keys(base: set[str], comparison: set[str], name_map: Mapping[str, str]) -> dict[str, str]:
-    """Name -> what to match it by. Equivalents meet only where a name has no twin, so same-vendor rows stay apart."""
+    """Map each operator's name to the key by which it pairs between the runs.
+
+    Equivalents share a key only if the other run lacks the exact name, so that two runs from one vendor keep their rows
+    apart.
+    """
     mapped = {name: name_map.get(name, name) for name in base | comparison}
     sides = [{mapped[name] for name in names} for names in (base, comparison)]
     lone = [{name: family(name) for name in own - other} for own, other in (sides, sides[::-1])]

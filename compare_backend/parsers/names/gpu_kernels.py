@@ -1,4 +1,4 @@
-"""What a GPU kernel is, from its name and its launch, whichever profiler recorded it."""
+"""Tells what a GPU kernel is from its name and its launch, whichever profiler recorded it."""
 
 import re
 from dataclasses import replace
@@ -26,7 +26,7 @@ _COMPUTES_ANYWAY = re.compile(r"^triton_[a-z]{3}_|gemm|matmul", re.IGNORECASE)
 
 
 def described(work: DeviceWork, host: HostSpans, text: Interner[str]) -> DeviceWork:
-    """Fills in what follows from `name` and `launch`. Copies come marked; a stated `collective` is respelt and kept."""
+    """Fill in each kernel's demangled name, label, type and collective, and whether a graph replayed it."""
     work = replace(work, name=map_text(text.values(), work.name, lambda name: text.id(demangled(name)), np.int32))
     strings = text.values()
     by_name = map_text(strings, work.name, lambda name: text.id(_collective(name)), np.int32)
@@ -47,7 +47,7 @@ def described(work: DeviceWork, host: HostSpans, text: Interner[str]) -> DeviceW
 
 
 def around_launches(host: HostSpans, chosen: np.ndarray, launches: np.ndarray) -> np.ndarray:
-    """The innermost of the chosen spans around each launch, or -1. `host` may be in any order."""
+    """Return the innermost of the chosen spans around each launch, or -1. `host` may be in any order."""
     rows = np.flatnonzero(chosen)
     rows = rows[np.lexsort((-host.end[rows], host.start[rows]))]
     spans = host.start[rows], host.end[rows], host.thread[rows]
@@ -55,12 +55,15 @@ def around_launches(host: HostSpans, chosen: np.ndarray, launches: np.ndarray) -
 
 
 def collective_ranges(host: HostSpans, launches: np.ndarray, strings: list[str]) -> np.ndarray:
-    """PyTorch's `nccl:` range around each launch, or -1."""
+    """Return PyTorch's `nccl:` range around each launch, or -1."""
     return around_launches(host, map_text(strings, host.name, re.compile("nccl:").match, bool), launches)
 
 
 def is_named_backward(kernel: str) -> bool:
-    """Inductor's forward kernels prepare for the backward pass, and say so in their names."""
+    """Whether a kernel's name puts it in the backward pass.
+
+    Inductor's names do not count, because its forward kernels also prepare for the backward pass and say so.
+    """
     return not kernel.startswith("triton_") and bool(
         re.search(r"backward|bwd|bprop|fmha_cutlassB|(?<!wino)grad", kernel, re.I)
     )
@@ -71,7 +74,7 @@ def is_named_norm(kernel: str) -> bool:
 
 
 def _collective(name: str) -> str:
-    """The kind of collective that a kernel's name shows; empty for compute."""
+    """Return the kind of collective that a kernel's name shows, or "" for a kernel that computes."""
     qualified = _qualified(name)
     if _LIBRARY.match(qualified):
         return collective_kind(name.replace("(anonymous namespace)::", "")) or "nccl"
@@ -88,11 +91,12 @@ def _collective(name: str) -> str:
 
 
 def without_counter(name: str) -> str:
+    """Drop the number that Inductor appends to its kernels, which changes whenever the graph does."""
     return re.sub(r"_\d+(_\w*\d+de?\w*)?(\.kd)?$", "", name) if name.startswith("triton_") else name
 
 
 def _qualified(name: str) -> str:
-    """A kernel's name without its return type, template arguments and parameters."""
+    """Return a kernel's name without its return type, template arguments and parameters."""
     bare = without_counter(name).removeprefix("void ").replace("(anonymous namespace)::", "")
     bare = re.sub(r"^std::enable_if<.*?>::type ", "", bare)
     return re.split("[<(]", bare)[0].strip()

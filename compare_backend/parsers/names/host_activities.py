@@ -1,4 +1,4 @@
-"""What a host call does, from its name in CUDA, ROCm, XPU, MTIA, Ascend or PyTorch."""
+"""Tells from a host call's name whether it launches, waits, copies, allocates, compiles or loads data."""
 
 import re
 from dataclasses import replace
@@ -33,7 +33,7 @@ def runtime_activity(name: str) -> Activity:
 
 @lru_cache(maxsize=4096)
 def is_telling_ascend_call(name: str) -> bool:
-    """Whether a call of Ascend's runtime can explain idle time or a replay. Operators stand for its launches."""
+    """Whether a call of Ascend's runtime is worth keeping, because it can explain idle time or a replay."""
     api = name.removeprefix("AscendCL@")
     return api.startswith(("aclrt", "aclmdl", "opCompile")) and runtime_activity(api) > Activity.LAUNCH
 
@@ -43,7 +43,10 @@ def _framework_activity(name: str) -> Activity:
 
 
 def with_activities(host: HostSpans, strings: list[str]) -> HostSpans:
-    """`host` is sorted. Only kernel and graph launches expect work: a copy or a memset of nothing has none."""
+    """Fill in each sorted span's activity, and whether device work should follow from it.
+
+    Only kernel and graph launches expect work, since a copy or a memset of nothing has none.
+    """
     in_runtime = host.role == Role.RUNTIME
     activity = np.full(len(host), Activity.LAUNCH, np.int8)
     for rows, by_name in ((in_runtime, runtime_activity), (host.role < Role.RUNTIME, _framework_activity)):
@@ -55,7 +58,11 @@ def with_activities(host: HostSpans, strings: list[str]) -> HostSpans:
 
 
 def in_capture(activity: np.ndarray, launches: np.ndarray) -> np.ndarray:
-    """Backward passes are captured from another thread, and a recording may begin or end inside a capture."""
+    """Flag the launches that were recorded into a graph rather than run.
+
+    All threads count, since a backward pass is captured from another thread, and a recording may begin or end inside a
+    capture.
+    """
     marks = np.flatnonzero(np.isin(activity, (Activity.CAPTURE_BEGIN, Activity.CAPTURE_END)))
     following = np.searchsorted(marks, launches)
     kinds = np.append(activity[marks], Activity.OTHER)

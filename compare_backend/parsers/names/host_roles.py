@@ -36,7 +36,7 @@ def annotation_role(name: str) -> Role:
 
 
 def infer_annotations(host: HostSpans, strings: list[str]) -> np.ndarray:
-    """For a capture with no category for `record_function`: the roles, with its ranges marked as annotations.
+    """Return the roles with `record_function` ranges marked as annotations, for a format that does not mark them.
 
     Such a range has no namespace and no autograd number, lies in no operator, and holds operators or modules.
     """

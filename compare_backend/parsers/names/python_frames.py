@@ -1,4 +1,4 @@
-"""What the name of a Python frame says. PyTorch writes `train.py(41): make_batch`, with the line of the `def`."""
+"""Parses the names of Python frames. PyTorch writes `train.py(41): make_batch`, with the line of the `def`."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class PythonFunction(NamedTuple):
 
 @lru_cache(maxsize=16384)
 def python_function(frame: str) -> PythonFunction | None:
-    """None for anything else, such as a built-in function, a module call or a range."""
+    """Parse a frame's name. Return None for a built-in function, a module call or a range."""
     if not (parts := _FUNCTION.fullmatch(frame)):
         return None
     file = _INSTALLED.sub("", parts[1].replace("\\", "/"))
@@ -52,7 +52,7 @@ def python_function(frame: str) -> PythonFunction | None:
 
 @lru_cache(maxsize=16384)
 def is_user_frame(frame: str) -> bool:
-    """Whether it lies outside PyTorch, the standard library, generated code and our own recorder."""
+    """Whether the frame lies outside PyTorch, the standard library, generated code and our own recorder."""
     function = python_function(frame)
     if function is None or _GENERATED.match(frame) or "/compare_backend/" in frame:
         return False
@@ -60,7 +60,7 @@ def is_user_frame(frame: str) -> bool:
 
 
 def source_of(frame: str) -> str | None:
-    """`train.py:41`; None for anything but a Python function."""
+    """Return a frame's place, such as `train.py:41`, or None if it is no Python function."""
     parsed = python_function(frame)
     return parsed.source if parsed else None
 
@@ -71,7 +71,7 @@ def only_calls_module(frame: str) -> bool:
 
 
 def function_name(frame: str) -> str:
-    """`dumps` for `<built-in function dumps>` and for `json/__init__.py(183): dumps`."""
+    """Return `dumps` for `<built-in function dumps>` and for `json/__init__.py(183): dumps`."""
     if function := python_function(frame):
         return function.name
     return built_in[1] if (built_in := _BUILT_IN.match(frame)) else frame

@@ -1,4 +1,4 @@
-"""What the name of a range says: that it is an iteration, a part of the model, or a framework's own label."""
+"""Tells from a range's name whether it is an iteration, a part of the model, or a framework's own label."""
 
 import re
 
@@ -25,7 +25,7 @@ _WRAPPERS = ("_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_orig_mod")
 
 
 def iteration_family(name: str) -> str:
-    """What the ranges of one loop have in common, as `iteration #`; empty if the name does not say iteration."""
+    """Return what the ranges of one loop share, such as `iteration #`, or "" if the name is no iteration's."""
     return re.sub(r"\d+", "#", name) if _COUNTED.search(name) or _UNCOUNTED.fullmatch(name) else ""
 
 
@@ -35,7 +35,7 @@ def iteration_number(name: str) -> int:
 
 
 def module_in_range(name: str) -> str:
-    """The part of the model that a range names, without any step's counter; empty if it names none."""
+    """Return the part of the model that a range names, without any step counter, or "" if it names none."""
     if hook := _FSDP_HOOK.fullmatch(name):
         return ".".join(part for part in hook[2].split(".") if part not in _WRAPPERS)
     if _FRAMEWORK.match(name):
@@ -44,6 +44,9 @@ def module_in_range(name: str) -> str:
 
 
 def forward_hook(name: str) -> int:
-    """FSDP marks its hooks, not the forward pass between them: 1 for the hook before, -1 for that after, else 0."""
+    """Return 1 for FSDP's hook before a forward pass, -1 for that after it, and else 0.
+
+    FSDP marks only these hooks, and not the pass between them.
+    """
     hook = _FSDP_HOOK.fullmatch(name)
     return {"pre_forward": 1, "post_forward": -1}.get(hook[1], 0) if hook else 0

@@ -1,4 +1,4 @@
-"""The annotations that serving engines put around each step: vLLM, SGLang, TensorRT-LLM and ATOM."""
+"""Parses the annotations that vLLM, SGLang, TensorRT-LLM and ATOM put around each step."""
 
 import re
 from typing import NamedTuple
@@ -26,7 +26,10 @@ SERVING_LABEL = re.compile("|".join(form.pattern for form in (_VLLM, _EARLY_VLLM
 
 
 class Batch(NamedTuple):
-    """What one step served. -1: not stated. The phase is NONE where the engine had nothing to do."""
+    """What one step served.
+
+    A count is -1 if it is not stated, and the phase is NONE if the engine had nothing to do.
+    """
 
     phase: Phase
     requests: int
@@ -36,7 +39,7 @@ class Batch(NamedTuple):
 
 
 def batch_of(name: str) -> Batch | None:
-    """None for a name that opens no step."""
+    """Return the batch that an annotation describes, or None if it opens no step."""
     if found := _VLLM.match(name):
         prefills, decodes = int(found[1]), int(found[3])
         tokens, context = (_total(pattern, found[2], found[4]) for pattern in (r"^(?:sq)?", r"^sq\d+sk"))

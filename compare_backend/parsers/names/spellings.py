@@ -1,4 +1,4 @@
-"""One kernel as different profilers spell it: mangled, as Kineto demangles it, and as Nsight Systems does."""
+"""Matches the spellings of one kernel: mangled, as Kineto demangles it, and as Nsight Systems does."""
 
 import re
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ _RESPELLINGS = [
 
 
 def demangled(name: str) -> str:
-    """The C++ name behind `_ZN2ck6kernel...`; any other name as it is."""
+    """Return the C++ name behind `_ZN2ck6kernel...`, and any other name as it is."""
     if not name.startswith("_Z") or len(name) > _LONGEST_MANGLED:
         return name
     from pydemumble import demangle  # few traces need it
@@ -32,7 +32,7 @@ def demangled(name: str) -> str:
 
 
 def _without_spelling(kernel: str) -> str:
-    """A kernel's name and template arguments. Parameters are dropped, since Nsight writes `T2` for their types."""
+    """Reduce a kernel to its name and template arguments. Parameters go, since Nsight writes `T2` for their types."""
     kernel = demangled(kernel)
     if kernel.startswith("Memset"):
         return "Memset"  # a replayed one no longer says whose memory it sets
@@ -50,12 +50,12 @@ def _without_spelling(kernel: str) -> str:
 
 
 def _without_lambda_numbers(kernel: str) -> str:
-    """Compilers and PyTorch's releases number the same lambda differently."""
+    """Also drop the numbers of lambdas, which differ between compilers and between releases of PyTorch."""
     return re.sub(r"#\d+\}", "", _without_spelling(kernel))
 
 
 def respellings(base: Iterable[str], comparison: Iterable[str]) -> dict[str, str]:
-    """For each kernel that the comparison spells differently, the base's spelling. Equal names are left alone."""
+    """Map each kernel that the comparison spells differently to the base's spelling."""
     names = set(base), set(comparison)
     found: dict[str, str] = {}
     lone = names[0] - names[1], names[1] - names[0]

@@ -1,1 +1,1 @@
-"""What `nsys export --type sqlite` writes. One file can hold several processes and GPUs; each GPU is a rank."""
+"""Reads what `nsys export --type sqlite` writes. One file can hold several processes and GPUs; each GPU is a rank."""

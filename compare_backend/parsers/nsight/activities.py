@@ -1,4 +1,4 @@
-"""CUDA's activities: the work that a GPU did, and the calls that asked for it."""
+"""Reads the CUDA tables of an Nsight export: the work that a GPU did, and the calls that asked for it."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class Activities(Columns):
 
 
 class Cuda:
-    """Reads what concerns one GPU."""
+    """Reads the rows of the CUDA tables that concern one GPU."""
 
     def __init__(self, database: Database, gpu: Gpu, text: Interner[str]) -> None:
         self._database, self._text = database, text
@@ -68,7 +68,7 @@ class Cuda:
         return work.finished()
 
     def keys_elsewhere(self) -> np.ndarray:
-        """Those of the work that the same processes gave to other GPUs."""
+        """Return the keys of the work that this GPU's processes gave to other GPUs."""
         where = f"globalPid IN ({_listed(self.processes)}) AND NOT ({self._own})"
         chunks = (self._database.chunks(table, "globalPid", "correlationId", where=where) for table in WORK_TABLES)
         return np.concatenate([np.empty(0, np.int64), *(self._keys(*chunk) for table in chunks for chunk in table)])
@@ -97,11 +97,11 @@ class Cuda:
         return columns[:1] if table == KERNELS and columns[0] in self._database.columns(table) else columns
 
     def _keys(self, process: np.ndarray, correlation: np.ndarray) -> np.ndarray:
-        """Without a correlation id, the low bits are all set."""
+        """Pack a process and a correlation id into one integer. Without a correlation id, the low bits are all set."""
         return find(self.processes, process) << PROCESS_SHIFT | correlation & (2**PROCESS_SHIFT - 1)
 
     def _named(self, columns: list[np.ndarray], name: Callable[..., str]) -> np.ndarray:
-        """The id of `name` of each row's values, called once for each distinct row."""
+        """Return for each row the text id of `name(*values)`, calling `name` once for each distinct row."""
         code = np.zeros(len(columns[0]), np.int64)
         for values in columns:
             distinct, ranks = np.unique(values, return_inverse=True)
@@ -122,7 +122,7 @@ class Cuda:
         )
 
     def _string(self, number: int) -> str:
-        """The table also holds every symbol of every sampled stack, so it is never read whole."""
+        """Look up one string. The table also holds every symbol of every sampled stack, so it is never read whole."""
         if number not in self._strings:
             rows = next(self._database.query(f"SELECT value FROM StringIds WHERE id = {number}"), [[None]])
             self._strings[number] = str(rows[0][0] or f"(name {number})")
@@ -130,6 +130,7 @@ class Cuda:
 
 
 def on_threads_of(processes: np.ndarray) -> str:
+    """Return an SQL condition that selects the rows of these processes."""
     return f"globalTid >> {THREAD_BITS} IN ({_listed(processes >> THREAD_BITS)})"
 
 

@@ -1,4 +1,4 @@
-"""One GPU of an export -> a `Trace`."""
+"""Turns one GPU's part of an Nsight export into a `Trace`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ Arrays = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Export:
-    """Only the columns that the format has, which is what a worker sends back."""
+    """What a worker reads from an export and sends back. It has only the columns that this format records."""
 
     strings: list[str]
     device: str
@@ -59,7 +59,7 @@ def read_export(path: Path, gpu: Gpu) -> Export:
 
 
 def as_trace(export: Export, path: Path, rank: int | None) -> Trace:
-    """Takes the columns out of `export`."""
+    """Build the trace, and empty `export` to free its memory."""
     text = Interner(*export.strings)
     graphs = int((export.work["name"] == text.id(WHOLE_GRAPH)).sum())
     options = {"with_stack": False, "record_shapes": bool(np.any(export.host.get("shapes"))), "profile_memory": False}
@@ -75,7 +75,10 @@ def as_trace(export: Export, path: Path, rank: int | None) -> Trace:
 
 
 def _residents(here: np.ndarray, elsewhere: np.ndarray, processes: int) -> np.ndarray:
-    """The GPU's main user, and whoever uses it most. Other ranks only visit, as when they first touch GPU 0."""
+    """Flag the processes that belong to this GPU: its main user, and any that use it more than other GPUs.
+
+    Other ranks only visit, as when they first touch GPU 0.
+    """
     own, other = (count_by(keys >> PROCESS_SHIFT, processes) for keys in (here, elsewhere))
     return (own == own.max()) | (own >= other)
 
@@ -90,7 +93,10 @@ def _work_columns(work: Activities, calls: Activities, processes: int) -> Arrays
 
 
 def _host_columns(calls: Activities, ranges: NvtxRanges, threads: np.ndarray) -> Arrays:
-    """The calls come first, since the work refers to them by row."""
+    """Join the runtime's calls and the ranges into one table.
+
+    The calls come first, since work refers to them by row.
+    """
     columns = {name: np.concatenate([getattr(calls, name), getattr(ranges, name)]) for name in ("start", "end", "name")}
     columns["thread"] = np.concatenate([calls.lane, threads])
     for name, of_calls in {"role": Role.RUNTIME, "shapes": 0, "sequence": -1, "forward_thread": 0}.items():

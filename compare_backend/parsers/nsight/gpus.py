@@ -1,4 +1,4 @@
-"""The GPUs of an export, and which process is which rank."""
+"""Lists the GPUs of an Nsight export, and works out which rank each one is."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def is_export(database: Database) -> bool:
 
 
 def list_gpus(database: Database) -> list[Gpu]:
-    """Numbered as CUDA numbers them, unless processes that each see one GPU all call theirs 0."""
+    """List the GPUs by CUDA's numbers or, if processes that each see one GPU all call theirs 0, by physical id."""
     contexts = {
         (process, device)
         for table in WORK_TABLES
@@ -56,7 +56,7 @@ def _physical_ids(database: Database) -> dict[tuple[int, int], int]:
 
 
 def _stated_ranks(database: Database, users: dict[int, list[tuple[int, int]]]) -> dict[int, int]:
-    """MPI's ranks, if they tell every GPU from the others. A process that also visits another's GPU does not count."""
+    """Map each GPU to its MPI rank, if that tells all GPUs apart. A process that only visits a GPU does not count."""
     stated = {pid_of(thread): rank for thread, rank in database.integers("MPI_RANKS", "globalTid", "rank").T.tolist()}
     candidates = {gpu: {stated.get(pid_of(process), -1) for process, _ in own} for gpu, own in users.items()}
     taken = {rank for ranks in candidates.values() if len(ranks) == 1 for rank in ranks}

@@ -1,4 +1,4 @@
-"""NVTX ranges: PyTorch's operators, as `emit_nvtx` writes them, and everybody else's labels."""
+"""Reads the NVTX ranges of an Nsight export. Those that `emit_nvtx` wrote are operators, and the rest are labels."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def read_ranges(database: Database, where: str, text: Interner[str]) -> NvtxRang
 
 
 def _parts(label: str | None) -> tuple[str, int, str, int]:
-    """Of `aten::mm, seq = 7, op_id = 9, sizes = [[2, 3], [3, 4]]`: the name, sequence number, shapes and role."""
+    """Split `aten::mm, seq = 7, op_id = 9, sizes = [[2, 3], [3, 4]]` into name, sequence number, shapes and role."""
     if found := _OPERATOR.match(label or ""):
         return found[1], int(found[2] or -1), found[3] or "", Role.OPERATOR
     return label or "", -1, "", Role.ANNOTATION

@@ -1,4 +1,4 @@
-"""Nsight Systems exports as a line of the table of readers."""
+"""The reader for Nsight Systems exports: finds them, and gives one source for each GPU in them."""
 
 import re
 from pathlib import Path
@@ -26,7 +26,7 @@ def _in_file(path: Path) -> list[Source]:
 
 
 def _in_folder(listing: Listing) -> list[Source]:
-    """A damaged file that is named like an export counts as one, so that its damage is reported."""
+    """List the folder's exports. A damaged file that is named like one counts too, so that its damage is reported."""
     sources = []
     for file in listing.files:
         named = _NAMED_LIKE_EXPORT.search(file.name)

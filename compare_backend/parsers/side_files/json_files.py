@@ -1,4 +1,4 @@
-"""The small JSON files beside a trace."""
+"""Reads the small JSON files that lie beside a trace, and refuses a damaged one by name."""
 
 import json
 from pathlib import Path
@@ -20,7 +20,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_module_list(path: Path) -> list[tuple[str | None, str]]:
-    """A run folder's modules.json: (dotted name, class) in order of first call."""
+    """Read a run folder's modules.json, as (dotted name, class) in the order of the first call."""
     entries = read_json(path)
     if not isinstance(entries, list) or not all(map(_is_module, entries)):
         raise InputError(f'{path}: expected a list of {{"name": ..., "class": ...}}')
@@ -28,7 +28,7 @@ def read_module_list(path: Path) -> list[tuple[str | None, str]]:
 
 
 def read_model_memory(folder: Path) -> dict[str, ModelMemory]:
-    """A run folder's model_memory.json, by device; empty without one."""
+    """Read a run folder's model_memory.json, by device. A folder without one gives an empty result."""
     if not (path := folder / MODEL_MEMORY_FILE).is_file():
         return {}
     try:

@@ -1,4 +1,4 @@
-"""Finds the allocator snapshots at a path, and tells whose they are."""
+"""Finds the allocator snapshots at a path, and the rank that each belongs to."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ _SUFFIXES = (".pickle", ".pkl", ".snapshot")
 
 
 def find_snapshots(path: Path) -> dict[int | None, list[Path]]:
-    """By the rank in their names. A folder's lie in the folder itself or in a rank's, such as `rank3/`."""
+    """Group the snapshots by the rank in their names. A folder's may also lie in subfolders such as `rank3/`."""
     if not path.is_dir():
         # No other pickle is read, so reading it as a snapshot will say what is wrong with it.
         return {None: [path]} if is_snapshot(path) or (_is_named_as_one(path) and path.is_file()) else {}

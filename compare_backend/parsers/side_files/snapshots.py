@@ -56,13 +56,13 @@ class DeviceSnapshot:
 
 
 def is_snapshot(path: Path) -> bool:
-    """By its content: a pickle whose first keys are a snapshot's."""
+    """Whether the file is a pickle whose first keys are those of a snapshot."""
     head = first_bytes(path, _HEAD_BYTES) if path.is_file() else b""
     return head.startswith(b"\x80") and (b"segments" in head or b"device_traces" in head)
 
 
 def read_snapshot(path: Path) -> list[DeviceSnapshot]:
-    """The devices that were used. Nothing that the file names is imported or called."""
+    """Return the history of each device that was used. Nothing that the pickle names is imported or called."""
     try:
         with path.open("rb") as raw:
             stream: Any = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
@@ -97,6 +97,7 @@ def _devices(content: dict[str, Any]) -> list[DeviceSnapshot]:
 
 
 def _device(segments: list[dict[str, Any]], events: list[dict[str, Any]]) -> DeviceSnapshot:
+    """Replay one device's events to find when each block was allocated and released."""
     stacks, oom = _Stacks(), None
     blocks: list[list[int]] = []  # time, release, size, stack
     live: dict[int, list[int]] = {}

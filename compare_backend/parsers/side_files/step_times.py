@@ -1,4 +1,4 @@
-"""Reads the `step_times.json` of a run folder."""
+"""Reads a run folder's `step_times.json`, which holds the times of steps that ran without the profiler."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The device's side of an Ascend SQLite export: kernels, copies and collectives."""
+"""Reads the device's side of an Ascend SQLite export: kernels, copies and collectives."""
 
 from __future__ import annotations
 
@@ -115,6 +115,7 @@ def read_device(database: Database, strings: StringTable) -> Device:
 
 
 def _collectives(database: Database, strings: StringTable) -> tuple[DeviceWork, np.ndarray, np.ndarray, Messages]:
+    """Return the collectives as device work, with their connection ids, their own ids and their messages."""
     start, end, name, op_type, group_name, connection, op_id, count, dtype, ranks = database.timed(
         "COMMUNICATION_OP", "opName", "opType", "groupName", "connectionId", "opId", "count", "dataType", "rankSize"
     )
@@ -139,7 +140,10 @@ def _collectives(database: Database, strings: StringTable) -> tuple[DeviceWork, 
 def _collective_tasks(
     database: Database, strings: StringTable, timed: tuple[np.ndarray, ...], op_ids: np.ndarray, groups: np.ndarray
 ) -> tuple[CollectiveTasks, np.ndarray]:
-    """The tasks, and which rows of TASK (`timed`: its keys, starts and ends) they are."""
+    """Return the tasks that make up the collectives, and flag their rows in TASK.
+
+    `timed` holds that table's keys, starts and ends.
+    """
     key, name, plane, op_id = database.integers(
         "COMMUNICATION_TASK_INFO", "globalTaskId", "taskType", "planeId", "opId"
     )

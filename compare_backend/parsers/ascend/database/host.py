@@ -1,4 +1,4 @@
-"""The framework's side of an Ascend SQLite export: operators, modules and the task queue."""
+"""Reads the host's side of an Ascend SQLite export: operators, modules, runtime calls and the task queue."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _COLUMNS = (
 
 
 class StringTable:
-    """STRING_IDS, interned."""
+    """The database's STRING_IDS table. Calling it turns the database's keys into ids in `text`."""
 
     def __init__(self, database: Database) -> None:
         rows = [row for row in database.rows("STRING_IDS", "id", "value") if type(row[0]) is int]
@@ -81,7 +81,7 @@ def read_framework(database: Database, strings: StringTable) -> Framework:
 
 
 def read_ranges(database: Database, strings: StringTable) -> HostSpans:
-    """The user's mstx ranges. A marker has no end."""
+    """Read the user's mstx ranges. Markers, which have no end, are left out."""
     start, end, thread, name = database.integers("MSTX_EVENTS", "startNs", "endNs", "globalTid", "message")
     name = strings(name)
     role = map_text(strings.text.values(), name, annotation_role, np.int8)
@@ -90,7 +90,10 @@ def read_ranges(database: Database, strings: StringTable) -> HostSpans:
 
 
 def read_runtime(database: Database, strings: StringTable) -> tuple[RuntimeCalls, HostSpans]:
-    """Every call of the runtime, and as spans those that tell something, with their connection id in `sequence`."""
+    """Return every call of the runtime, and host spans for those that can explain idle time or a replay.
+
+    The spans carry their connection id in `sequence`.
+    """
     every, spans, names = Growing(RuntimeCalls), [], strings.text.values()
     for start, end, thread, name, connection in database.chunks(
         "CANN_API", "startNs", "endNs", "globalTid", "name", "connectionId"
@@ -105,7 +108,10 @@ def read_runtime(database: Database, strings: StringTable) -> tuple[RuntimeCalls
 
 
 def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np.ndarray, np.ndarray, Frames]:
-    """Operators, module calls and queue events, each with its type and its key into CONNECTION_IDS; and frames."""
+    """Read the operators, module calls and queue events.
+
+    Return them with their types, their keys into CONNECTION_IDS, and the Python frames worth keeping.
+    """
     chain_ids, chains = _call_chains(database, strings)
     names = strings.text.values()
     parts, kinds, keys = [], [np.empty(0, np.int64)], [np.empty(0, np.int64)]
@@ -144,7 +150,7 @@ def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np
 
 
 def _with_shapes_in_place(host: HostSpans, names: list[str]) -> HostSpans:
-    """Some versions store the types under inputShapes and the shapes under inputDtypes. Shapes hold no letters."""
+    """Swap shapes and types back where a version stored each in the other's column. Shapes hold no letters."""
     shapes, dtypes = (
         map_text(names, ids, re.compile("[a-z]").search, bool).sum() for ids in (host.shapes, host.dtypes)
     )
@@ -158,7 +164,7 @@ def _with_own_text(frames: Frames, names: list[str]) -> tuple[Frames, list[str]]
 
 
 def _type_by_name(name: str) -> int:
-    """Early exports have no type column."""
+    """Guess a call's type from its name, since early exports have no type column."""
     return _QUEUE if name.startswith(("Enqueue", "Dequeue")) else _FRAME if _FRAME_NAME.match(name) else _OPERATOR
 
 

@@ -1,4 +1,4 @@
-"""An Ascend SQLite export, by torch_npu, MindSpore, msprof or msmonitor."""
+"""Builds a `Trace` from an Ascend SQLite export, as written by torch_npu, MindSpore, msprof or msmonitor."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ def _run_info(database: Database, path: Path) -> RunInfo:
 
 
 def _collective_records(path: Path) -> list[CollectiveRecord]:
-    """What communication.json holds in a text export, in order of time."""
+    """Read each collective's waiting and transit from analysis.db, in order of time."""
     if not path.is_file():
         return []
     which = ("hccl_op_name", "group_name", "type", "step")

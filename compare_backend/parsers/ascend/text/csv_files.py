@@ -1,4 +1,4 @@
-"""kernel_details.csv (msprof: op_summary_*.csv) and the memory files."""
+"""Reads Ascend's CSV tables: kernel_details.csv (op_summary_*.csv from msprof) and the two memory files."""
 
 from __future__ import annotations
 
@@ -131,9 +131,9 @@ def read_memory_record(path: Path, allocations: Allocations) -> tuple[Allocation
 def with_totals(
     allocations: Allocations, by_allocator: np.ndarray, time: np.ndarray, **totals: np.ndarray
 ) -> tuple[Allocations, dict[str, int]]:
-    """The allocations with the totals that were recorded at their times, and the peaks as fields of `Capture`.
+    """Give each allocation the totals recorded at its time, and return the peaks as fields of `Capture`.
 
-    Components overlap; PyTorch's allocator is the one that compares with a GPU's figure.
+    The file's components overlap. PyTorch's allocator is the one that compares with a GPU's figure.
     """
     chosen = by_allocator | ~by_allocator.any()
     if "allocated" in totals:

@@ -1,4 +1,4 @@
-"""Reads chosen columns of a profiler CSV, also after a trip through a spreadsheet, or says what the trip broke."""
+"""Reads chosen columns of a profiler CSV. If a spreadsheet has damaged the file, the refusal says where and how."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class Field:
 
 
 def read_csv(path: Path, fields: dict[str, Field]) -> dict[str, np.ndarray]:
-    """An array for each field that the file has."""
+    """Return an array for each of the fields that the file has."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         header, delimiter, line = _find_header(path, file, fields)
         folded = _folded(header)
@@ -56,13 +56,13 @@ def read_csv(path: Path, fields: dict[str, Field]) -> dict[str, np.ndarray]:
 
 
 def numbers(cells: Sequence[str]) -> np.ndarray:
-    """NaN where a cell is empty, or holds a counter that overflowed."""
+    """Convert cells to floats, with NaN for an empty cell or a counter that overflowed."""
     values = np.array([np.nan if cell in _MISSING else float(cell) for cell in cells], np.float64)
     return np.where(np.abs(values) < _LARGEST_NUMBER, values, np.nan)
 
 
 def extras(cells: Sequence[str]) -> np.ndarray:
-    """Numbers that no time depends on. Where a spreadsheet has dressed them up, they are done without."""
+    """Convert numbers that no time depends on. If a spreadsheet has reformatted them, all become NaN."""
     try:
         return numbers([cell.removesuffix("%") for cell in cells])
     except ValueError:
@@ -74,14 +74,14 @@ def identifiers(cells: Sequence[str]) -> np.ndarray:
 
 
 def timestamps(cells: Sequence[str]) -> np.ndarray:
-    """-1 where a cell is empty."""
+    """Convert cells to nanoseconds, with -1 for an empty cell."""
     times = np.full(len(cells), -1, np.int64)
     times[[cell not in _MISSING for cell in cells]] = nanoseconds([cell for cell in cells if cell not in _MISSING])
     return times
 
 
 def _rounded(times: np.ndarray) -> bool:
-    """A spreadsheet keeps 15 digits, which is 10 us at the epoch, and often shows only six.
+    """Whether a spreadsheet has rounded these times. It keeps 15 digits, which here is 10 us, and often shows six.
 
     Cells that end in a tab stay text and survive, so part of a column may be intact. A few may be round by chance.
     """

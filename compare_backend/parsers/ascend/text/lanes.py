@@ -1,4 +1,4 @@
-"""Sorts the spans of an Ascend timeline by the lane that they are in."""
+"""Sorts the spans of an Ascend timeline into host calls, device tasks and collectives, by the lane that each is in."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Lanes:
 
 
 def split_lanes(trace: ChromeTrace) -> Lanes:
-    """Labels come last in some files, so a cut one has lost them, and its spans must speak for themselves."""
+    """Sort the spans by their lanes' labels. Where a cut file has lost its labels, the spans' own fields decide."""
     spans, text = trace.spans, trace.text
     lane = _labels(trace, "process_name")
     threads = _labels(trace, "thread_name")
@@ -57,7 +57,7 @@ def split_lanes(trace: ChromeTrace) -> Lanes:
 
 
 def framework_threads(trace: ChromeTrace, tracks: np.ndarray) -> np.ndarray:
-    """The runtime's lane repeats the framework's thread ids under another process id."""
+    """Map tracks to the framework's threads. The runtime's lane repeats their ids under another process id."""
     strings, spans = trace.text.values(), trace.spans
     framework = trace.among(spans.category, "cpu_op", FRAME_CATEGORY, "dequeue")
     framework |= trace.among(_labels(trace, "process_name"), "MindSpore")

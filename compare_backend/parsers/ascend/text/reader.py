@@ -1,4 +1,4 @@
-"""An Ascend text export: a timeline, CSVs, or both. The timeline says what ran; the CSVs say what it was."""
+"""Builds a `Trace` from an Ascend timeline, CSVs, or both. The timeline says what ran, and the CSVs describe it."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ def _beside(source: Source, name: str) -> Path | None:
 
 
 def _join_kernel_rows(draft: Draft, listed: KernelRows) -> dict[str, np.ndarray]:
-    """Describe the timeline's work by the CSV, add the rows that it lacks, and return each one's counters."""
+    """Add the CSV's details to the timeline's kernels, add those that only the CSV has, and return the counters."""
     work, rows = draft.work, listed.work
     found = _same_kernel(work, rows)
     row = inverse(found, len(work))
@@ -96,7 +96,10 @@ def _join_kernel_rows(draft: Draft, listed: KernelRows) -> dict[str, np.ndarray]
 
 
 def _same_kernel(work: DeviceWork, rows: DeviceWork) -> np.ndarray:
-    """For each row, the work that starts with it and has its name or, since MindSpore renames, its duration."""
+    """Find for each CSV row the timeline's kernel with the same start and name.
+
+    MindSpore renames kernels, so the same start and duration will do.
+    """
     best, least = np.full(len(rows), -1), np.full(len(rows), np.inf)
     order = np.argsort(work.start, kind="stable")
     near = np.searchsorted(work.start[order], rows.start)
@@ -111,7 +114,7 @@ def _same_kernel(work: DeviceWork, rows: DeviceWork) -> np.ndarray:
 
 
 def _add_groups_and_waits(draft: Draft, records: list[CollectiveRecord]) -> None:
-    """Without a timeline, communication.json still gives each collective's group and how long it waited."""
+    """Take each collective's group and waiting time from communication.json, for an export without a timeline."""
     work, text = draft.work, draft.text
     rows = np.flatnonzero(work.kind == Kind.COMMUNICATION)
     record = record_of(draft, rows, records)

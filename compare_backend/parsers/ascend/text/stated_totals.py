@@ -18,6 +18,7 @@ _ROUNDING = 0.005  # of a total; the sample captures' tables hold at least 99.9%
 
 
 def missing_from(rows: DeviceWork, text: Interner[str], folder: Path) -> CsvLacksKernels | None:
+    """Return a warning if the kernels add up to less than one of the vendor's totals."""
     found = [
         CsvLacksKernels(name, float(1 - rows.duration[chosen].sum() / (1000 * stated)))
         for name, microseconds, chosen in _totals(rows, text, folder)
@@ -27,7 +28,7 @@ def missing_from(rows: DeviceWork, text: Interner[str], folder: Path) -> CsvLack
 
 
 def _totals(rows: DeviceWork, text: Interner[str], folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    """Each file's name, its times, and the rows that should add up to them. An unreadable file states nothing."""
+    """Yield each file's name, its times, and the rows that should add up to them. An unreadable file is skipped."""
     by_type = {"type": Field(("OP Type",), text.ids, True), "time": Field(("Total Time(us)",), extras, True)}
     by_step = {name: Field((name,), extras, True) for name in ("Computing", "Communication")}
     sends = rows.kind == Kind.COMMUNICATION

@@ -1,4 +1,4 @@
-"""trace_view.json or msprof_*.json: what ran, and who launched it."""
+"""Reads an Ascend timeline (trace_view.json or msprof_*.json): what ran on the device, and which call launched it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from compare_backend.parsers.notices import UnknownTasks
 
 
 def is_ascend(trace: ChromeTrace) -> bool:
-    """By the device's lane or, should the labels be lost or the device idle, by what only Ascend writes."""
+    """Whether Ascend wrote this timeline, going by the device's lane or by fields that only Ascend has."""
     lanes = {label for (kind, _), label in trace.labels.items() if kind == "process_name"}
     return bool(
         lanes & {HARDWARE, "MindSpore"}
@@ -42,7 +42,11 @@ def is_ascend(trace: ChromeTrace) -> bool:
 
 
 def read_timeline(trace: ChromeTrace, listed: np.ndarray) -> tuple[Draft, TaskQueue]:
-    """`listed` names the kernels in the CSV. The work still includes the copies that are pieces of collectives."""
+    """Return a draft trace and its task queue.
+
+    `listed` has the names of the kernels in the CSV. The draft's work still includes the copies that are pieces of
+    collectives.
+    """
     text, lanes = trace.text, split_lanes(trace)
     calls, hardware, operations = lanes.calls, lanes.hardware, lanes.operations
     host = host_spans(trace, calls, trace.among(calls.category, RUNTIME_CATEGORY))
@@ -87,7 +91,10 @@ def read_timeline(trace: ChromeTrace, listed: np.ndarray) -> tuple[Draft, TaskQu
 
 
 def _unanswered_launches(trace: ChromeTrace, lanes: Lanes) -> tuple[np.ndarray, np.ndarray]:
-    """Their times and threads: by the runtime's calls or, since Level0 has none, by flows that lead nowhere."""
+    """Return the times and threads of the launches that have no task.
+
+    Level0 records no runtime calls, so there they are the flows that lead nowhere.
+    """
     calls, tasks = trace.among(trace.spans.category, LAUNCH_CATEGORY), (lanes.hardware, lanes.operations, lanes.pieces)
     connection, track, start = (
         np.concatenate([getattr(some, name) for some in tasks]) for name in ("correlation", "track", "start")
@@ -101,7 +108,7 @@ def _unanswered_launches(trace: ChromeTrace, lanes: Lanes) -> tuple[np.ndarray, 
 
 
 def _flow_is_ambiguous(work: DeviceWork) -> np.ndarray:
-    """A flow's id is its task's start, so kernels that start in the same nanosecond may get each other's operator."""
+    """Flag kernels that start in the same nanosecond. A flow's id is that start, so their operators may be swapped."""
     linked = work.launch >= 0
     starts = np.sort(work.start[linked])
     return linked & (work.kind != Kind.COPY) & np.isin(work.start, starts[1:][starts[1:] == starts[:-1]])
@@ -118,7 +125,11 @@ def _group(trace: ChromeTrace, track: str) -> int:
 
 
 def _collective_tasks(trace: ChromeTrace, pieces: Spans, operations: Spans) -> CollectiveTasks:
-    """A plane belongs to the group's thread before it in sort order, and a task to that group's running operation."""
+    """Tie each task of a collective to that collective.
+
+    Tasks lie on threads called planes. A plane belongs to the process group whose thread precedes it in sort order, and
+    a task to the collective that this group is running.
+    """
     owners, group_track = {}, ""
     for track in sorted((track for kind, track in trace.labels if kind == "thread_name"), key=_sort_key(trace)):
         if not trace.labels["thread_name", track].startswith("Plane"):
