@@ -80,9 +80,11 @@ def test_op_name_map_pairs_calls_and_statistic_rows(tmp_path):
 
 
 def products(*sizes):
+    """One marked step. Without the marker, each product would be taken for a step of a sweep over sizes."""
     trace = Kineto()
-    for size in sizes:
-        trace.op("aten::mm", size, shapes=[[size, 8], [8, 8]])
+    with trace.step(1):
+        for size in sizes:
+            trace.op("aten::mm", size, shapes=[[size, 8], [8, 8]])
     return trace
 
 

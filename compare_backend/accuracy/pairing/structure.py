@@ -1,5 +1,7 @@
-"""Pairs the modules of a port with the original's: by call order, shapes and nesting, and by values where known.
+"""Finds which module of a port is which module of the original, where their names differ.
 
+The modules that share a name divide the others into stretches, and each stretch goes to `model/module_pairing.py`. The
+evidence is each module's shapes and, where they were stored, the values of its input (`given`) and output (`made`).
 A wrong pair would be reported as a fault, and a missing one is only listed, so doubtful pairs are dropped.
 """
 
@@ -14,12 +16,11 @@ import numpy as np
 
 from compare_backend.accuracy.checks.op_types import op_type
 from compare_backend.accuracy.pairing.signatures import ModuleSignature
-from compare_backend.model.ordered_pairs import best_ordered_pairs
+from compare_backend.model.module_pairing import only_matches, pair_in_order
 
-_MOST_CELLS = 16_000_000  # modules of one side times those of the other, between two that have the same name
 _RELATED, _ALIKE, _EQUAL = 0.25, 0.9, 0.99  # cosines
-_NEIGHBOURS = 8
-_NOISE = 1e-5
+_NEIGHBOURS = 8  # the leaves before or after a module that show how far apart the runs are there
+_NOISE = 1e-5  # a distance between unit vectors that rounding alone can cause
 _FITTING, _UNDISTURBED, _OUTSTANDING = 1.5, 3.0, 10.0  # multiples of the neighbours' distance
 
 Matches = dict[ModuleSignature, ModuleSignature]
@@ -28,7 +29,7 @@ Matches = dict[ModuleSignature, ModuleSignature]
 def by_structure(
     base: list[ModuleSignature], comparison: list[ModuleSignature], skipped: Collection[str] = ()
 ) -> dict[str, str]:
-    """The comparison's name for each base module that it lacks by name."""
+    """Return the comparison's name for each base module that it has under another name."""
     by_name = {module.name: module for module in comparison}
     known = {module: by_name[module.name] for module in base if module.name in by_name}
     unpaired = {module for module in (*base, *comparison) if module.name not in skipped}
@@ -37,9 +38,7 @@ def by_structure(
         ours, theirs = _stretches(base, known, free), _stretches(comparison, {m: m for m in known.values()}, free)
         found: Matches = {}
         for stretch, modules in ours.items():
-            if 0 < len(modules) * len(others := theirs[stretch]) <= _MOST_CELLS:
-                found |= _untangled(_aligned(modules, others), modules, others)
-                found |= _out_of_order(modules, others, found)
+            found |= _paired(modules, theirs[stretch])
         known |= _nested_alike(_with_consequences(found, known), known)
     return {old.name: known[old].name for old in base if old in known and old.name not in by_name}
 
@@ -47,7 +46,7 @@ def by_structure(
 def _stretches(
     modules: list[ModuleSignature], known: Matches, free: set[ModuleSignature]
 ) -> dict[Hashable, list[ModuleSignature]]:
-    """The unpaired modules, by the paired module that holds them and the number that ended before them."""
+    """Group the `free` modules by the paired module around them, and by how many paired ones ended before them."""
     stretches: dict[Hashable, list[ModuleSignature]] = defaultdict(list)
     passed = 0
     for module in modules:
@@ -58,13 +57,19 @@ def _stretches(
     return stretches
 
 
-def _aligned(ours: list[ModuleSignature], theirs: list[ModuleSignature]) -> Matches:
-    """The pairs of highest total likeness that keep the order of calls."""
-    return {ours[row]: theirs[column] for row, column in best_ordered_pairs(_likeness(ours, theirs))}
+def _paired(ours: list[ModuleSignature], theirs: list[ModuleSignature]) -> Matches:
+    """Pair the modules of one stretch."""
+    pairs = pair_in_order(
+        list(range(len(ours))),
+        list(range(len(theirs))),
+        lambda left, right: _likeness([ours[row] for row in left], [theirs[row] for row in right]),
+        lambda left, right: _may_move([ours[row] for row in left], [theirs[row] for row in right]),
+    )
+    return _untangled({ours[row]: theirs[column] for row, column in pairs}, ours, theirs) if pairs else {}
 
 
 def _likeness(ours: list[ModuleSignature], theirs: list[ModuleSignature]) -> np.ndarray:
-    """Zero for those that cannot be a pair."""
+    """Score each two modules by their values, class and name. It is 0 where shapes or nesting rule a pair out."""
 
     def same(trait: Callable[[ModuleSignature], Hashable]) -> np.ndarray:
         codes: dict[Hashable, int] = {}
@@ -79,13 +84,24 @@ def _likeness(ours: list[ModuleSignature], theirs: list[ModuleSignature]) -> np.
     return possible * (sum(hints, np.float32(1)) / 4 + 2 * given**8 + 2 * made**8)
 
 
+def _may_move(ours: list[ModuleSignature], theirs: list[ModuleSignature]) -> np.ndarray:
+    """Two leaves may run at different moments, as embeddings do, if their values match each other's and no others."""
+    leaves = np.logical_and.outer(*([m.leaf and not m.passes_through for m in side] for side in (ours, theirs)))
+    given, made = _cosines(ours, theirs, 0), _cosines(ours, theirs, 1)
+    return only_matches(leaves & (_likeness(ours, theirs) > 0) & (made > np.where(given > _EQUAL, _RELATED, _EQUAL)))
+
+
 def _cosines(ours: list[ModuleSignature], theirs: list[ModuleSignature], which: int) -> np.ndarray:
+    """The cosine between each two modules' inputs if `which` is 0, or between their outputs if it is 1."""
     first, second = (np.stack([module.seen[which] for module in side]) for side in (ours, theirs))
     return (first @ second.T).clip(0, 1)
 
 
 def _untangled(found: Matches, ours: list[ModuleSignature], theirs: list[ModuleSignature]) -> Matches:
-    """Siblings that take the same input, as query, key and value do, may run in any order. Their values tell."""
+    """Pair anew, by their outputs, the siblings that take the same input.
+
+    Such siblings, like query, key and value, may run in any order, so an alignment can mix them up.
+    """
 
     def siblings(modules: list[ModuleSignature]) -> dict[ModuleSignature, list[ModuleSignature]]:
         groups = defaultdict(list)
@@ -114,20 +130,11 @@ def _untangled(found: Matches, ours: list[ModuleSignature], theirs: list[ModuleS
     return settled
 
 
-def _out_of_order(ours: list[ModuleSignature], theirs: list[ModuleSignature], found: Matches) -> Matches:
-    """Leaves that ran at different moments, as two embeddings may, but whose values show that they belong together."""
-    taken = {*found, *found.values()}
-    ours, theirs = ([m for m in side if m.leaf and not m.passes_through and m not in taken] for side in (ours, theirs))
-    if not (ours and theirs):
-        return {}
-    given, made = _cosines(ours, theirs, 0), _cosines(ours, theirs, 1)
-    equal = (_likeness(ours, theirs) > 0) & (made > np.where(given > _EQUAL, _RELATED, _EQUAL))
-    sole = equal & (equal.sum(axis=0) == 1) & (equal.sum(axis=1, keepdims=True) == 1)
-    return {ours[row]: theirs[column] for row, column in np.argwhere(sole)}
-
-
 def _with_consequences(found: Matches, named: Matches) -> Matches:
-    """A fault disturbs what follows it. A pair that differs without doing so is two different things."""
+    """Drop each pair that differs widely while the modules after it agree as well as those before.
+
+    A fault would disturb what follows it, so such a pair is two different things.
+    """
     every = {**named, **found}
     leaves = sorted((module for module in every if module.leaf), key=lambda module: module.place)
     places = [module.place for module in leaves]
@@ -153,7 +160,7 @@ def _with_consequences(found: Matches, named: Matches) -> Matches:
 
 
 def _nested_alike(found: Matches, named: Matches) -> Matches:
-    """Two modules that hold others belong together only if they hold the same ones."""
+    """Drop each pair of containers that do not hold the same paired leaves."""
     leaves = [(old, new) for old, new in {**named, **found}.items() if old.leaf or new.leaf]
     ours, theirs = (np.array([pair[side].place for pair in leaves], int) for side in (0, 1))
 
