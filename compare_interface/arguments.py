@@ -14,19 +14,8 @@ from compare_interface import __version__
 
 SAMPLER_PARAMETERS = ("mean", "std", "low", "high")
 _MAIN_FLAGS = {
-    *(
-        "output_path",
-        "html",
-        "timeline",
-        "json",
-        "markdown",
-        "save",
-        "fail_on",
-        "ignore",
-        "help",
-        "help_all",
-        "version",
-    ),
+    *("output_path", "html", "timeline", "json", "markdown", "save", "fail_on", "ignore"),
+    *("help", "help_all", "version"),
     *("record", "base_command", "comparison_command", "base_rev", "time_limit"),
     *("base_repeats", "comparison_repeats", "module_source", "rank"),
 }
@@ -73,16 +62,16 @@ def parse_arguments(words: Sequence[str]) -> dict[str, Any]:
 
 
 def _is_command(words: Sequence[str]) -> bool:
-    """After `--` there may also be the path of a run, whose name begins with a dash."""
+    """Whether the words after `--` are a command. They may also be a run whose name begins with a dash."""
     if len(words) != 1:
         return bool(words)
     return not os.path.exists(words[0]) or (
-        os.path.isfile(words[0]) and os.access(words[0], os.X_OK) and _runs(words[0])
+        os.path.isfile(words[0]) and os.access(words[0], os.X_OK) and _is_program(words[0])
     )
 
 
-def _runs(path: str) -> bool:
-    """Some disks mark every file as executable."""
+def _is_program(path: str) -> bool:
+    """Goes by the first bytes, since some disks mark every file as executable."""
     with open(path, "rb") as file:
         return file.read(4).startswith((b"#!", b"\x7fELF"))
 

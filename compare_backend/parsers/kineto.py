@@ -1,4 +1,4 @@
-"""PyTorch's Kineto traces: CUDA, ROCm and CPU-only, with old and new category names."""
+"""Makes a `Trace` from PyTorch's Kineto events: CUDA, ROCm or CPU only, with old or new category names."""
 
 from __future__ import annotations
 
@@ -144,7 +144,7 @@ def _lowest(correlations: np.ndarray) -> int:
 
 
 def _launches(trace: ChromeTrace, device: Spans, calls: Spans, host: HostSpans, flow_category: str) -> np.ndarray:
-    """By correlation, else by flow, else by external id."""
+    """Finds the host call that launched each piece of work: by correlation, else by flow, else by external id."""
     runtime = outermost_first(calls, (host.role == Role.RUNTIME) & (calls.correlation >= 0))
     launch = pick(runtime, _by_correlation(calls.correlation[runtime], calls.start[runtime], device))
     if (launch >= 0).all():
@@ -173,7 +173,7 @@ def _by_correlation(correlation: np.ndarray, start: np.ndarray, device: Spans) -
 
 
 def _allocations(events: MemoryEvents) -> Allocations:
-    """An allocation lasts until the next event at its address on its device, if that frees it."""
+    """Pairs allocations with their releases. A release is the next event at the same address and device."""
     events = events.take(np.lexsort((events.size, events.time, events.address, events.device)))
     same_block = (events.address[1:] == events.address[:-1]) & (events.device[1:] == events.device[:-1])
     release = np.full(len(events), NEVER)
@@ -186,7 +186,7 @@ def _allocations(events: MemoryEvents) -> Allocations:
 
 
 def _peak_allocated(events: MemoryEvents) -> int | None:
-    """A total is the one after its event, so before a release it was higher by that much."""
+    """The most memory that was ever allocated. Each event states the total after it, so a release is added back."""
     known = events.allocated >= 0
     return int((events.allocated - np.minimum(events.size, 0))[known].max()) if known.any() else None
 

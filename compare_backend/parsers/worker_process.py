@@ -1,7 +1,8 @@
 """One worker process, and both ends of its conversation: a pickled call goes down one pipe, its answer up another.
 
-Only the worker holds the far ends, so its death at any moment closes them. The pools of loky and `concurrent.futures`
-share one pipe among all workers, and wait for good for the rest of an answer whose sender was killed.
+Only the worker holds the far ends, so its death at any moment closes them. The libraries' pools share one pipe among
+all workers, and hang on the rest of an answer whose sender was killed, as happens when memory runs out. With one such
+kill among four calls, Pebble 5.2 never answered three of them and `concurrent.futures` all four; here three succeed.
 """
 
 from __future__ import annotations

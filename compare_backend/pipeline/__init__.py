@@ -1,5 +1,5 @@
-"""Runs the stages in order: two paths and the options -> an `Outcome`.
+"""Runs the stages in order, from two paths and the options to an `Outcome`.
 
-A job is compared rank by rank, each reduced to its findings where it is read. Only the rank that regressed most is
-read again for its sheets, so memory does not grow with the number of ranks.
+`inputs.py` finds the files, `job.py` goes through the ranks, and `one_rank.py` reads and judges each. Only the rank
+that regressed most is read again for its sheets, so memory does not grow with the number of ranks.
 """

@@ -39,9 +39,9 @@ def run_ranks(
     scheduler: str | None,
     jobs: int,
 ) -> Generator[tuple[int, Returned | RankFailure], None, None]:
-    """Each rank once, with `function(task)` or the reason for its lack. Workers import `function` by name.
+    """Yields each rank with the result of `function(task)`, or with the reason why it has none.
 
-    `executor` is a `concurrent.futures` executor or a Dask client, and stays open.
+    Workers import `function` by name. `executor` is a `concurrent.futures` executor or a Dask client, and stays open.
     """
     calls: _Calls = {rank: partial(_guarded, function, task) for rank, task in tasks.items()}
     if executor is not None:
@@ -81,7 +81,7 @@ def _in_processes(calls: _Calls, jobs: int) -> _Answers:
 
 
 def _on_shared(executor: Any, calls: _Calls, answer: Callable[[Future[Any]], Any]) -> _Answers:
-    """The executor outlives this call, so what is left of the work is withdrawn."""
+    """Runs the calls on an executor that outlives this comparison, and cancels what is left of them at the end."""
     # Not pure, or Dask would answer from an earlier comparison of files that have changed since.
     pool = executor.get_executor(pure=False) if hasattr(executor, "get_executor") else executor
     futures = {}
@@ -113,7 +113,7 @@ def _answer(future: Future[Any]) -> Any:
 
 
 class _Cluster:
-    """Dask keeps a task for a worker that may never come, so we give up on its behalf."""
+    """Waits for answers from a Dask cluster, and gives up if it has no worker. Dask itself would wait for ever."""
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address, self._last_seen = client, address, time.monotonic()

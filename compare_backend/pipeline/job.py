@@ -95,7 +95,10 @@ def _compare_ranks(
     kept: dict[int, Recorded] | None,
     collectives: JobCollectives,
 ) -> Outcome:
-    """`kept` collects the base's recordings, of every rank or not at all."""
+    """Judges every rank, compares the worst one again in detail, and combines them into the job's outcome.
+
+    If `kept` is given, it collects the base's profiles for `--save`, and then no rank may fail.
+    """
     outcomes, failures, progress = {}, {}, loader.progress
     steps: Both[dict[int, RankSteps]] = {}, {}
     progress("Comparing ranks", 0)
@@ -132,7 +135,7 @@ def _compare_ranks(
 
 
 def _gaps(jobs: Both[Job], tasks: Tasks, outcomes: dict[int, Outcome]) -> dict[int, Notice]:
-    """Why a rank was not judged as the others were. What both runs chose not to record is no gap."""
+    """Says why a rank was not judged as the others were. What both runs chose not to record is no gap."""
     gaps: dict[int, Notice] = {}
     if any(outcome.timed for outcome in outcomes.values()):
         untimed = (rank for rank, outcome in outcomes.items() if not outcome.timed)
@@ -152,6 +155,7 @@ def _missing_ranks(jobs: Both[Job]) -> Iterator[notices.RanksMissing]:
 
 
 def _coverage(jobs: Both[Job], outcome: Outcome) -> Iterator[Notice]:
+    """Warns if the two sides hold different ranks, or only some of the ranks that the job had."""
     yield from _missing_ranks(jobs)
     base, comparison = (run.capture and run.capture.world_size for run in outcome.runs)
     counts = both(lambda side: len(jobs[side].runs))

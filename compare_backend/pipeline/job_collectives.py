@@ -40,7 +40,7 @@ class JobCollectives:
             yield rank, (base, comparison)
 
     def transfers(self, rank: int) -> tuple[np.ndarray, ...]:
-        """Each side's; nothing for a rank without collectives."""
+        """For each side, the transfer time of each of the rank's collectives; empty if the rank has none."""
         if rank not in self._calls:
             return ()
         calls, numbers = self._get(self._calls[rank]), self._get(self._numbers[rank])

@@ -33,7 +33,10 @@ class RecordedMemory:
 
 
 def read_memory(sides: Sequence[SideFiles], recorded: Both[Recorded] | None, loader: TraceLoader) -> RecordedMemory:
-    """`recorded` is None unless both sides have a trace. A trace that faces a mere snapshot is read here."""
+    """Collects each side's memory use from its traces and snapshots.
+
+    `recorded` is None unless both sides have a trace. If one side has only a snapshot, the other's trace is read here.
+    """
     warnings: list[Notice] = []
     snapshots = [[use for run in (side.run, *side.repeats) if (use := _snapshot(run, warnings))] for side in sides]
 
@@ -54,7 +57,7 @@ def read_memory(sides: Sequence[SideFiles], recorded: Both[Recorded] | None, loa
 
 
 def _snapshot(run: Run, warnings: list[Notice]) -> MemoryUse | None:
-    """A damaged snapshot does not keep the trace beside it from being compared."""
+    """Reads a run's snapshot. If it is damaged and the run also has a trace, that is only a warning."""
     try:
         return memory_in_snapshot(read_snapshot(run.snapshot)) if run.snapshot else None
     except InputError as error:
@@ -66,7 +69,7 @@ def _snapshot(run: Run, warnings: list[Notice]) -> MemoryUse | None:
 
 
 def with_peak_memory(outcome: Outcome, memory: RecordedMemory, modules: ModulePairs | None) -> Outcome:
-    """Traces know modules, so they lead where both sides have their memory. Like is compared with like if it can be."""
+    """Adds the comparison of peak memory. Traces are preferred to snapshots, since only they know modules."""
     traced, snapshots = memory.traced, memory.snapshots
     leading = traced if all(traced) else both(lambda side: snapshots[side] or traced[side])
     change = compare_memory(leading, both(lambda side: _module_names(modules, side)))

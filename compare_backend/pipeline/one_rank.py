@@ -1,4 +1,4 @@
-"""Compares one run with another."""
+"""Compares one rank of the base with one rank of the comparison: reads both, judges them and makes the sheets."""
 
 from __future__ import annotations
 
@@ -133,6 +133,7 @@ def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | 
 
 
 def _one_sided(task: RankTask) -> list[Notice]:
+    """Warns of a trace or tensors that only one side has, and refuses two runs with nothing in common."""
     base, comparison = task.runs
     traces, tensors = (base.has_timing, comparison.has_timing), (base.tensors, comparison.tensors)
     if not all(tensors) and not all(run.has_timing or run.snapshot for run in task.runs):

@@ -89,7 +89,7 @@ class Options:
         ]
 
     def wants(self, group: str) -> bool:
-        """Naming no group of sheets is naming all."""
+        """Whether a group of sheets is wanted. If the user named no group, all are."""
         enabled = {name for name in SHEET_GROUPS if getattr(self, f"enable_{name}_compare")}
         return not enabled or group in enabled
 
@@ -116,7 +116,7 @@ def _converted(name: str, value: Any) -> Any:
 
 
 def _name_map(name: str, value: Any) -> dict[str, str]:
-    """A literal is parsed, never evaluated."""
+    """Reads a mapping of names. Text is parsed as a literal, and never evaluated."""
     try:
         names = ast.literal_eval(value[:_LONGEST_MAP].strip()) if isinstance(value, str) else value
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):

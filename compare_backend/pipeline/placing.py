@@ -1,4 +1,4 @@
-"""Each side's recordings -> the one profile that is compared, with modules for work that shows none."""
+"""Makes the one profile a side that is compared, and gives modules to work that shows none, such as a graph's."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from compare_backend.report.words import say
 
 
 def placed_sides(recorded: Both[Recorded], source_is_given: bool) -> tuple[Both[Profile], Both[np.ndarray]]:
-    """And for each module of a side's first recording, its row there."""
+    """Returns both profiles, and for each module of a side's first recording its row in that side's profile."""
     profiles, pooled_rows, sources = one_a_side(
         both(lambda side: recorded[side].profiles), both(lambda side: recorded[side].module_source)
     )

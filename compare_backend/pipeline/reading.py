@@ -68,6 +68,7 @@ def read_sides(
 
 
 def _in_like_steps(sides: list[tuple[Recorded, Tree | None]]) -> list[tuple[Recorded, Tree | None]]:
+    """Regroups the steps of either side if one of its steps is not like a step of the other."""
     alike = in_like_steps((sides[0][0].profiles, sides[1][0].profiles))
     return [
         (replace(own, profiles=new), with_cycles_as_steps(tree) if tree and new[0] is not own.profiles[0] else tree)
@@ -104,7 +105,7 @@ def _reduced(
 
 
 def _checked(recordings: list[Profile]) -> list[Profile]:
-    """Without copies, which would pass for proof that the host does not drift."""
+    """Checks a side's repeats, and drops a recording that was given twice, since it would hide how runs drift."""
     distinct: dict[tuple[int, bytes], Profile] = {}
     twice = []
     for profile in recordings:
@@ -116,7 +117,7 @@ def _checked(recordings: list[Profile]) -> list[Profile]:
 
 
 def _check_repeat(repeat: Profile, first: Profile) -> None:
-    """Anything else would pass for noise, or for a change."""
+    """Refuses a repeat that was recorded in another way, since the difference would pass for noise or a change."""
     for what, values in {
         "device": (repeat.capture.device, first.capture.device),
         "profiler options": (repeat.capture.options, first.capture.options),

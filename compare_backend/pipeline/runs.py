@@ -56,7 +56,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Job:
-    """A single run is a job with one entry, whose number means nothing until `numbered` has looked it up."""
+    """The runs at one path, by rank. A single run's number means nothing until `numbered` has looked it up."""
 
     path: Path
     runs: dict[int, Run]
@@ -136,7 +136,7 @@ def _runs(
 
 
 def numbered(job: Job) -> Job:
-    """With a single run under its rank. Finding that can take a pass over the trace, so two single runs never ask."""
+    """Files a single run under its real rank. That can take a pass over the trace, so it is done only if needed."""
     if len(job.runs) > 1 or any(run.saved_rank is not None for run in job.runs.values()):
         return job
     (run,) = job.runs.values()

@@ -1,4 +1,4 @@
-"""Which sheets to make, and why one cannot be."""
+"""Decides which sheets the options ask for, and makes each one, or notes what the recordings lack for it."""
 
 from __future__ import annotations
 

@@ -10,7 +10,10 @@ from compare_backend.pipeline.runs import Run
 
 
 def step_times_beside(run: Run, given: Path) -> Path | None:
-    """The nearest above the run's trace, within the folder that was given. One beside a lone file may be another's."""
+    """Finds the nearest file of step times above the run's trace, within the folder that was given.
+
+    A trace that was given as a lone file has none, since one beside it may be another run's.
+    """
     if run.source is None:
         return None
     folders = (folder for folder in (run.source.path, *run.source.path.parents) if folder.is_relative_to(given))

@@ -43,7 +43,7 @@ def read_training(sides: Sequence[SideFiles], options: AccuracyOptions) -> Recor
 
 
 def of_the_same_step(accuracy: AccuracyReport | None, training: RecordedTraining) -> AccuracyReport | None:
-    """Tensors of different steps would differ however healthy the runs are."""
+    """Marks the tensors as unfit if the runs stored different steps, which differ however healthy the runs are."""
     base, comparison = training.stored
     if accuracy and base and comparison and base.tensors != comparison.tensors:
         return replace(accuracy, failures=[], unfit=TensorsOfOtherSteps((base.tensors, comparison.tensors)))

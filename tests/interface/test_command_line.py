@@ -49,6 +49,7 @@ def test_the_json_report(command, runs):
             "rank": None,
             "inferred": False,
             "phase": None,
+            "source": None,
         }
     ]
     side = report["comparison"]
@@ -167,14 +168,27 @@ def test_colour_appears_on_a_terminal(runs, tmp_path):
     assert first.startswith(b"\x1b[1;31mRegressed")
 
 
+def printed_and_imported(*words):
+    command = [sys.executable, "-X", "importtime", "-m", "compare_interface", *words]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
 @pytest.mark.parametrize(("flag", "expected"), [("--help", "--fail_on"), ("-H", "usage"), ("--version", __version__)])
 def test_help_imports_nothing_heavy(flag, expected):
-    words = [sys.executable, "-X", "importtime", "-m", "compare_interface", flag]
-    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, check=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert expected in done.stdout
+    printed, imported = printed_and_imported(flag)
+    assert expected in printed
     assert "argparse" in imported
     assert not imported & {"pandas", "torch", "numpy"}
+
+
+@pytest.mark.parametrize("pattern", ["gpt/*/rank0.pt.trace.json.gz", "ascend_synthetic/**/trace_view.json"])
+def test_comparing_traces_imports_no_library_that_only_tensors_need(pattern, tmp_path):
+    outputs = {"-o": "a.xlsx", "--json": "a.json", "--markdown": "a.md", "--html": "a.html", "--timeline": "a.json.gz"}
+    flags = [word for flag, name in outputs.items() for word in (flag, tmp_path / name)]
+    _, imported = printed_and_imported(*sorted((ROOT / "sample_traces").glob(pattern))[:2], *flags)
+    assert {"numpy", "xlsxwriter", "jinja2"} <= imported
+    assert not imported & {"pandas", "scipy", "torch", "ml_dtypes"}
 
 
 def test_an_unknown_keyword_is_refused(runs):

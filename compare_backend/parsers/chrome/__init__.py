@@ -1,1 +1,1 @@
-"""The Chrome trace format that Kineto and Ascend both write: bytes -> columns of events, whatever they mean."""
+"""Decodes the Chrome trace format, which Kineto and Ascend both write, into columns of events."""

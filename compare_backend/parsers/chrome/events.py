@@ -1,4 +1,4 @@
-"""Decoded events -> columns. The only place where there is a Python object per event, and only for one piece."""
+"""Turns the JSON events of one piece of a trace into columns. Only here is there a Python object per event."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ def process_of(track: str) -> str:
 
 
 def decode_events(array: bytes) -> EventBatch:
-    """Raises msgspec's errors for bad JSON, and ValueError for an event without a usable time."""
+    """Decodes a JSON array of events. Raises msgspec's errors for bad JSON, and ValueError for an unusable time."""
     events = EVENTS.decode(array)
     try:
         return _batch(events)
@@ -156,7 +156,7 @@ def _batch(events: list[Event]) -> EventBatch:
 
 
 def _uncategorised(events: list[Event], text: Interner[str]) -> list[Spans]:
-    """Ascend's. Its own overlap analysis and most of its runtime's calls are half of its spans and never read."""
+    """Sorts Ascend's events, which have no category. Half of them are never needed, and are dropped here."""
     tasks, calls, launches, ranges = [], [], [], []
     for event in events:
         args = event.args or NO_ARGS

@@ -1,4 +1,4 @@
-"""The host side of a Chrome trace, which PyTorch writes alike for every device."""
+"""Builds the table of host calls from a Chrome trace. PyTorch writes them alike for every device."""
 
 from dataclasses import replace
 

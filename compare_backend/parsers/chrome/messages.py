@@ -13,7 +13,7 @@ from compare_backend.parsers.collectives import message_size, whole
 
 
 class Stated(msgspec.Struct, array_like=True):
-    """Few events have any of this, so it travels as one text column."""
+    """A collective's size, type and group. Few events have these, so they are packed into one text column."""
 
     collective: str = ""
     elements: int = -1

@@ -1,6 +1,7 @@
-"""Cuts a trace file into pieces that can be decoded apart, and decodes one.
+"""Cuts a trace file into pieces that can be decoded in parallel, and decodes one piece.
 
-A cut between two events is right exactly when the piece before it parses, so cuts are guesses and the decoder judges.
+A pattern guesses where one event ends and the next begins. If it matched inside a string instead, the piece before the
+cut is not valid JSON, and `reader.py` joins it to the next.
 """
 
 from __future__ import annotations
@@ -35,7 +36,7 @@ _SNIFFED_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Piece:
-    """Events, each followed by its comma."""
+    """A stretch of the file that holds whole events, each followed by its comma."""
 
     offset: int  # in the decompressed file
     size: int
@@ -103,7 +104,7 @@ class TraceFile:
         return self._streamed(size) if self.compressed else self._located(size)
 
     def _located(self, size: int) -> Iterator[Piece]:
-        """Reads only around the cuts."""
+        """Cuts a plain file. Only the bytes around each cut are read here, and the workers read the rest."""
         offset, window = len(self.head), _CUT_WINDOW_BYTES
         while True:
             self._file.seek(offset + size)
@@ -180,6 +181,7 @@ def peek(path: Path) -> bytes | None:
 
 
 def decode_piece(piece: Piece) -> Decoded | DecodeFailure:
+    """Decodes a piece. If it is not valid JSON, Kineto's known defects are mended and it is tried again."""
     data = piece.read()
     outcome = _decode_strictly(data, 0)
     if isinstance(outcome, Decoded) or outcome.final:

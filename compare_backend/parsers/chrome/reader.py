@@ -77,7 +77,7 @@ class _Envelope:
 
 
 def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
-    """Several paths are the slices of one trace."""
+    """Reads one trace. There are several `paths` if the exporter sliced it into several files."""
     text, envelope = Interner(""), _Envelope()
     spans, flows, memory, labels = Growing(Spans), Growing(FlowEnds), Growing(MemoryEvents), {}
     with FrameStore() as frames:

@@ -1,4 +1,4 @@
-"""Values as the profiler wrote them, or as another program saved them again -> ids and integers."""
+"""Turns the values of events into ids and integers, also if another program has saved the trace again."""
 
 import re
 import zlib
@@ -20,7 +20,7 @@ _RESPELT_SIZE = re.compile(r"'(\d+)'|\b(\d+)\.0\b")  # "2" or 2.0, as another pr
 
 
 def id_text(value: Any) -> str:
-    """The same for 7, "7" and the 7.0 that a trip through pandas leaves."""
+    """Spells an id, alike for 7, "7" and the 7.0 that a trip through pandas leaves."""
     return str(int(value) if type(value) is float and value.is_integer() else value)
 
 
@@ -41,7 +41,7 @@ def _spelt(encoded: bytes) -> str:
 
 
 def texts(values: Sequence[Any], text: Interner[str]) -> np.ndarray | int:
-    """For an argument that most events lack."""
+    """Interns an argument that most events lack. Returns 0, the empty text, if all do."""
     return text.ids([str(value or "") for value in values]) if any(values) else 0
 
 

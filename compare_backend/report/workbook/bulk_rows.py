@@ -1,8 +1,9 @@
-"""The rows of a table, written a column at a time.
+"""Writes the rows of a table as XML, a column at a time.
 
-xlsxwriter spends about 9 microseconds on each cell, which would be more than half of a whole comparison. This makes
-only the `<row>` elements, and relies on a few of xlsxwriter's private names to slot them in, which is why its major
-version is pinned. The tests read every cell back.
+Through xlsxwriter's public methods, the 337,000 cells of the owlv2 pair take six times as long as they do with this
+file and `package.py`, which more than doubles the whole comparison. This makes only the `<row>` elements, and relies on
+a few of xlsxwriter's private names to slot them in, which is why its major version is pinned. The tests read every cell
+back.
 """
 
 from __future__ import annotations
@@ -72,9 +73,7 @@ class TableWorksheet(Worksheet):
         """Cells carry no address, which the format allows, so each distinct value is spelt only once."""
         if isinstance(values, np.ndarray) and values.dtype.kind in "if":
             numbers, ids = np.unique(values, return_inverse=True)
-            spelt = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()[
-                1:-1
-            ]  # ten times as quick as repr
+            spelt = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]  # ten times repr's speed
             contents = np.array(f"><v>{spelt.replace(',', '</v></c>,><v>')}</v></c>".split(","), object)
             odd = np.flatnonzero(~np.isfinite(numbers))
             contents[odd] = list(map(self._content, numbers[odd].tolist()))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from compare_backend.model.columns import Interner
 from compare_backend.model.sheet import Column, Format, Values
 from compare_backend.report.workbook.cells import NUMBER_FORMATS
 
@@ -38,21 +38,28 @@ def width_of(column: Column) -> int:
 
 
 def lines_of(text: str, width: float) -> int:
+    """How many lines the text takes in a column of this width."""
+    return int(_lines_of_each([text], width)[0])
+
+
+def _lines_of_each(texts: Sequence[str], width: float) -> np.ndarray:
     room = max(width - _MARGIN, 1)
-    if len(text) <= room:
-        return text.count("\n") + 1
-    return sum([1 if length <= room else math.ceil(length / room / _FILLED) for length in map(len, text.split("\n"))])
+    lengths = np.fromiter(map(len, "\n".join(texts).split("\n")), np.int64)
+    wrapped = np.where(lengths <= room, 1, np.ceil(lengths / room / _FILLED)).astype(np.int64)
+    ends = np.cumsum(np.fromiter(map(len, texts), np.int64) + 1)
+    last_lines = np.searchsorted(np.cumsum(lengths + 1), ends)
+    return np.diff(np.cumsum(wrapped)[last_lines], prepend=0)
 
 
 def row_lines(columns: Sequence[Column], widths: Sequence[int], rows: slice) -> np.ndarray:
-    """Call stacks are folded away, and would make every row a page."""
+    """How many lines each row needs. Call stacks do not count: they are folded away, and would make a row a page."""
     lines = np.ones(rows.stop - rows.start, np.int64)
     for column, width in zip(columns, widths, strict=True):
         if column.format not in (*NUMBER_FORMATS, Format.STACK):
-            values = _listed(column.values[rows])
-            needs = {value: lines_of(value, width) if isinstance(value, str) else 1 for value in set(values)}
-            if max(needs.values(), default=1) > 1:
-                lines = np.maximum(lines, np.fromiter(map(needs.__getitem__, values), np.int64, len(values)))
+            distinct: Interner[Any] = Interner()
+            ids = distinct.ids(_listed(column.values[rows]))
+            texts = [value if isinstance(value, str) else "" for value in distinct.values()]
+            lines = np.maximum(lines, _lines_of_each(texts, width)[ids])
     return np.minimum(lines, _MOST_LINES)
 
 

@@ -1,5 +1,8 @@
-"""The workbook's last step. xlsxwriter passes every string through five patterns, and zips at a level that takes three
-times as long for a fifth less size. Like `bulk_rows`, this relies on a few of its private names."""
+"""Packs the finished workbook into its zip file, more quickly than xlsxwriter does.
+
+xlsxwriter passes every string through five patterns, and zips at a level that takes three times as long for a fifth
+less size. Like `bulk_rows.py`, which gives the gain, this relies on a few of its private names.
+"""
 
 from __future__ import annotations
 
