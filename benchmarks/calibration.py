@@ -4,7 +4,7 @@
 
 It prints the tables of docs/calibration.md. `estimator` and `turns` ask the estimator about plain numbers. `alarms`,
 `detection` and `ranks` write synthetic traces and judge them as the command does. `real` plants changes in real ones.
-Seeds below 100 were used to choose thresholds, and so was the default for `turns`; give that table another.
+Seeds below 100, and 2025, were used to choose thresholds.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ from compare_backend.statistics.totals import change_in_turns
 from tests.captures import CAPTURES
 
 STEPS = (3, 5, 10, 30, 100)
+STEPS_UNCHANGED = (2, *STEPS)  # two steps detect little, but must not raise false alarms either
 ROUNDS, RANKS = 12, 4
 CHANGED = ("regressed", "improved")
 Row = Sequence[object]
@@ -38,11 +39,11 @@ def share(hits: Iterable[object]) -> str:
 
 def estimator(random: np.random.Generator, trials: int, _: Path) -> Iterator[Row]:
     """Device time alone, with 5% jitter from step to step: the share of pairs in which a change is shown."""
-    yield "Noise", "Change", *(f"{steps} steps" for steps in STEPS)
+    yield "Noise", "Change", *(f"{steps} steps" for steps in STEPS_UNCHANGED)
     changes = [("even", 0), ("even", 0.05), ("even", 0.15), *((shape, 0.5) for shape in SHAPES)]
     for noise, (shape, size) in itertools.product(NOISES, changes):
         cells = []
-        for steps in STEPS:
+        for steps in STEPS_UNCHANGED:
             base, other = (noisy(random, noise, (steps, 50 * trials), 0.05) for _ in range(2))
             signs = estimate([base], [other * (1 + size * SHAPES[shape](steps))[:, None]], DEVICE_REPEATS_TO).signs
             cells.append(share(signs > 0 if size else signs))
@@ -64,47 +65,47 @@ def turns(random: np.random.Generator, trials: int, _: Path) -> Iterator[Row]:
 
 def alarms(random: np.random.Generator, trials: int, folder: Path) -> Iterator[Row]:
     """Unchanged synthetic jobs: the share of pairs called regressed or improved, and in brackets inconclusive."""
-    yield "Job", "Noise", *(f"{steps} steps" for steps in STEPS)
+    yield "Job", "Noise", "Pairs", *(f"{steps} steps" for steps in STEPS_UNCHANGED)
     for bound_by, noise in itertools.product(("device", "host"), NOISES):
-        cells = []
-        for steps in STEPS:
-            runs = [synthetic(folder, random, Job(bound_by, noise, steps)) for _ in range(trials // 2)]
+        # Only this row comes near the limit of 2%, so it needs more pairs to tell.
+        cells, recordings = [], trials * 2 if (bound_by, noise) == ("device", "spiky") else trials // 2
+        for steps in STEPS_UNCHANGED:
+            runs = [synthetic(folder, random, Job(bound_by, noise, steps)) for _ in range(recordings)]
             pairs = ((run, runs[place - back]) for place, run in enumerate(runs) for back in (1, 2))
             verdicts = [judged([base], [other]).verdict for base, other in pairs]
             cells.append(
                 f"{share(v in CHANGED for v in verdicts)} ({verdicts.count('inconclusive') / len(verdicts):.0%})"
             )
-        yield f"{bound_by}-bound", noise, *cells
+        yield f"{bound_by}-bound", noise, 2 * recordings, *cells
 
 
 def detection(random: np.random.Generator, trials: int, folder: Path) -> Iterator[Row]:
     """Changed synthetic jobs: the share named as a finding, or else called regressed; in brackets, called green."""
-    yield "Change", "Noise", *(f"{steps} steps" for steps in STEPS)
+    yield "Change", "Noise", "Pairs", *(f"{steps} steps" for steps in STEPS)
+    few, many = trials // 8, trials // 2  # many where the answer varies most from pair to pair
     changes = [
-        *(("module", "even", 0.15, noise) for noise in NOISES),
-        ("module", "even", 0.5, "normal"),
-        ("device", "even", 0.05, "normal"),
-        *(("device", shape, 0.3, "normal") for shape in SHAPES),
-        ("device", "even", 0.3, "spiky"),
-        *(("call", shape, 0.2, "normal") for shape in SHAPES),
-        ("host", "even", 1.2, "normal"),
+        ("module", "even", 0.15, "normal", trials),
+        ("module", "even", 0.15, "skewed", few),
+        ("module", "even", 0.15, "spiky", many),
+        ("module", "even", 0.5, "normal", few),
+        ("device", "even", 0.05, "normal", few),
+        *(("device", shape, 0.3, "normal", few) for shape in SHAPES),
+        ("device", "even", 0.3, "spiky", few),
+        *(("call", shape, 0.2, "normal", many if shape == "uneven" else few) for shape in SHAPES),
+        ("host", "even", 1.2, "normal", few),
     ]
-    for where, shape, size, noise in changes:
+    for where, shape, size, noise, pairs in changes:
         cells = []
         for steps in STEPS:
-            job = Job("host" if where in ("call", "host") else "device", noise, steps)
-            bases = [synthetic(folder, random, job) for _ in range(trials // 8)]
-            outcomes = [
-                judged(
-                    [bases[trial % len(bases)]], [synthetic(folder, random, job, where, size * SHAPES[shape](steps))]
-                )
-                for trial in range(
-                    trials // (1 if (where, size, noise) == ("module", 0.15, "normal") and steps <= 30 else 8)
-                )
-            ]
+            job, growth = (
+                Job("host" if where in ("call", "host") else "device", noise, steps),
+                size * SHAPES[shape](steps),
+            )
+            bases = itertools.cycle([synthetic(folder, random, job) for _ in range(max(pairs // 2, 1))])
+            outcomes = [judged([next(bases)], [synthetic(folder, random, job, where, growth)]) for _ in range(pairs)]
             green = np.mean([outcome.verdict in ("unchanged", "improved") for outcome in outcomes])
             cells.append(f"{np.mean([_found(outcome, where) for outcome in outcomes]):.0%} ({green:.0%})")
-        yield f"{where}, {shape} +{size:.0%}", noise, *cells
+        yield f"{where}, {shape} +{size:.0%}", noise, pairs, *cells
 
 
 def _found(outcome: Outcome, where: str) -> bool:
@@ -159,8 +160,8 @@ TABLES: dict[str, Callable[[np.random.Generator, int, Path], Iterator[Row]]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", help=", ".join(TABLES))
-    parser.add_argument("--trials", type=int, default=200, help="for each cell of `alarms`; the others scale with it")
-    parser.add_argument("--seed", type=int, default=2025)
+    parser.add_argument("--trials", type=int, default=100, help="for each cell of `alarms`; the others scale with it")
+    parser.add_argument("--seed", type=int, default=4711)
     given = parser.parse_args()
     for name in given.tables or [name for name in TABLES if name != "real" or CAPTURES.is_dir()]:
         print(f"\n{TABLES[name].__doc__}\n")

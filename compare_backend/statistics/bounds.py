@@ -91,14 +91,18 @@ def _winsorised(samples: np.ndarray) -> np.ndarray:
     return np.minimum(ordered, ordered[-1 - len(samples) // 4])
 
 
+def usual_scatter(samples: np.ndarray) -> Scatter:
+    """Estimate the scatter of two or more samples in a way that spikes among the longest quarter cannot inflate."""
+    freedom = len(samples) - 1 - len(samples) // 4
+    return Scatter(_winsorised(samples).std(axis=0, ddof=1) * (len(samples) - 1) / freedom, freedom)
+
+
 def by_usual_samples(longer: np.ndarray, shorter: np.ndarray, base: np.ndarray, error_rate: float) -> list[Bound]:
     """The test of means for when both sides have spikes, which would swell the scatter: Yuen's, trimmed at one end."""
-    cut = len(base) // 4
-    if not cut:
+    if len(base) < 4:
         return []
-    deviation = _winsorised(base).std(axis=0, ddof=1) * (len(base) - 1) / (len(base) - 1 - cut)
     usual = np.sort(longer, axis=0)[: len(longer) - len(longer) // 4]
-    return by_means(usual, _winsorised(shorter), Scatter(deviation, len(base) - 1 - cut).margin(error_rate))
+    return by_means(usual, _winsorised(shorter), usual_scatter(base).margin(error_rate))
 
 
 def by_recurrence(recordings: Sequence[np.ndarray], shorter: np.ndarray, chance: float) -> list[Bound]:

@@ -23,6 +23,7 @@ from compare_backend.statistics.bounds import (
     by_recurrence,
     by_usual_samples,
     mean_without_spikes,
+    usual_scatter,
 )
 from compare_backend.statistics.distributions import AS_GOOD_AS_NORMAL, normal_quantile
 from compare_backend.statistics.thresholds import (
@@ -147,7 +148,9 @@ def _of_steps(
     bounds = _of_samples(sides[longer], own, other, scatter.margin(_MEANS_RATE * error_rate), error_rate)
     bounds += by_usual_samples(own, other, steps[0], error_rate)
     level = steps[0].mean(axis=0)
-    varies = (scatter.deviation > VARYING_WORK * level) & (steps[0] > 0).all(axis=0)
+    # A few spikes are no varying work, and pairing steps that have nothing in common would only add false alarms.
+    deviation = np.minimum(scatter.deviation, usual_scatter(steps[0]).deviation if len(steps[0]) > 1 else 0)
+    varies = (deviation > VARYING_WORK * level) & (steps[0] > 0).all(axis=0)
     if varies.any() and len({len(one) for side in sides for one in side}) == 1 and len(own) > 2:
         # The steps' work may vary alike in both runs, as with batches of varying length. Then step meets step.
         profile = both(lambda side: np.mean(sides[side][: min(map(len, sides))], axis=0))

@@ -68,6 +68,12 @@ def test_steps_that_vary_alike_in_both_runs_are_judged():
     assert answer([[100, 300, 200, 400]], [[440, 220, 330, 110]]) == "unknown"
 
 
+def test_a_spike_in_the_base_is_not_taken_for_work_that_varies_from_step_to_step():
+    """Both runs' usual steps take 95 to 105 ms. Paired step by step, they would all happen to be a little shorter."""
+    base = [95, 97, 99, 101, 103, 105, 96, 100, 104, 300]
+    assert answer([base], [[time - 2.5 for time in base[:-1]] + [100]]) == "unknown"
+
+
 def test_three_recordings_of_the_base_tell_the_drift_for_both():
     base, new = [[100] * 5, [102] * 5, [99] * 5], [[125] * 5]
     assert answer(base, new, drift=0.02) == "slower"
