@@ -9,11 +9,10 @@ from typing import Literal
 import numpy as np
 
 from compare_backend.findings.explain.named_work import NamedWork
-from compare_backend.findings.explain.reasons import Swap
 from compare_backend.findings.finding import Finding, Subject
 from compare_backend.findings.host.changes import HostChanges
-from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.step import StepChanges
+from compare_backend.findings.subjects import IdlePlace, Swap
 from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both

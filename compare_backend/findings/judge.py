@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.findings.accuracy_join import AccuracyJoin, join_accuracy
 from compare_backend.findings.bridge import bridge, overhead_rows
-from compare_backend.findings.explain.explanation import with_run_causes
+from compare_backend.findings.explain.explanation import with_setting_changes
 from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.fitness.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.fitness.notices import (
@@ -21,18 +21,19 @@ from compare_backend.findings.fitness.notices import (
 from compare_backend.findings.fitness.unfit import change_outside_steps, kinship_notices, unfit_cause, unjudged_phase
 from compare_backend.findings.host.changes import HostChanges, host_changes
 from compare_backend.findings.host.findings import host_findings, with_launching_folded
-from compare_backend.findings.host.sources import with_source, work_notices
 from compare_backend.findings.outcome import Checked, Outcome, RunSummary, Timed
 from compare_backend.findings.step import step_changes, step_notices, unmatched_shares
 from compare_backend.findings.tensors import failure_findings, origin_findings
 from compare_backend.findings.unprofiled import unprofiled_notices
 from compare_backend.findings.verdict import UNFIT, timing_verdict
 from compare_backend.findings.work.across_modules import module_findings
+from compare_backend.findings.work.call_counts import work_notices
 from compare_backend.findings.work.levels import Ignores, Level, Levels, choose_levels
 from compare_backend.findings.work.module_times import ModuleTimes
 from compare_backend.findings.work.modules import ModuleFindings
 from compare_backend.findings.work.operators import communication_findings, kernel_findings, operator_findings
 from compare_backend.findings.work.ports import is_port, port_remarks
+from compare_backend.findings.work.sources import with_source
 from compare_backend.findings.work.unplaced import unplaced_findings
 from compare_backend.findings.work.whole_device import with_whole_device
 from compare_backend.model.sides import SIDES, Both, both
@@ -106,7 +107,7 @@ def _with_timing(
     rows = [*bridge(pair, levels, findings, host), *overhead_rows(measured)]
     warnings += unprofiled_notices(pair)
     if unfit:
-        findings, causes = with_run_causes(pair, findings) if isinstance(unfit, ColdStart) else (findings, ())
+        findings, causes = with_setting_changes(pair, findings) if isinstance(unfit, ColdStart) else (findings, ())
         timed = Timed(measured, judged, rows, UNFIT, causes)
         findings = [replace(finding, cost=None) for finding in findings]
         return replace(
@@ -114,7 +115,7 @@ def _with_timing(
         ), modules
     if phases:
         findings = [*(finding for finding in findings if finding.accuracy == "origin"), *by_phase]
-    findings, causes = with_run_causes(pair, findings)
+    findings, causes = with_setting_changes(pair, findings)
     remarks = (*causes, *on_the_device, *(port_remarks(pair, levels) if is_port(pair) else ()))
     verdict, warnings = timing_verdict(judged, findings), [*warnings, *step_notices(pair, measured, judged)]
     unfit = None if verdict.verdict == "regressed" else unjudged_phase(pair)

@@ -7,10 +7,10 @@ from dataclasses import replace
 from compare_backend.findings.bridge import BridgeRow
 from compare_backend.findings.fitness import notices
 from compare_backend.findings.host.callers import idle_places_of_one_run
-from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.ranks.stragglers import Straggling
 from compare_backend.findings.shares import Shares, shares_of
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.model.notice import Notice
 from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Profile

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from compare_backend.accuracy.outcome import AccuracyReport, ModuleAccuracy, TensorFailure
 from compare_backend.findings.explain.module_names import dotted_names
-from compare_backend.findings.explain.reasons import Instances, WrongTensor
 from compare_backend.findings.finding import Finding, Link
+from compare_backend.findings.reasons import Instances, WrongTensor
 from compare_backend.statistics.instances import is_most
 
 ROOT_NAME = "<root>"

@@ -10,7 +10,7 @@ from msgspec import structs
 from compare_backend.beans.figures import Joined
 from compare_backend.beans.kernel_names import kernel_name
 from compare_backend.findings.explain.changed_work import WORTH_A_REASON, ChangedWork
-from compare_backend.findings.explain.reasons import CallChange, TypicalCall
+from compare_backend.findings.reasons import CallChange, TypicalCall
 from compare_backend.model.problems import WorkKind
 from compare_backend.model.shapes import tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from compare_backend.findings.explain.calls import changed_calls
+from compare_backend.findings.explain.causes.implementations import implementation_changes
+from compare_backend.findings.explain.causes.settings import LAUNCHING, Found, setting_changes
 from compare_backend.findings.explain.changed_work import WORTH_A_REASON, ChangedWork, side_with_more
 from compare_backend.findings.explain.named_work import NamedWork, running
-from compare_backend.findings.explain.reasons import Because, ByOperators
-from compare_backend.findings.explain.run_causes import LAUNCHING, Found, run_causes
-from compare_backend.findings.explain.work_causes import work_causes
 from compare_backend.findings.finding import Finding
+from compare_backend.findings.reasons import Because, ByOperators
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.pair import ProfilePair
@@ -30,7 +30,7 @@ def explain(pair: ProfilePair, sites: Both[np.ndarray]) -> Iterator[Notice]:
     work = NamedWork(pair, sites, pair.kernel_column if blind else "operator")
     items, sizes = work.largest_first[:_NAMED_OPERATORS], np.abs(work.changes.diff)
     changed = ChangedWork(pair, sites)
-    yield from () if blind else work_causes(changed)
+    yield from () if blind else implementation_changes(changed)
     if len(items):
         yield ByOperators(
             tuple(work.change(item) for item in items.tolist() if sizes[item] > _WORTH_NAMING * sizes.max())
@@ -47,14 +47,14 @@ def explain_named(kind: str, pair: ProfilePair, sites: Both[np.ndarray], reason:
     """For a finding on an operator, kernel or collective. A kernel may be only part of a call, so it has no rate."""
     changed = ChangedWork(pair, sites)
     if kind == "operator":
-        return *work_causes(changed), reason, *changed_calls(changed)
-    return (*work_causes(changed, has_operators=False), reason) if kind == "kernel" else (reason,)
+        return *implementation_changes(changed), reason, *changed_calls(changed)
+    return (*implementation_changes(changed, has_operators=False), reason) if kind == "kernel" else (reason,)
 
 
-def with_run_causes(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[list[Finding], tuple[Notice, ...]]:
+def with_setting_changes(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[list[Finding], tuple[Notice, ...]]:
     """The findings, each led by the causes of the whole run that touch it; and all those causes."""
     work = ChangedWork.of_whole_runs(pair)
-    found = list(run_causes(work)) if all(map(len, work.sites)) else []
+    found = list(setting_changes(work)) if all(map(len, work.sites)) else []
 
     def explained(finding: Finding) -> Finding:
         causes = (Because(one.cause) for one in found if _touches(work, one, finding))

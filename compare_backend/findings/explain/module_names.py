@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from compare_backend.findings.explain.reasons import CalledBy, ModuleGroup, ModuleNames
+from compare_backend.findings.reasons import CalledBy, ModuleGroup, ModuleNames
 from compare_backend.profiles.pairing.module_pairs import ModulePairs
 
 _LISTED_SINGLY = 4

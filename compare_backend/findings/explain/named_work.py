@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from compare_backend.beans.figures import Joined
-from compare_backend.findings.explain.reasons import How, WorkChange
+from compare_backend.findings.reasons import How, WorkChange
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.statistics.parts import Changes

@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 from compare_backend.findings.host.paired_calls import WHOLE_CAUSES, without_counters
-from compare_backend.findings.host.reasons import IdlePlace
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.model.columns import group
 from compare_backend.parsers.names.python_frames import function_name
 from compare_backend.profiles.pairing.pair import ProfilePair

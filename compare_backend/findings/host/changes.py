@@ -12,8 +12,8 @@ import numpy as np
 
 from compare_backend.findings.host.naming import named
 from compare_backend.findings.host.paired_calls import PairedCalls
-from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.host.search import SHARED_CALL_FLOOR, Search, Suspect
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.findings.work.levels import Levels
 from compare_backend.model.columns import group
 from compare_backend.model.notice import Notice

@@ -8,7 +8,7 @@ from dataclasses import replace
 from compare_backend.findings.accuracy_join import AccuracyJoin
 from compare_backend.findings.finding import BETTER, WORSE, Finding, Link
 from compare_backend.findings.host.changes import HostChanges
-from compare_backend.findings.host.reasons import LaunchingItCosts
+from compare_backend.findings.reasons import LaunchingItCosts
 from compare_backend.profiles.pairing.pair import ProfilePair
 
 _OUTWEIGHS = 2  # times; beyond this the host's time is the story, and the kernels that it launches are the detail

@@ -7,8 +7,9 @@ from collections import Counter
 import numpy as np
 
 from compare_backend.findings.host.paired_calls import PairedCalls
-from compare_backend.findings.host.reasons import CallCount, HostDelay, IdlePlace, OtherCalls, StrayPauses
 from compare_backend.findings.host.search import Suspect
+from compare_backend.findings.reasons import CallCount, HostDelay, OtherCalls, StrayPauses
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both

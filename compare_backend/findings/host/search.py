@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from compare_backend.findings.host.paired_calls import PairedCalls
-from compare_backend.findings.host.reasons import Spread
+from compare_backend.findings.subjects import Spread
 from compare_backend.model.columns import group, inverse
 from compare_backend.model.sides import SIDES, both
 from compare_backend.profiles.profile import IdleCause

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from compare_backend.findings.bridge import PARTS, BridgeRow
 from compare_backend.findings.finding import Finding, ranked
-from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.ranks.stragglers import LEAST_DELAY, Lateness, Occupation, Straggling
 from compare_backend.findings.ranks.waiting import RankRole, WaitsFor
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.findings.work.collectives import changes_of
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both

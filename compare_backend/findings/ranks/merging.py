@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from msgspec.structs import astuple
 
-from compare_backend.findings.explain.reasons import UnevenAcrossRanks
 from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.fitness.notices import OfRanks
 from compare_backend.findings.memory.change import of_fullest_ranks
 from compare_backend.findings.outcome import Checked, Outcome, RankSummary
 from compare_backend.findings.ranks.training import of_whole_job
 from compare_backend.findings.ranks.waiting import own_delay, roles, who_waits, without_echoes
+from compare_backend.findings.reasons import UnevenAcrossRanks
 from compare_backend.findings.verdict import Ground, TimingVerdict
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both

@@ -11,12 +11,12 @@ import numpy as np
 
 from compare_backend.beans.figures import Joined
 from compare_backend.findings.explain.calls import changed_calls
+from compare_backend.findings.explain.causes.implementations import implementation_changes
 from compare_backend.findings.explain.changed_work import ChangedWork
 from compare_backend.findings.explain.explanation import explain
 from compare_backend.findings.explain.module_names import name_modules
-from compare_backend.findings.explain.reasons import Absorbs, InModules, NewClass, OneSided, Recomputed, Remainder
-from compare_backend.findings.explain.work_causes import work_causes
 from compare_backend.findings.finding import Finding, Link, Timing
+from compare_backend.findings.reasons import Absorbs, InModules, NewClass, OneSided, Recomputed, Remainder
 from compare_backend.findings.work.module_times import ModuleTimes
 from compare_backend.findings.work.modules import ModuleFindings
 from compare_backend.findings.work.ports import workload_of
@@ -143,7 +143,7 @@ class _Cells:
         rows = sorted(set(self.unit[cells].tolist()), key=lambda row: -abs(diffs[row]))
         subject, work = workload_of(pair, sites), ChangedWork(pair, sites)
         calls = list(changed_calls(work, named=subject.shapes > 1))
-        why = [*work_causes(work), *calls] if calls else explain(pair, sites)
+        why = [*implementation_changes(work), *calls] if calls else explain(pair, sites)
         side = int(not len(sites[0]))
         costliest = pair[side].sites.workload[sites[side][np.argmax(pair.site_time[side][sites[side]])]]
         table = pair[side].workloads

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from math import isnan
 
-from compare_backend.findings.explain.reasons import IncludesWaiting
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.reasons import IncludesWaiting
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.building.collectives import CollectiveSplit, StepSplits

@@ -12,15 +12,8 @@ import numpy as np
 from compare_backend.findings.accuracy_join import AccuracyJoin
 from compare_backend.findings.explain.explanation import explain
 from compare_backend.findings.explain.module_names import name_modules, whereabouts
-from compare_backend.findings.explain.reasons import (
-    Absorbs,
-    Instances,
-    NewClass,
-    OneSided,
-    Recomputed,
-    Routed,
-)
 from compare_backend.findings.finding import Finding, Link, Timing
+from compare_backend.findings.reasons import Absorbs, Fused, Instances, NewClass, OneSided, Recomputed, Routed
 from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.findings.work.module_times import ModuleTimes
 from compare_backend.model.columns import members
@@ -29,13 +22,6 @@ from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.module_pairs import ModulePairs
 from compare_backend.statistics.instances import changed_alike, is_most
 from compare_backend.statistics.thresholds import INSTANCES_FOR_CLASS
-
-
-class Fused(Notice, frozen=True):
-    """One run does some of these submodules' work in their parent's kernels, so they count as its own in both."""
-
-    count: int
-    classes: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,9 @@ import numpy as np
 
 from compare_backend.findings.explain.explanation import explain_named
 from compare_backend.findings.explain.named_work import NamedWork, running
-from compare_backend.findings.explain.reasons import (
-    AllCopies,
-    CopiesWithoutOperators,
-    IncludesWaiting,
-    Itself,
-    Replacements,
-    Swap,
-    WorkChange,
-)
 from compare_backend.findings.finding import Finding, FindingKind, Link, Timing
+from compare_backend.findings.reasons import CopiesWithoutOperators, IncludesWaiting, Itself, Replacements, WorkChange
+from compare_backend.findings.subjects import AllCopies, Swap
 from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.pair import ProfilePair

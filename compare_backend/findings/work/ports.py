@@ -9,7 +9,7 @@ import numpy as np
 
 from compare_backend.beans.figures import Joined
 from compare_backend.beans.kernel_classes import Keywords
-from compare_backend.findings.explain.reasons import AgainstTheTrend, ByKindOfWork, Workload
+from compare_backend.findings.subjects import Workload
 from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.model.columns import pick
 from compare_backend.model.notice import Notice
@@ -27,6 +27,17 @@ _LEAST_MENTIONED = 0.01  # of compute time; a smaller kind of work or outlier is
 _MAIN_OPERATOR = 0.1  # of the largest operator's time; a smaller one is left out of a workload's name
 _WITHOUT_OPERATOR = 0.1  # of compute time; with more that has no operator, only matrix work is told apart
 _NAMED_OUTLIERS = 2
+
+
+class AgainstTheTrend(Notice, frozen=True):
+    """Ratios of the comparison's time to the base's."""
+
+    trend: float
+    outliers: tuple[tuple[Workload, float], ...]
+
+
+class ByKindOfWork(Notice, frozen=True):
+    times: tuple[tuple[WorkKind, float, float], ...]
 
 
 def is_port(pair: ProfilePair) -> bool:

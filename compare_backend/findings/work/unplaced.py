@@ -8,21 +8,13 @@ import numpy as np
 
 from compare_backend.findings.explain.explanation import explain
 from compare_backend.findings.explain.module_names import name_modules
-from compare_backend.findings.explain.reasons import ModuleNames
 from compare_backend.findings.finding import Finding, Link
+from compare_backend.findings.reasons import Beside
+from compare_backend.findings.subjects import UnplacedWork
 from compare_backend.findings.work.levels import Level, Levels
-from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, both
 from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.trees.modules import NO_MODULE_NAME
-
-
-class UnplacedWork(Notice, frozen=True):
-    pass
-
-
-class Beside(Notice, frozen=True):
-    modules: ModuleNames
 
 
 def unplaced_findings(pair: ProfilePair, levels: Levels, found: Sequence[Finding]) -> Iterator[Finding]:

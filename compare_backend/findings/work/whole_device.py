@@ -8,8 +8,9 @@ import numpy as np
 
 from compare_backend.beans.figures import Joined
 from compare_backend.findings.explain.changed_work import ChangedWork
-from compare_backend.findings.explain.reasons import Because, Cause
 from compare_backend.findings.finding import Finding, Link
+from compare_backend.findings.reasons import Because, Cause
+from compare_backend.findings.subjects import WholeDevice
 from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, Both, both
@@ -20,10 +21,6 @@ from compare_backend.statistics.sampling import median
 _SLOWED = 1.03  # times; reruns on one device agree to about 1%
 _SLOWED_TIME = 0.8  # of the device time. A lower clock spares the kernels that wait for memory, so it is not all
 _FEWEST_KERNELS = 4  # distinct ones; fewer may well have changed together for a reason of their own
-
-
-class WholeDevice(Notice, frozen=True):
-    """The subject of the finding."""
 
 
 class DeviceSlowed(Cause, frozen=True):

@@ -13,8 +13,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from compare_backend.findings.bridge import EitherName
-from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.outcome import Outcome
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.model.text import printable
 from compare_backend.report.document.parts import Document, Row, Table
 from compare_backend.report.page.axes import Axis, linear_axis, logarithmic_axis

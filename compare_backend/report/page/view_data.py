@@ -10,7 +10,7 @@ import numpy as np
 
 from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.finding import Finding
-from compare_backend.findings.host.reasons import IdlePlace
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.model.columns import Interner
 from compare_backend.model.nesting import nearest
 from compare_backend.model.text import printable

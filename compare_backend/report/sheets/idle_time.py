@@ -10,8 +10,8 @@ from compare_backend.beans.figures import MS, Joined, diff, per_side, reordered
 from compare_backend.beans.idle_places import idle_places
 from compare_backend.findings.finding import Subject
 from compare_backend.findings.host.paired_calls import function_keys
-from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.outcome import Timed
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.model.columns import Interner
 from compare_backend.model.sheet import Column, Format, Sheet, Tone
 from compare_backend.model.sides import Both, both

@@ -10,8 +10,8 @@ from compare_backend.accuracy.outcome import ModuleAccuracy
 from compare_backend.beans.figures import MS, per_side
 from compare_backend.beans.module_rows import source_columns
 from compare_backend.findings.finding import BETTER, WORSE
-from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.judge import Judgement
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.findings.tensors import ROOT_NAME
 from compare_backend.model.columns import pick
 from compare_backend.model.nesting import subtree_sums

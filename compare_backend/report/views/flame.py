@@ -12,7 +12,7 @@ from compare_backend.beans.kernel_names import kernel_name
 from compare_backend.findings.bridge import ProfilerOverhead
 from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.finding import BETTER, WORSE, Finding
-from compare_backend.findings.host.reasons import IdlePlace
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.findings.work.levels import Level, choose_levels
 from compare_backend.model.columns import extreme_by, group, inverse, pick
 from compare_backend.model.nesting import nearest, subtree_sums

@@ -13,7 +13,8 @@ import numpy as np
 from compare_backend.beans.kernel_names import kernel_name
 from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.finding import Finding
-from compare_backend.findings.host.reasons import HostDelay, IdlePlace, StrayPauses
+from compare_backend.findings.reasons import HostDelay, StrayPauses
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.model.columns import Columns, column, extreme_by, find, find_rows, members, pick
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.nesting import depths, nearest, nest

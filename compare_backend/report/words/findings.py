@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from compare_backend.findings import reasons, subjects
 from compare_backend.findings.bridge import BridgeRow, EitherName, IgnoredWork, ProfilerOverhead, RestOfCompute
-from compare_backend.findings.explain import reasons
 from compare_backend.findings.finding import Finding, Subject
-from compare_backend.findings.host.reasons import IdlePlace
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.report.words.figures import SIDE_NAMES, as_clause, listed, short_name, signed
 from compare_backend.report.words.host import place_name
 from compare_backend.report.words.saying import say
@@ -73,7 +73,7 @@ def bridge_name(row: BridgeRow) -> str:
 
 
 @say.register
-def _swap(swap: reasons.Swap) -> str:
+def _swap(swap: subjects.Swap) -> str:
     old, new = (
         short_name(names[0], 40) if len(names) == 1 else f"{len(names)} {swap.noun}s" for names in (swap.old, swap.new)
     )
@@ -96,7 +96,7 @@ def _ignored_work(_: IgnoredWork) -> str:
 
 
 @say.register
-def _all_copies(_: reasons.AllCopies) -> str:
+def _all_copies(_: subjects.AllCopies) -> str:
     return "copying"
 
 

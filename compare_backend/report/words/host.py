@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from compare_backend.findings.host import reasons
+from compare_backend.findings import reasons, subjects
+from compare_backend.findings.work.call_counts import WorkDiffers
 from compare_backend.parsers.names.python_frames import function_name, python_function
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.report.words.figures import SIDE_NAMES, amount, short_name, signed
@@ -27,7 +28,7 @@ IDLE_CAUSES = {
 }
 
 
-def place_name(place: reasons.IdlePlace) -> str:
+def place_name(place: subjects.IdlePlace) -> str:
     """The name of a finding on idle time."""
     if place.spread:
         return _idle_place(place)
@@ -41,7 +42,7 @@ def caller_name(caller: str) -> str:
 
 
 @say.register
-def _idle_place(place: reasons.IdlePlace) -> str:
+def _idle_place(place: subjects.IdlePlace) -> str:
     if place.spread:
         return {"calls": "other host calls", "pauses": "pauses at varying places"}[place.spread]
     if place.place and place.cause == IdleCause.CPU_OPERATOR:
@@ -124,7 +125,7 @@ def _launching_it_costs(launching: reasons.LaunchingItCosts) -> str:
 
 
 @say.register
-def _work_differs(work: reasons.WorkDiffers) -> str:
+def _work_differs(work: WorkDiffers) -> str:
     totals = f"{_count(work.totals[0])} to {_count(work.totals[1])} {'operators' if work.on_cpu else 'kernels'} a step"
     where = f", most of all at {work.source}" if work.source else ""
     return f"the runs do other work, although no finding shows it: {totals} ({_counts(work.counts)}){where}"

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from compare_backend.findings.work.modules import Fused
-from compare_backend.findings.work.unplaced import Beside, UnplacedWork
+from compare_backend.findings.reasons import Beside, Fused
+from compare_backend.findings.subjects import UnplacedWork
 from compare_backend.placement import notices
 from compare_backend.report.words.figures import listed
 from compare_backend.report.words.saying import say

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from compare_backend.findings.bridge import PARTS, BridgeRow, ProfilerOverhead, RestOfCompute
-from compare_backend.findings.explain.reasons import Swap
 from compare_backend.findings.finding import BETTER, WORSE, Finding
 from compare_backend.findings.gates import Gate, NotShown
-from compare_backend.findings.host.reasons import IdlePlace
 from compare_backend.findings.outcome import Outcome, Timed
+from compare_backend.findings.subjects import IdlePlace, Swap
 from compare_backend.findings.unprofiled import SettingsDiffer, UnprofiledOnOneSide
 from compare_backend.findings.verdict import Ground, unknown_totals
 from compare_backend.report.words.figures import (

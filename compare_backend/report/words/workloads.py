@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import takewhile
 
-from compare_backend.findings.explain import reasons
-from compare_backend.findings.work.whole_device import WholeDevice
+from compare_backend.findings import reasons, subjects
+from compare_backend.findings.subjects import WholeDevice
+from compare_backend.findings.work.ports import AgainstTheTrend, ByKindOfWork
 from compare_backend.model.problems import WorkKind, size_text
 from compare_backend.report.words.figures import amount, short_name, signed
 from compare_backend.report.words.saying import say
@@ -26,7 +27,7 @@ def _operator(name: str) -> str:
 
 
 @say.register
-def _workload(work: reasons.Workload) -> str:
+def _workload(work: subjects.Workload) -> str:
     names = " / ".join(_operator(name) for name in work.operators[:2]) + " / ..." * (len(work.operators) > 2)
     if work.shapes > 1:
         return f"{names} on {work.shapes} shapes"
@@ -116,13 +117,13 @@ def _because(reason: reasons.Because) -> str:
 
 
 @say.register
-def _against_the_trend(remark: reasons.AgainstTheTrend) -> str:
+def _against_the_trend(remark: AgainstTheTrend) -> str:
     outliers = " and ".join(f"{say(work)} takes {ratio:.2f}x as long" for work, ratio in remark.outliers)
     return f"while all device work takes {remark.trend:.2f}x as long, {outliers}"
 
 
 @say.register
-def _by_kind_of_work(remark: reasons.ByKindOfWork) -> str:
+def _by_kind_of_work(remark: ByKindOfWork) -> str:
     return "by kind of work, in ms a step: " + ", ".join(
         f"{_KINDS.get(kind, kind.name.lower())} {amount(base)} -> {amount(comparison)}"
         for kind, base, comparison in remark.times

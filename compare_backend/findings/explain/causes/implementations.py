@@ -1,4 +1,7 @@
-"""Causes that show within the work of one finding. Every subclass of `WorkCause` here is tried, in this order."""
+"""Causes that show within the work of one finding, such as a norm that is no longer fused.
+
+Every subclass of `ImplementationChange` in this file is tried on every finding, in the order in which they stand.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from compare_backend.findings.explain.changed_work import WORTH_A_REASON, ChangedWork
-from compare_backend.findings.explain.reasons import Cause
+from compare_backend.findings.reasons import Cause
 from compare_backend.model.problems import WorkKind
 from compare_backend.model.sides import both
 from compare_backend.model.trace import Unit
@@ -17,21 +20,21 @@ _PIECES = (WorkKind.ELEMENTWISE, WorkKind.REDUCTION, WorkKind.CAST)
 _FEWEST_PIECES = 3  # distinct operators; with two, one may simply have replaced the other
 
 
-class WorkCause(Cause, frozen=True):
+class ImplementationChange(Cause, frozen=True):
     needs_operators: ClassVar[bool] = True  # or else kernels alone can show it
 
     @classmethod
-    def find(cls, work: ChangedWork) -> Iterator[WorkCause]:
+    def find(cls, work: ChangedWork) -> Iterator[ImplementationChange]:
         raise NotImplementedError
 
 
-def work_causes(work: ChangedWork, has_operators: bool = True) -> Iterator[WorkCause]:
-    for cause in WorkCause.__subclasses__():
+def implementation_changes(work: ChangedWork, has_operators: bool = True) -> Iterator[ImplementationChange]:
+    for cause in ImplementationChange.__subclasses__():
         if has_operators or not cause.needs_operators:
             yield from cause.find(work)
 
 
-class Unfused(WorkCause, frozen=True):
+class Unfused(ImplementationChange, frozen=True):
     """The faster side runs one norm or activation, and the slower side the pieces that it is made of."""
 
     side: int  # the one that runs the pieces
@@ -59,7 +62,7 @@ class Unfused(WorkCause, frozen=True):
         return f"falls back to unfused {self.operator}" if self.side else f"now fused into {self.operator}"
 
 
-class OnChipCpu(WorkCause, frozen=True):
+class OnChipCpu(ImplementationChange, frozen=True):
     """A kernel runs on an Ascend chip's slow CPU cores on one side only."""
 
     needs_operators: ClassVar[bool] = False
@@ -83,7 +86,7 @@ class OnChipCpu(WorkCause, frozen=True):
         return f"{self.kernel} {verb} the {self.core.replace('_', ' ')}"
 
 
-class Conversions(WorkCause, frozen=True):
+class Conversions(ImplementationChange, frozen=True):
     """Casts or copies came or went."""
 
     casts: bool  # or else copies

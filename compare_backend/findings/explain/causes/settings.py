@@ -1,4 +1,4 @@
-"""Causes that are a setting of the whole run. Every subclass of `RunCause` here is tried, in this order.
+"""Causes that are a setting of the whole run. Every subclass of `SettingChange` here is tried, in this order.
 
 They are read from what ran and how often, which has no noise, so they hold even where the times prove nothing.
 """
@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from compare_backend.findings.explain.causes.input_sizes import batch_sizes, sequence_lengths
+from compare_backend.findings.explain.causes.precisions import TF32, matrix_precisions
 from compare_backend.findings.explain.changed_work import ChangedWork, side_with_more
-from compare_backend.findings.explain.input_sizes import batch_sizes, sequence_lengths
-from compare_backend.findings.explain.precisions import TF32, matrix_precisions
-from compare_backend.findings.explain.reasons import Cause
+from compare_backend.findings.reasons import Cause
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Phase
 from compare_backend.profiles.profile import IdleCause, Profile
@@ -38,23 +38,23 @@ _ONLY_FORWARD = (
 class Found(NamedTuple):
     """A cause, and what it touches. Findings on those rows, or on those kinds of waiting, give it as their reason."""
 
-    cause: RunCause
+    cause: SettingChange
     rows: Both[np.ndarray] | None = None  # a mask for each side
     waits: tuple[IdleCause, ...] = ()
 
 
-class RunCause(Cause, frozen=True):
+class SettingChange(Cause, frozen=True):
     @classmethod
     def find(cls, work: ChangedWork) -> Iterator[Found]:
         raise NotImplementedError
 
 
-def run_causes(work: ChangedWork) -> Iterator[Found]:
-    for cause in RunCause.__subclasses__():
+def setting_changes(work: ChangedWork) -> Iterator[Found]:
+    for cause in SettingChange.__subclasses__():
         yield from cause.find(work)
 
 
-class BatchSize(RunCause, frozen=True):
+class BatchSize(SettingChange, frozen=True):
     sizes: Both[int]
     step: Both[float] | None  # nanoseconds a sample; None after a cold start
     device: Both[float] | None
@@ -84,7 +84,7 @@ class BatchSize(RunCause, frozen=True):
         return f"the batch {'grew' if new > old else 'shrank'} from {old:,} to {new:,}"
 
 
-class MatmulPrecision(RunCause, frozen=True):
+class MatmulPrecision(SettingChange, frozen=True):
     """The format in which matrices are multiplied."""
 
     old: str
@@ -112,7 +112,7 @@ class MatmulPrecision(RunCause, frozen=True):
         return f"matrix multiplications now run in {self.new} instead of {self.old}"
 
 
-class Autocast(RunCause, frozen=True):
+class Autocast(SettingChange, frozen=True):
     """Autocast casts an operator's inputs inside its call, which shows even where no types are recorded."""
 
     on: bool
@@ -127,7 +127,7 @@ class Autocast(RunCause, frozen=True):
         return f"autocast (mixed precision) is now {'on' if self.on else 'off'}"
 
 
-class KeyValueCache(RunCause, frozen=True):
+class KeyValueCache(SettingChange, frozen=True):
     """One side generates from a single token, and the other from a sequence that grows."""
 
     on: bool
@@ -167,7 +167,7 @@ class KeyValueCache(RunCause, frozen=True):
         return f"the KV cache is now {'on' if self.on else 'off'}"
 
 
-class EagerAttention(RunCause, frozen=True):
+class EagerAttention(SettingChange, frozen=True):
     """One side has more fused attention, and the other more softmax."""
 
     side: int  # the eager one
@@ -197,7 +197,7 @@ class EagerAttention(RunCause, frozen=True):
         return f"{slow} replaces {fused}" if self.side else f"{fused} replaces {slow}"
 
 
-class Checkpointing(RunCause, frozen=True):
+class Checkpointing(SettingChange, frozen=True):
     """Modules, or operators that only a forward pass has, run again in the backward pass."""
 
     on: bool
@@ -222,7 +222,7 @@ class Checkpointing(RunCause, frozen=True):
         return f"gradient checkpointing is now {'on' if self.on else 'off'}"
 
 
-class OptimizerKernels(RunCause, frozen=True):
+class OptimizerKernels(SettingChange, frozen=True):
     """The same optimizer, in another of PyTorch's three implementations."""
 
     old: str
@@ -255,7 +255,7 @@ class OptimizerKernels(RunCause, frozen=True):
         return f"the optimizer now updates {how} ({self.new} instead of {self.old})"
 
 
-class Dropout(RunCause, frozen=True):
+class Dropout(SettingChange, frozen=True):
     side: int  # the one with more of it
     only: bool  # the other has none
 
@@ -284,7 +284,7 @@ class Dropout(RunCause, frozen=True):
         return f"dropout now runs in {'more' if self.side else 'fewer'} places"
 
 
-class PageableMemory(RunCause, frozen=True):
+class PageableMemory(SettingChange, frozen=True):
     """Copies between host and device, which are slower and block the host unless its memory is pinned."""
 
     side: int  # the pageable one
@@ -305,7 +305,7 @@ class PageableMemory(RunCause, frozen=True):
         return f"copies {copies} {new} memory instead of {old}"
 
 
-class Compilation(RunCause, frozen=True):
+class Compilation(SettingChange, frozen=True):
     on: bool
 
     @classmethod
@@ -324,7 +324,7 @@ class Compilation(RunCause, frozen=True):
         return f"the model {'now runs' if self.on else 'no longer runs'} under torch.compile"
 
 
-class GraphReplay(RunCause, frozen=True):
+class GraphReplay(SettingChange, frozen=True):
     """Steps that are launched as CUDA graphs on one side, and kernel by kernel on the other."""
 
     replayed: Both[int]
