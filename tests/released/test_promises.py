@@ -20,6 +20,9 @@ from compare_interface.cli import main
 from tests.captures import SAMPLES, SHARED
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.txt"))
+# Values that a release got wrong, as CHANGELOG.md says. cfec5ed passed the updates of the model's four parameters,
+# although each is off by 19% to 31%, as its gradient is.
+CORRECTED = {"cfec5ed": {"json.tensors.failed": 14 + 4}}
 NOT_A_FLAG = "--enable"  # the help's word for all the --enable_* flags
 
 
@@ -144,7 +147,7 @@ def test_every_key_keeps_its_meaning(release, stored, tmp_path):
         r"json\.(summary|warnings|remarks|sheets_not_made\.|bridge|peak_memory|(step|device|findings)\..*(_ms|timing|reason))"
     )
     values = dict(leaves(now))
-    for path, value in dict(leaves(then)).items():
+    for path, value in (dict(leaves(then)) | CORRECTED.get(release.name, {})).items():
         if free.match(path) or (value and isinstance(value, dict | list)):
             assert type(values[path]) is type(value), path
         else:
