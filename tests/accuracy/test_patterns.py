@@ -55,6 +55,24 @@ def test_a_row_that_relu_nearly_empties_is_no_wrong_row():
     assert compare_tensors(base, rounded).passed
 
 
+@pytest.mark.parametrize("shape", [(40, 4096), (3, 50, 1000), (16, 9001)])
+def test_a_dead_channel_is_named_although_every_row_is_nearly_right(shape):
+    base = noise(*shape)
+    rounded = base.bfloat16()
+    assert compare_tensors(base, rounded).passed
+    rounded[..., -1] = 0
+    result = compare_tensors(base, rounded)
+    assert result.failed and f"column {shape[-1] - 1} is off by 100%" in result.reason and result.relative_error < 0.05
+
+
+def test_a_channel_that_is_zero_but_for_rounding_is_no_wrong_column():
+    base = noise(64, 512)
+    base[:, 7] *= 1e-3
+    rounded = base.bfloat16()
+    rounded[:, 7] *= -1
+    assert compare_tensors(base, rounded).passed
+
+
 def test_one_head_of_a_wide_row():
     base = noise(64, 4096).bfloat16()
     wrong = base.clone()

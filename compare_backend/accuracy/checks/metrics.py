@@ -1,4 +1,4 @@
-"""How far apart two tensors are: differences, norms, cosine and relative error."""
+"""Measures how far apart two tensors are: differences, norms, cosine and relative error."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from compare_backend.accuracy.checks.differences import Differences, Index
-from compare_backend.accuracy.checks.hidden_errors import LEAST_MASK, RowError, WorstRow, least_huge
+from compare_backend.accuracy.checks.hidden_errors import LEAST_MASK, RowError, WorstRow, WrongColumn, least_huge
 from compare_backend.accuracy.dumps.sampling import stride_of
 from compare_backend.accuracy.tensors import Tensor, is_integer
 
@@ -23,7 +23,7 @@ class Metrics:
     relative_error: float | None = None  # norm(comparison - base) / norm(base)
     relative_l1_error: float | None = None
     ordinary_error: float | None = None  # without a few huge elements or a mask, if those drown the rest
-    worst_row: RowError | None = None
+    worst_row: RowError | None = None  # or a column that is wholly wrong
     cosine: float | None = None
     max_difference: float | None = None
     mean_difference: float | None = None
@@ -49,23 +49,32 @@ class Metrics:
 
 
 def measure(base: Tensor, comparison: Tensor, shape: tuple[int, ...] | None = None) -> Metrics:
-    """`shape` is the whole tensor's, if these are samples. It takes one pass, unless a few elements are huge."""
+    """Compute all figures of a pair. If the tensors are samples, `shape` is that of the whole.
+
+    This reads the values once, or three times if a few of them are huge.
+    """
     shape = shape or base.shape
     stride = 1 if math.prod(shape) == base.size else stride_of(math.prod(shape), base.size)
     if not stride or base.dtype.startswith("complex") or is_integer(base.dtype):
-        return _measure(base, comparison, WorstRow((), 1))[0]
-    whole, peaked = _measure(base, comparison, WorstRow(shape, stride))
+        return _measure(base, comparison, (), 1)[0]
+    whole, peaked = _measure(base, comparison, shape, stride)
     with np.errstate(over="ignore"):
         huge = least_huge(Differences(base, comparison)) if peaked and whole.max_difference else None
     if huge is None:
         return whole
-    ordinary, _ = _measure(base, comparison, WorstRow(shape, stride), huge)
+    ordinary, _ = _measure(base, comparison, shape, stride, huge)
     return replace(whole, ordinary_error=ordinary.relative_error, worst_row=ordinary.worst_row)
 
 
-def _measure(base: Tensor, comparison: Tensor, rows: WorstRow, below: float | None = None) -> tuple[Metrics, bool]:
-    """Of the elements whose magnitude in the base is `below`. Also tells whether some may be huge."""
-    differences = Differences(base, comparison)
+def _measure(
+    base: Tensor, comparison: Tensor, shape: tuple[int, ...], stride: int, below: float | None = None
+) -> tuple[Metrics, bool]:
+    """Compute the figures in one pass, and tell whether the base may have huge elements.
+
+    `shape` and `stride` lay the elements out in rows. With `below`, only the elements that are smaller than that in the
+    base count.
+    """
+    differences, rows, columns = Differences(base, comparison), WorstRow(shape, stride), WrongColumn(shape, stride)
     largest = lowest = total = base_total = base_norm = comparison_norm = error_norm = cosine = 0.0
     worst = None
     with np.errstate(over="ignore", invalid="ignore"):
@@ -80,6 +89,7 @@ def _measure(base: Tensor, comparison: Tensor, rows: WorstRow, below: float | No
             angle = 1.0
             if block.peak:
                 rows.add(block)
+                columns.add(block)
                 total += float(block.distance.sum())
                 error_norm = math.hypot(error_norm, norm(block.distance))
                 value, value_length, scale = _rescaled(block.value)
@@ -103,9 +113,10 @@ def _measure(base: Tensor, comparison: Tensor, rows: WorstRow, below: float | No
     if differences.unmatched and not differences.measured:
         return counts, False
     root = math.sqrt(max(differences.measured, 1))
+    error = share(error_norm, base_norm)
     return replace(
         counts,
-        relative_error=share(error_norm, base_norm),
+        relative_error=error,
         relative_l1_error=share(total, base_total),
         cosine=1.0 if not largest else min(1.0, max(-1.0, cosine)) if defined else None,
         max_difference=largest,
@@ -113,12 +124,12 @@ def _measure(base: Tensor, comparison: Tensor, rows: WorstRow, below: float | No
         base_norm=base_norm,
         comparison_norm=comparison_norm,
         worst_index=worst,
-        worst_row=rows.found(base_norm / root),
+        worst_row=columns.found(base_total / root**2, error) or rows.found(base_norm / root),
     ), base_norm * root > _PEAKED * base_total or lowest <= -LEAST_MASK
 
 
 def share(part: float, whole: float) -> float:
-    """part / whole, where nothing of nothing is 0, and something of nothing, or an overflow, is infinite."""
+    """Divide `part` by `whole`. Zero of anything is 0; something of zero, or a part that overflowed, is infinite."""
     if not part:
         return 0.0
     return part / whole if whole and math.isfinite(part) else math.inf
@@ -130,7 +141,7 @@ def norm(values: np.ndarray) -> float:
 
 
 def _rescaled(values: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """(values / scale, its norm, scale), with a scale other than 1 only where squares would leave float64's range."""
+    """Return (values / scale, its norm, scale). The scale is 1 unless the squares would leave float64's range."""
     square = float(values.dot(values))
     if 1e-200 < square < 1e200:
         return values, math.sqrt(square), 1.0

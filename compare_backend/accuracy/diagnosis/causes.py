@@ -1,4 +1,4 @@
-"""What is known to differ about a module besides its code: its weights, its mode, and the random numbers it drew."""
+"""Explains an origin by what differs about the module besides its code: weights, train or eval mode, random numbers."""
 
 from __future__ import annotations
 
@@ -27,12 +27,16 @@ from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.model.notice import Notice
 
 _SIDES: tuple[SideName, SideName] = ("base", "comparison")
-_WITHOUT_MODES = re.compile(r"(Linear|Conv\w*|Embedding\w*|LayerNorm|RMSNorm|Quantize|QFunctional)$")  # classes
+_WITHOUT_MODES = re.compile(  # classes that compute the same in training and in eval mode
+    r"(Linear|Conv\w*|Embedding\w*|(Layer|RMS|Group)Norm|Quantize|QFunctional|Identity|Pool\dd"
+    r"|LU|ReLU6|Activation|Tanh|Sigmoid|Softmax|Mish|swish)$"
+)
 
 Outputs = dict[str, list[Key]]
 
 
 def with_causes(measured: Measurements, found: Diagnosis) -> Diagnosis:
+    """Add the known causes to the origins, and add the origins that only such a cause reveals."""
     outputs = defaultdict(list)
     for key, row in found.rows.items():
         if key.role is TensorRole.OUTPUT and row.judged:
@@ -42,7 +46,11 @@ def with_causes(measured: Measurements, found: Diagnosis) -> Diagnosis:
 
 
 def _with_weights(measured: Measurements, found: Diagnosis, outputs: Outputs) -> Diagnosis:
-    """Weights may differ harmlessly: a port can store them another way, and a counter feeds no output."""
+    """Judge each weight, and blame one that differs for its module's error.
+
+    A weight that differs without showing in any output passes with a warning: a port may store it in another way, and a
+    counter feeds no output.
+    """
     origins, rows, harmless, quantised = dict(found.origins), {}, [], quantised_weights(measured)
     for key in (key for key in measured.rows if key.role is TensorRole.PARAMETER and key not in quantised):
         rows[key] = row = _gated_weight(measured, measured.rows[key])
@@ -67,10 +75,14 @@ def _with_weights(measured: Measurements, found: Diagnosis, outputs: Outputs) ->
 
 
 def _with_modes(measured: Measurements, found: Diagnosis, outputs: Outputs) -> Diagnosis:
+    """Blame a wrong module's training mode or random draws, if they differ between the runs.
+
+    If both runs drew random numbers there, but different ones, the module is no origin and the runs cannot be judged.
+    """
     (base, comparison), rename, origins = measured.facts, measured.rename, dict(found.origins)
     draws = {rename(name): state for name, state in base.draws.items()}, comparison.draws
     drawing = [{around for name in side for around in lineage(name)} for side in draws]
-    # A quantiser's new layers are in training mode, as every new module is, and nothing in them looks at that.
+    # A layer that was swapped into an eval model is in training mode, as every new module is. Most never look at that.
     modal = {name for name in outputs if not _WITHOUT_MODES.search(measured.classes.get(name, ""))}
     modal = (modal - measured.quantised.keys()) | draws[0].keys() | draws[1].keys()
     training = modal & {*map(rename, base.training)}, modal & set(comparison.training)
@@ -102,7 +114,7 @@ def _with_modes(measured: Measurements, found: Diagnosis, outputs: Outputs) -> D
 
 
 def _gated_weight(measured: Measurements, row: TensorComparison) -> TensorComparison:
-    """A weight has been rounded once at most."""
+    """Judge a weight by a tighter limit than an activation, since it has been rounded once at most."""
     precision = coarsest(*row.dtypes)
     if (row.max_difference or 0.0) <= precision.smallest_step and measured.options.by_default:
         return row
@@ -112,7 +124,10 @@ def _gated_weight(measured: Measurements, row: TensorComparison) -> TensorCompar
 def _is_carried(
     measured: Measurements, found: Diagnosis, key: Key, weight: TensorComparison, module: str, outputs: list[Key]
 ) -> bool:
-    """For a module that no jump in the error gave away. Only the same class is sure to mean the same by a weight."""
+    """Tell whether a weight's error shows in its module's output, although the error made no jump there.
+
+    Both sides must use the same class, since another class may mean something else by a weight of that name.
+    """
     base_key = measured.base_keys.get(key)
     base_class = base_key and measured.base_classes.get(base_key.call.module)
     if base_class != measured.classes.get(key.call.module) or weight.of_integers:

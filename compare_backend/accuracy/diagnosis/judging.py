@@ -1,4 +1,4 @@
-"""The one judge of a model's tensors: a pure function of what was measured. Its limits are in `limits.py`."""
+"""The one judge of a model's tensors: a pure function of what was measured. Its limits are in `accuracy/limits.py`."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from compare_backend.accuracy.measuring.measurements import Measurements
 
 
 def judge(measured: Measurements) -> Diagnosis:
+    """Decide each tensor's result and each error's origin. `|` merges one stage's findings into those so far."""
     # Follow the error through the step as it ran.
     found = Diagnosis(measured.rows) | trace_forward(measured)
     found |= trace_backward(measured, found.rows)
@@ -37,4 +38,4 @@ def judge(measured: Measurements) -> Diagnosis:
     # The rest of the step has tensors of its own.
     found |= judge_updates(measured, found.rows) | judge_compiled(measured)
     found |= judge_generation(measured, found)
-    return found if found.unfit else found | advise(measured)
+    return found if found.unfit else found | advise(measured, found.origins)

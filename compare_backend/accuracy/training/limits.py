@@ -26,6 +26,8 @@ from compare_backend.accuracy.training.report import GRADIENT_NORM, LOSS, UPDATE
 _JUMP_FLOOR = {LOSS: 0.02, GRADIENT_NORM: 0.05, UPDATE_NORM: 0.01}
 # What half precision can do at once, when no earlier step tells its size.
 _FIRST_STEP_FLOOR = {LOSS: 0.03, GRADIENT_NORM: 0.1, UPDATE_NORM: 0.1}
+# Runs that were identical so far round alike, so they have no near tie to flip differently.
+_FLOOR_IF_IDENTICAL, _FEWEST_IDENTICAL = 0.001, 10  # a gap, and steps
 _JUMP_FACTOR = 4.0  # over the largest gap in the steps before
 _UNSTABLE_FACTOR = 16.0  # the same where training is unstable, but no further than the base itself leaps in a step
 _MEMORY = 20  # how many steps before
@@ -51,14 +53,17 @@ class Series:
     repeats: tuple[np.ndarray, ...] = ()
 
     def gaps(self, other: np.ndarray) -> np.ndarray:
-        """NaN where either run has no finite number, and where both are 0, which tells nothing about rounding."""
+        """Return the signed gap from the base to `other` at each step; NaN if either is not finite, or both are 0."""
         base, other = (np.where(np.isfinite(values), values, np.nan) for values in (self.base, other))
         size = np.fmin(np.abs(base), np.abs(other)) + self.negligible()
         gaps = np.sign(other - base) * np.log1p(np.abs(other - base) / np.maximum(size, 1e-30))
         return np.where((base == 0) & (other == 0), np.nan, gaps)
 
     def negligible(self) -> np.ndarray:
-        """Of the whole model's peak too, since a block whose true gradient is zero holds only rounding."""
+        """Return, for each step, the size below which a value is mere rounding: a small share of its peak so far.
+
+        The whole model's peak counts too, since a block whose true gradient is zero holds only rounding.
+        """
         peaks = np.fmax.accumulate(np.abs(np.where(np.isfinite(self.base), self.base, 0)))
         share = _NEGLIGIBLE[self.quantity]
         return share * np.maximum(peaks, share * peaks[:, :1])
@@ -80,13 +85,14 @@ class Excess(NamedTuple):
 
 def jump_limits(series: dict[str, Series]) -> dict[str, np.ndarray]:
     """For each quantity, the largest gap that each step may have."""
-    limits, inherited = {}, np.zeros(1)
+    limits, inherited, identical = {}, np.zeros(1), _identical_so_far(series)
     for quantity, one in series.items():
         gaps = np.abs(one.gaps(one.comparison))
         # Rounding in one block soon reaches the others.
         shared = np.fmax(gaps, _quiet(np.nanmedian, gaps, axis=1, keepdims=True))
         earlier = _largest_nearby(shared, _MEMORY, -1)
         floor = np.where(np.isnan(earlier), _FIRST_STEP_FLOOR[quantity], _JUMP_FLOOR[quantity])
+        floor = np.where(identical & (earlier == 0), _FLOOR_IF_IDENTICAL, floor)
         leaps = _largest_nearby(np.abs(one.gaps(np.concatenate([one.base[:1], one.base[:-1]]))), _MEMORY // 2, 1)
         grown = np.nan_to_num(np.fmax(_JUMP_FACTOR * earlier, np.minimum(_UNSTABLE_FACTOR * earlier, leaps)))
         if quantity == GRADIENT_NORM:
@@ -97,7 +103,15 @@ def jump_limits(series: dict[str, Series]) -> dict[str, np.ndarray]:
     return limits
 
 
+def _identical_so_far(series: dict[str, Series]) -> np.ndarray:
+    """Return a column that says for each step whether enough steps came before it, and every number in them agreed."""
+    differs = np.any([(np.abs(one.gaps(one.comparison)) > 0).any(axis=1) for one in series.values()], axis=0)
+    differing_before = np.cumsum(differs) - differs
+    return ((differing_before == 0) & (np.arange(np.size(differs)) >= _FEWEST_IDENTICAL))[:, None]
+
+
 def first_jump(series: Series, limits: np.ndarray) -> Excess | None:
+    """Find the first gap beyond its limit that lasts into one of the next two steps, or is far beyond it."""
     gaps = series.gaps(series.comparison)
     over = np.abs(gaps) / limits
     later = np.pad(gaps, ((0, 2), (0, 0)), constant_values=np.nan)
@@ -111,6 +125,7 @@ def first_jump(series: Series, limits: np.ndarray) -> Excess | None:
 
 
 def first_drift(series: Series, loss: Series) -> Excess | None:
+    """Find the first windows of steps in a row whose gap keeps its sign, beyond what noise, lag and repeats explain."""
     if len(series.base) < _WINDOW * _DRIFT_WINDOWS:
         return None
     gaps = series.gaps(series.comparison)
@@ -133,7 +148,7 @@ def first_drift(series: Series, loss: Series) -> Excess | None:
 
 
 def apart_at_the_end(loss: Series) -> Excess | None:
-    """Whether one run's loss ends up higher than its noise, or the repeats, explain. Being late is no excuse here."""
+    """Check whether the losses end further apart than their noise or the repeats explain. Lagging is no excuse here."""
     last = max(len(loss.base) // 4, _WINDOW)
     gaps = loss.gaps(loss.comparison)[:, 0]
     if np.isfinite(gaps[-last:]).sum() < _WINDOW:
@@ -150,12 +165,12 @@ def apart_at_the_end(loss: Series) -> Excess | None:
 
 
 def _began(gaps: np.ndarray) -> int:
-    """The step after the last one at which a gap that later stays positive was still small."""
+    """Estimate where a positive drift began: just after the last step at which the gap was still small."""
     return int(np.flatnonzero(gaps < _DRIFT_FLOOR / 2).max(initial=-1)) + 1
 
 
 def _lag_explains(series: Series, direction: np.ndarray) -> np.ndarray:
-    """The gap in that direction between the base's level and its own level somewhat earlier or later."""
+    """Return the gap that each window would show, in `direction`, if the base itself ran somewhat early or late."""
     levels = np.abs(_by_window(series.base)) + _by_window(series.negligible()) + 1e-30
     logarithms, explained = np.log(levels), np.zeros_like(levels)
     for window in range(len(levels)):
@@ -167,6 +182,7 @@ def _lag_explains(series: Series, direction: np.ndarray) -> np.ndarray:
 
 
 def _by_window(values: np.ndarray) -> np.ndarray:
+    """Return the median of each `_WINDOW` steps."""
     windows = len(values) // _WINDOW
     finite = np.where(np.isfinite(values), values, np.nan)[: windows * _WINDOW]
     return _quiet(np.nanmedian, finite.reshape(windows, _WINDOW, values.shape[1]), axis=1)

@@ -86,6 +86,14 @@ def test_a_wrong_kernel_and_a_wrong_activation_are_origins_beside_quantisation()
     assert origins(compared(model)) == ["blocks.0.up", "blocks.2.act"]
 
 
+def test_a_swapped_activation_is_blamed_on_neither_its_mode_nor_the_quantised_layers():
+    model = rounded(127)
+    model.blocks[2].act = nn.ReLU()  # in training mode, as every new module is
+    result = compared(model)
+    assert origins(result) == ["blocks.2.act"] and "training" not in result.findings[0].reason
+    assert not any(remark.startswith("Keep") for remark in result.remarks)
+
+
 def test_weights_that_only_differ_a_little_are_not_taken_for_quantised():
     model = confident()
     model.blocks[1].up.weight.data *= 1 + 0.005 * torch.randn(32, 16)

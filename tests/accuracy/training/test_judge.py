@@ -80,7 +80,7 @@ def test_runs_that_rounding_has_taken_far_apart_say_what_they_can_hide(written):
 
 
 def test_a_drift_too_slow_for_any_one_step_is_found_and_dated(written):
-    departure = judged(written(), written(lambda step: 1 + 0.004 * max(step - 40, 0))).departure
+    departure = judged(written(rounding(0, 1e-5)), written(lambda step: 1 + 0.004 * max(step - 40, 0))).departure
     assert departure.kind == "drift" and 40 <= departure.step <= 50
 
 
@@ -158,3 +158,11 @@ def test_a_file_that_was_cut_short_or_resaved_opens_and_a_damaged_one_is_named(w
         path.write_bytes(content)
         with pytest.raises(InputError, match=f"curves.jsonl.*{cause}"):
             read_curves(path)
+
+
+def test_runs_that_were_identical_part_by_a_change_that_rounding_would_hide(written):
+    slightly_less = from_step(30, update_norm=[0.1, 0.0996, 0.1])  # as when one small parameter is frozen
+    departure = judged(written(), written(change=slightly_less)).departure
+    assert (departure.step, departure.quantity, departure.block) == (30, "update norm", "b")
+    assert judged(written(rounding(0, 1e-5)), written(change=slightly_less)).departure is None
+    assert judged(written(), written(lambda step: 1 + 1e-5 * (step >= 30))).departure is None
