@@ -1,4 +1,4 @@
-"""What a reader must know about the evidence: what was left out, and what cannot be judged."""
+"""Collects the warnings of a tensor comparison: what was left out, allowed for, or could not be judged."""
 
 from __future__ import annotations
 
@@ -33,7 +33,11 @@ _OF_STATUS = {
 
 
 def unfit(results: Mapping[Key, TensorComparison]) -> Notice | None:
-    """A tensor that fails still tells something. A few that are all Inf, such as masks or bounds, may be meant."""
+    """Return a notice if so many tensors are NaN or Inf on both sides that a pass would mean nothing.
+
+    One such tensor with a NaN is enough. Tensors that are all Inf may be masks or bounds, so they count only if they
+    are at least half of the floats. If any tensor fails, that failure stands and there is no notice.
+    """
     rows = results.values()
     void = [row for row in rows if row.nothing_finite and row.status is Status.NOT_COMPARED]
     nan = [row for row in void if row.has_nan]
@@ -44,6 +48,7 @@ def unfit(results: Mapping[Key, TensorComparison]) -> Notice | None:
 
 
 def caveats(paired: PairedDumps, results: Mapping[Key, TensorComparison], options: AccuracyOptions) -> Iterator[Notice]:
+    """Yield the warnings from reading and pairing, then one for each circumstance that some tensors share."""
     for dump in filter(None, (paired.base, paired.comparison, paired.golden)):
         yield from dump.warnings
     yield from paired.notices
@@ -73,7 +78,11 @@ def caveats(paired: PairedDumps, results: Mapping[Key, TensorComparison], option
 
 
 def _sample_could_mislead(key: Key, row: TensorComparison, settled: bool, options: AccuracyOptions) -> bool:
-    """`settled` says that a whole tensor fails. A sample has a norm's error about right, but can miss one element."""
+    """Tell whether comparing the whole tensor, instead of its sample, might have changed the verdict.
+
+    A sample estimates the relative error well, but can miss a single element or row. `settled` says that another
+    tensor, which is stored whole, already fails.
+    """
     if settled or key.role in (TensorRole.PARAMETER, TensorRole.UPDATE):  # these only explain what other tensors show
         return False
     if options.verify_mode:

@@ -1,4 +1,7 @@
-"""Finds tensors on disk. It runs on every comparison, so it goes by names where it can and imports nothing heavy."""
+"""Finds tensor files and dumps on disk, without reading their tensors.
+
+This runs on every comparison, even of two traces, so it goes by file names where it can and imports nothing heavy.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +42,10 @@ def is_distributed_checkpoint(folder: Path) -> bool:
 
 
 def holds_tensors_below(path: Path) -> bool:
-    """Also in subfolders of any name. Not for a folder with traces: checkpoints below it are seldom what is meant."""
+    """Like `holds_tensors`, but also search subfolders of any name.
+
+    Do not use it on a folder with traces: checkpoints below such a folder are seldom what the user means to compare.
+    """
     return holds_tensors(path) or any(map(_is_dump, _files_near(path)))
 
 
@@ -50,12 +56,16 @@ def unused_tensors(path: Path, used: Iterable[Path | None]) -> list[Notice]:
 
 
 def noting_unused(folder: Path, files: Iterable[Path], unknown_format: bool = False) -> list[Notice]:
+    """Return a warning that lists `files` as not compared, or no warning if there are none."""
     names = sorted((file.relative_to(folder).as_posix() for file in files), key=natural_order)
     return [TensorFilesUnused(str(folder), tuple(names), unknown_format)] if names else []
 
 
 def tensor_ranks(path: Path) -> dict[int, Path]:
-    """Each rank's dump, for `steps_of` if there are several steps. Empty if the dump is not split by rank."""
+    """Return the path of each rank's dump, or nothing if the dump is not split by rank.
+
+    If there are several steps, each path has `EVERY_STEP` in place of the step's folder, and `steps_of` expands it.
+    """
     steps = numbered_dumps(path, "step")
     ranks = {rank: dump for step in steps.values() or [path] for rank, dump in numbered_dumps(step, "rank").items()}
     return {rank: path / EVERY_STEP / dump.name if len(steps) > 1 else dump for rank, dump in sorted(ranks.items())}
@@ -70,7 +80,7 @@ def steps_of(dump: Path) -> dict[int, Path]:
 
 
 def step_of(dump: Path) -> int | None:
-    """The step that a dump is, or is a rank of."""
+    """Return the number N if the dump lies in a folder `step<N>`, at most two levels up."""
     matches = (re.fullmatch(r"step_?(\d+)", name) for name in dump.absolute().parts[:-4:-1])
     return next((int(match[1]) for match in matches if match), None)
 
@@ -109,6 +119,7 @@ def _is_dump(file: Path) -> bool:
 
 
 def _files_near(folder: Path, skipped: Collection[Path] = ()) -> Iterator[Path]:
+    """Yield the files a few levels below `folder`, leaving out hidden and `skipped` folders and msprobe's values."""
     for parent, folders, names in os.walk(folder) if folder not in skipped else ():
         here = Path(parent)
         deeper = len(here.parts) - len(folder.parts) < _DEEPEST_FOLDER and MSPROBE_INDEX not in names

@@ -1,4 +1,8 @@
-"""Measures every pair of two dumps, allowing for the ways in which people save them. A verify mode allows for none."""
+"""Measures every pair of tensors in two dumps, allowing for harmless differences in how they were saved.
+
+Those are leading axes of 1, a padded vocabulary, a transposed weight, padding tokens, and half precision that was saved
+as float32. `--verify_mode` allows for none of them. Limits on the error are applied later, by the judge.
+"""
 
 from __future__ import annotations
 
@@ -40,6 +44,7 @@ _REMARKS = {
 
 
 def examine_all(paired: PairedDumps, options: AccuracyOptions, progress: Progress) -> dict[Key, TensorComparison]:
+    """Return each pair's figures in execution order, with the likeliest match for a tensor that has no partner."""
     examiner, matches = _Examiner(paired, options), likeliest_matches(paired.pairs)
     sizes = [math.prod(pair.base.shape) if pair.base and pair.comparison else 0 for pair in paired.pairs]
     levels = _levels_of_nesting(paired)
@@ -61,7 +66,10 @@ def examine_all(paired: PairedDumps, options: AccuracyOptions, progress: Progres
 
 
 def _levels_of_nesting(paired: PairedDumps) -> set[str]:
-    """A port's or its original's unpaired modules that hold paired ones. Nothing is missing with them."""
+    """Return the modules that only one side has, but whose submodules are paired.
+
+    A port may nest its layers differently from the original. The tensors of such a container do not count as missing.
+    """
     if not any(isinstance(notice, PairedByStructure) for notice in paired.notices):
         return set()
     both = (pair for pair in paired.pairs if pair.base and pair.comparison and pair.key.role.forward)
@@ -70,13 +78,15 @@ def _levels_of_nesting(paired: PairedDumps) -> set[str]:
 
 
 def _op_type(pair: Pair, paired: PairedDumps) -> str:
-    """Where a port's name tells nothing, the original's may."""
+    """Tell the kind of operation from the comparison's module name or, if that says nothing, from the base's."""
     module, original = pair.key.call.module, (pair.base_key or pair.key).call.module
     kind = op_type(module, paired.classes.get(module, ""))
     return op_type(original, paired.base.classes.get(original, "")) if kind == "other" and original != module else kind
 
 
 class _Examiner:
+    """Measures one pair after another, and remembers the latest attention mask and the coarsest dtype so far."""
+
     def __init__(self, paired: PairedDumps, options: AccuracyOptions) -> None:
         self._paired, self._options = paired, options
         self._masks = {
@@ -89,7 +99,7 @@ class _Examiner:
         self._rounded_in = ""  # the comparison's coarsest dtype so far
 
     def examine(self, pair: Pair) -> TensorComparison:
-        """Call it in execution order."""
+        """Measure a pair, trying each allowance for its layout that applies. Pairs must come in execution order."""
         if pair.key in self._masks:
             self._latest_mask = pair.key
         base, comparison, truth = pair.base, pair.comparison, pair.truth
@@ -147,14 +157,17 @@ class _Examiner:
         return _noting(result, pair, allowed) if allowed else result
 
     def _may_be_transposed(self, pair: Pair) -> bool:
-        """Another class may store its matrix the other way round, as GPT-2's Conv1D does."""
+        """Tell whether the sides' classes may store this matrix in opposite ways, as GPT-2's Conv1D and Linear do."""
         if not (pair.key.role.of_parameter and pair.base_key and pair.base and pair.comparison):
             return False
         kinds = self._paired.base.classes.get(pair.base_key.call.module), self._paired.classes.get(pair.key.call.module)
         return kinds[0] != kinds[1] and len(pair.base.shape) == 2 and pair.base.shape[::-1] == pair.comparison.shape
 
     def _real(self, pair: Pair, shape: tuple[int, ...]) -> np.ndarray | None:
-        """In a model the latest mask applies; in a file, the one whose name is nearest."""
+        """Return a mask that is true for the tensor's real tokens and false for padding, or None if no mask applies.
+
+        In a recorded model the latest attention mask applies. In plain files it is the mask with the most similar name.
+        """
         name = pair.key.name
         if not self._masks or pair.key.role.of_parameter or _WEIGHT.search(name) or _MASK.search(name):
             return None
@@ -167,7 +180,10 @@ class _Examiner:
 
 
 def _is_plain(dump: Dump, key: Key | None) -> bool:
-    """A recorder keeps each dtype, so there a float32 tensor of bfloat16 values was rounded by the model."""
+    """Tell whether a tensor comes from a plain file, whose author may have widened its dtype to save it.
+
+    A recording keeps each dtype, so there a float32 tensor with bfloat16 values was rounded by the model itself.
+    """
     return dump.tree is None or key in dump.beside_model
 
 
@@ -176,6 +192,7 @@ def _same_layout(first: Record, second: Record) -> bool:
 
 
 def _shaped(record: Record, shape: tuple[int, ...]) -> Record:
+    """Give the record `shape`, if its own differs from that only by leading axes of 1."""
     if record.shape == shape or without_leading_ones(record.shape) != without_leading_ones(shape):
         return record
     if (load := record.load) is None or record.sampled:
@@ -191,6 +208,7 @@ def _transposed(record: Record) -> Record | None:
 
 
 def _noting(result: TensorComparison, pair: Pair, allowed: list[Circumstance]) -> TensorComparison:
+    """Add the allowances that were made to the result's reason, and put the stored shapes back."""
     return replace(
         result,
         base_shape=pair.base.shape if pair.base else None,

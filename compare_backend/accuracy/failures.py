@@ -1,4 +1,4 @@
-"""The tensors that fail: the order in which to report them, and the patterns that make one finding of many."""
+"""Orders the tensors that fail, finds the patterns that make one finding of many, and counts missing tensors."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ Results = Mapping[Key, TensorComparison]
 
 
 def failures_in_order(paired: PairedDumps, results: Results) -> list[TensorFailure]:
-    """Worst first. Plain files name no origin, so there the first divergence leads."""
+    """List the failures, largest error first, but led by the one that probably caused the others.
+
+    That is the first gradient with a NaN or, in plain files, the first tensor that fails.
+    """
     failed = [key for key, result in results.items() if result.failed]
     names = [result.name for result in results.values() if result.judged]
     by_name = names == sorted(names, key=natural_order)  # then only their numbers tell of an order
@@ -40,7 +43,10 @@ def failures_in_order(paired: PairedDumps, results: Results) -> list[TensorFailu
 
 
 def count_missing(paired: PairedDumps, results: Results) -> int:
-    """What only the base has, apart from intermediates: a later output of the model vouches for those."""
+    """Count the outputs, parameters' gradients and plain tensors that the base has and the comparison lacks.
+
+    A missing intermediate does not count if a later output was compared, since any error in it would show there.
+    """
     plain = paired.base.beside_model
     missing = [key for key, result in results.items() if result.status is Status.ONLY_BASE]
     if paired.base.tree is None:
@@ -61,12 +67,17 @@ def count_missing(paired: PairedDumps, results: Results) -> int:
 
 
 def _is_named_gradient(paired: PairedDumps, key: Key) -> bool:
+    """Tell whether a tensor of a plain file is a gradient, going by its own name or its file's."""
     is_plain = paired.tree is None or key in paired.comparison.beside_model
     return is_plain and bool(_GRADIENT.search(f"{paired.comparison.title}/{key.name}"))
 
 
 def _first_in_backward(keys: list[Key], results: Results, tree: CallNode | None, by_name: bool) -> Key:
-    """The last layer's gradient is made first. Parameters are saved in the forward order, or by name."""
+    """Return the gradient among `keys` that the backward pass made first, which is the one nearest to the loss.
+
+    A recording has the order of calls. A plain file lists parameters in forward order, in backward order, or sorted by
+    name (`by_name`), in which case layer numbers and the kinds of layers decide.
+    """
     starts = {node.call.module: moment for moment, (node, ended) in enumerate(tree.walk() if tree else ()) if not ended}
 
     def depth(key: Key) -> tuple[float, ...]:
@@ -85,7 +96,7 @@ def _first_in_backward(keys: list[Key], results: Results, tree: CallNode | None,
 
 
 def _common_factors(results: Results, failed: list[Key]) -> dict[Key, Notice]:
-    """The tensors that are right but for a factor that they share, as a loss scale or an average leaves them."""
+    """Find groups of tensors that are right but for one factor, as a loss scale or a wrong average leaves them."""
     factors = {key: factor for key in failed if (factor := results[key].sole_factor) is not None}
     compared = sum(result.judged for result in results.values())
     patterns: dict[Key, Notice] = {}

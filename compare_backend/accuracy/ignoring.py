@@ -1,4 +1,4 @@
-"""What `--ignore` takes out of the verdict: the tensors that it names, and the errors that merely follow from them."""
+"""Applies `--ignore`: takes the tensors that it names out of the verdict, with the errors that follow from them."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from compare_backend.accuracy.pairing.pairs import Pair
 
 
 def accepted_origins(paired: PairedDumps, origins: Mapping[str, Origin], options: AccuracyOptions) -> set[str]:
-    """An error that shows in a child's input is the parent's, so ignoring the child does not accept it."""
+    """Return the modules in which an error begins that the user accepts, by naming the module or its wrong tensor.
+
+    An error that first shows in a child's input was made by the parent, so ignoring the child does not accept it.
+    """
     named = _named(paired, options)
     modules = {
         key.call.module for key in named if key.role is TensorRole.OUTPUT and not key.slot and not key.call.operator
@@ -30,7 +33,10 @@ def accepted_origins(paired: PairedDumps, origins: Mapping[str, Origin], options
 def set_aside_ignored(
     paired: PairedDumps, results: dict[Key, TensorComparison], origins: Mapping[str, Origin], options: AccuracyOptions
 ) -> dict[Key, TensorComparison]:
-    """`results` are in execution order. An error is inherited from an accepted origin until another origin shows."""
+    """Mark as ignored the named tensors, and the failures that only inherit the error of an accepted origin.
+
+    `results` are in execution order. A failure inherits that error until an origin that is not accepted appears.
+    """
     if not options.ignore:
         return results
     named, accepted = _named(paired, options), accepted_origins(paired, origins, options)
@@ -51,6 +57,7 @@ def set_aside_ignored(
 
 
 def unused_patterns(paired: PairedDumps, options: AccuracyOptions) -> list[str]:
+    """Return the patterns of `--ignore` that match no tensor."""
     alone = {pattern: replace(options, ignore=(pattern,)) for pattern in options.ignore}
     return [pattern for pattern in alone if not any(_is_named(pair, alone[pattern]) for pair in paired.pairs)]
 

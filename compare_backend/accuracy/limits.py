@@ -1,4 +1,4 @@
-"""Every limit by which tensors are judged. docs/accuracy.md explains them and gives the measurements behind them.
+"""Every limit by which one step's tensors are judged. docs/accuracy.md explains them, with measurements.
 
 R is `Precision.rounding`: the relative error that one module may add in its format. The figures were chosen on the
 tuning models of benchmarks/diagnosis.

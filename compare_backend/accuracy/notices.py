@@ -6,7 +6,7 @@ from compare_backend.model.notice import Notice
 
 
 class Circumstance(Enum):
-    """Something that holds for some of the tensors."""
+    """A reason to warn about some of the tensors. One `SomeTensors` notice counts those that share it."""
 
     ONLY_BASE = "only base"
     ONLY_COMPARISON = "only comparison"

@@ -25,7 +25,7 @@ _BY_DTYPE = ("mere_threshold", "max_relative_error")
 
 
 def checked_names(option: str, names: object, as_given: object = None) -> dict[str, str]:
-    """`as_given` is the text that `names` was parsed from."""
+    """Return the value of a flag as a dict of names, or refuse it. `as_given` is the text that the user typed."""
     if not isinstance(names, Mapping) or not all(isinstance(name, str) for name in (*names, *names.values())):
         given = str(names if as_given is None else as_given)[:80]
         raise InputError(f"--{option} must be a dict of names, such as \"{{'old': 'new'}}\", not {given!r}")
@@ -68,18 +68,18 @@ class AccuracyOptions:
 
     @property
     def least_cosine(self) -> float:
-        """A verify mode replaces the default threshold, but not one that the user set."""
+        """The cosine that a pair must reach. Under a verify mode there is none, unless the user set one."""
         if self.cosine_threshold is not None:
             return self.cosine_threshold
         return -1.0 if self.verify_mode else DEFAULT_COSINE_THRESHOLD
 
     @property
     def by_default(self) -> bool:
-        """Whether the limits are ours. Those that the user set are never relaxed."""
+        """Whether the user set no limit and no verify mode. Only then may the judge excuse an error as rounding."""
         return not self.verify_mode and self.max_relative_error is None and self.cosine_threshold is None
 
     def ignores(self, name: str) -> bool:
-        """A pattern covers the name that it matches, and whatever lies below that; in a folder, in any file."""
+        """Tell whether a pattern of `--ignore` matches this name or a module above it, in any file."""
         patterns = (above + pattern + below for pattern in self.ignore for above in ("", "*/") for below in _BELOW)
         return any(fnmatchcase(name, pattern) for pattern in patterns)
 
@@ -88,7 +88,7 @@ class AccuracyOptions:
         return _SETTINGS_OF_MODE[self.verify_mode] if self.verify_mode else ()
 
     def unused_settings(self) -> list[str]:
-        """What the user changed, but the chosen mode does not read."""
+        """Return the tolerances that the user changed, but the chosen mode does not read."""
         used = (*self.mode_settings(), "stride") if self.verify_mode else ()
         changed = (name for name in (*_TOLERANCES, "stride") if getattr(self, name) != getattr(AccuracyOptions, name))
         return [name for name in changed if name not in used]

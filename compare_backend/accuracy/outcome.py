@@ -1,4 +1,4 @@
-"""What comparing two dumps gives to the rest of the product."""
+"""The result of comparing two dumps, `AccuracyReport`, which is all that the rest of the product sees of it."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class QuantisedOutput(Notice, frozen=True):
 
 @dataclass(frozen=True)
 class ModuleAccuracy:
-    """One module's forward pass. The figures are those of its main row."""
+    """One module's verdict. Its figures are those of the tensor that `row` points to."""
 
     name: str  # the comparison's dotted name, or the base's if the module is only there; the root is ""
     base_name: str | None  # None if the module is only in the comparison
@@ -58,6 +58,8 @@ class ModuleAccuracy:
 
 @dataclass(frozen=True)
 class TensorFailure:
+    """A tensor that fails its check, with its row in the sheet AccuracyCompare."""
+
     name: str
     module: str  # for tensors that belong to no module, the tensor's own name
     reason: str

@@ -1,4 +1,4 @@
-"""A tensor as a stream of blocks, so that memory does not grow with its size, wherever it is stored."""
+"""Defines `Tensor`, which streams its values in small blocks, so that memory does not grow with a tensor's size."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ DTYPES: dict[str, np.dtype] = {
 
 @dataclass(frozen=True)
 class Tensor:
+    """A dtype, a shape, and a function that reads the values, whether from a file, an array or a device."""
+
     dtype: str
     shape: tuple[int, ...]
     blocks: Callable[[], Iterator[np.ndarray]]  # flat, in row-major order, BLOCK elements each but the last
@@ -36,7 +38,7 @@ class Tensor:
 
     @staticmethod
     def unsupported(dtype: str, shape: tuple[int, ...], problem: str = "") -> Tensor:
-        """Stands for a stored tensor that cannot be read, as a rule for its dtype, so that it can be listed."""
+        """Make a placeholder for a stored tensor that cannot be read, so that the report can still list it."""
         return Tensor(dtype, shape, lambda: iter(()), problem=problem or f"dtype {dtype} is not supported")
 
     @property
@@ -51,6 +53,7 @@ class Tensor:
         return Tensor(dtype, self.shape, lambda: map(convert, self.blocks()))
 
     def values(self) -> np.ndarray:
+        """Read the whole tensor into memory."""
         return np.concatenate([np.empty(0, DTYPES[self.dtype]), *self.blocks()]).reshape(self.shape)
 
 
@@ -70,7 +73,7 @@ def dtype_name(dtype: Any) -> str:
 
 
 def as_tensor(value: Any) -> Tensor:
-    """A numpy array, a torch tensor on any device, a scalar or a nested list."""
+    """Wrap a numpy array, a torch tensor on any device, a scalar or a nested list."""
     if isinstance(value, Tensor):
         return value
     torch = sys.modules.get("torch")  # whoever holds a torch tensor has imported torch
@@ -95,7 +98,7 @@ def array_blocks(array: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _without_torch(torch: Any, value: Any) -> Any:
-    """numpy cannot convert a list's tensors if they are bf16, need gradients or live on a device."""
+    """Turn the torch tensors in a nested list into arrays. numpy cannot do it for bf16 or device tensors."""
     if isinstance(value, list | tuple):
         return [_without_torch(torch, item) for item in value]
     return as_tensor(value).values() if isinstance(value, torch.Tensor) else value

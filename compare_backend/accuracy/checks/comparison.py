@@ -1,4 +1,8 @@
-"""One pair of tensors: its figures, and whether it passes."""
+"""The default check of one pair of tensors, in two stages.
+
+`examine` measures the pair and fails it for a wrong shape, a NaN or unequal integers. `gate` then applies a limit to
+its error. They are separate because in a model the limit depends on what ran before the tensor.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +39,8 @@ class Status(str, Enum):
 
 
 class ComparedBy(str, Enum):
+    """What the dumps held of a pair: all its values, a sample of them, a few statistics, or a checksum."""
+
     NONE = ""
     VALUES = "values"
     SAMPLE = "sample"
@@ -44,6 +50,11 @@ class ComparedBy(str, Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class TensorComparison(Metrics):
+    """A pair's figures and result, which make one row of the sheet AccuracyCompare.
+
+    It is true only if the pair passed, so use `is None` to ask whether there is one.
+    """
+
     name: str
     op_type: str
     status: Status = Status.NOT_COMPARED
@@ -89,7 +100,10 @@ class TensorComparison(Metrics):
 
     @property
     def severity(self) -> float:
-        """The relative error, raised to what a norm hides. Infinite for a failure without a size, such as a NaN."""
+        """One figure for how wrong the tensor is: its relative error, or a larger one that the norm hides.
+
+        It is infinite for a failure that has no size, such as a NaN or another shape.
+        """
         if self.unmatched_non_finite or (self.failed and self.relative_error is None):
             return math.inf
         in_row = self.worst_row.error / limits.ROW if self.worst_row else 0.0
@@ -97,7 +111,7 @@ class TensorComparison(Metrics):
 
     @property
     def sole_factor(self) -> float | None:
-        """The factor by which it fails, if the rest of its error is within the limit."""
+        """If the tensor fails only because it is the base's times some factor, that factor; otherwise None."""
         if not self.failed or self.cosine is None or self.limit is None or self.unmatched_non_finite or self.count < 2:
             return None
         rest = math.sqrt(max(1 - self.cosine**2, 0.0))
@@ -122,17 +136,18 @@ class TensorComparison(Metrics):
 def compare_alone(
     name: str, base: Record | None, comparison: Record | None, options: AccuracyOptions
 ) -> TensorComparison:
-    """A pair whose history is unknown."""
+    """Measure and judge a pair that is not part of a recorded model."""
     return gate_alone(examine(name, base, comparison, options), options)
 
 
 def gate_alone(result: TensorComparison, options: AccuracyOptions) -> TensorComparison:
+    """Judge a measured pair by its dtypes alone, since it is not known what computed it."""
     multiple = limits.ROUNDED_ONCE if Circumstance.SCALED in result.allowances else limits.ALONE
     return gate(result, multiple * coarsest(*result.dtypes).rounding, options)
 
 
 def stands_out(row: RowError, error: float, limit: float) -> bool:
-    """Whether a row is wrong in a way that its tensor's `error` does not tell. `limit` is the tensor's."""
+    """Tell whether one row is wrong by far more than its tensor's `error` and `limit` would suggest."""
     most = max(min(limits.ROW * limit, limits.WHOLLY_WRONG_ROW), 2 * limit)
     return row.error > most and (error <= limit or row.error > limits.ROW * error)
 
@@ -145,7 +160,10 @@ def examine(
     truth: Record | None = None,
     rounded_in: str = "",
 ) -> TensorComparison:
-    """Measures a pair, and fails it for whatever no limit on its error could excuse. `gate` applies that limit."""
+    """Measure a pair, and fail it for whatever no limit on its error could excuse. `gate` applies that limit.
+
+    With a `truth`, the three-way check is made too. `rounded_in` is the coarsest dtype that the model has used so far.
+    """
     result = TensorComparison(
         name=name,
         op_type=op_type(name),
@@ -185,7 +203,11 @@ def examine(
 
 
 def gate(result: TensorComparison, rounding: float, options: AccuracyOptions) -> TensorComparison:
-    """Applies the limits on relative error and cosine. A verify mode replaces those that the user did not set."""
+    """Fail a measured pair whose relative error, cosine, worst row or ordinary elements are beyond the limits.
+
+    `rounding` is the limit on the relative error, unless the user set one. Under a verify mode only the limits that the
+    user set apply.
+    """
     error = result.relative_error
     if not result.passed or error is None:
         return result
@@ -230,6 +252,7 @@ def _examine_values(
 
 
 def _with_three_way(result: TensorComparison, three_way: ThreeWayResult, options: AccuracyOptions) -> TensorComparison:
+    """Add the three-way check's result. By default, a miss that rounding explains passes with a note."""
     result = replace(result, three_way=three_way)
     if not result.passed or three_way.passed:
         return result
@@ -239,6 +262,7 @@ def _with_three_way(result: TensorComparison, three_way: ThreeWayResult, options
 
 
 def _examine_statistics(result: TensorComparison, base: Record, comparison: Record) -> TensorComparison:
+    """Compare a pair by checksums or statistics, because at least one side stored no values."""
     first, second = statistics_of(base), statistics_of(comparison)
     metrics = estimate(first, second, math.prod(base.shape), result.dtypes) if first and second else None
     if metrics:

@@ -1,4 +1,7 @@
-"""Element-wise differences of two tensors, with the one rule for NaN and Inf that every check shares."""
+"""Walks over two tensors block by block and yields their element-wise differences.
+
+Every check reads its values through here, so all treat NaN and Inf alike.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,8 @@ Index = tuple[int, ...]
 
 
 class Layout(Protocol):
+    """Anything with a dtype and a shape, such as a `Tensor` or a `Record`."""
+
     @property
     def dtype(self) -> str: ...
     @property
@@ -22,7 +27,7 @@ class Layout(Protocol):
 
 
 class Chunk(NamedTuple):
-    """A run of pairs in float64. Pairs with a NaN or Inf are zeroed, so they add to no sum and to no maximum."""
+    """One block of both tensors, in float64. Pairs with a NaN or Inf are zeroed, so they add to no sum or maximum."""
 
     reference: np.ndarray
     value: np.ndarray
@@ -31,6 +36,7 @@ class Chunk(NamedTuple):
     peak: float  # the largest distance
 
     def only(self, kept: np.ndarray) -> Chunk:
+        """Return the block with zeros wherever `kept` is false."""
         reference, value, distance = (np.where(kept, side, 0.0) for side in (self.reference, self.value, self.distance))
         return Chunk(reference, value, distance, self.positions, float(distance.max()))
 
@@ -81,6 +87,7 @@ class Differences:
         return self.count - self.non_finite - self.masks
 
     def index(self, block: Chunk, offset: int | np.integer) -> Index:
+        """Turn an offset in a block into an index of the whole tensor."""
         position = block.positions[int(offset) // self._parts]
         return tuple(int(axis) for axis in np.unravel_index(position, self._reference.shape))
 
@@ -98,7 +105,7 @@ class Differences:
 
 
 def layout_mismatch(first: Layout, second: Layout) -> str:
-    """Why two tensors cannot be compared element by element, or nothing."""
+    """Say why two tensors cannot be compared element by element, or return "" if they can."""
     if first.shape != second.shape:
         return f"shapes differ: {list(first.shape)} against {list(second.shape)}"
     if first.dtype.startswith("complex") != second.dtype.startswith("complex"):

@@ -20,7 +20,7 @@ DISTRIBUTIONS = tuple(_DEFAULTS)
 
 @dataclass(frozen=True)
 class Distribution:
-    """For a log-normal, `mean` and `std` are those of ln x."""
+    """A distribution with its parameters. For a log-normal, `mean` and `std` are those of ln x."""
 
     name: str
     parameters: dict[str, float]
@@ -32,7 +32,7 @@ class Distribution:
         return self.name == "lognormal"
 
     def supports(self, values: np.ndarray, slack: np.ndarray) -> np.ndarray:
-        """`slack` is how far rounding may have moved each value."""
+        """Tell for each value whether it is a possible draw. `slack` is how far rounding may have moved it."""
         if self.name == "uniform":
             inside = (values + slack >= self.parameters["low"]) & (values - slack <= self.parameters["high"])
             return inside & np.isfinite(values)

@@ -27,7 +27,10 @@ _CODEBOOK, _CODEBOOK_RUN = 16, 64
 
 @np.errstate(all="ignore")
 def rounding_of(rows: np.ndarray, epsilon: float) -> float:
-    """The relative error that the rows' grid implies, or 0 if they lie on none. `epsilon` is that of their dtype."""
+    """Return the relative error that rounding a weight to its grid should have cost, or 0 if it lies on no grid.
+
+    `rows` are some rows of the weight, and `epsilon` is that of the dtype in which they are stored.
+    """
     rows = rows[np.isfinite(rows).all(axis=1) & (np.ptp(rows, axis=1) > 0)]
     if rows.shape[1] < _FEWEST or not len(rows):
         return 0.0
@@ -38,6 +41,7 @@ def rounding_of(rows: np.ndarray, epsilon: float) -> float:
 
 
 def _implied_error(find_steps: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> float:
+    """Return the relative rounding noise of the grid that `find_steps` finds, or 0 if too few rows fit one."""
     for some in (rows[:_FIRST_ROWS], rows):  # a few first, since most weights are not quantised
         steps = find_steps(some)
         if (fitting := np.isfinite(steps)).mean() < _LEAST_FITTING:
@@ -46,7 +50,7 @@ def _implied_error(find_steps: Callable[[np.ndarray], np.ndarray], rows: np.ndar
 
 
 def _even_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
-    """For each row the widest step that fits its first run, or NaN."""
+    """Find an integer format's grid: for each row, the widest even step that fits its first `length` values, or NaN."""
     run = rows[:, :length]
     lowest, peak = run.min(axis=1, keepdims=True), np.abs(run).max(axis=1, keepdims=True)
     # Half precision blurs int8's grid too much to find it from two rounded values, but zero is exact.
@@ -67,7 +71,10 @@ def _even_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
 
 
 def _mantissa_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
-    """For FP8, whose largest value in a run has one of a few mantissas. A step is about a share of each value."""
+    """Find an FP8 grid: for each row, the typical step between its values, or NaN if they are not scaled FP8.
+
+    The scale is unknown, so each mantissa that the largest value could have is tried.
+    """
     run = rows[:, :length]
     for leading in (4, 8):  # e5m2 and e4m3
         scaled = (run / np.abs(run).max(axis=1, keepdims=True))[:, None] * np.arange(leading, 2 * leading)[:, None]
@@ -79,7 +86,7 @@ def _mantissa_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
 
 
 def _codebook_steps(rows: np.ndarray, length: int, slack: float) -> np.ndarray:
-    """For NF4 and its like."""
+    """Find a codebook such as NF4: for each row, the mean step between its few distinct values, or NaN."""
     run = np.sort(rows[:, :length])
     values = 1 + np.count_nonzero(np.diff(run) > slack * _sizes(run)[:, None], axis=1)
     fits = (values <= _CODEBOOK) & (values > _CODEBOOK / 2) & (run.shape[1] == length)

@@ -1,4 +1,4 @@
-"""Logits: a pair of tensors, and also a pair of vectors for each token."""
+"""Compares logits: as a whole tensor, and token by token for cosine and top-1 agreement."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def compare_token_logits(name: str, base: Tensor, comparison: Tensor, options: A
 
 
 def token_rows(tensor: Tensor) -> Iterator[np.ndarray]:
-    """Whole rows, as soon as the blocks complete them."""
+    """Regroup a tensor's blocks into arrays of whole rows, one row for each token."""
     width, rest = tensor.shape[-1], np.empty(0)
     for block in tensor.blocks():
         rest = np.concatenate([rest, widen(block)])

@@ -1,4 +1,4 @@
-"""Finite numbers that stand for -Inf. Left in a norm, one of them would dwarf every real error."""
+"""Recognises attention masks: finite numbers that stand for -Inf. Left in a norm, one would dwarf every real error."""
 
 from __future__ import annotations
 

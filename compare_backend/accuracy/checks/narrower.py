@@ -13,7 +13,7 @@ _TELLING_VALUES = 4
 
 
 def in_own_format(record: Record) -> Record:
-    """The record as it is, unless its values prove a narrower format."""
+    """Return the record as bfloat16 or float16 if its values prove that they were that, and otherwise unchanged."""
     if (load := record.load) and record.dtype in ("float32", "float64"):
         for dtype in ("bfloat16", "float16"):
             if _was_rounded_to(dtype, load()):
@@ -22,7 +22,10 @@ def in_own_format(record: Record) -> Record:
 
 
 def _was_rounded_to(dtype: str, tensor: Tensor) -> bool:
-    """Whole numbers and halves fit any format, so some values must be fractions that need this one's last bit."""
+    """Tell whether every value fits `dtype` exactly, and not just by chance.
+
+    Whole numbers and halves fit any format, so some values must be fractions that need this one's last bit.
+    """
     telling: set[float] = set()
     for wide, narrow in zip(tensor.blocks(), tensor.cast(dtype).blocks(), strict=True):
         if not np.array_equal(wide, narrow.astype(wide.dtype), equal_nan=True):

@@ -1,4 +1,4 @@
-"""The kind of operation that a tensor belongs to, told from its module's name."""
+"""Guesses the kind of operation that a tensor belongs to, such as attention or MLP, from its module's name."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ _RULES: tuple[tuple[str, dict[str, str], str], ...] = (
 
 @lru_cache(maxsize=4096)
 def op_type(name: str, class_name: str = "") -> str:
-    """Norms and rotary embeddings are told by the module's own name, since they sit inside attention and MLPs."""
+    """Return a kind such as "attention_proj", "mlp_down" or "other", from a module's dotted name and its class.
+
+    Norms and rotary embeddings are told by the last part of the name, since they sit inside attention and MLPs.
+    """
     path = _NOT_A_MODULE.sub("", name)
     own, own_class = _words(path.rpartition(".")[2]), _words(class_name)
     if any(_has(r"(layer|rms|batch|group)?norm|ln", words) for words in (own, own_class)):

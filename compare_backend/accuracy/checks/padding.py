@@ -1,4 +1,4 @@
-"""Which elements of a tensor belong to padding, going by an attention mask that was saved with it."""
+"""Leaves padding tokens out of a tensor, going by an attention mask that was saved with it."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _LARGEST_MASK = 1 << 24
 
 
 def padding_mask(*sides: Record | None) -> np.ndarray | None:
-    """True for real tokens, [batch, tokens]. None unless it marks some padding, the same on every side that has it."""
+    """Read a saved attention mask as a [batch, tokens] array that is true for real tokens.
+
+    Return None if it marks no padding, or if the sides' masks differ.
+    """
     masks = []
     for record in filter(None, sides):
         if not record.load or record.sampled or record.problem or len(record.shape) not in (1, 2):
@@ -30,7 +33,7 @@ def padding_mask(*sides: Record | None) -> np.ndarray | None:
 
 
 def laid_over(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
-    """The mask over the leading axes of a tensor of that shape, if they are its tokens."""
+    """Arrange the mask to match the leading axes of a tensor of this shape, or return None if those are not tokens."""
     batch, tokens = mask.shape
     if shape[:2] == (batch, tokens):
         return mask
@@ -42,7 +45,7 @@ def laid_over(mask: np.ndarray, shape: tuple[int, ...]) -> np.ndarray | None:
 
 
 def without_padding(record: Record, real: np.ndarray) -> Record:
-    """With zeros for the padding, so that indices stay what they were. `real` is from `laid_over`."""
+    """Return the record with its padding zeroed, so that indices stay the same. `real` comes from `laid_over`."""
     load, size, kept = record.load, math.prod(record.shape), real.reshape(-1)
     if load is None:
         return record

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, order=True)
 class Precision:
-    """Ordered from fine to coarse."""
+    """One number format and its limits. A coarser format compares as greater."""
 
     epsilon: float  # the gap between 1 and the next number
     name: str
@@ -18,7 +18,7 @@ class Precision:
 
     @property
     def smallest_step(self) -> float:
-        """Below 6e-5, where many gradients lie, float16 has fixed steps. The wider ranges never get there."""
+        """The gap between float16's numbers below 6e-5, where many gradients lie. It is 0 for the other formats."""
         return 2**-24 if self.name == "float16" else 0.0
 
 
@@ -42,4 +42,5 @@ _BY_DTYPE = {
 
 
 def coarsest(*dtypes: str) -> Precision:
+    """Return the least precise of these dtypes' formats. Integers and unknown names count as exact."""
     return max(_BY_DTYPE.get(dtype, EXACT) for dtype in dtypes)

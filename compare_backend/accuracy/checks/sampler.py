@@ -62,6 +62,7 @@ def check_sampler(
     invalid: Iterable[Callable[[], Any]],
     seed: int,
 ) -> SamplerResult:
+    """Call `sample` twice with one seed and once with another, and check the draws and the `invalid` calls."""
     # Each draw is copied at once, since an in-place sampler may hand back the same buffer every time.
     draws = [as_tensor(as_tensor(sample(each)).values()) for each in (seed, seed, seed + 1)]
     checks = {}
@@ -78,6 +79,7 @@ def check_sampler(
 def check_samples(
     expected: Distribution, samples: Tensor, same_seed: Tensor | None = None, other_seed: Tensor | None = None
 ) -> SamplerResult:
+    """Check draws against the distribution, and that the same seed repeats them and another seed does not."""
     checks = dict(_distribution_checks(expected, samples))
     for name, again in (("same seed", same_seed), ("other seed", other_seed)):
         if again is not None and (again.shape, again.dtype) != (samples.shape, samples.dtype):
@@ -118,7 +120,10 @@ def _distribution_checks(expected: Distribution, samples: Tensor) -> Iterator[tu
 
 
 def _moment_checks(expected: Distribution, ordered: np.ndarray, a: float, b: float) -> Iterator[tuple[str, Check]]:
-    """The published limits, widened where a correct sampler's own scatter would exceed them."""
+    """Check the mean, standard deviation and median, with the tolerances `a` and `b` of docs/accuracy.md.
+
+    A limit is widened where a correct sampler's own scatter would exceed it.
+    """
     values, of = (np.log(ordered), " of ln x") if expected.logarithmic else (ordered, "")
     mu, sigma = expected.mean, expected.std
     scatter = _STANDARD_ERRORS * sigma / math.sqrt(len(values))
@@ -141,7 +146,10 @@ def _moment_checks(expected: Distribution, ordered: np.ndarray, a: float, b: flo
 
 
 def _kolmogorov_smirnov(expected: Distribution, ordered: np.ndarray, slack: np.ndarray, allowance: float) -> Check:
-    """Each value may have been rounded from anywhere within its slack; the plain test fails every 16-bit sampler."""
+    """Run the Kolmogorov-Smirnov test, letting each value lie anywhere within its rounding `slack`.
+
+    The plain test would fail every 16-bit sampler.
+    """
     from scipy.special import kolmogi
 
     count = len(ordered)
@@ -155,7 +163,7 @@ def _kolmogorov_smirnov(expected: Distribution, ordered: np.ndarray, slack: np.n
 
 
 def _serial_correlation(series: np.ndarray) -> Check:
-    """Tests every lag at once, since a repeated block shows only at its own length."""
+    """Check that draws do not correlate with earlier ones at any lag, as they would if a block were repeated."""
     from scipy.fft import irfft, next_fast_len, rfft
     from scipy.special import ndtri
 
@@ -186,7 +194,7 @@ def _raises(call: Callable[[], Any]) -> Check:
 
 
 def _needs_arguments(call: Callable[..., Any]) -> bool:
-    """The TypeError for a missing argument would look like the operator's refusal."""
+    """Tell whether a function needs arguments. Calling it without them would look like the operator's refusal."""
     try:
         inspect.signature(call).bind()
     except TypeError:

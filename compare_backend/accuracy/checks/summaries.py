@@ -1,4 +1,4 @@
-"""What can be told about a pair from its statistics alone: max, min, mean and norm."""
+"""Estimates a pair's error from its statistics alone (max, min, mean and norm), for dumps that hold no values."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from compare_backend.accuracy.tensors import widen
 
 
 def statistics_of(record: Record) -> Statistics | None:
-    """The stored statistics, or those of the stored values when the other side has nothing else."""
+    """Return a tensor's stored statistics, or compute them from its values."""
     if record.statistics or not record.load or record.sampled or record.load().problem:
         return record.statistics
     maximum, minimum, total, length = -math.inf, math.inf, 0.0, 0.0
@@ -25,7 +25,7 @@ def statistics_of(record: Record) -> Statistics | None:
 
 
 def estimate(base: Statistics, comparison: Statistics, size: int, dtypes: tuple[str, str]) -> Metrics | None:
-    """The relative error is the largest change in a statistic. None if the sides have no statistic in common."""
+    """Take the largest relative change in any statistic for the error. Return None if the sides share no statistic."""
     extremes = [
         (first, second)
         for first, second in ((base.maximum, comparison.maximum), (base.minimum, comparison.minimum))

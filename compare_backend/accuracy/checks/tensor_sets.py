@@ -1,4 +1,4 @@
-"""Many named pairs: the problems among them, worst first, and their statistics by operation type."""
+"""Sums up many compared pairs: the problems among them, worst first, and their statistics by type of operation."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _PROBLEMS_SHOWN = 10
 
 @dataclass(frozen=True)
 class OpTypeStatistics:
-    """Means are unweighted, and can hide one bad tensor, so the worst is named beside them."""
+    """The figures of all tensors of one type of operation. A mean can hide one bad tensor, so the worst is named."""
 
     count: int
     failed: int
@@ -29,6 +29,8 @@ class OpTypeStatistics:
 
 @dataclass(frozen=True)
 class TensorSetComparison:
+    """The result of `compare_tensor_dicts`. It passes only if it has tensors and all of them pass."""
+
     tensors: dict[str, TensorComparison]  # in the order given, one-sided ones included
 
     @property
@@ -61,6 +63,7 @@ class TensorSetComparison:
 
 
 def badness(result: TensorComparison) -> tuple[bool, float]:
+    """A sort key that ranks failures above passes, and larger errors above smaller ones."""
     return result.failed, result.severity
 
 

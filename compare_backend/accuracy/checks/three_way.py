@@ -75,7 +75,10 @@ _RATIOS = (
 def check_three_way(
     truth: Tensor, baseline: Tensor, candidate: Tensor, name: str = "", rounded_in: str = ""
 ) -> ThreeWayResult:
-    """`rounded_in` is the coarsest dtype that the candidate was computed from."""
+    """Compare the candidate's errors against the truth with the baseline's, and check that it is not biased.
+
+    `rounded_in` is the coarsest dtype that the candidate was computed from, which may be coarser than its own.
+    """
     for role, tensor in (("candidate", candidate), ("baseline", baseline)):
         if mismatch := layout_mismatch(truth, tensor):
             return ThreeWayResult(name, False, f"truth and {role}: {mismatch}")
@@ -127,6 +130,7 @@ def check_three_way(
 
 
 def _ratio(found: float, allowed: float, precision: Precision) -> float:
+    """Divide the candidate's error by the baseline's, or by the format's floor if the baseline's is smaller."""
     return found / max(allowed, precision.error_floor) if math.isfinite(allowed) else 0.0
 
 

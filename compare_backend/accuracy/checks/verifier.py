@@ -1,4 +1,4 @@
-"""The element-wise verifier: an output against its golden values, in one of six modes."""
+"""The verifier behind `--verify_mode` and `verify()`: checks an output element by element, in one of six modes."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ class Verification:
 
 
 def verify_values(output: Any, golden: Any, options: AccuracyOptions, name: str) -> Verification:
-    """Two Python numbers must meet the scalar rule as well as their mode's; everything else is a vector."""
+    """Verify anything that can be made a tensor. Two Python numbers must also differ by less than `abs_tol`."""
     result = verify_tensors(as_tensor(output), as_tensor(golden), options, name)
     if not all(isinstance(value, int | float) for value in (output, golden)):
         return result

@@ -1,4 +1,4 @@
-"""A vocabulary that one side pads to a round size, as Megatron and vLLM do."""
+"""Recognises a vocabulary that one side pads to a round size, as Megatron and vLLM do."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MOST_PADDING = 4096  # 128 entries for each of 32 ranks
 
 
 def vocabulary_sizes(pairs: Iterable[Pair]) -> set[tuple[int, int]]:
-    """The true and the padded size, from the tensors whose names say that they have an entry for each token."""
+    """Return each (true, padded) size that is found in logits, an embedding or a head whose shapes differ."""
     found = set()
     for pair in pairs:
         first, second = (record.shape if record else () for record in (pair.base, pair.comparison))
@@ -36,6 +36,7 @@ def vocabulary_sizes(pairs: Iterable[Pair]) -> set[tuple[int, int]]:
 
 
 def padded_axis(first: tuple[int, ...], second: tuple[int, ...], sizes: Collection[tuple[int, int]]) -> int | None:
+    """Return the axis in which two shapes differ, if that is the only one and its lengths are one of `sizes`."""
     if not sizes or len(first) != len(second):
         return None
     unlike = [axis for axis in range(len(first)) if first[axis] != second[axis]]
@@ -43,7 +44,7 @@ def padded_axis(first: tuple[int, ...], second: tuple[int, ...], sizes: Collecti
 
 
 def padding_wins(*logits: Record) -> int:
-    """For how many positions a token that does not exist would be chosen."""
+    """Count the positions whose largest logit is in the padding, where a token that does not exist would win."""
     true, padded = sorted(logits, key=lambda record: record.shape[-1])
     assert padded.load
     return sum(int((rows.argmax(axis=1) >= true.shape[-1]).sum()) for rows in token_rows(padded.load()))

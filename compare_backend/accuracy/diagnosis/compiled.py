@@ -1,4 +1,4 @@
-"""Judges what compiled code really produced, which `record()` held against the same code run eagerly."""
+"""Judges compiled code by the errors that `record()` measured between it and the same code run eagerly."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from compare_backend.model.notice import Notice
 
 
 def judge_compiled(measured: Measurements) -> Diagnosis:
+    """Make each miscompiled module of the comparison an origin, unless the base's is about as wrong."""
     base, comparison = (facts.compiled for facts in measured.facts)
     in_base = {measured.rename(module): figures for module, (figures, _) in _wrong(measured, base).items()}
     warnings: list[Notice] = [CompiledUnchecked("base", base.unchecked)] if base and base.unchecked else []
@@ -36,7 +37,7 @@ def judge_compiled(measured: Measurements) -> Diagnosis:
 
 
 def _wrong(measured: Measurements, check: CompiledCheck | None) -> dict[str, tuple[OwnError, Off]]:
-    """Each compiled module's first wrong tensor. A region may hold a whole model, whose rounding builds up."""
+    """Return each compiled module's first wrong tensor. The limits are wide, since one region may be a whole model."""
     errors = check.errors if check else []
     sizes = [figures.size for figures in errors if figures.role == TensorRole.GRADIENT.value]
     small = limits.SMALL_GRADIENT * median(sizes or [0.0])

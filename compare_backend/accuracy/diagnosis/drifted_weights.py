@@ -1,6 +1,7 @@
-"""In a later step of training the weights already differ, so a module answers only for what they do not explain.
+"""Allows for weights that have already drifted apart when the stored step is a later one (`tensors_at`).
 
-Whether they should have come so far apart is for the training curves to say.
+A module is then an origin only if its error is far beyond what its weights and inputs explain. Whether the weights
+should have drifted so far is for the training curves to say.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from compare_backend.accuracy.training.report import WeightsDrifted
 
 
 def with_drifted_weights(measured: Measurements, found: Diagnosis) -> Diagnosis:
+    """Drop the origins and excuse the failures that the drift explains, and warn how large it is."""
     step, trains = measured.facts[1].step, any(key.role is TensorRole.UPDATE for key in measured.rows)
     weights = {key: row for key, row in measured.rows.items() if key.role is TensorRole.PARAMETER and row.passed}
     drift = {key: row.relative_error for key, row in weights.items() if row.relative_error}

@@ -1,14 +1,14 @@
-"""What is wrong with a module in which an error begins. `report/words/faults.py` words these."""
+"""The typed reasons for which a module is an origin. `report/words/faults.py` turns them into sentences."""
 
 from compare_backend.accuracy.diagnosis.notices import SideName
 from compare_backend.model.notice import Notice
 
 
 class Place(Notice, frozen=True):
-    """A tensor, as seen from the module that answers for it."""
+    """Which tensor is wrong. `owner` is the module whose code made it, and `module` the one that it is named after."""
 
     owner: str
-    role: str  # a value of `Role`
+    role: str  # a value of `TensorRole`
     module: str
     name: str  # the tensor's own
     operator: str = ""
@@ -26,12 +26,14 @@ class Off(Notice, frozen=True):
 
 
 class Differs(Notice, frozen=True):
+    """A tensor that is wrong, and by how much. The subclasses say how that was found."""
+
     place: Place
     off: Off
 
 
 class Jump(Differs, frozen=True):
-    """The error is far larger than any that the module had to hand."""
+    """The tensor's error is far larger than the largest one that went into the module, which is `inherited`."""
 
     inherited: float
     inputs_known: bool = True
@@ -39,22 +41,26 @@ class Jump(Differs, frozen=True):
 
 
 class LateJump(Differs, frozen=True):
-    """In a call of which only a sketch is stored."""
+    """The error jumps in a late call of generation, of which only a sketch (16 numbers) is stored."""
 
 
 class WrongInIsolation(Differs, frozen=True):
-    pass
+    """The module is wrong even when it is given the base's own inputs."""
 
 
 class Miscompiled(Differs, frozen=True):
-    pass
+    """The module's compiled code does not give what it gives eagerly."""
 
 
 class BeyondFormat(Differs, frozen=True):
+    """A quantised layer is worse than its format explains."""
+
     expected: float  # the relative error that its quantisation should cost
 
 
 class WrongUpdates(Notice, frozen=True):
+    """The optimizer moved some of the module's weights otherwise than in the base."""
+
     count: int
     worst: str  # a parameter
     error: float  # 0 if the gradients' error hides it
@@ -62,7 +68,7 @@ class WrongUpdates(Notice, frozen=True):
 
 
 class WrongAppliedGradients(Notice, frozen=True):
-    """Backward's gradients agree, and those that the optimizer is given do not."""
+    """The gradients agree after the backward pass, but no longer when the optimizer is given them."""
 
     off: Off
 

@@ -1,7 +1,8 @@
 """Follows the error through the forward pass, to tell the modules that cause it from those that pass it on.
 
 A module's own code makes its outputs and its children's inputs, out of its inputs and its children's outputs. So each
-tensor is held against the largest error that the code which made it had to hand.
+tensor's error is compared with the largest one that was available to the code that made it (`at_hand`). If it is
+several times larger, that code's module is an origin.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from compare_backend.accuracy.tensors import is_integer
 
 
 def trace_forward(measured: Measurements) -> Diagnosis:
+    """Judge the tensors of the forward pass, and find its origins."""
     rows, lenient = _gated(measured)
     flips = flipped_choices(measured, rows)
     tracer = _Tracer(rows, lenient, {key for keys in flips.values() for key in keys})
@@ -39,7 +41,10 @@ def trace_forward(measured: Measurements) -> Diagnosis:
 
 
 def _gated(measured: Measurements) -> tuple[dict[Key, TensorComparison], Rows]:
-    """The forward pass's rows, and as they would be those that pass if their error built up gradually."""
+    """Judge each forward tensor by the limit for one module's rounding.
+
+    Also return, as passing rows, those that fail but are within the wider limit for an error that built up gradually.
+    """
     # Under mixed precision a float32 tensor carries the rounding of the coarser ones that it was made from.
     so_far, rows, lenient = EXACT, {}, {}
     for key, row in measured.rows.items():
@@ -58,9 +63,10 @@ def _gated(measured: Measurements) -> tuple[dict[Key, TensorComparison], Rows]:
 
 
 class _Tracer:
-    """`tolerable` tensors fail, but would pass if their error turned out to have built up gradually.
+    """Walks the tree of calls in execution order, and collects the origins.
 
-    `flipped` ones are wrong because rounding flipped a routing choice, which spreads as a fault does but is none.
+    `tolerable` tensors fail, but pass (as `accumulated`) if their error made no jump. `flipped` ones are wrong because
+    rounding flipped a routing choice, which spreads as a fault does but is none.
     """
 
     def __init__(self, results: Rows, tolerable: Container[Key], flipped: Container[Key]) -> None:
@@ -78,7 +84,11 @@ class _Tracer:
         self._seen: set[tuple[float | None, ...]] = set()
 
     def visit(self, node: CallNode, arriving: float, previous: list[Key], outermost: bool = False) -> None:
-        """`arriving` bounds the error of whatever the caller can have passed, and `previous` is its latest result."""
+        """Check one call: its parameters, then each child's inputs and the child itself, then its outputs.
+
+        If the call's inputs were not stored, two things stand in for them: `arriving`, the largest error that its
+        caller had at hand, and `previous`, the latest tensors that its caller got.
+        """
         module, inputs = node.call.module, self._keys[node.call, TensorRole.INPUT]
         if outermost:
             self._accept_as_given(inputs)
@@ -113,6 +123,7 @@ class _Tracer:
                 self.undecided.add(module)
 
     def _accept_as_given(self, keys: list[Key]) -> None:
+        """Note any of the model's own inputs that differ. No module is to blame for those."""
         wrong = [key for key in keys if self._results[key].failed]
         self.differing_inputs += wrong
         self._faulted |= bool(wrong)
@@ -126,6 +137,7 @@ class _Tracer:
         growth: float = limits.GROWTH,
         placed: bool = True,
     ) -> None:
+        """Make `module`, whose code made this tensor, an origin if the tensor fails and its error was not inherited."""
         result = self._results[key]
         # Equal figures mean the same tensor, which came by a route that the dump does not show, such as an attribute.
         figures = (result.base_norm, result.comparison_norm, result.relative_error)
@@ -152,6 +164,7 @@ class _Tracer:
         self._faulted = True
 
     def _jumped(self, result: TensorComparison, module: str, at_hand: float, growth: float, inputs_known: bool) -> bool:
+        """Tell whether the error is over `growth` times the one at hand. After an earlier fault it takes more."""
         if not _has_a_size(result):
             return not at_hand
         if result.count == 1:  # a lone number such as a loss has no other elements to average an error with
@@ -166,10 +179,10 @@ class _Tracer:
         return widespread or result.severity > limits.GROWTH_IF_SPARSE * at_hand
 
     def _level(self, keys: list[Key]) -> float:
-        """The error that these tensors can explain.
+        """Return the largest error among these tensors, which is what they can pass on.
 
-        A few huge activations hide everyone else's error from the L2 norm, until a normalisation brings it out again.
-        The L1 norm keeps it in sight.
+        A few huge activations hide the other elements' error from the L2 norm, until a normalisation brings it out
+        again. So the L1 norm counts too.
         """
         level = 0.0
         for key in keys:
@@ -180,7 +193,10 @@ class _Tracer:
         return level
 
     def _shrinkage(self, output: Key, inputs: list[Key]) -> float:
-        """An activation such as ReLU keeps the absolute error and drops signal, which raises the relative error."""
+        """Return by what factor a module's output is smaller than its input.
+
+        An activation such as ReLU keeps the absolute error and drops signal, which raises the relative error that much.
+        """
         after = self._results[output]
         shrinkage = (
             share(before.base_norm or 0.0, after.base_norm or 0.0)
@@ -191,5 +207,5 @@ class _Tracer:
 
 
 def _has_a_size(result: TensorComparison) -> bool:
-    """Statistics only bound an error from below, and a changed index or shape is as wrong as any other."""
+    """Tell whether the error is a true measure. Statistics give only a lower bound, and indices none."""
     return result.evidence in (ComparedBy.VALUES, ComparedBy.SAMPLE) and not all(map(is_integer, result.dtypes))

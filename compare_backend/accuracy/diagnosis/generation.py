@@ -1,4 +1,4 @@
-"""Generation: the first token that differs, and a fault that shows only after the calls that are stored."""
+"""Judges text generation: finds the first token that differs, and a fault that begins only in a late call."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ def judge_generation(measured: Measurements, found: Diagnosis) -> Diagnosis:
 
 
 def _tokens(measured: Measurements, generation: Generation, found: Diagnosis) -> Diagnosis:
+    """Report whether the generated tokens agree and, if not, where they part and whether rounding explains it."""
     (ours, theirs), shared = (facts.outer_calls for facts in measured.facts), generation.shared_calls
     total, number = (sum(bool(call.top) for call in calls) for calls in (ours, ours[:shared]))
     tops = zip(ours[shared - 1].top, theirs[shared - 1].top, strict=False)
@@ -53,7 +54,10 @@ def _tokens(measured: Measurements, generation: Generation, found: Diagnosis) ->
 
 
 def _late_fault(measured: Measurements, rows: Rows, late: LateErrors) -> Diagnosis:
-    """The first sketched tensor whose error jumps."""
+    """Find the first late tensor whose error jumps, over both its own earlier calls and the tensors just before it.
+
+    After a module's first `STORED_CALLS` calls only a sketch of each tensor is stored, so the errors are estimates.
+    """
     history: dict[tuple[str, str, str], float] = defaultdict(float)
     for key, row in rows.items():
         series = key.call.module, key.role.value, key.slot

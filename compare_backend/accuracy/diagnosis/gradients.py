@@ -27,7 +27,7 @@ BACKWARD = (TensorRole.OUTPUT_GRADIENT, TensorRole.INPUT_GRADIENT, TensorRole.GR
 
 
 def trace_backward(measured: Measurements, forward: Rows) -> Diagnosis:
-    """`forward` holds the forward pass's results. A backward origin needs those to be right."""
+    """Judge the gradients and, if the forward pass is right, find the origins. `forward` holds that pass's results."""
     gradients = _gated(
         measured, [row for key, row in forward.items() if key.role in (TensorRole.INPUT, TensorRole.OUTPUT)]
     )
@@ -40,6 +40,7 @@ def trace_backward(measured: Measurements, forward: Rows) -> Diagnosis:
 
 
 def can_be_followed(measured: Measurements, rows: Rows) -> bool:
+    """Tell whether backward origins can be found: modules' gradients are stored, and the forward pass is right."""
     stored = any(key.role is TensorRole.OUTPUT_GRADIENT and row.judged for key, row in measured.rows.items())
     return stored and not any(
         row.failed for key, row in rows.items() if key.role in (TensorRole.INPUT, TensorRole.OUTPUT)
@@ -47,7 +48,10 @@ def can_be_followed(measured: Measurements, rows: Rows) -> bool:
 
 
 def cancellation(measured: Measurements, key: Key) -> float:
-    """A bias's gradient sums its module's output gradient over all tokens. What cancels there leaves its error."""
+    """Return by what factor cancellation magnifies the relative error of a bias's gradient, or 1 for other tensors.
+
+    That gradient sums the module's output gradient over all tokens. The terms may cancel, but their errors do not.
+    """
     total, terms = measured.rows[key], measured.rows.get(Key(key.call, TensorRole.OUTPUT_GRADIENT))
     if len(total.base_shape or ()) != 1 or not (total.base_norm and terms and terms.base_norm and terms.base_shape):
         return 1.0
@@ -55,7 +59,7 @@ def cancellation(measured: Measurements, key: Key) -> float:
 
 
 def _gated(measured: Measurements, forward: list[TensorComparison]) -> dict[Key, TensorComparison]:
-    """The backward pass rounds in every format that the forward pass used, and magnifies its rounding."""
+    """Judge each gradient. Its limit allows for every dtype of the forward pass, and for that pass's own error."""
     used = [{row.dtypes[side] for row in forward if row.judged} for side in (0, 1)]
     drift = 0.0
     if not any(row.failed for row in forward):
@@ -73,7 +77,10 @@ def _gated(measured: Measurements, forward: list[TensorComparison]) -> dict[Key,
 
 
 class _Tracer:
-    """A module's own code makes its inputs' and parameters' gradients, and those of its children's outputs."""
+    """Walks the tree of calls backwards, and collects the modules in which a gradient's error jumps.
+
+    A module's own code makes the gradients of its inputs, of its parameters and of its children's outputs.
+    """
 
     def __init__(self, measured: Measurements, rows: Rows) -> None:
         self.origins: dict[str, Origin] = {}
@@ -87,7 +94,10 @@ class _Tracer:
         self._growth = limits.BACKWARD_GROWTH
 
     def visit(self, node: CallNode, arriving: float) -> float:
-        """Returns the largest error that leaves the call."""
+        """Check the gradients that one call makes, and return the largest error that it sends back.
+
+        `arriving` stands in for the error of its output's gradient, if that was not stored.
+        """
         module, received = node.call.module, self._keys[node.call, TensorRole.OUTPUT_GRADIENT]
         near = [node.call, *(child.call for child in node.children)]
         drift = max(
@@ -109,6 +119,7 @@ class _Tracer:
         return max(self._level(received), self._level(sent)) if sent else at_hand
 
     def check_parameters(self) -> None:
+        """After `visit`, check each parameter's gradient against the errors that reached the modules which use it."""
         for key in (key for key in self._rows if key.role is TensorRole.GRADIENT):
             module = key.call.module
             while module and module not in self._at_hand:  # its caller used it without calling it
@@ -118,6 +129,7 @@ class _Tracer:
             self._check(key, module, at_hand * cancellation(self._measured, key), spreads=False)
 
     def _check(self, key: Key, module: str, at_hand: float, spreads: bool = True) -> None:
+        """Make `module` an origin if this gradient fails, and is far worse than `at_hand` and the forward error."""
         result, drift = self._rows[key], self._drift[module]
         if not result.failed or at_hand == math.inf:
             return
@@ -144,12 +156,13 @@ def _typical_size(results: Rows, role: TensorRole) -> float:
 
 
 def _is_noise(result: TensorComparison, typical: float, precisions: list[Precision]) -> bool:
-    """Some gradients, such as an attention key's bias, are zero in exact arithmetic, so two runs share no digit."""
+    """Tell whether a gradient is zero but for rounding on both sides, as that of an attention key's bias is."""
     floors = (noise_floor(typical, precision) for precision in precisions)
     return all(size is not None and size < floor for size, floor in zip(_rms(result), floors, strict=True))
 
 
 def noise_floor(typical: float, precision: Precision) -> float:
+    """Return the size below which a gradient is mere rounding, where `typical` is the median gradient's size."""
     return min(limits.GRADIENT_NOISE_IN_EPSILONS * precision.epsilon, limits.MOST_GRADIENT_NOISE) * typical
 
 

@@ -1,4 +1,4 @@
-"""Each module's verdict and figures."""
+"""Turns the judge's results for tensors into a verdict for each module: origin, inherited, ok or unknown."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from compare_backend.accuracy.outcome import AccuracyLabel, ModuleAccuracy, Step
 
 
 def module_verdicts(measured: Measurements, found: Diagnosis, results: Rows) -> list[ModuleAccuracy]:
-    """`results` are the sheet's rows."""
+    """List the modules in order of first call. `results` are the rows of AccuracyCompare, after `--ignore`."""
     own_errors = _own_errors(measured.own, found.origins)
     rows = {key: row for row, key in enumerate(results)}
     keys: dict[str, list[Key]] = defaultdict(list)
@@ -70,7 +70,7 @@ def phase_of(role: TensorRole) -> StepPhase:
 
 
 def _own_errors(own: Mapping[Key, OwnError], origins: Mapping[str, Origin]) -> dict[str, float]:
-    """Each module's largest in the forward pass, or that of its origin if it is wrong only on the way back."""
+    """Return each module's largest own error in the forward pass, or the backward one that makes it an origin."""
     largest: dict[str, float] = {}
     for key, figures in own.items():
         origin = origins.get(figures.owner)

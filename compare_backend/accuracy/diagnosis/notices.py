@@ -28,7 +28,7 @@ class ModesDiffer(Notice, frozen=True):
 
 
 class HarmlessWeights(Notice, frozen=True):
-    """They differ, yet their modules' outputs agree."""
+    """Some weights differ, yet their modules' outputs agree."""
 
     count: int
     example: str
@@ -45,7 +45,7 @@ class UpdateOnOneSide(Notice, frozen=True):
 
 
 class UpdatesOfOtherSteps(Notice, frozen=True):
-    """Each run's first step that moved the weights."""
+    """The runs first moved their weights in different steps, so the stored updates are not compared."""
 
     base: int
     comparison: int
@@ -60,7 +60,7 @@ class ScalerOverflowed(Notice, frozen=True):
 
 
 class RoundingBuiltUp(Notice, frozen=True):
-    """Far beyond the usual limit, with no module adding more than rounding."""
+    """An error is far beyond the usual limit, although no module adds more than rounding."""
 
     tensor: str
     error: float
@@ -103,7 +103,7 @@ class TokensAgree(Notice, frozen=True):
 
 
 class TokensPartLate(Notice, frozen=True):
-    """With a cache on one side only, later calls leave nothing by which to tell rounding from a fault."""
+    """A token differs too late to tell rounding from a fault, because only one run has a key-value cache."""
 
     number: int
 
@@ -115,6 +115,8 @@ class WeightBytes(Notice, frozen=True):
 
 
 class KeepPrecise(Notice, frozen=True):
+    """The advice on which layers to keep in higher precision."""
+
     modules: tuple[str, ...]  # by falling effect
     share: float  # of all modules' effect
     among: int

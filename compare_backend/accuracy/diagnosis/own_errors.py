@@ -1,4 +1,7 @@
-"""Judges the errors that isolation measured. Each is one module's own, so every fault shows at once."""
+"""Judges the *own errors*: how wrong each module is when it is run in isolation, on the base's inputs.
+
+No module inherits an error there, so every fault shows at once.
+"""
 
 from __future__ import annotations
 
@@ -26,10 +29,12 @@ from compare_backend.accuracy.tensors import is_integer
 
 
 def size_of(figures: OwnError) -> float:
+    """Return the relative error, or infinity for one that has no size, such as a NaN."""
     return math.inf if figures.error is None else figures.error
 
 
-def how_off(figures: OwnError) -> Off:
+def _as_off(figures: OwnError) -> Off:
+    """Describe an own error by its size, or by what is wrong if it has none."""
     if figures.error is not None:
         return Off(figures.error)
     return Off(
@@ -38,7 +43,10 @@ def how_off(figures: OwnError) -> Off:
 
 
 def with_own_errors(measured: Measurements, found: Diagnosis) -> Diagnosis:
-    """Where isolation saw a tensor, its word replaces what was inferred from the run as it happened."""
+    """Make each module whose own error is beyond its limit an origin.
+
+    Where a tensor was measured in isolation, this replaces the origin that was inferred from the ordinary run.
+    """
     if measured.isolated_against_another:
         return found | Diagnosis(warnings=(IsolatedAgainstAnother(),))
     own, own_limits = measured.own, _Limits(measured)
@@ -65,6 +73,8 @@ def with_own_errors(measured: Measurements, found: Diagnosis) -> Diagnosis:
 
 
 class _Limits:
+    """Knows how large each own error may be, given the dtypes, the kind of module and any quantisation."""
+
     def __init__(self, measured: Measurements) -> None:
         self._measured, own = measured, measured.own
         self.expected = expected_errors(measured)
@@ -77,9 +87,10 @@ class _Limits:
         self._parents = {figures.owner for key, figures in own.items() if key.role is TensorRole.INPUT}
 
     def exceeded(self, key: Key) -> Off | None:
+        """Return how this tensor's own error is beyond its limit, or None if it is within it."""
         measured, figures = self._measured, self._measured.own[key]
         if (error := figures.error) is None:
-            return how_off(figures)
+            return _as_off(figures)
         if (limit := measured.options.max_relative_error) is not None:
             return beyond(figures, limit, math.inf)
         precision, kind = max(measured.precision, coarsest(*figures.dtypes)), measured.classes.get(figures.owner, "")
@@ -111,10 +122,13 @@ class _Limits:
 
 
 def beyond(figures: OwnError, limit: float, most_gain: float) -> Off | None:
-    """How an own error exceeds the limits, if it does: as a whole, beside huge elements, or in one row."""
+    """Return how an own error exceeds `limit` (as a whole, beside huge elements, or in one row), or None.
+
+    It also fails if it rescales the tensor by more than `most_gain`.
+    """
     row, error, ordinary = figures.worst_row, size_of(figures), figures.ordinary_error or 0.0
     if error <= limit < ordinary:
         return Off(ordinary, beside_huge=True)
     if row and stands_out(row, error, limit):
         return Off(row.error, row=str(row))
-    return how_off(figures) if error > limit or abs(figures.gain) > most_gain else None
+    return _as_off(figures) if error > limit or abs(figures.gain) > most_gain else None

@@ -1,4 +1,4 @@
-"""A quantised model: each layer against what its format should cost, then the model's output against a budget."""
+"""Judges a quantised model: each layer against what its format should cost, then the output against a budget."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ def expected_errors(measured: Measurements) -> dict[str, float]:
 
 
 def quantised_weights(measured: Measurements) -> dict[Key, QuantisedLayer]:
+    """Return the weight matrices of the quantised layers, which the limits of floats do not apply to."""
     return {
         key: layer
         for key, row in measured.rows.items()
@@ -37,7 +38,7 @@ def quantised_weights(measured: Measurements) -> dict[Key, QuantisedLayer]:
 
 
 def with_quantised_layers(measured: Measurements, found: Diagnosis) -> Diagnosis:
-    """Judges their weights, and drops the origins that were inferred from no more than their noise."""
+    """Judge the quantised layers' weights, and drop the origins that are only quantisation's expected noise."""
     expected = expected_errors(measured)
     if not expected:
         return found
@@ -76,7 +77,10 @@ def with_quantised_layers(measured: Measurements, found: Diagnosis) -> Diagnosis
 
 
 def judge_quantised_output(measured: Measurements, found: Diagnosis) -> Diagnosis:
-    """Up to the first origin, an error is the cost of quantisation. Without one, the model's output decides."""
+    """Excuse the errors that quantisation causes, and judge the model's output by its budget.
+
+    If some module is an origin, only the errors before it are excused, and the budget is not applied.
+    """
     if not measured.options.by_default or found.unfit:
         return Diagnosis()
     rows: dict[Key, TensorComparison] = {}
@@ -106,6 +110,7 @@ def _output_of(key: Key) -> str | None:
 
 
 def _is_noise(measured: Measurements, found: Diagnosis, origin: Origin, expected: float) -> bool:
+    """Tell whether an origin that was inferred from a jump in the error is just what quantisation does there."""
     row = found.rows[origin.key]
     if not isinstance(origin.fault, Jump):
         return False
@@ -119,6 +124,7 @@ def _is_noise(measured: Measurements, found: Diagnosis, origin: Origin, expected
 
 
 def _wrong_weight(row: TensorComparison, layer: QuantisedLayer, rounding: float) -> Off | None:
+    """Return how a quantised weight is further from the base's, or more rescaled, than its format explains, or None."""
     if row.failed or row.relative_error is None or row.factor is None:
         return Off(None, row.reason) if row.failed else None
     rescaled = abs(row.factor - 1) > limits.GAIN_BEYOND_FORMAT * layer.weight_error + limits.OWN_GAIN * rounding
@@ -131,13 +137,13 @@ def _wrong_weight(row: TensorComparison, layer: QuantisedLayer, rounding: float)
 
 
 def _wrong_size(layer: QuantisedLayer) -> Off | None:
-    """All that can be told of a weight that its module hides from the recording, as torch.ao's do."""
+    """Check a weight by its overall size alone, which is all that is known of a packed one such as torch.ao's."""
     error = abs((layer.size_ratio or 1.0) - 1)
     return Off(error, factor=layer.size_ratio) if error > limits.BEYOND_FORMAT * layer.weight_error else None
 
 
 def _shown_in(measured: Measurements, module: str, off: Off) -> Key | None:
-    """The module's output, if it carries the weight's error. A weight may also be stored in another way."""
+    """Return the module's output if the weight's error shows in it. If not, the weight is only stored differently."""
     outputs = (key for key, row in measured.rows.items() if _output_of(key) == module and row.judged)
     for key in outputs:
         error = measured.own[key].error if key in measured.own else measured.rows[key].severity
@@ -147,7 +153,7 @@ def _shown_in(measured: Measurements, module: str, off: Off) -> Key | None:
 
 
 def _model_outputs(measured: Measurements) -> list[Key]:
-    """Of each outer call, the floats that it returns."""
+    """Return the floating-point tensors that the model itself returns, in each of its calls."""
     outputs = [key for key, row in measured.rows.items() if key.role is TensorRole.OUTPUT and row.judged]
     outputs = [key for key in outputs if not measured.rows[key].of_integers]
     for calls in ({measured.tree.call}, {child.call for child in measured.tree.children}):
@@ -157,7 +163,7 @@ def _model_outputs(measured: Measurements) -> list[Key]:
 
 
 def _against_budget(measured: Measurements, outputs: list[TensorComparison]) -> list[QuantisedOutput]:
-    """The figures that must pass; the first is the one to show if all do."""
+    """Return the figures by which the output is judged, each with its limit. The first is shown if all pass."""
     quality, options, layers = measured.quality, measured.options, len(measured.quantised)
     if quality is None:
         error = max(row.relative_error or 0.0 for row in outputs)

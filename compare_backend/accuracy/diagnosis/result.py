@@ -1,4 +1,4 @@
-"""What the judge returns. Each of its steps takes a diagnosis and returns another; none is changed in place."""
+"""Defines `Diagnosis`, which each stage of the judge returns, and the helpers with which stages change a row."""
 
 from __future__ import annotations
 
@@ -45,6 +45,8 @@ class Remark(str, Enum):
 
 @dataclass(frozen=True)
 class Origin:
+    """Why one module is where an error begins: its first fault, the known causes of that, and any later faults."""
+
     key: Key  # the tensor that shows the error
     fault: Notice
     causes: tuple[Notice, ...] = ()
@@ -57,6 +59,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What the judge has found so far. It is never changed in place; `|` merges two into a new one."""
+
     rows: Rows = field(default_factory=dict)
     origins: Mapping[str, Origin] = field(default_factory=dict)  # by module; each one's first
     undecided: frozenset[str] = frozenset()  # wrong modules, of which the dump does not say what ran before
@@ -67,7 +71,7 @@ class Diagnosis:
     quantised: QuantisedOutput | None = None
 
     def __or__(self, more: Diagnosis) -> Diagnosis:
-        """Later rows replace earlier ones. A module that already has an origin keeps it, and mentions the new one."""
+        """Merge in a later stage's findings. Its rows win, and a module's second origin is added to its first."""
         origins = dict(self.origins)
         for module, origin in more.origins.items():
             if (earlier := origins.setdefault(module, origin)) is not origin:
@@ -93,7 +97,10 @@ class Diagnosis:
 
 
 def fails_only_by_size(measured: Measurements, rows: Rows, key: Key) -> bool:
-    """Only such a failure can be excused: not a NaN, another shape, or a limit that the user set."""
+    """Tell whether a tensor fails only a default limit on its error.
+
+    Only such a failure can be excused: not a NaN, another shape, or a limit that the user set.
+    """
     return measured.options.by_default and rows[key].failed and measured.rows[key].passed
 
 
@@ -106,7 +113,7 @@ def excused(row: TensorComparison, remark: Remark, status: Status = Status.PASS)
 
 
 def added_failure(measured: Measurements, key: Key, remark: Remark, error: float | None) -> TensorComparison:
-    """A row for something that no stored pair of tensors shows."""
+    """Make a failing row for a tensor that is not stored, such as a compiled result or a late call's."""
     kind = op_type(key.call.module, measured.classes.get(key.call.module, ""))
     return failed(TensorComparison(name=key.name, op_type=kind, relative_error=error), remark)
 
@@ -116,7 +123,7 @@ def place_of(key: Key, owner: str) -> Place:
 
 
 def how_off(row: TensorComparison) -> Off:
-    """By the figure for which the row fails."""
+    """Describe a failed row by the figure for which it fails: the whole error, one row's, or the ordinary elements'."""
     if (
         not 0 < row.severity < math.inf
         or row.evidence not in (ComparedBy.VALUES, ComparedBy.SAMPLE)

@@ -1,4 +1,4 @@
-"""What is left when no module is at fault: errors that rounding built up, or that it may have."""
+"""Decides about the failures for which no module is clearly at fault, and that rounding may explain."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from compare_backend.accuracy.measuring.measurements import Measurements
 
 
 def with_rounding_excused(measured: Measurements, found: Diagnosis) -> Diagnosis:
-    """Whatever was followed back to rounding passes, however large it grew."""
+    """Pass the errors that were followed back to rounding, however large they grew.
+
+    If the only origin could be rounding as well as a fault, the runs cannot be judged.
+    """
     module, first = next(iter(found.origins.items()), ("", None))
     if first and _rounding_could_do_it(measured, found, module, first):
         row, found = found.rows[first.key], found.without_origins([module])
@@ -26,7 +29,7 @@ def with_rounding_excused(measured: Measurements, found: Diagnosis) -> Diagnosis
 
 
 def _rounding_could_do_it(measured: Measurements, found: Diagnosis, module: str, origin: Origin) -> bool:
-    """The module at which rounding happens to pass the limit is no origin. Nor is the model known to be right."""
+    """Tell whether an origin may just be the place where half precision's growing error happens to pass the limit."""
     key, jump = origin.key, origin.fault
     if measured.precision <= coarsest("float32") or origin.causes or not isinstance(jump, Jump):
         return False
@@ -42,6 +45,7 @@ def _rounding_could_do_it(measured: Measurements, found: Diagnosis, module: str,
 
 
 def _after_flips(measured: Measurements, found: Diagnosis) -> Diagnosis:
+    """Excuse the errors that follow from a routing choice that rounding flipped."""
     rows = {}
     for key, row in found.rows.items():
         if fails_only_by_size(measured, found.rows, key):
@@ -52,6 +56,7 @@ def _after_flips(measured: Measurements, found: Diagnosis) -> Diagnosis:
 
 
 def _built_up(measured: Measurements, found: Diagnosis) -> Diagnosis:
+    """Excuse the errors that grew without a jump in any module, and warn of the largest."""
     isolated = {key.role.forward for key in measured.own}
     forward, backward = True in isolated, False in isolated or can_be_followed(measured, found.rows)
     rows = {

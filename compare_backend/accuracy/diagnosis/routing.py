@@ -1,4 +1,8 @@
-"""Routing choices that rounding flipped: a few tokens go to another expert, each on a near tie of the router's."""
+"""Recognises routing choices that rounding flipped in a mixture of experts, which are no fault.
+
+When a router's best scores for a token nearly tie, rounding can send that token to another expert. Its output is then
+wholly different, while all other tokens' outputs agree.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +15,7 @@ from compare_backend.accuracy.measuring.measurements import Measurements, Rows
 
 
 def flipped_choices(measured: Measurements, rows: Rows) -> dict[str, set[Key]]:
-    """By router, what lies within each call whose output is wrong only for tokens on a near tie."""
+    """Find the calls whose output is wrong only for tokens on a near tie. Return their tensors, by router."""
     flipped: dict[str, set[Key]] = {}
     troubled = {key.call for key, row in rows.items() if row.failed or row.one_sided}
     for routing in measured.routings if measured.options.by_default else ():
@@ -30,9 +34,9 @@ def flipped_choices(measured: Measurements, rows: Rows) -> dict[str, set[Key]]:
 
 
 def without_flips(measured: Measurements, wrong: list[Key], known: tuple[str, ...]) -> tuple[list[Key], list[str]]:
-    """Of the own errors that are `wrong`, those that no flip explains; and the routers that flipped.
+    """Remove from `wrong` the own errors that a flip explains. Return the rest, and all routers that flipped.
 
-    Even in isolation a choice made between two boundaries can flip, on scores that are equal once rounded.
+    Even in isolation a choice can flip, if one module both computes the scores and chooses by them.
     """
     own, flipped = measured.own, list(known)
     for routing in measured.routings if measured.options.by_default else ():
@@ -54,11 +58,11 @@ def without_flips(measured: Measurements, wrong: list[Key], known: tuple[str, ..
 
 
 def follows_a_choice(measured: Measurements, key: Key, row: TensorComparison) -> bool:
-    """Whether it cannot be compared once a token has gone another way."""
+    """Tell whether a failed or unpaired tensor depends on which experts were chosen, and so cannot be compared."""
     inside = key.call.module in measured.modules_with_routing
     return (row.failed or row.one_sided) and not row.unmatched_non_finite and (inside or row.of_integers)
 
 
 def _is_another_choice(row: TensorComparison) -> bool:
-    """Other indices, another number of tokens for an expert, or an expert that only one side called."""
+    """Tell whether a row shows other indices, another number of tokens for an expert, or an expert on one side only."""
     return row.one_sided or (row.failed and (row.of_integers or not row.shape_match))

@@ -1,4 +1,4 @@
-"""The sheets AccuracyCompare and AccuracyByOpType."""
+"""Builds the sheets AccuracyCompare and AccuracyByOpType from the judged tensors."""
 
 from __future__ import annotations
 
@@ -86,7 +86,7 @@ def tensor_sheet(
 
 
 def op_type_sheet(judged: Mapping[Key, TensorComparison]) -> Sheet:
-    """Gradients have rows of their own, since their errors are of another size."""
+    """A row for each type of operation in each pass. Gradients are kept apart, since their errors are larger."""
     groups = [
         (kind, direction, statistics)
         for direction in ("forward", "backward", "update")

@@ -1,4 +1,4 @@
-"""Judges each parameter's update by the gradient that the optimizer had, and names the setting that differs."""
+"""Judges how the optimizer moved each parameter, given its gradient, and names any setting that differs."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ Causes = tuple[Notice, ...]
 
 
 def judge_updates(measured: Measurements, earlier: Rows) -> Diagnosis:
-    """`earlier` holds the results of the forward and backward passes."""
+    """Judge the updates and find their origins. `earlier` holds the results of the forward and backward passes."""
     rows = {key: row for key, row in measured.rows.items() if key.role is TensorRole.UPDATE}
     groups = [{name: group for group in facts.groups for name in group.parameters} for facts in measured.facts]
     wrong: dict[Causes, list[tuple[Key, float]]] = defaultdict(list)
@@ -68,7 +68,10 @@ def _limit(measured: Measurements, update: UpdateError, group: ParameterGroup | 
 
 
 def _differences(base: ParameterGroup, comparison: ParameterGroup) -> tuple[list[Notice], list[Notice]]:
-    """Numbers, which always matter in the end; and choices, which may only be two ways to the same update."""
+    """Return the optimizer's numeric settings that differ, and its class and switches that do.
+
+    A number always matters in the end. A switch such as `fused` may only be another way to the same update.
+    """
     numbers: list[Notice] = []
     choices: list[Notice] = []
     if base.optimizer != comparison.optimizer:
@@ -81,14 +84,14 @@ def _differences(base: ParameterGroup, comparison: ParameterGroup) -> tuple[list
 
 
 def _shown(setting: Setting) -> str:
-    """Two settings are equal if they are to five digits."""
+    """Format a setting to five digits. Two settings count as equal if they format alike."""
     if isinstance(setting, list):
         return f"({', '.join(map(_shown, setting))})"
     return f"{setting:.5g}" if isinstance(setting, float) else str(setting)
 
 
 def _origins(causes: Causes, wrong: list[tuple[Key, float]], parameters: int) -> dict[str, Origin]:
-    """One optimizer that is wrong for many modules is one fault, of the module around them all."""
+    """Make an origin of each module with a wrong update, or just one, of their common parent, if they share a cause."""
     by_module: dict[str, list[tuple[Key, float]]] = defaultdict(list)
     for key, error in wrong:
         by_module[key.call.module].append((key, error))
@@ -102,7 +105,10 @@ def _origins(causes: Causes, wrong: list[tuple[Key, float]], parameters: int) ->
 
 
 def _applied_gradients(measured: Measurements, earlier: Rows) -> Diagnosis:
-    """Between backward and the optimizer, gradients are unscaled, averaged over ranks and clipped."""
+    """Blame the model's root if gradients that agreed after the backward pass differ when the optimizer gets them.
+
+    In between they are unscaled, averaged over ranks and clipped.
+    """
     applied = measured.updates.applied
     rows = [row for key, row in earlier.items() if key.role is TensorRole.GRADIENT and row.base_norm]
     if not rows or applied is None:

@@ -11,9 +11,10 @@ ROOT = ModuleCall("")
 
 
 def tree_from_order(started: list[ModuleCall], ended: list[ModuleCall], starts_known: bool) -> CallNode:
-    """A call holds those that started after it and ended before it. Where a start is not known, the names decide.
+    """Build the tree from the order in which calls started and ended.
 
-    Names alone would misplace a shared module, which has one name and several callers.
+    A call contains those that started after it and ended before it. Dotted names decide only where a start is not
+    known, since they would misplace a shared module, which has one name and several callers.
     """
     start = {call: place for place, call in enumerate(dict.fromkeys(started))} if starts_known else {}
     finished: list[CallNode] = []  # not yet claimed by a caller

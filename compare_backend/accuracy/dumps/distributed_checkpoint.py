@@ -1,6 +1,7 @@
-"""Folders from `torch.distributed.checkpoint.save`, read without torch.
+"""Reads a folder from `torch.distributed.checkpoint.save`, without torch.
 
-`.metadata` is a pickle that says where each chunk of each tensor lies. A chunk is what `torch.save` would write.
+Its file `.metadata` is a pickle that says where each chunk of each tensor lies. A chunk is what `torch.save` would
+write.
 """
 
 from __future__ import annotations
@@ -66,7 +67,7 @@ def read_distributed_checkpoint(folder: Path) -> Dump:
 
 
 def _assembled(index: Path, dtype: str, shape: tuple[int, ...], chunks: list[_Chunk]) -> Iterator[np.ndarray]:
-    """One tensor at a time is held in memory, since it may be sharded along any axis."""
+    """Put one tensor together from its chunks. It is held in memory whole, since it may be sharded along any axis."""
     with reading(index, _KIND):
         if math.prod(shape) * DTYPES[dtype].itemsize > MAX_REORDERED_BYTES:
             raise ValueError(f"a tensor in it is limited to {MAX_REORDERED_BYTES >> 30} GiB")

@@ -1,4 +1,4 @@
-"""What every reader produces: tensors with their place in the model, in execution order."""
+"""Defines `Dump`, which every reader returns: one run's tensors with their place in the model, in execution order."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ ROOT_KEY = "<root>"
 
 
 class TensorRole(Enum):
+    """What a tensor is to its module."""
+
     INPUT = "input"
     PARAMETER = "parameter"
     OUTPUT = "output"
@@ -42,7 +44,7 @@ class ModuleCall(NamedTuple):
 
 
 class Key(NamedTuple):
-    """What pairs a tensor with the other side's."""
+    """Identifies a tensor by its call, role and slot. Tensors of two dumps pair if their keys are equal."""
 
     call: ModuleCall
     role: TensorRole
@@ -50,6 +52,7 @@ class Key(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The name that the user sees, such as `blocks.0.attn#1:mask` or `head.weight`."""
         module, number, operator = self.call
         if self.role.of_parameter and not number:
             return f"{module}.{self.slot}" if module else self.slot
@@ -59,6 +62,8 @@ class Key(NamedTuple):
 
 @dataclass(frozen=True)
 class Statistics:
+    """The few numbers that msprobe stores about a tensor."""
+
     maximum: float | None
     minimum: float | None
     mean: float | None
@@ -85,6 +90,8 @@ class Record:
 
 @dataclass(frozen=True)
 class CallNode:
+    """A call with the calls that it made, which together form the tree of a forward pass."""
+
     call: ModuleCall
     children: list[CallNode] = field(default_factory=list)  # in execution order
     placed: bool = True  # whether its place among its siblings is known
@@ -99,6 +106,8 @@ class CallNode:
 
 @dataclass(frozen=True)
 class Dump:
+    """One run's tensors for one step. Their values stay on disk until a record is loaded."""
+
     records: Mapping[Key, Record | None]  # None where the file holds None
     tree: CallNode | None = None  # the forward pass; None for tensors that belong to no model
     classes: dict[str, str] = field(default_factory=dict)  # by dotted name, in order of first call
@@ -112,7 +121,7 @@ class Dump:
 
 
 def in_execution_order(records: dict[Key, Record], tree: CallNode) -> dict[Key, Record]:
-    """A call's inputs as it starts, its outputs as it ends, and gradients last, in the order they came."""
+    """Sort the records: a call's inputs when it starts, its outputs when it ends, and gradients last, as they came."""
     moments = {(node.call, ended): moment for moment, (node, ended) in enumerate(tree.walk())}
 
     def moment_of(key: Key) -> int:
@@ -122,6 +131,6 @@ def in_execution_order(records: dict[Key, Record], tree: CallNode) -> dict[Key, 
 
 
 def lineage(name: str) -> list[str]:
-    """The root, the dotted prefixes of a name, and the name itself."""
+    """Return a module's ancestors and itself, outermost first: "a.b" gives ["", "a", "a.b"]."""
     parts = name.split(".") if name else []
     return [".".join(parts[:depth]) for depth in range(len(parts) + 1)]

@@ -1,4 +1,4 @@
-"""Plain tensor files and folders of them, whose tensors have names but no known place in a model."""
+"""Reads plain tensor files and folders of them, whose tensors have names but no known place in a model."""
 
 from __future__ import annotations
 
@@ -71,7 +71,11 @@ def entries_under(folder: Path) -> list[Path]:
 
 
 def read_files(files: list[Path], folder: Path | None = None) -> Dump:
-    """In a folder, a tensor's name starts with its file's path, less the name of a shard such as `x-00001-of-00004`."""
+    """Read the files into one dump.
+
+    With `folder`, a tensor's name starts with its file's path in that folder. The name of a shard, such as
+    `model-00001-of-00004`, is left out, so that it does not matter which shard holds a tensor.
+    """
     reopen = lru_cache(maxsize=1)(read_file)  # thousands of archives cannot all stay open
 
     def load(file: Path, name: str) -> Tensor:
@@ -106,7 +110,7 @@ def read_files(files: list[Path], folder: Path | None = None) -> Dump:
 
 
 def named_as_shards(dump: Dump, sharded: Collection[str]) -> Dump:
-    """Names the tensors of a whole file as another dump names those of its shards, so that they pair."""
+    """Drop the file's name from the tensors of a file that the other dump has in shards, so that they pair."""
     renamed: dict[Key, Key] = {}
     for stem in sorted(sharded):
         for key in dump.records:

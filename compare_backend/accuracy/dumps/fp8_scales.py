@@ -1,4 +1,4 @@
-"""FP8 weights that a checkpoint stores with a scale for the tensor, for each row or for each block."""
+"""Applies the scales that a checkpoint stores beside its FP8 weights: one for the tensor, each row or each block."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _EXPONENT_BIAS = 127  # microscaling stores a power of two as a byte
 
 
 def with_scales(records: Mapping[Key, Record | None]) -> dict[Key, Record | None]:
-    """Each FP8 tensor multiplied by its scales, which are then no tensors of their own."""
+    """Make each FP8 tensor load multiplied by its scales, and remove those scales from the records."""
     folded = dict(records)
     for key, record in records.items():
         if not (record and record.load and record.dtype.startswith("float8")) or record.problem:
@@ -36,7 +36,10 @@ def with_scales(records: Mapping[Key, Record | None]) -> dict[Key, Record | None
 
 
 def _block_shape(shape: tuple[int, ...], scales: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The last block of an axis may be short, so a power of two that fits comes before an even split."""
+    """Work out the shape of the block that one scale covers, or return None if the scales do not fit the tensor.
+
+    The last block of an axis may be short, so a power of two is tried before an even split.
+    """
     counts = (1,) * len(shape) if math.prod(scales) == 1 else (*scales, *[1] * (len(shape) - len(scales)))
     if len(counts) != len(shape) or not math.prod(shape) * math.prod(counts):
         return None

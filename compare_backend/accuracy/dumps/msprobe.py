@@ -1,4 +1,4 @@
-"""Dumps of msprobe (mindstudio-probe) for PyTorch and MindSpore: the tensor, statistics and md5 tasks, at any level."""
+"""Reads dumps of msprobe (mindstudio-probe) for PyTorch and MindSpore: its tensor, statistics and md5 tasks."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ _API = re.compile(r"(?P<name>.+)\.(?P<number>\d+)\.(?P<phase>forward|backward)")
 
 
 def read_msprobe(index: Path) -> Dump:
-    """`index` is a dump.json. Its entries are in order of completion."""
+    """Read the dump whose `dump.json` is `index`. That file lists the calls in the order in which they ended."""
     parents = _read_parents(index.with_name("construct.json"))
     with reading(index, "msprobe dump"):
         content = json.loads(index.read_bytes())
@@ -74,6 +74,7 @@ def read_msprobe(index: Path) -> Dump:
 
 
 def _read_parents(path: Path) -> dict[str, str | None]:
+    """Read `construct.json`, which gives each call's caller."""
     if not path.is_file():
         return {}
     with reading(path, "msprobe call structure"):
@@ -82,7 +83,11 @@ def _read_parents(path: Path) -> dict[str, str | None]:
 
 
 def _forward_calls(names: list[str], parents: dict[str, str | None]) -> tuple[dict[str, ModuleCall], dict[str, str]]:
-    """API calls are numbered again within their module, since one extra call shifts msprobe's numbers ever after."""
+    """Return the call for each forward entry, and each module's class.
+
+    Operators' calls are numbered afresh within their module, since one extra call shifts all of msprobe's later
+    numbers.
+    """
     calls, classes = {}, {}
     seen: Counter[tuple[ModuleCall, str]] = Counter()
     for name in names:
@@ -110,7 +115,7 @@ def _tree(calls: dict[str, ModuleCall], parents: dict[str, str | None]) -> CallN
 
 
 def _tensors_of(entry: dict[str, Any], phase: str) -> Iterator[tuple[TensorRole, str, dict[str, Any]]]:
-    """Slots are named as in a run folder, so that the two kinds of dump can be compared with each other."""
+    """Yield an entry's tensors with their roles and slots, named as in a run folder so that the two can be compared."""
     if phase == "parameters_grad":
         yield from ((TensorRole.GRADIENT, slot.removesuffix(".0"), tensor) for slot, tensor in _nested(entry))
         return
@@ -125,6 +130,7 @@ def _tensors_of(entry: dict[str, Any], phase: str) -> Iterator[tuple[TensorRole,
 
 
 def _nested(value: Any, keys: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield each description of a tensor inside nested lists and dicts, with the dotted path that leads to it."""
     if isinstance(value, dict) and isinstance(value.get("dtype"), str) and "shape" in value:
         yield ".".join(keys), value
     elif isinstance(value, dict | list):

@@ -1,4 +1,4 @@
-"""`.npy` and `.npz` files. numpy parses the headers; `np.load` would hold a whole tensor in memory."""
+"""Reads `.npy` and `.npz` files. numpy parses only the headers, since `np.load` would read a tensor whole."""
 
 from __future__ import annotations
 

@@ -39,11 +39,13 @@ def open_dump(path: Path) -> Dump:
 
 
 def noting_choice(level: str, parts: list[Path], chosen: Path) -> list[Notice]:
+    """Return a warning that only `chosen` was used of several step or rank folders, or none if it is the only one."""
     others = [part for part in parts if part != chosen]
     return [OneDumpChosen(level, len(parts), str(chosen), str(others[-1]))] if others else []
 
 
 def _open_folder(folder: Path) -> Dump:
+    """Try each layout in turn: msprobe, a distributed checkpoint, a run folder, steps or ranks, then plain files."""
     if (folder / MSPROBE_INDEX).is_file():
         rest = [entry for entry in folder.iterdir() if is_tensor_file(entry)]
         return _with(read_msprobe(folder / MSPROBE_INDEX), noting_unused(folder, rest))
@@ -81,10 +83,12 @@ def _open_folder(folder: Path) -> Dump:
 
 
 def _is_recorded(file: Path, folder: Path) -> bool:
+    """Tell whether a file holds the activations of a run folder that lies somewhere below `folder`."""
     return file.parent != folder and file.parent.name == "tensors" and ROLE_OF_FILE.get(file.name) is TensorRole.OUTPUT
 
 
 def _read_together(files: list[Path], folder: Path) -> Dump:
+    """Read a folder's files as one dump: a recording's own files as a model, and any others as plain tensors."""
     run_files = [folder / name for name in ROLE_OF_FILE if folder / name in files]
     if all(
         ROLE_OF_FILE[file.name] is TensorRole.INPUT for file in run_files

@@ -1,4 +1,4 @@
-"""A run folder: each module's inputs and outputs, the gradients, and what `diagnosis/` adds about the step."""
+"""Reads a run folder: each module's inputs and outputs, the gradients, and what `diagnosis/` adds about the step."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ _KEY = re.compile(r"(?P<module>.*?)(?:#(?P<number>\d+))?(?::(?P<slot>.*))?", re.
 
 
 def read_run(files: list[Path]) -> Dump:
-    """`files` are some of one folder's `ROLE_OF_FILE`. One file alone is read without the run's `diagnosis/`."""
+    """Read some of the files in a run folder's `tensors/`. If there are several, read its `diagnosis/` too."""
     folder = files[0].absolute().parent
     classes = _read_classes(folder.parent / "modules.json")
     step = _read_step(folder.parent / step_facts.FOLDER) if len(files) > 1 and folder.name == "tensors" else None
@@ -74,7 +74,7 @@ def read_run(files: list[Path]) -> Dump:
 
 
 def _in_step_order(records: dict[Key, Record], tree: CallNode) -> dict[Key, Record]:
-    """The forward pass, the weights of modules that were never called, the backward pass, gradients, updates."""
+    """Sort the records: forward pass, weights of uncalled modules, backward pass, parameters' gradients, updates."""
     moments = {(node.call, ended): moment for moment, (node, ended) in enumerate(tree.walk())}
 
     def place(key: Key) -> tuple[int, int]:
@@ -115,6 +115,7 @@ def _read_classes(path: Path) -> dict[str, str]:
 
 
 def _key(name: str, role: TensorRole, classes: dict[str, str]) -> Key:
+    """Parse a stored name such as `blocks.0.attn#1:mask` into its module, call number and slot."""
     if role.of_parameter:
         module, _, parameter = name.rpartition(".")
         return Key(ModuleCall(module), role, parameter)

@@ -1,4 +1,4 @@
-"""`.safetensors` files.
+"""Reads `.safetensors` files, without the safetensors library.
 
 The library cannot give FP8 to numpy, maps whole files, and refuses a file for one dtype that it does not know.
 """
@@ -27,7 +27,7 @@ _DTYPE_NAMES = {
 
 
 def read_safetensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors and the metadata."""
+    """Return the file's tensors by name, and its metadata."""
     with reading(path, "safetensors file"), path.open("rb") as stream:
         length, size = int.from_bytes(stream.read(8), "little"), path.stat().st_size
         if not 0 < length <= min(size - 8, _LONGEST_HEADER):

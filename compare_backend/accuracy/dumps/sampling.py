@@ -1,4 +1,4 @@
-"""Which elements of a large tensor a recording keeps, and what two differently kept tensors have in common."""
+"""Chooses which elements of a large tensor a recording keeps, and cuts stored tensors down to comparable parts."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ def sample_stride(elements: int, limit: int) -> int:
 
 
 def stride_of(elements: int, kept: int) -> int | None:
-    """The stride that left `kept` elements, whatever the limit was. None if `sample_stride` cannot have."""
+    """Work out the stride of a sample from its length `kept`. Return None if `sample_stride` cannot have made it."""
     stride = sample_stride(elements, kept) if kept else None
     return stride if stride and -(-elements // stride) == kept else None
 
 
 def shared_elements(*stored: tuple[Record, Tensor]) -> list[Tensor]:
-    """What is stored of tensors of one shape, cut down to the elements that all have. Empty if that is too few."""
+    """Cut samples or whole copies of one tensor down to the elements that all have. Return [] if those are too few."""
     tensors, size = [tensor for _, tensor in stored], math.prod(stored[0][0].shape)
     if len({(record.sampled, tensor.shape) for record, tensor in stored}) == 1:
         return tensors
@@ -45,7 +45,7 @@ def shared_elements(*stored: tuple[Record, Tensor]) -> list[Tensor]:
 
 
 def every(stride: int, tensor: Tensor) -> Tensor:
-    """Every `stride`-th element, flat."""
+    """Return every `stride`-th element of a tensor, as a flat tensor."""
 
     def blocks() -> Iterator[np.ndarray]:
         # Copies, since a view would keep all that was read alive.
@@ -55,7 +55,7 @@ def every(stride: int, tensor: Tensor) -> Tensor:
 
 
 def sliced(record: Record, axis: int, start: int, stop: int) -> Record:
-    """Part of a tensor that is stored whole."""
+    """Return the part from `start` to `stop` along one axis of a tensor that is stored whole."""
     load, length, inner = record.load, record.shape[axis], math.prod(record.shape[axis + 1 :])
     shape = (*record.shape[:axis], stop - start, *record.shape[axis + 1 :])
     if load is None or shape == record.shape:

@@ -1,4 +1,7 @@
-"""The layout of a run folder's `diagnosis/`, which `record()` writes and `run_folder.py` reads."""
+"""The stored format of a run folder's `diagnosis/`, which `record()` writes and `run_folder.py` reads.
+
+`facts.json` is a `StepFacts`. Renaming a field here, or reordering those of an `array_like` struct, changes the file.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,10 @@ Unchecked = Literal["random", "other batch", "no result", "loop not owned"]
 
 
 class OwnError(Struct, array_like=True):
-    """A tensor against its reference, when all that went into it was the reference's."""
+    """The error of one tensor that a module made from the reference run's inputs, so that none of it is inherited.
+
+    The reference is the base in isolation, and the eager run when compiled code is checked.
+    """
 
     module: str
     number: int
@@ -44,7 +50,7 @@ class OwnError(Struct, array_like=True):
 
 
 class LogitSums(Struct):
-    """Two runs' logits, summed over positions."""
+    """The sums over positions from which KL divergence, top-1 agreement and perplexity are computed."""
 
     positions: int = 0
     divergence: float | None = 0.0  # KL(base || comparison) in nats; None if it is not finite
@@ -65,6 +71,8 @@ class LayerWeights(Struct, array_like=True):
 
 
 class Isolation(Struct):
+    """What was measured by running each module on the base's inputs."""
+
     base: int  # the `fingerprint` of the run whose tensors were put in place
     errors: list[OwnError]
     effects: dict[str, float] = {}
@@ -72,13 +80,15 @@ class Isolation(Struct):
 
 
 class CompiledCheck(Struct):
-    """Compiled code against the same code run eagerly."""
+    """The errors of compiled code against the same code run eagerly, or why they could not be measured."""
 
     errors: list[OwnError] = []
     unchecked: Unchecked | None = None
 
 
 class ParameterGroup(Struct):
+    """One of the optimizer's parameter groups."""
+
     optimizer: str
     settings: dict[str, Setting]
     parameters: list[str]
@@ -95,6 +105,8 @@ class OuterCall(Struct, array_like=True):
 
 
 class StepFacts(Struct):
+    """All that the recording noted about the stored step, apart from its tensors."""
+
     max_elements: int | None = None
     training: list[str] = []  # modules in training mode
     draws: dict[str, int] = {}  # module -> checksum of the generators' state before its own code first drew from them
@@ -115,7 +127,10 @@ class StepFacts(Struct):
 
 @dataclass(frozen=True)
 class LateCalls:
-    """A sketch of each tensor of the calls after `STORED_CALLS`, in execution order."""
+    """Sketches of the tensors of calls after the first `STORED_CALLS`, in execution order.
+
+    A sketch is 16 numbers from which the relative error between two runs can be estimated.
+    """
 
     series: list[tuple[str, str, str, str]]  # module, role, slot, owner
     index: Tensor  # a row per sketch: its series, the call's number, the outer call's position
@@ -124,6 +139,8 @@ class LateCalls:
 
 @dataclass(frozen=True)
 class RecordedStep:
+    """The contents of `diagnosis/` that are not compared as ordinary pairs of tensors."""
+
     facts: StepFacts
     updated_weights: dict[str, Tensor]  # sampled as the updates are
     applied_gradients: dict[str, Tensor]  # likewise; as the optimizer was given them
@@ -132,7 +149,7 @@ class RecordedStep:
 
 
 def fingerprint(tensors: Path) -> int:
-    """Tells one recording's `tensors/` from another's."""
+    """Return a checksum of a recording's `tensors/`, by which an isolated run knows the base that it ran against."""
     checksum = 0
     for name in ("activations.safetensors", "gradients.safetensors"):
         if (tensors / name).is_file():

@@ -45,6 +45,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def open_archive(path: Path | IO[bytes]) -> zipfile.ZipFile:
+    """Open a zip archive, and refuse it if a member would unpack to more than the limit."""
     if not zipfile.is_zipfile(path):
         raise ValueError("it is cut short, or no zip archive")
     archive = zipfile.ZipFile(path)

@@ -1,4 +1,4 @@
-"""Files from `torch.save`, read without torch: the zip format, and the one from before PyTorch 1.6."""
+"""Reads files from `torch.save` without torch, in the zip format and in the one from before PyTorch 1.6."""
 
 from __future__ import annotations
 
@@ -56,13 +56,13 @@ def read_pt(path: Path) -> tuple[dict[str, Tensor | None], dict[str, str]]:
 
 
 def read_embedded_tensor(path: Path, saved: bytes) -> Tensor:
-    """One tensor that `torch.save` wrote into a larger file."""
+    """Read one tensor from the bytes that `torch.save` wrote into a larger file."""
     view, extents = _read_zip(open_archive(io.BytesIO(saved)))
     return _tensor(path, view, extents)
 
 
 def _read_zip(archive: zipfile.ZipFile) -> tuple[Any, dict[str, _Extent]]:
-    """The archive is closed when its tensors are dropped."""
+    """Return the unpickled contents, and where each storage's bytes are. The archive closes with its last tensor."""
     members = {member.filename: member for member in archive.infolist()}
     index = next((member for name, member in members.items() if name.endswith("/data.pkl")), None)
     if index is None:
@@ -84,7 +84,7 @@ def _read_zip(archive: zipfile.ZipFile) -> tuple[Any, dict[str, _Extent]]:
 
 
 def _read_legacy(path: Path) -> tuple[Any, dict[str, _Extent]]:
-    """Five pickles, then each storage as a count of 8 bytes and its values."""
+    """Like `_read_zip`, for the old format: five pickles, then each storage as an 8-byte count and its values."""
     with path.open("rb") as stream:
         _magic, _version, (machine, _), (content, storages), (keys, _) = (load_objects(stream) for _ in range(5))
         end = stream.tell()

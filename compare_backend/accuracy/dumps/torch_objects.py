@@ -1,4 +1,4 @@
-"""What a pickle from `torch.save` means: where its tensors are, and what else it holds."""
+"""Interprets the pickle in a file from `torch.save`, without running its code, to find the tensors in it."""
 
 from __future__ import annotations
 
@@ -40,12 +40,16 @@ _SIMPLE_VALUES = (
 
 
 class Storage(NamedTuple):
+    """A flat run of values in the file, which several tensors may share."""
+
     key: str
     dtype: str
     size: int
 
 
 class StorageView(NamedTuple):
+    """A tensor as torch pickles it: an offset, shape and strides into a storage."""
+
     storage: str = ""
     dtype: str = "unknown"
     offset: int = 0
@@ -84,7 +88,7 @@ def load_objects(stream: IO[bytes]) -> tuple[Any, dict[str, Storage]]:
 
 
 def named_contents(content: Any) -> Iterator[tuple[str, StorageView | Inert | None]]:
-    """Each tensor, each None, and each object that holds no tensor, under its keys joined by dots."""
+    """Walk the unpickled contents, and yield each tensor, None and object without tensors under its dotted path."""
     entered: set[int] = set()  # the containers above, and every object so far: objects refer to each other freely
     visits = 0
 
@@ -121,7 +125,7 @@ def _entries(container: dict[Any, Any] | list[Any] | tuple[Any, ...]) -> Iterabl
 
 
 def _members(value: Inert) -> Iterable[tuple[tuple[str, ...], Any]]:
-    """One that is pickled in two ways at once, as a dataclass that is also a dict, gives its tensors only once."""
+    """Return an object's attributes and items. One that is pickled as both, such as a ModelOutput, gives each once."""
     if value.kind.startswith("torch.return_types."):
         return [((), value.arguments[0])]
     state = value.state
@@ -150,7 +154,7 @@ def _older_npu_view(layout: tuple[Any, ...], npu_format: int = 2) -> StorageView
 
 
 def _of_subclass(rebuild: Any, subclass: Any, arguments: Any, state: Any) -> Any:
-    """A wrapper such as DTensor has its values in its attributes."""
+    """Rebuild a tensor subclass. A wrapper such as DTensor becomes an object whose attributes hold the values."""
     tensor = rebuild(*arguments)
     if isinstance(tensor, Inert) and "wrapper_subclass" in tensor.kind:
         tensor = subclass()

@@ -1,4 +1,4 @@
-"""Leaves out what two recordings hold but cannot be expected to share."""
+"""Removes the pairs that two healthy recordings need not agree on, before anything is measured."""
 
 from __future__ import annotations
 
@@ -23,6 +23,11 @@ _EXPLANATORY = (TensorRole.PARAMETER, TensorRole.OUTPUT_GRADIENT, TensorRole.INP
 
 
 def comparable(paired: PairedDumps) -> PairedDumps:
+    """Return the dumps without such pairs, and with a notice for those that the user would miss.
+
+    They are masks in different forms, explanatory tensors that one side lacks, updates of different steps, weights that
+    are sharded differently, and the calls after two generated texts part.
+    """
     base, comparison = (dump.step and dump.step.facts for dump in (paired.base, paired.comparison))
     paired = replace(paired, pairs=[pair for pair in paired.pairs if not _is_mask_in_two_forms(pair)])
     if not (base or comparison):
@@ -64,7 +69,10 @@ def comparable(paired: PairedDumps) -> PairedDumps:
 
 
 def _newest_token(pair: Pair) -> Pair | None:
-    """Of a tensor that one run makes for the whole text, the part that the other run, with its cache, makes too."""
+    """Cut a pair down to the newest token, where one run has a key-value cache and the other computes the whole text.
+
+    Return None if the two tensors have no such part in common.
+    """
     base, comparison = pair.base, pair.comparison
     if not (base and comparison):
         return None if pair.key.call.number or pair.key.slot else pair  # the cache itself is passed on one side
@@ -80,7 +88,10 @@ def _newest_token(pair: Pair) -> Pair | None:
 
 
 def _is_mask_in_two_forms(pair: Pair) -> bool:
-    """One attention kernel takes booleans and another numbers to add. A wrong mask still shows in what it gives."""
+    """Tell whether an attention mask is boolean on one side and additive on the other.
+
+    Such a pair is left out. A wrong mask still shows in the attention's output.
+    """
     if pair.key.role is not TensorRole.INPUT or not (pair.base and pair.comparison) or len(pair.base.shape) < 3:
         return False
     dtypes = {pair.base.dtype, pair.comparison.dtype}
@@ -88,6 +99,7 @@ def _is_mask_in_two_forms(pair: Pair) -> bool:
 
 
 def _has_both_alike(pair: Pair) -> bool:
+    """Tell whether both sides have the tensor, with the same lengths of axes in any order."""
     if not (pair.base and pair.comparison):
         return False
     shapes = [sorted(size for size in record.shape if size != 1) for record in (pair.base, pair.comparison)]

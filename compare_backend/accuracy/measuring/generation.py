@@ -1,4 +1,7 @@
-"""Generation: how long two runs were fed the same tokens, and their errors after the calls that are stored."""
+"""Measures text generation: for how long two runs were fed the same tokens, and the errors of their late calls.
+
+An *outer call* is a call of the model from the user's loop, of which generation makes one for each token.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,8 @@ from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
 
 
 class Divergence(NamedTuple):
+    """The point from which two runs were fed different tokens."""
+
     calls: int  # how many outer calls were fed the same tokens
     generated: bool  # whether the next one's come from the model, and not from another batch
 
@@ -25,6 +30,8 @@ class LateErrors(NamedTuple):
 
 
 class Generation(NamedTuple):
+    """What is known about two runs' outer calls. `shared_calls` of them were fed the same tokens."""
+
     shared_calls: int
     divergence: Divergence | None
     generates: bool  # else the model is called once, or on batches
@@ -45,7 +52,7 @@ def measure_generation(paired: PairedDumps) -> Generation | None:
 
 
 def one_has_cache(paired: PairedDumps) -> bool:
-    """After the same prompt, one run is given the new token alone and the other the whole text again."""
+    """Tell whether only one run has a key-value cache, and so is fed one token where the other gets the whole text."""
     calls = [dump.step.facts.outer_calls[:2] if dump.step else [] for dump in (paired.base, paired.comparison)]
     if not all(len(side) == 2 and side[0].top and all("" in call.integers for call in side) for side in calls):
         return False
@@ -54,7 +61,10 @@ def one_has_cache(paired: PairedDumps) -> bool:
 
 
 def find_divergence(paired: PairedDumps) -> Divergence | None:
-    """Runs whose very first inputs differ have none: they are not comparable at all."""
+    """Find the first outer call whose tokens differ.
+
+    Return None if there is none, or if it is the very first, since such runs are not comparable at all.
+    """
     if not (paired.base.step and paired.comparison.step):
         return None
     ours, theirs = paired.base.step.facts.outer_calls, paired.comparison.step.facts.outer_calls
@@ -79,7 +89,7 @@ def find_divergence(paired: PairedDumps) -> Divergence | None:
 
 
 def calls_before_divergence(paired: PairedDumps) -> set[ModuleCall] | None:
-    """After it the two runs continue different texts."""
+    """Return the module calls made before two generated texts part, or None if they never do."""
     divergence = find_divergence(paired)
     if not (divergence and divergence.generated and paired.base.tree and paired.comparison.tree):
         return None
@@ -93,12 +103,13 @@ def calls_before_divergence(paired: PairedDumps) -> set[ModuleCall] | None:
 
 
 def _continues(call: OuterCall, following: OuterCall) -> bool:
-    """After logits, the model is given one token, or one more than before."""
+    """Tell whether `following` is the next step of generation: it takes one token, or one more than `call` did."""
     lengths = ((length, call.integers.get(slot, (0, 0))[1]) for slot, (_, length) in following.integers.items())
     return bool(call.top) and any(length in (1, before + 1) for length, before in lengths)
 
 
 def _late_errors(paired: PairedDumps, ours: LateCalls, theirs: LateCalls, shared: int) -> LateErrors:
+    """Pair the two runs' sketches by tensor and call number, and estimate each pair's relative error."""
     number_of, rename = {series[:3]: number for number, series in enumerate(theirs.series)}, paired.rename
     renumbered = np.array([number_of.get((rename(module), role, slot), -1) for module, role, slot, _ in ours.series])
     same_series = np.array([number_of[series[:3]] for series in theirs.series])

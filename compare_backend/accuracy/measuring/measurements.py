@@ -1,4 +1,4 @@
-"""Everything that is known about two runs of a model before anything is judged."""
+"""Gathers everything that is known about two runs of a model into `Measurements`, the judge's only input."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _HALF = coarsest("bfloat16")
 
 @dataclass(frozen=True)
 class Measurements:
-    """Names are the comparison's, except in the base's facts and classes."""
+    """Both runs' figures and facts. Modules have the comparison's names, except in the base's facts and classes."""
 
     options: AccuracyOptions
     tree: CallNode
@@ -57,11 +57,12 @@ class Measurements:
 
     @cached_property
     def modules_with_routing(self) -> set[str]:
+        """The modules that hold a router of a mixture of experts, and all modules inside those."""
         return {call.module for routing in self.routings for call in routing.calls}
 
 
 def measure_model(paired: PairedDumps, rows: Rows, options: AccuracyOptions) -> Measurements:
-    """`rows` are the tensors that have a place in a model; plain files have none."""
+    """Measure what concerns the model as a whole. `rows` are its measured tensors; plain files give none."""
     tree = paired.tree or CallNode(ModuleCall(""))
     pairs = {pair.key: pair for pair in paired.pairs if pair.key in rows}
     base, comparison = paired.base.step, paired.comparison.step
@@ -96,6 +97,6 @@ def key_of(figures: OwnError) -> Key:
 
 
 def _own_errors(errors: list[OwnError], pairs: Mapping[Key, Pair]) -> dict[Key, OwnError]:
-    """Those that were measured against the tensor that they are paired with now."""
+    """Index the own errors by tensor. Drop any that was measured against another base tensor than it now pairs with."""
     paired = ((figures, pairs.get(key_of(figures))) for figures in errors)
     return {pair.key: own for own, pair in paired if pair and pair.base_key and pair.base_key.name == own.reference}

@@ -1,4 +1,4 @@
-"""What a change does to a model's predictions: KL divergence, top-1 agreement and perplexity."""
+"""Measures what a change does to a model's predictions: KL divergence, top-1 agreement and perplexity."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _LARGEST_EXPONENT = 700.0
 
 
 def measure_quality(paired: PairedDumps, isolation: Isolation | None) -> Quality | None:
+    """Compute the figures from the sums that isolation made, or else from stored logits. Return None without logits."""
     stored = _recorded(paired) if paired.base.step and paired.comparison.step else _saved(paired)
     sums = isolation.logits if isolation and isolation.logits else sum_logits(stored)
     if not sums.positions:
@@ -41,7 +42,10 @@ def measure_quality(paired: PairedDumps, isolation: Isolation | None) -> Quality
 
 @np.errstate(all="ignore")
 def sum_logits(logits: Iterable[Logits]) -> LogitSums:
-    """A padded vocabulary is cut to the other side's. Positions where the base has a NaN are left out."""
+    """Add up KL divergence, agreement and both runs' losses over all positions.
+
+    A padded vocabulary is cut to the other side's. Positions where the base has a NaN are left out.
+    """
     sums, totals = LogitSums(), np.zeros(3)
     for base, comparison, targets in logits:
         width = min(base.shape[-1], comparison.shape[-1])
@@ -62,7 +66,7 @@ def sum_logits(logits: Iterable[Logits]) -> LogitSums:
 
 
 def _recorded(paired: PairedDumps) -> Iterator[Logits]:
-    """The rows that a recording keeps, of the calls that were fed the same tokens."""
+    """Yield the logits that two recordings kept, for the calls that were fed the same tokens."""
     base, comparison, divergence = paired.base.step, paired.comparison.step, find_divergence(paired)
     assert base and comparison
     padded = vocabulary_sizes(paired.pairs)
@@ -73,7 +77,7 @@ def _recorded(paired: PairedDumps) -> Iterator[Logits]:
 
 
 def _saved(paired: PairedDumps) -> Iterator[Logits]:
-    """In plain files, the tensors that are named logits."""
+    """Yield the pairs in plain files whose names end in "logits"."""
     padded = vocabulary_sizes(paired.pairs)
     for pair in paired.pairs:
         if pair.key.role is TensorRole.OUTPUT and _NAMED_LOGITS.search(pair.key.name):

@@ -1,7 +1,7 @@
-"""Which layers one run quantises, and what error each one's format should cost.
+"""Finds the layers that one run quantises, and works out what error each one's format should cost.
 
 Rounding to a grid of step s adds noise of size s / sqrt(12), whatever the values are. A layer's output sums that noise
-over its inputs, so it follows from the sizes of the weights, the input and the output.
+over its inputs, so its error follows from the sizes of the weights, the input and the output.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ _INPUT_STEPS = {"token": 127, "tensor": 63}  # from zero to the largest value; t
 
 @dataclass(frozen=True)
 class QuantisedLayer:
-    """Errors are relative ones, as the format should cause them."""
+    """The relative errors that a layer's format should cause, in its weights and in its output."""
 
     owner: str  # the module whose own error holds the layer's: itself, unless it is not called or not isolated
     weight_error: float
@@ -42,7 +42,7 @@ def find_quantised_layers(
     rows: Mapping[Key, TensorComparison],
     own: Mapping[Key, OwnError],
 ) -> dict[str, QuantisedLayer]:
-    """Two sides in the same format should agree as any others do, so only layers whose formats differ count."""
+    """Return the layers whose format differs between the runs. Two layers in the same format must simply agree."""
     called = {key.call.module for key, row in rows.items() if key.role is TensorRole.OUTPUT and row.judged}
     isolated = {figures.owner for figures in own.values()}
     moved: dict[str, float] = {}
@@ -77,7 +77,7 @@ def find_quantised_layers(
 
 
 def _rounding(weights: LayerWeights, elements: int) -> float:
-    """For packed codes, by the bits that they take for each weight."""
+    """Return the relative error that the weights' format implies. For packed codes, estimate it from their bits."""
     if weights.rounding is not None:
         return weights.rounding
     bits = min(max(8 * weights.bytes // elements, 1), 8)
@@ -92,6 +92,7 @@ def _output_error(
     pairs: Mapping[Key, Pair],
     rows: Mapping[Key, TensorComparison],
 ) -> float:
+    """Predict the relative error of a layer's output from the noise in its weights and, if it rounds it, its input."""
     given, made = (rows.get(Key(call, role)) for role in (TensorRole.INPUT, TensorRole.OUTPUT))
     if not (given and made and given.base_norm and made.base_norm and given.base_shape) or given.of_integers:
         return weight_error

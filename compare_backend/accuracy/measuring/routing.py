@@ -1,4 +1,4 @@
-"""Finds a model's routers, and measures for each token how close the choice was and how wrong the result is."""
+"""Finds the routers of a mixture of experts, and measures for each token how close the router's choice was."""
 
 from __future__ import annotations
 
@@ -47,7 +47,11 @@ class Routing:
 def find_routings(
     tree: CallNode, pairs: Mapping[Key, Pair], rows: Mapping[Key, TensorComparison], classes: Mapping[str, str]
 ) -> Iterator[Routing]:
-    """A router is named like one, and gives fewer numbers for a token than it gets, unlike a gated MLP's gate."""
+    """Yield each call of a module that holds a router.
+
+    A router has "rout" or "gate" in its name or class. Unlike a gated MLP's gate, it gives fewer numbers for a token
+    than it gets.
+    """
     outputs_of = defaultdict(list)
     for key, pair in pairs.items():
         if pair.base and pair.comparison and key.role is TensorRole.OUTPUT:
@@ -78,6 +82,7 @@ def find_routings(
 
 @np.errstate(all="ignore")
 def _scores(pair: Pair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the arrays `closest`, `largest` and `moved` of a `Routing`, from both runs' scores."""
     assert pair.base and pair.base.load and pair.comparison and pair.comparison.load
     base, comparison = (
         widen(load().values()).reshape(-1, pair.base.shape[-1]) for load in (pair.base.load, pair.comparison.load)
@@ -88,6 +93,7 @@ def _scores(pair: Pair) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @np.errstate(all="ignore")
 def _token_errors(pair: Pair | None, tokens: int) -> np.ndarray | None:
+    """Return a pair's relative error for each token, or None if its elements cannot be assigned to tokens."""
     if not (pair and pair.base and pair.base.load and pair.comparison and pair.comparison.load):
         return None
     stored = pair.base.load(), pair.comparison.load()

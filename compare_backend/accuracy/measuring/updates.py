@@ -19,6 +19,8 @@ _AGREEING = 0.05  # Adam's first step is the gradient's sign, so only elements w
 
 
 class UpdateError(NamedTuple):
+    """How far two runs' updates of one parameter are apart, and how far the optimizer's inputs already were."""
+
     error: float  # relative, beyond the weights' rounding
     given: float  # the relative error of the gradient or the weight, whichever is larger
     precision: Precision
@@ -54,6 +56,7 @@ def measure_updates(paired: PairedDumps, pairs: Mapping[Key, Pair]) -> Updates:
 
 
 def _samples(paired: PairedDumps, pair: Pair) -> tuple[_Sample, _Sample] | None:
+    """Load both sides' update, weight and gradient of one parameter, or return None if they are not stored alike."""
     sides = []
     for dump, key, record in ((paired.base, pair.base_key, pair.base), (paired.comparison, pair.key, pair.comparison)):
         if not (dump.step and key and record and record.load) or key.name not in dump.step.updated_weights:
@@ -75,6 +78,7 @@ def _flat(tensor: Tensor) -> np.ndarray:
 
 
 def _error(base: _Sample, comparison: _Sample) -> UpdateError:
+    """Measure the updates' difference beyond the weights' rounding, over the elements whose gradients agree."""
     precision = coarsest(base.dtype, comparison.dtype)
     if np.isfinite(base.update).all() and not np.isfinite(comparison.update).all():
         return UpdateError(math.inf if np.isfinite(comparison.gradient).all() else 0.0, 0.0, precision)

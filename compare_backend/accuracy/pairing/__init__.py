@@ -1,1 +1,1 @@
-"""Decides which tensor of one dump is to be compared with which of the other."""
+"""Decides which tensor of one dump is compared with which of the other. Start at `paired_dumps.py`."""

@@ -1,4 +1,4 @@
-"""For a tensor that only one side has, the other side's that it most resembles."""
+"""Suggests a partner for each tensor that only one side has, to help the user write `--tensor_name_map`."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ _ALIKE = 0.3  # the share of their letter triples that two names must have in co
 
 
 class _Lone(NamedTuple):
+    """A tensor without a partner. `triples` are the three-letter pieces of its name, by which names are compared."""
+
     place: float  # from 0 to 1 among its side's
     key: Key
     name: str
@@ -24,6 +26,7 @@ class _Lone(NamedTuple):
 
 
 def likeliest_matches(pairs: list[Pair]) -> dict[Key, str]:
+    """Return, for each unpaired tensor, the name of the other side's unpaired tensor that resembles it most."""
     base = _lone([(pair.key, pair.base_key, pair.base) for pair in pairs if not pair.comparison])
     comparison = _lone([(pair.key, pair.key, pair.comparison) for pair in pairs if not pair.base])
     return dict((*_matches(base, comparison), *_matches(comparison, base)))
@@ -41,7 +44,7 @@ def _lone(tensors: list[tuple[Key, Key | None, Record | None]]) -> list[_Lone]:
 
 
 def _traits(tensor: _Lone) -> list[Hashable]:
-    """From the most telling down: the same shape in the same layer, the same shape, the same layer."""
+    """Return what a candidate should share with the tensor, best first: shape and layer number, shape, layer number."""
     layer, role = tuple(re.findall(r"(?<![^./])\d+(?![^.:#/])", tensor.name)), tensor.key.role
     return [(role, tensor.shape, layer), (role, tensor.shape, None), (role, None, layer)]
 

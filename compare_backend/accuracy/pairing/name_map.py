@@ -1,4 +1,4 @@
-"""Turns the base's names into the comparison's: first as the user said, then as was worked out."""
+"""Translates the base's names into the comparison's, by `--tensor_name_map` and then by inferred pairs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from compare_backend.accuracy.dumps.dump import CallNode, Key
 
 
 class NameMap:
-    """A rule rewrites a prefix, which ends at a dot, so `a.1` does not touch `a.10`. A `*` carries any text over.
+    """Call it with a module's name in the base to get its name in the comparison.
 
-    Of the rules that match, the one with most text is used. Those that begin with `*` are all applied after it.
+    A user's rule rewrites a prefix that ends at a dot, so `a.1` does not touch `a.10`, and a `*` carries any text over.
+    The longest rule that matches is used. Rules that begin with `*` are all applied after it.
     """
 
     def __init__(self, names: Mapping[str, str]) -> None:
@@ -27,7 +28,10 @@ class NameMap:
         return self._modules.get(told := self._as_told(name), told)
 
     def extend(self, modules: Mapping[str, str], owners: Mapping[str, str]) -> None:
-        """Both map whole names, as the user's rules left them: of modules, and of the owners of parameters."""
+        """Set the inferred pairs, which apply to whole names after the user's rules.
+
+        `modules` renames the modules that are called, and `owners` those that parameters belong to.
+        """
         self._modules, self._owners = ({old: new for old, new in m.items() if old != new} for m in (modules, owners))
 
     def key(self, key: Key) -> Key:
@@ -45,6 +49,7 @@ class NameMap:
         return CallNode(call, [self.tree(child) for child in node.children], node.placed)
 
     def _as_told(self, name: str) -> str:
+        """Apply the user's rules alone."""
         name = next((new for rule in self._prefixes if (new := self._rewritten(name, *rule)) is not None), name)
         for rule in self._anywhere:
             name = name if (new := self._rewritten(name, *rule)) is None else new
@@ -63,6 +68,6 @@ class NameMap:
 
 @cache
 def _pattern(old: str) -> re.Pattern[str]:
-    """In a folder of files, a name is "<file>/<tensor>", and either part may be meant."""
+    """Compile a rule's left side. In a folder a name is "<file>/<tensor>", so it may also match after a slash."""
     prefix = "(.*?)".join(map(re.escape, old.split("*")))
     return re.compile(rf"(?:^|(?<=/)){prefix}(?=$|[.:#/])" if old else "^")

@@ -22,6 +22,8 @@ from compare_backend.model.notice import Notice
 
 @dataclass(frozen=True)
 class PairedDumps:
+    """One step of both runs, with their tensors paired."""
+
     base: Dump
     comparison: Dump
     golden: Dump | None
@@ -34,7 +36,7 @@ class PairedDumps:
 
 
 def paired_steps(base: Path, comparison: Path, golden: Path | None, options: AccuracyOptions) -> Iterator[PairedDumps]:
-    """Every step that both sides have. If they share none, one of each."""
+    """Open and pair each step that both sides have. If they share none, pair one step of each."""
     ours, theirs, truths = steps_of(base), steps_of(comparison), steps_of(golden) if golden else {}
     notices: list[Notice] = []
     for path, steps in ((base, ours), (comparison, theirs)):
@@ -77,7 +79,7 @@ def pair_dumps(base: Dump, comparison: Dump, golden: Dump | None, options: Accur
 
 
 def _through_unpaired(node: CallNode, paired: set[ModuleCall]) -> CallNode:
-    """A level of nesting that only one side has gives way to its children, so that their errors reach its caller."""
+    """Replace each call that only one side has by its children, so that their errors are seen to reach its caller."""
     children = [_through_unpaired(child, paired) for child in node.children]
     levels = (child.children if child.children and child.call not in paired else [child] for child in children)
     return replace(node, children=[child for level in levels for child in level])
@@ -88,6 +90,7 @@ def _one_step(path: Path, steps: dict[int, Path], wanted: int | None) -> Path:
 
 
 def _meaningful(pairs: Iterable[Pair], renaming: Renaming) -> Iterator[Pair]:
+    """Drop the duplicate tensors of wrappers, and split the pairs that a port's other signature made by accident."""
     for pair in pairs:
         call, role, slot = pair.key
         shapes = {without_leading_ones(record.shape) for record in (pair.base, pair.comparison) if record}

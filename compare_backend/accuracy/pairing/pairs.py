@@ -12,6 +12,8 @@ from compare_backend.model.errors import InputError
 
 @dataclass(frozen=True)
 class Pair:
+    """One tensor as the base, the comparison and the golden dump have it. A side that lacks it is None."""
+
     key: Key  # in the comparison's names
     base_key: Key | None
     base: Record | None
@@ -20,7 +22,7 @@ class Pair:
 
 
 def pair_up(base: Dump, comparison: Dump, golden: Dump | None, rename: NameMap) -> list[Pair]:
-    """In execution order. The golden dump may use either side's names."""
+    """Pair the tensors by name, and list them in execution order. The golden dump may use either side's names."""
     dumps = [base, comparison, *([golden] if golden else [])]
     lone = all(len(dump.records) == 1 for dump in dumps) and any(dump.unnamed for dump in dumps)
     plain = any(dump.tree is None for dump in dumps)  # a plain file does not say what its tensors are
@@ -59,7 +61,7 @@ def pair_up(base: Dump, comparison: Dump, golden: Dump | None, rename: NameMap) 
 
 
 def tree_source(base: Dump, comparison: Dump) -> Dump:
-    """The side that knows more about the order of calls; the comparison if they know as much."""
+    """Return the side that knows more about the order of calls, or the comparison if both know as much."""
 
     def ignorance(dump: Dump) -> tuple[bool, bool]:
         return dump.tree is None, dump.tree is not None and not all(node.placed for node, _ in dump.tree.walk())

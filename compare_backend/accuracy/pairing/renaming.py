@@ -16,12 +16,15 @@ from compare_backend.model.notice import Notice
 
 @dataclass(frozen=True)
 class Renaming:
+    """How names were paired by inference. `by_structure` holds the modules that were paired without their names."""
+
     notices: list[Notice]
     doubles: frozenset[str]  # a wrapper and what it wraps are recorded as two modules, of which one pairs
     by_structure: frozenset[str]
 
 
 def extend_names(rename: NameMap, base: Dump, comparison: Dump) -> Renaming:
+    """Add inferred pairs to `rename`: names that differ by a wrapper or a prefix, then modules alike in structure."""
     (ours, our_owners), (theirs, their_owners) = _names(base, rename), _names(comparison, NameMap({}))
     models = bool(base.tree and comparison.tree)
     wrapped, owners = across_wrappers(ours, theirs), across_wrappers(our_owners, their_owners)
@@ -52,14 +55,14 @@ def extend_names(rename: NameMap, base: Dump, comparison: Dump) -> Renaming:
 
 
 def _names(dump: Dump, rename: NameMap) -> tuple[dict[str, None], dict[str, None]]:
-    """Of the modules or plain tensors, and of the modules that own parameters, in order."""
+    """Return the names of a dump's modules or plain tensors, and those of the modules that own parameters."""
     keys = list(map(rename.key, dump.records))
     modules = [key.call.module for key in keys if not key.role.of_parameter]
     return dict.fromkeys(modules), dict.fromkeys(key.call.module for key in keys if key.role.of_parameter)
 
 
 def _following_parents(ours: Collection[str], theirs: Collection[str], paired: dict[str, str]) -> dict[str, str]:
-    """What is called the same within two paired modules belongs together."""
+    """Pair the leftover modules that have the same name relative to two parents that are already paired."""
     found, taken = {}, set(paired.values())
     for name in (name for name in ours if name not in paired and name not in theirs):
         above = next((above for above in reversed(lineage(name)[1:]) if above in paired), None)

@@ -1,4 +1,4 @@
-"""What is known of a module apart from its name: its place, its shapes, and a glimpse of its values."""
+"""Describes each module by its place, its shapes and a few values, so that renamed ones can be paired."""
 
 from __future__ import annotations
 
@@ -43,20 +43,23 @@ class ModuleSignature:
 
     @cached_property
     def seen(self) -> np.ndarray:
-        """Its input and its output, each as a unit vector; zeros where that is not known."""
+        """A few values of its input and of its output, each as a unit vector, or zeros if that tensor is not stored."""
         return np.stack([_glimpse(record, self.strides) for record in (self.given, self.made)])
 
     @cached_property
     def passes_through(self) -> bool:
+        """Whether it returns its input unchanged, as an Identity or an idle Dropout does."""
         return bool(self.seen.any()) and np.array_equal(*self.seen)
 
 
 def sampled_strides(*dumps: Dump) -> dict[int, int]:
+    """Return the sampling stride for each size of tensor that either dump stores only a sample of."""
     sampled = {math.prod(r.shape): r for dump in dumps for r in dump.records.values() if r and r.sampled}
     return {size: stride_of(size, record.load().size) or 1 for size, record in sampled.items() if record.load}
 
 
 def signatures(dump: Dump, rename: Callable[[str], str], strides: dict[int, int]) -> list[ModuleSignature]:
+    """Return a signature for each module's first call, in the order in which those calls end."""
     found: list[ModuleSignature] = []
 
     def visit(node: CallNode) -> list[ModuleSignature]:
@@ -77,6 +80,7 @@ def signatures(dump: Dump, rename: Callable[[str], str], strides: dict[int, int]
 
 
 def _glimpse(record: Record | None, strides: dict[int, int]) -> np.ndarray:
+    """Return up to `GLIMPSE` values from the start of a tensor as a unit vector, from the same places on both sides."""
     values = np.zeros(GLIMPSE)
     if record and record.load:
         tensor = record.load()

@@ -1,4 +1,4 @@
-"""Pairs names that differ only by what a wrapper adds to them."""
+"""Pairs names that differ only by what a wrapper adds to them, such as `_orig_mod.` or `module.`."""
 
 from __future__ import annotations
 
@@ -20,13 +20,16 @@ def unwrapped(name: str) -> str:
 
 
 def across_wrappers(base: Collection[str], comparison: Collection[str]) -> dict[str, str]:
-    """The comparison's name for each base name that it lacks. A wrapper and what it wraps pair outermost first."""
+    """Map each base name that the comparison lacks to the one that is the same once wrappers are removed.
+
+    If several names are the same without their wrappers, they pair outermost first.
+    """
     ours, theirs = _by_unwrapped(base, comparison), _by_unwrapped(comparison, base)
     return {old: new for plain, names in ours.items() for old, new in zip(names, theirs[plain], strict=False)}
 
 
 def across_a_prefix(base: Collection[str], comparison: Collection[str]) -> dict[str, str]:
-    """For plain files with no name in common, whose tensors differ only in the file or the key that holds them."""
+    """Pair the tensors of plain files whose names differ only by their file, or by one prefix such as `state_dict.`."""
     ours, theirs = _by_file(base), _by_file(comparison)
     if len(ours) * len(theirs) > _MOST_PAIRS_OF_FILES:
         return {}
@@ -60,7 +63,7 @@ def _by_unwrapped(names: Iterable[str], taken: Collection[str]) -> dict[str, lis
 
 
 def _under_one_prefix(bare: Collection[str], prefixed: Collection[str]) -> dict[str, str]:
-    """Where one side has most of the other's names under one prefix, as a trainer's checkpoint has its model's."""
+    """Map `bare` names to `prefixed` ones, if exactly one prefix turns most of the former into the latter."""
     plain = {unwrapped(name): name for name in bare}
     candidates = [
         (prefix, plain[rest], name)

@@ -17,7 +17,10 @@ Sums = Mapping[str, Sequence[float]]
 
 
 def mismatches(paired: PairedCurves) -> list[Mismatch]:
-    """The first of each kind, earliest first. One that leaves the loss as it was did not reach the model."""
+    """Return the first mismatch of each kind, earliest first.
+
+    Other weights, data or random numbers do not count in a step whose loss is the same, since they had no effect.
+    """
     base, comparison = (run.loss[: paired.steps] for run in paired.runs)
     same_loss = np.isclose(base, comparison, rtol=_SAME_LOSS, atol=0) & np.isfinite(base)
     firsts = [
@@ -43,7 +46,10 @@ def _data(paired: PairedCurves) -> Iterator[Mismatch]:
 
 
 def _differing_argument(base: Sums, comparison: Sums) -> str | None:
-    """Arguments pair by position or keyword. Failing that, it is enough that some argument holds the same numbers."""
+    """Return the name of a model's argument that held other data in this step, or None.
+
+    Arguments pair by position or keyword. If none pairs, it is enough that some two hold the same numbers.
+    """
     if shared := [name for name in comparison if name in base]:
         return next((name for name in shared if not _same_sums(base[name], comparison[name])), None)
     alike = any(_same_sums(ours, theirs) for ours in base.values() for theirs in comparison.values())
@@ -51,6 +57,7 @@ def _differing_argument(base: Sums, comparison: Sums) -> str | None:
 
 
 def _same_sums(base: Sequence[float], comparison: Sequence[float]) -> bool:
+    """Tell whether two arguments' sums agree: exactly for integers, and within a cast to bfloat16 for floats."""
     if all(isinstance(number, int) for number in (*base, *comparison)):
         return base == comparison
     if not all(map(math.isfinite, (*base, *comparison))):  # as in a mask of -inf, which tells nothing more
@@ -61,7 +68,10 @@ def _same_sums(base: Sequence[float], comparison: Sequence[float]) -> bool:
 
 
 def _random(paired: PairedCurves) -> Iterator[Mismatch]:
-    """If only one run draws at all, it is the model that differs, as when dropout is left off."""
+    """Yield the steps in which both runs drew random numbers, but different ones.
+
+    If only one run draws, it is the model that differs, as when dropout is left off, and that is a fault.
+    """
     for step, (base, comparison) in enumerate(zip(*(run.random for run in paired.runs), strict=False)):
         if base != comparison and None not in (base, comparison):
             yield Mismatch("random", step)

@@ -1,4 +1,4 @@
-"""Reads a run folder's `curves.jsonl`, whose format docs/training.md defines, and which step its tensors are of."""
+"""Reads a run folder's training curves from `curves.jsonl`, whose format docs/training.md defines."""
 
 from __future__ import annotations
 
@@ -20,6 +20,8 @@ _NEWEST_FORMAT = 2
 
 
 class Block(msgspec.Struct):
+    """A top-level part of the model, such as one layer, as the file's first line describes it."""
+
     name: str
     elements: int
     shapes: int  # a checksum
@@ -55,7 +57,7 @@ class SettingCurve(NamedTuple):
 
 @dataclass(frozen=True)
 class Curves:
-    """Arrays have a row for each step, and the norms a column for each block.
+    """One run's curves. Arrays have a row for each step, and the norms a column for each block.
 
     NaN stands for a number that was not measured, and infinity for any that was not finite.
     """
@@ -100,7 +102,7 @@ def read_curves(path: Path) -> Curves:
 
 
 def read_stored_steps(folder: Path | None) -> StoredSteps | None:
-    """None for tensors that are no run folder's."""
+    """Return which steps a run folder's tensors and update are of, or None if `folder` is no run folder."""
     if folder is None or not (path := folder / step_facts.FOLDER / step_facts.FACTS).is_file():
         return None
     with reading(path, "record of a step"):
@@ -132,7 +134,7 @@ def _rows(rows: list[list[float] | None], columns: int) -> np.ndarray:
 
 
 def _settings(lines: list[_Line], blocks: int) -> list[SettingCurve]:
-    """A line lists the groups only when they have changed."""
+    """Expand the optimizer's settings to a value for every step. The file lists them only when they change."""
     changes = [line for line in lines if line.groups]
     found: dict[tuple[int, str, tuple[int, ...]], np.ndarray] = {}
     for line, until in zip(changes, [*(line.step for line in changes[1:]), len(lines)], strict=False):

@@ -43,7 +43,11 @@ _HIDES_FAULTS = math.log(3)  # a limit that wide lets a lost momentum pass
 
 
 def judge_training(runs: Both[Curves], repeats: Sequence[Curves], ignores: Callable[[str], bool]) -> TrainingReport:
-    """`repeats` are further runs of the base."""
+    """Find the first departure between two runs' curves, or the reason why they cannot be judged.
+
+    `repeats` are further runs of the base, which show how far healthy runs differ. `ignores` tells the blocks to leave
+    out.
+    """
     paired = PairedCurves.of(runs, ignores)
     with_repeats = [_with_repeat(runs[0], repeat, ignores) for repeat in repeats]
     obstacle, steps_of_settings = _first_obstacle(paired, with_repeats)
@@ -91,9 +95,9 @@ def _with_repeat(base: Curves, repeat: Curves, ignores: Callable[[str], bool]) -
 
 
 def _first_obstacle(paired: PairedCurves, repeats: list[PairedCurves]) -> tuple[Mismatch | BothNonFinite | None, int]:
-    """What ends the comparison of the curves, and for how many steps the optimizer's settings can still be compared.
+    """Return what first stops the curves from being compared, and for how many steps settings still can be.
 
-    Repeats that have other seeds too show what a seed does, for as long as they ran.
+    Another seed is no obstacle while a repeat with another seed runs too, since that shows what a seed does.
     """
     covered = {
         one.cause: repeat.steps for repeat in sorted(repeats, key=lambda r: r.steps) for one in mismatches(repeat)
@@ -126,13 +130,14 @@ def _series(paired: PairedCurves, repeats: Sequence[Curves], quantity: str, step
 
 
 def _order(departure: Departure) -> tuple[int, int]:
+    """A sort key that puts departures in order of step and, within a step, causes before their effects."""
     return departure.step, _IN_A_STEP.index(
         departure.quantity if departure.quantity in _IN_A_STEP else "other settings"
     )
 
 
 def _non_finite(paired: PairedCurves) -> Iterator[Departure]:
-    """Whatever else differs, other data or another seed is no excuse for a NaN."""
+    """Yield each quantity's first step in which only one run is NaN or Inf. Other data is no excuse for that."""
     for quantity in (LOSS, GRADIENT_NORM, UPDATE_NORM):
         parts = paired.parts[:1] if quantity == LOSS else paired.parts
         base, comparison = (
@@ -159,7 +164,10 @@ def _is_given_non_finite(run: Curves, step: int) -> bool:
 
 
 def _settings(paired: PairedCurves, repeats: list[PairedCurves], steps: int) -> Iterator[Departure]:
-    """A setting that follows the loss, as on a plateau, may also differ between repeats, and then tells nothing."""
+    """Yield the first step in which each of the optimizer's settings differs.
+
+    A setting that also differs between repeats, as a rate that drops on a plateau may, is left out.
+    """
     varying = {one.quantity for repeat in repeats for one in _settings(repeat, [], repeat.steps)}
     names = ({setting.name for setting in run.settings} for run in paired.runs)
     parts = paired.parts[1:] or paired.parts
@@ -173,7 +181,10 @@ def _settings(paired: PairedCurves, repeats: list[PairedCurves], steps: int) -> 
 
 
 def _setting_differs(paired: PairedCurves, name: str, part: PairedBlock, steps: int) -> tuple[int, Both[float]] | None:
-    """A block's parameters may be grouped in any way, so its highest and lowest value are compared."""
+    """Return the first step in which one setting of one block differs, with both values, or None.
+
+    The runs may group a block's parameters differently, so its highest and its lowest value are compared.
+    """
     extremes = []
     for run, blocks in zip(paired.runs, part.columns, strict=True):
         groups = [one.values[:steps] for one in run.settings if one.name == name and set(blocks) & set(one.blocks)]
@@ -216,9 +227,10 @@ def _departure(paired: PairedCurves, quantity: str, excess: Excess, is_drift: bo
 
 
 def _where(over: np.ndarray, parts: list[PairedBlock], spreads: bool = False) -> int:
-    """The whole model if most of its blocks are beyond their limits, and else the block that is furthest beyond.
+    """Choose the part to name: the block furthest beyond its limit, or the whole model (0) if most blocks are beyond.
 
-    What `spreads` backwards from where it began, as a NaN gradient does, is the last block's that has it.
+    `over` is each part's gap divided by its limit. A NaN gradient `spreads` backwards, so for that the last block that
+    has it is named.
     """
     first = int(parts[0].name is None)
     beyond = first + np.flatnonzero(over[first:] > 1)
@@ -229,7 +241,7 @@ def _where(over: np.ndarray, parts: list[PairedBlock], spreads: bool = False) ->
 
 
 def _hides_faults_from(limits: dict[str, np.ndarray]) -> int | None:
-    """The step from which even the tightest limit on the whole model is mostly too wide to be of use."""
+    """Return the step from which the limit on the whole model is mostly too wide to catch a fault, or None."""
     if not limits:
         return None
     wide = limits.get(UPDATE_NORM, limits[LOSS])[:, 0] > _HIDES_FAULTS
@@ -237,7 +249,7 @@ def _hides_faults_from(limits: dict[str, np.ndarray]) -> int | None:
 
 
 def _shown(paired: PairedCurves, side: int, departure: Departure | None) -> dict[str, np.ndarray]:
-    """The whole model's curves, and the one in which the runs part if that is another."""
+    """Return one run's curves to chart: the whole model's, and the one in which the runs part if that is another."""
     run, whole = paired.runs[side], [paired.parts[0].columns[side]]
 
     def highest(name: str) -> np.ndarray:

@@ -22,6 +22,8 @@ class PairedBlock:
 
 @dataclass(frozen=True)
 class PairedCurves:
+    """Two runs' curves, with the parts of the model that can be compared between them."""
+
     runs: Both[Curves]
     parts: list[PairedBlock]  # the whole model comes first
 
@@ -40,7 +42,7 @@ class PairedCurves:
         return min(map(len, self.runs))
 
     def parts_with(self, quantity: str) -> list[PairedBlock]:
-        """Those whose `quantity` means the same in both runs."""
+        """Return the parts for which `quantity` means the same in both runs, given their sizes, dtypes and shards."""
         if quantity == LOSS:
             return self.parts[:1]
         return [part for part in self.parts if self._is_alike(part, quantity)]
@@ -56,7 +58,7 @@ class PairedCurves:
 
 
 def values_of(run: Curves, quantity: str, columns: Sequence[list[int]]) -> np.ndarray:
-    """A row for each step, and a column for each list of blocks."""
+    """Return one quantity of a run with a row for each step, and a column for each list of blocks in `columns`."""
     if quantity == LOSS:
         return run.loss[:, None]
     norms = {GRADIENT_NORM: run.gradient_norm, UPDATE_NORM: run.update_norm}[quantity]
@@ -65,7 +67,7 @@ def values_of(run: Curves, quantity: str, columns: Sequence[list[int]]) -> np.nd
 
 
 def _paired_blocks(runs: Both[Curves]) -> list[Both[int]]:
-    """By name. A port that renames its blocks still pairs, if they come in the same order and sizes."""
+    """Pair the runs' blocks by name, or by position if a port renamed them but kept their order and sizes."""
     base, comparison = (run.blocks for run in runs)
     places = {block.name: place for place, block in enumerate(base)}
     by_name = [(places[block.name], place) for place, block in enumerate(comparison) if block.name in places]

@@ -1,4 +1,4 @@
-"""What comparing two runs' training curves gives to the rest of the product."""
+"""The result of comparing two runs' training curves, `TrainingReport`, and the notices that it may hold."""
 
 from __future__ import annotations
 

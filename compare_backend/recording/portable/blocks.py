@@ -37,7 +37,7 @@ def block_names(parameters: Sequence[str]) -> list[str]:
 
 @dataclass
 class _Sample:
-    """Some elements of each parameter on one device, block after block."""
+    """Some elements of each parameter on one device, joined block after block. A *place* is a parameter's index."""
 
     places: list[int]
     values: torch.Tensor
@@ -47,7 +47,10 @@ class _Sample:
 
 
 class BlockMeter:
-    """Its measuring methods give numbers that are still on the device; `by_block` sums them later."""
+    """Measures the norms of a model's gradients and updates.
+
+    The results stay on the device, so that nothing waits for it. Once they are on the host, `by_block` adds them up.
+    """
 
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:
         named = {name: parameter for name, parameter in name_parameters(modules).items() if _is_dense(parameter)}
@@ -85,6 +88,7 @@ class BlockMeter:
         return [self._sample(largest[block])[:_START_ELEMENTS].clone() for block in range(len(self.names))]
 
     def _largest(self) -> dict[int, int]:
+        """Return the index of each block's largest parameter."""
         by_size = sorted(range(len(self.parameters)), key=lambda place: math.prod(self._shapes[place]))
         return {self.block_of[place]: place for place in by_size}
 
@@ -104,6 +108,7 @@ class BlockMeter:
         return bool(self._samples)
 
     def keep_weights(self) -> None:
+        """Remember a sample of the weights, from which `update_norms` measures how far they move."""
         groups: dict[torch.device, list[int]] = {}
         for place in sorted(range(len(self.parameters)), key=self.block_of.__getitem__):
             groups.setdefault(self.parameters[place].device, []).append(place)
@@ -113,7 +118,10 @@ class BlockMeter:
         self._samples = []
 
     def update_norms(self) -> list[tuple[list[int], torch.Tensor]]:
-        """For each device, a parameter of each block there, and the norm of that block's change since the last call."""
+        """Estimate how far each block moved since the last call.
+
+        For each device, return the index of one parameter of each block there, and those blocks' norms.
+        """
         norms = []
         for sample in self._samples:
             before, sample.values = sample.values, self._sample_all(sample.places)
@@ -132,6 +140,7 @@ class BlockMeter:
         return _Sample(places, values, torch.cat(factors), list(of_block.values()), list(sizes.values()))
 
     def by_block(self, places: Sequence[int], values: Iterable[float]) -> list[float]:
+        """Add up values that belong to the parameters at `places` into one sum for each block."""
         sums = [0.0] * len(self.names)
         for position, value in enumerate(values):
             sums[self.block_of[places[position]]] += value
@@ -142,7 +151,10 @@ class BlockMeter:
         return joined if joined.dtype == torch.float64 else joined.float()
 
     def _sample(self, place: int) -> torch.Tensor:
-        """The same elements whatever the memory's layout. Views are kept, since making them costs more than reading."""
+        """Return evenly spaced elements of one parameter, the same ones whatever its layout in memory.
+
+        The view is kept, since making it costs more than reading it.
+        """
         values = _local(self.parameters[place])
         address, view = self._views.get(place, (0, None))
         if view is None or address != values.data_ptr():
@@ -154,7 +166,7 @@ class BlockMeter:
 
 
 def _stride(elements: int) -> int:
-    """One that shares no factor with the size, so that the sample visits every column of a matrix."""
+    """Return a sampling stride that shares no factor with the size, so that the sample visits every column."""
     stride = max(-(-elements // _SAMPLED_ELEMENTS), 1)
     while elements and math.gcd(stride, elements) > 1:
         stride += 1

@@ -36,6 +36,8 @@ class StepNumbers:
 
 
 class CurveFile:
+    """Takes the steps that are appended to `waiting`, and writes them to a folder once they have reached the host."""
+
     def __init__(self, meter: BlockMeter, first_weights: list[torch.Tensor]) -> None:
         self._meter, self._first_weights = meter, _to_host(first_weights)
         self._shards = distributed.get_world_size() if meter.is_sharded and distributed.is_initialized() else 1
@@ -54,6 +56,7 @@ class CurveFile:
 
     @property
     def has_lines(self) -> bool:
+        """Whether there is anything to write. A loop that has not yet moved any weight has no curves."""
         return bool(self._lines) and self._moved
 
     def append_to(self, folder: Path) -> None:
@@ -101,7 +104,10 @@ def _to_host(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
 
 
 def _read_later(steps: list[StepNumbers]) -> Callable[[], list[StepNumbers]]:
-    """Start one copy for each device and dtype. The result gives the steps with lists of numbers for their tensors."""
+    """Start copying the steps' tensors to the host, in one copy for each device and dtype.
+
+    Return a function to call once the copies are done, which gives the steps with lists of numbers for their tensors.
+    """
     groups: dict[object, list[torch.Tensor]] = {}
     sizes: dict[object, int] = {}
 
@@ -127,12 +133,15 @@ def _read_later(steps: list[StepNumbers]) -> Callable[[], list[StepNumbers]]:
 
 @dataclass
 class _Location:
+    """Where one tensor's numbers lie in the joined copy of its device and dtype."""
+
     key: object
     start: int
     stop: int
 
 
 def _replaced(value: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    """Copy nested dicts and lists, passing each member of type `kind` through `replace`."""
     if isinstance(value, kind):
         return replace(value)
     if isinstance(value, dict):
@@ -147,7 +156,7 @@ def _joined(parts: list[Any]) -> tuple[list[int], list[float]]:
 
 
 def _summed_inputs(inputs: list[Any]) -> dict[str, list[object]]:
-    """Over the step's micro-batches, so that the same data gives the same sums however it is split."""
+    """Add up each argument's sums over the step's micro-batches, so that it does not matter how a batch is split."""
     totals: dict[str, list[Any]] = {}
     for slot, sums in inputs:
         totals[slot] = [total + sums[place] for place, total in enumerate(totals.get(slot, [0] * len(sums)))]
@@ -159,7 +168,7 @@ def _roots(squares: list[float]) -> list[object]:
 
 
 def _number(value: float) -> object:
-    """JSON has no NaN or infinity, so those are text. Nine digits hold a float32 exactly."""
+    """Prepare a number for JSON: nine digits, which hold a float32 exactly, or text for a NaN or an infinity."""
     if isinstance(value, int):
         return value
     return float(f"{value:.9g}") if math.isfinite(value) else str(value)

@@ -48,7 +48,11 @@ def _outside_the_step(method: Callable[..., None]) -> Callable[..., None]:
 
 
 class CurveCollector:
-    """Inside `watching()`, call `note_inputs` at each outermost call of the model and `end_step` after each step."""
+    """Notes each step's loss, optimizer settings and norms through hooks, and hands them to a `CurveFile`.
+
+    Inside `watching()`, call `note_inputs` at each outermost call of the model and `end_step` after each step. All
+    measuring happens inside `aside()`, by which the caller leaves that time out of the step's.
+    """
 
     def __init__(self, model: nn.Module, aside: Callable[[], AbstractContextManager] = nullcontext) -> None:
         self._model, self.aside = model, aside
@@ -77,7 +81,7 @@ class CurveCollector:
 
     @_outside_the_step
     def end_step(self) -> None:
-        """A step without a backward pass or an update is inference, and is not counted."""
+        """Measure the update, and queue the step's numbers. A step with no backward pass or update is not counted."""
         step, self._step = self._step, StepNumbers()
         if self._meter is None or self._file is None or not (step.stepped or step.generator_after is not None):
             return
@@ -107,6 +111,7 @@ class CurveCollector:
 
     @_outside_the_step
     def _note_inputs(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        """Keep three sums of each of the first few tensor arguments, by which other data can be told later."""
         if self.profiled:
             return
         if self._step.generator_before is None:
@@ -153,6 +158,7 @@ class CurveCollector:
         self._read_optimizer(optimizer)
 
     def _read_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        """Note the optimizer's settings, and the norms of the gradients that it is given."""
         meter, step, places = self._ready_meter(), self._step, []
         step.stepped = True
         for group in optimizer.param_groups:
@@ -179,7 +185,7 @@ class CurveCollector:
         }
 
     def _ready_meter(self) -> BlockMeter:
-        """Made late, since a trainer may move and wrap the model, and a lazy module has no weights until it runs."""
+        """Return the meter. It is made at first use, once the model has been moved and lazy modules have weights."""
         if self._meter is None:
             self._meter = BlockMeter(name_modules(self._model))
             self._file = CurveFile(self._meter, [] if self.profiled else self._meter.first_weights())
@@ -204,6 +210,7 @@ def _bytes_of(state: torch.Tensor) -> bytes:
 
 
 def _tensors_in(value: object, slot: str, depth: int) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yield the ordinary tensors in nested arguments, down to `depth`, each with its dotted position."""
     if isinstance(value, torch.Tensor):
         ordinary = type(value) is torch.Tensor and value.layout == torch.strided and not value.is_nested
         if ordinary and value.dim() and value.numel() and not (value.is_complex() or value.is_quantized):

@@ -34,7 +34,7 @@ def _(off: faults.Off) -> str:
 
 
 def _times(off: faults.Off) -> str:
-    """Close to 1, a factor says no more than the percentage."""
+    """Word the factor by which a tensor is scaled, unless it rounds to 1."""
     shown = f"{off.factor or 1:.3g}"
     return "" if shown == "1" else f" ({shown} times the base's)"
 

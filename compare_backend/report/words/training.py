@@ -1,4 +1,4 @@
-"""Words for the training curves."""
+"""Puts the result of comparing training curves into words: clauses of the verdict, remarks and warnings."""
 
 from __future__ import annotations
 
@@ -15,7 +15,10 @@ from compare_backend.report.words.saying import say
 
 
 def training_faults(outcome: Outcome) -> Iterator[str]:
-    """Clauses of the verdict. An error that the tensors locate comes first, and says more."""
+    """Yield the verdict's clause on a departure, or on why training cannot be judged.
+
+    If stored tensors fail too, they lead the verdict, since they say more, and the departure becomes a remark.
+    """
     training = outcome.training
     if training and training.departure and not outcome.tensors_fail:
         yield _parting(training, training.departure)
@@ -24,6 +27,7 @@ def training_faults(outcome: Outcome) -> Iterator[str]:
 
 
 def training_agreement(outcome: Outcome) -> Iterator[str]:
+    """Yield the verdict's clause that says over which steps training agrees, if it does."""
     training = outcome.training
     if training and not (training.departure or training.unfit):
         envelope = f", within {counted(training.repeats, 'repeat')} of the base" if training.repeats else ""
@@ -31,13 +35,14 @@ def training_agreement(outcome: Outcome) -> Iterator[str]:
 
 
 def steps_covered(outcome: Outcome) -> str:
-    """What follows "the tensors pass", since they are of one step."""
+    """Return the words that follow "the tensors pass" to say which step they are of, such as " in step 0"."""
     if (stored := outcome.stored_steps) is None:
         return ""
     return f" in step {stored.tensors}" + ("" if stored.update is None else f" (the update in step {stored.update})")
 
 
 def training_remarks(outcome: Outcome) -> Iterator[str]:
+    """Yield the lines under the verdict: what rounding would explain, and how to look closer."""
     training = outcome.training
     if training and (departure := training.departure):
         if outcome.tensors_fail:
@@ -67,6 +72,7 @@ def _first_steps(count: int) -> str:
 
 
 def _against(values: Both[float]) -> str:
+    """Word the comparison's value against the base's, with enough digits to tell them apart."""
     digits = next((digits for digits in range(3, 9) if f"{values[0]:.{digits}g}" != f"{values[1]:.{digits}g}"), 3)
     return f"{values[1]:.{digits}g}, against {values[0]:.{digits}g} in the base"
 
