@@ -13,7 +13,10 @@ NAME = "ApiCompare"
 
 
 def api(pair: ProfilePair, shown: list[int]) -> Sheet:
-    """A call is coloured only in a direction in which the step or a host call is `shown` to have changed."""
+    """Build the sheet. `shown` has the signs (1 is slower) of the confirmed changes of the step and of host calls.
+
+    A row is coloured only if it changed in one of those directions.
+    """
     host, keys = both(lambda side: pair[side].host_calls), pair.operator_keys
     joined = Joined.by(both(lambda side: keys[side][host[side].name]))
     # Equivalent names share a row, and often call each other. Only the outermost is then a call.

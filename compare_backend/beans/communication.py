@@ -89,6 +89,7 @@ def communication(pair: ProfilePair) -> Sheet:
 
 
 def _collectives(profile: Profile, rows: np.ndarray) -> TaskTotals:
+    """Put the totals of these communication sites in the form of tasks without a name, which head their tasks."""
     sites = profile.sites.take(rows)
     figures = {"calls": profile.site_kernels[rows], "total": profile.site_device[rows]}
     return TaskTotals.of(

@@ -83,7 +83,7 @@ def efficiency(pair: ProfilePair, peak_tflops: float | None, peak_gbps: float | 
 
 
 def _rows_of_workloads(pair: ProfilePair, side: int) -> np.ndarray:
-    """A repeat's workload is in the row of the first recording's that it is like."""
+    """Each workload's row in the sheet. A repeat's workload shares the row of its equal in the first recording."""
     table, alike = pair[side].workloads, Interner[tuple[float, ...]]()
     rows = inverse(pair.workloads.rows[side], len(table))
     if pair[side].recordings == 1:
@@ -123,6 +123,7 @@ def _notes(pair: ProfilePair, peaks: Both[Peaks], unlisted: float) -> Iterator[s
 
 
 def _unlisted_share(pair: ProfilePair, side: int) -> float:
+    """The share of a side's compute time that has no recorded shapes, and so no rate."""
     sites = pair[side].sites
     time = pair.site_time[side] * (sites.kind == Kind.COMPUTE)
     return float(time[pick(pair[side].workloads.shapes, sites.workload, 0) == 0].sum() / max(time.sum(), 1))

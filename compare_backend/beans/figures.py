@@ -17,10 +17,13 @@ SIDE_LABELS = (ColumnSide.BASE, ColumnSide.COMPARISON)
 
 @dataclass(frozen=True)
 class Joined:
-    """Both sides' items grouped under shared keys: the base's keys in order of appearance, then the others."""
+    """An outer join of both sides' items, with a row for each distinct key.
+
+    The base's keys come first, in order of appearance, and then those that only the comparison has.
+    """
 
     size: int
-    rows: Both[np.ndarray]  # per item
+    rows: Both[np.ndarray]  # each item's row
     first: Both[np.ndarray]  # per row, its first item or -1
 
     @classmethod
@@ -40,6 +43,7 @@ class Joined:
         return both(lambda side: extreme_by(extreme, self.rows[side], values[side], self.size, np.nan))
 
     def firsts(self, values: Both[np.ndarray], missing: object = None) -> Both[np.ndarray]:
+        """On each side, the value of each row's first item, or `missing` if the side has none."""
         return both(lambda side: pick(values[side], self.first[side], missing))
 
     def either(self, values: Both[np.ndarray]) -> np.ndarray:
@@ -75,11 +79,13 @@ def per_side(make: Callable[[int], Iterable[tuple[str, Format, Values]]]) -> lis
 
 
 def per_side_at_end(make: Callable[[int], Iterable[tuple[str, Format, Values]]]) -> list[Column]:
-    """For columns that stand apart from their side's banner, and so name it themselves."""
+    """Like `per_side`, for columns that are not under their side's banner, and so name the side in their header."""
     return [Column(column.key, column.format, column.values) for column in per_side(make)]
 
 
 def reordered(columns: Sequence[Column], order: np.ndarray) -> list[Column]:
+    """The columns with their rows in this order."""
+
     def take(values: Values | None) -> np.ndarray | None:
         return None if values is None else np.asarray(values)[order]
 
@@ -87,6 +93,7 @@ def reordered(columns: Sequence[Column], order: np.ndarray) -> list[Column]:
 
 
 def where_different(shown: np.ndarray, comparison: np.ndarray) -> np.ndarray:
+    """The comparison's values, with a blank wherever they equal those already shown."""
     return np.where(shown == comparison, None, comparison)  # type: ignore[call-overload]
 
 

@@ -1,4 +1,4 @@
-"""Where idle time lies, in ids that both runs share: in a user's range, else in a module, else nowhere."""
+"""Says where the device's idle time lies: in one of the user's ranges, or else in a module, or else nowhere."""
 
 from __future__ import annotations
 
@@ -14,10 +14,12 @@ from compare_backend.trees.modules import NO_MODULE
 
 @dataclass(frozen=True)
 class IdlePlaces:
+    """The place of each row of both sides' `Idle` tables, in ids that the sides share."""
+
     pair: ProfilePair
     tables: Both[Idle]
     modules: Both[np.ndarray]  # a module pair, or -1
-    labels: Both[np.ndarray]
+    labels: Both[np.ndarray]  # the user's range, or 0
 
     def name(self, side: int, row: int) -> str:
         if (module := self.modules[side][row]) >= 0:

@@ -56,6 +56,8 @@ class Keywords:
 
 
 class KernelFamily(IntEnum):
+    """The kinds of kernel that have rows of their own in OverallMetrics."""
+
     NONE = 0
     ATTENTION = 1
     CONV = 2
@@ -67,16 +69,16 @@ class KernelFamily(IntEnum):
 
 @dataclass(frozen=True)
 class KernelClasses:
-    """Per piece of work."""
+    """The class of each piece of work."""
 
     family: np.ndarray
     backward: np.ndarray
     unit: np.ndarray  # never UNKNOWN
-    transforms: np.ndarray
+    transforms: np.ndarray  # it only converts a type or a layout
 
 
 def read_keywords(path: Path) -> Keywords:
-    """An INI file like msprof-analyze's compare_config.ini. Each list that it names replaces the default."""
+    """Read an INI file like msprof-analyze's compare_config.ini. Each list that it names replaces the default."""
     parser = configparser.ConfigParser(interpolation=None)
     try:
         parser.read_string(path.read_text(encoding="utf-8-sig"))
@@ -93,6 +95,7 @@ def read_keywords(path: Path) -> Keywords:
 
 
 def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
+    """Classify each piece of work by the name of the operator around it, or else by its own name."""
     trace, work = tree.trace, tree.trace.work
 
     def holds(ids: np.ndarray, words: tuple[str, ...]) -> np.ndarray:
@@ -134,6 +137,7 @@ def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
 
 
 def _holds(name: str, words: tuple[str, ...]) -> bool:
+    """Whether a name contains one of the keywords, other than by accident, as `convert` contains `conv`."""
     name = name.lower()
     for false_friend in _FALSE_FRIENDS:
         if false_friend in name and not any(false_friend in word for word in words):

@@ -1,4 +1,4 @@
-"""A kernel's name, short enough to be read."""
+"""Shortens a kernel's name, which can be a long C++ template, to the part that says what it does."""
 
 import re
 
@@ -7,6 +7,6 @@ _FIRST_ARGUMENT = re.compile(r"<\s*(?:\w+::)*(\w+)")
 
 
 def kernel_name(label: str, family: str) -> str:
-    """Its family; for a launcher such as CUTLASS's `Kernel2<...>`, what it launches."""
+    """Return the kernel's family, or for a generic launcher such as CUTLASS's `Kernel2<...>`, what it launches."""
     launched = ONLY_A_TEMPLATE.fullmatch(family) and _FIRST_ARGUMENT.search(label, label.find(family))
     return launched[1] if launched else family or label

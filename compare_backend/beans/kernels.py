@@ -14,6 +14,7 @@ BY_SHAPE, BY_TYPE = "KernelCompare", "KernelTypeCompare"
 
 
 def kernels(pair: ProfilePair) -> Sheet:
+    """Build KernelCompare, which has a row for each kernel and input shape."""
     shapes = _if_both_know(pair, both(lambda side: pair[side].sites.kernel_shapes))
     joined = Joined.by(pair.names("label"), both(lambda side: pair.shapes[side][shapes[side]]))
     columns = [
@@ -25,6 +26,7 @@ def kernels(pair: ProfilePair) -> Sheet:
 
 
 def kernel_types(pair: ProfilePair) -> Sheet:
+    """Build KernelTypeCompare, which has a row for each family of kernels and kind of core."""
     cores = _if_both_know(pair, both(lambda side: pair[side].sites.core))
     joined = Joined.by(pair.names("type"), pair.shared_ids(cores))
 
@@ -43,7 +45,7 @@ def kernel_types(pair: ProfilePair) -> Sheet:
 
 
 def _if_both_know(pair: ProfilePair, ids: Both[np.ndarray]) -> Both[np.ndarray]:
-    """A detail that one run hardly recorded would only keep equal kernels apart."""
+    """Blank a detail on both sides if one of them hardly recorded it, as it would keep equal kernels apart."""
 
     def known(side: int) -> float:
         computing = pair[side].site_device * (pair[side].sites.kind == Kind.COMPUTE)

@@ -1,7 +1,8 @@
-"""Lays out ModuleCompare: a TOTAL row for each module, and under it a row for each of its operators.
+"""Builds ModuleCompare: a TOTAL row for each call of a module, and under it a row for each of its operators.
 
-The rows come from the traces, call by call (`calls/modules.py`). Where modules are borrowed or inferred no trace shows
-their calls, and the rows come from the profiles, step by step (`module_steps.py`).
+This is the only place that sums the sheet's times and lays out its columns. Its rows come from the traces, call by call
+(`calls/modules.py`). Where modules are borrowed or inferred no trace shows their calls, and the rows come from the
+profiles, step by step (`module_steps.py`).
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ NAME = "ModuleCompare"
 
 @dataclass(frozen=True)
 class ModuleCompareRows:
-    """The modules' rows come first, and then the operators'. Times are nanoseconds."""
+    """The sheet's rows before they are sorted: all the modules', then all the operators'. Times are nanoseconds."""
 
     entry: np.ndarray  # of each module row, in `ModuleEntries`
     caller: Both[np.ndarray]  # of each module row, or -1
@@ -42,13 +43,13 @@ class ModuleCompareRows:
 
     @cached_property
     def self_time(self) -> Both[np.ndarray]:
-        """Of every row."""
+        """Each row's device time. For a module that is the sum of its own operators."""
         own = both(lambda side: sum_by(self.owner, self.durations[side], len(self.entry)))
         return both(lambda side: np.append(own[side], self.durations[side]))
 
     @cached_property
     def totals(self) -> Both[np.ndarray]:
-        """Of each module row, with the modules that it calls."""
+        """Each module row's device time, with that of the modules that it calls."""
         return both(lambda side: subtree_sums(self.caller[side], self.self_time[side][self.is_total]))
 
     def sheet(
@@ -62,7 +63,7 @@ class ModuleCompareRows:
         order: np.ndarray,
         note: str,
     ) -> Sheet:
-        """`kernels` has a cell for each operator row, and the other arrays one for every row."""
+        """Lay out the sheet. `kernels` has a cell for each operator row, and the other arrays one for every row."""
         entries, entry = ModuleEntries(pair.module_pairs), self.entry[self.module]
         total_time = both(lambda side: np.append(self.totals[side], np.full(len(self.owner), np.nan)))
         compared = both(lambda side: np.append(self.totals[side], self.durations[side]))

@@ -1,4 +1,4 @@
-"""The forward and backward entry of each module pair, as both module sheets name them."""
+"""Names and orders the modules for both module sheets, which list each module's forward and backward pass apart."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _SOURCES = np.array([None, *(placement.name.lower() for placement in list(Placem
 
 @dataclass(frozen=True)
 class ModuleEntries:
-    """Entry `2 * row` is a module pair's forward pass, and the next its backward pass."""
+    """An *entry* is one pass of one module pair: `2 * row` is its forward pass, and the next its backward pass."""
 
     pairs: ModulePairs
 
@@ -33,15 +33,17 @@ class ModuleEntries:
         return 2 * len(self.pairs)
 
     def of(self, side: int, module: np.ndarray, backward: np.ndarray) -> np.ndarray:
+        """The entry of each of a side's modules in the given pass."""
         return 2 * self.pairs.rows[side][module] + (backward & (module != NO_MODULE))
 
     def with_descendants(self, side: int, own: np.ndarray) -> np.ndarray:
+        """Add to each entry's value those of its submodules in the same pass."""
         rows, totals = self.pairs.rows[side], np.zeros_like(own).reshape(-1, 2)
         totals[rows] = subtree_sums(self.pairs.profiles[side].modules.parent, own.reshape(-1, 2)[rows])
         return totals.ravel()
 
     def reading_order(self) -> np.ndarray:
-        """The forward pass, the backward pass, the optimizer, and then what is in no module."""
+        """Sort the entries: the forward pass, the backward pass, the optimizer, and then what is in no module."""
         section: list[int] = []
         for frame, parent in zip(self.pairs.frames[0], self.pairs.parent.tolist(), strict=True):
             section.append(section[parent] if parent >= 0 else 0 if bare(frame) != frame else 2)
@@ -82,7 +84,7 @@ class ModuleEntries:
 
     @cached_property
     def _names(self) -> Both[np.ndarray]:
-        """`/ Net_0/ Linear_3`; on the side that lacks a module, the other's."""
+        """Each entry's path, such as `/ Net_0/ Linear_3`. A side that lacks the module takes the other's."""
 
         def paths(side: int) -> np.ndarray:
             profile, found = self.pairs.profiles[side], [NO_MODULE_NAME]
@@ -99,7 +101,10 @@ class ModuleEntries:
 
 
 def source_columns(pair: ProfilePair, rows: np.ndarray) -> list[Column]:
-    """Marks the modules that a trace did not show as such; nothing if there are none. Row -1 is blank."""
+    """Build the column Module Source, which marks the modules that were not recorded as such.
+
+    The column is left out if there are none. `rows` are module pairs, and -1 gives a blank cell.
+    """
     pairs = pair.module_pairs
     if not (placement := np.maximum(*pairs.column("placement"))).any():
         return []

@@ -102,7 +102,11 @@ def module_statistic(pair: ProfilePair) -> Sheet:
 
 
 def _calls_then_sites(profile: Profile) -> OperatorCalls:
-    """Work without a launch counts its kernels as calls. Work that was given its module brings its calls along."""
+    """List a profile's operator calls, and then a row for each site, so that both can be grouped at once.
+
+    A site adds calls only if no recorded operator call covers it: when its module was borrowed or inferred, or when it
+    has no launch, in which case each kernel counts as a call.
+    """
     sites, costs = profile.sites, profile.captured
     moved = sum_by(costs.site, costs.calls, len(sites)) * (sites.placement >= Placement.BORROWED)
     of_sites = OperatorCalls.of(
@@ -116,6 +120,7 @@ def _calls_then_sites(profile: Profile) -> OperatorCalls:
 
 
 def _kernel_totals(profile: Profile, site_row: np.ndarray, size: int) -> np.ndarray:
+    """The Kernel Details cell of each row: a line for each kernel, with its count and total time."""
     groups, first = group(site_row, profile.sites.kernel)
     counts, durations = (sum_by(groups, values, len(first)) for values in (profile.site_kernels, profile.site_device))
     lines = (

@@ -1,4 +1,7 @@
-"""The rows of ModuleCompare from the profiles, for borrowed or inferred modules. A step's pass stands for a call."""
+"""Gathers the rows of ModuleCompare from the profiles, when modules are borrowed or inferred.
+
+No trace shows the calls of such modules, so each is listed once for each step and pass.
+"""
 
 import numpy as np
 
@@ -55,6 +58,7 @@ def module_steps(pair: ProfilePair, all_details: bool) -> Sheet:
 
 
 def _listed(profile: Profile, every: bool) -> Costs:
+    """The costs to list, in order of launch: those of `every` step, or else of the median step."""
     costs = profile.captured.take(profile.captured.kernels > 0)
     steps = np.flatnonzero(profile.steps.typical & (profile.steps.recording == 0))
     if not every and len(steps):
@@ -64,17 +68,18 @@ def _listed(profile: Profile, every: bool) -> Costs:
 
 
 def _turns(steps: np.ndarray) -> np.ndarray:
-    """Work outside every step comes first, so that both sides' steps still meet in their order."""
+    """Renumber the listed steps from 1, so that both sides' steps pair in order. Work outside every step gets 0."""
     return np.searchsorted(np.unique(steps[steps >= 0]), steps, "right")
 
 
 def _caller(entries: ModuleEntries, entry: np.ndarray) -> np.ndarray:
+    """The entry of each entry's parent module in the same pass, or -1."""
     parent = entries.pairs.parent[entry // 2]
     return np.where(parent >= 0, 2 * parent + entry % 2, -1)
 
 
 def _with_callers(entries: ModuleEntries, turn: np.ndarray, entry: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct steps and entries, with those of the modules around them."""
+    """Return the distinct pairs of step and entry, adding those of all the modules around each."""
     while True:
         callers = _caller(entries, entry)
         known, turn, entry = len(entry), np.append(turn, turn[callers >= 0]), np.append(entry, callers[callers >= 0])

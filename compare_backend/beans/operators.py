@@ -1,4 +1,4 @@
-"""OperatorCompareStatistic and MemoryCompareStatistic: the outermost operators by name. Frees are not subtracted."""
+"""OperatorCompareStatistic and MemoryCompareStatistic: the time and the allocations of each outermost operator."""
 
 from dataclasses import replace
 
@@ -63,11 +63,12 @@ def memory_statistic(pair: ProfilePair) -> Sheet:
 
 
 def operators_recorded_alike(pair: ProfilePair) -> bool:
-    """A run recorded without its operators has not lost or gained any."""
+    """Whether both runs recorded operators, or neither did. If only one did, a difference is no change."""
     return pair[0].has_operators == pair[1].has_operators
 
 
 def _by_name(pair: ProfilePair, names: Both[np.ndarray], unnamed: str) -> tuple[Joined, Both[np.ndarray]]:
+    """Join both sides' operators by equivalent name. Also return the names to show."""
     shown = both(lambda side: np.where(names[side] > 0, pair[side].text[names[side]], np.array(unnamed, object)))
     return Joined.by(both(lambda side: pair.operator_keys[side][names[side]])), shown
 

@@ -1,4 +1,4 @@
-"""OverallMetrics: both runs' split of time, row by row."""
+"""OverallMetrics: how each run's time splits into computing, communication and free time, side by side."""
 
 from __future__ import annotations
 
@@ -57,7 +57,11 @@ def overall(context: Context, keywords: Keywords, step: Change | None, device: C
 
 
 def _tones(context: Context, paths: list[Path], duration: Both[np.ndarray], step: Change, device: Change) -> np.ndarray:
-    """The host's rows are coloured only as the step is."""
+    """Colour the rows whose change matters.
+
+    Free and end-to-end time depend on the host, so they are coloured only if the step is shown to have changed the same
+    way. Other rows are not coloured in the direction of a change in device time that could not be confirmed.
+    """
     pair = context.profiles
     host_bound = np.array([path[0] in (FREE, END_TO_END) for path in paths], bool)
     per_step = both(lambda side: duration[side] / pair[side].judged_steps)
@@ -77,7 +81,10 @@ def _merged(base: list[Path], comparison: list[Path]) -> list[Path]:
 
 
 def _group_labels(pair: TreePair) -> Both[dict[str, str]]:
-    """Each side's process groups -> a row's label. Their ids differ between runs, so they pair by role, id or order."""
+    """Label each side's process groups so that corresponding ones share a row.
+
+    Their ids can differ between runs, so they pair by role, or else by id, or else by order.
+    """
     groups = both(lambda side: _groups(pair[side].trace))
     roles = both(lambda side: [pair[side].trace.capture.group_roles.get(name, "") for name in groups[side]])
     shared = {role for role in roles[0] if role and roles[0].count(role) == roles[1].count(role) == 1}

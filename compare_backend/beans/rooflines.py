@@ -1,4 +1,4 @@
-"""How near each workload came to its device's limit."""
+"""Computes each workload's FLOP and byte rates, and how near they come to the device's peaks (the roofline model)."""
 
 from __future__ import annotations
 
@@ -14,17 +14,20 @@ ANY_TYPE = ""
 
 
 class Roofline(NamedTuple):
-    """Per workload; NaN and None where unknown."""
+    """Each array has an entry for each workload, which is NaN or None where it is unknown."""
 
     tflops: np.ndarray
     gbps: np.ndarray
-    share: np.ndarray
-    bound: np.ndarray
+    share: np.ndarray  # of the peak that limits it
+    bound: np.ndarray  # which peak that is: "memory" or "compute"
     peak_tflops: np.ndarray
 
 
 def chosen_peaks(profiles: Both[Profile], tflops: float | None, gbps: float | None) -> Both[Peaks]:
-    """A figure that the user gives is for the device that lacks it; if neither does, it replaces the table's."""
+    """Return each side's peak rates, from the table of devices and the user's figures.
+
+    A user's figure goes to the side whose device is not in the table. If both or neither are, it goes to both.
+    """
     known = both(lambda side: peaks_of(profiles[side].capture))
 
     def chosen(side: int) -> Peaks:
@@ -38,7 +41,10 @@ def chosen_peaks(profiles: Both[Profile], tflops: float | None, gbps: float | No
 
 
 def roofline(profile: Profile, peaks: Peaks, kernels: np.ndarray) -> Roofline:
-    """`kernels` names those of each workload. With only one peak known, the share is of that one and has no bound."""
+    """Rate a profile's workloads. `kernels` has the names of each one's kernels, which may show a float32 mode.
+
+    If only one of the two peaks is known, the share is of that one.
+    """
     table = profile.workloads
     time = np.where(table.median > 0, table.median, np.nan)
     tflops, gbps = (np.where(amount > 0, amount, np.nan) / time for amount in (table.flops / 1e3, table.bytes))

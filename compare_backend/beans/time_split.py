@@ -19,11 +19,13 @@ from compare_backend.trees.tree import Tree
 COMPUTING, UNCOVERED, FREE, END_TO_END = "Computing Time", "Uncovered Communication Time", "Free Time", "E2E Time"
 OVERLAPPED = "Uncovered Communication Overlapped"
 
-Path = tuple[str, ...]
+Path = tuple[str, ...]  # a row's label, after those of the rows that it is indented under
 
 
 @dataclass(frozen=True)
 class TimeSlice:
+    """One run's figures in one row. `kernels` is None in a row that does not count them."""
+
     nanoseconds: int = 0
     kernels: int | None = None
 
@@ -54,6 +56,7 @@ def split_time(tree: Tree, profile: Profile, keywords: Keywords, group_labels: d
 
 
 def _computing(tree: Tree, counted: np.ndarray, keywords: Keywords, busy: int) -> Iterator[tuple[Path, TimeSlice]]:
+    """Yield the rows of Computing Time, by class of kernel."""
     work, classes = tree.trace.work, classify(tree, keywords)
     computes = counted & (work.kind == Kind.COMPUTE)
     cube, vector = classes.unit == Unit.MATRIX, classes.unit == Unit.VECTOR
@@ -91,6 +94,7 @@ def _computing(tree: Tree, counted: np.ndarray, keywords: Keywords, busy: int) -
 
 
 def _groups(trace: Trace, exposed: Intervals, labels: dict[str, str]) -> Iterator[tuple[Path, TimeSlice]]:
+    """Yield each process group's communication that no computing covers, and then where two groups overlap."""
     work, uncovered = trace.work, {}
     for name, label in labels.items():
         in_group = (work.kind == Kind.COMMUNICATION) & trace.map_text(work.group, name.__eq__, bool)

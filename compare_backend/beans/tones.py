@@ -1,4 +1,4 @@
-"""Which cells are coloured: those whose change the estimator confirms."""
+"""Decides which cells are coloured as worse or better. A cell is coloured if the estimator confirms its change."""
 
 from __future__ import annotations
 
@@ -15,17 +15,21 @@ _BY_SIGN = np.array([Tone.NEUTRAL, Tone.WORSE, Tone.BETTER])
 
 
 def tones_of(signs: np.ndarray) -> np.ndarray:
+    """Turn 1 into worse, -1 into better and 0 into neutral."""
     return _BY_SIGN[signs]
 
 
 def device_tones(pair: ProfilePair, rows: Both[np.ndarray], size: int) -> np.ndarray:
-    """For rows that sum the device time of sites. `rows` gives each site's, or -1."""
+    """Colour rows that sum the device time of sites. `rows` gives each site's row, or -1."""
     heavy, changes = heavy_changes(pair, rows, size)
     return tones_of(pick(changes.signs, heavy, 0)) if changes else np.zeros(size, np.int64)
 
 
 def heavy_changes(pair: ProfilePair, rows: Both[np.ndarray], size: int) -> tuple[np.ndarray, Changes | None]:
-    """Each row's item in the changes, or -1 if it is too light to matter. A table of all rows could be huge."""
+    """Estimate the change of each row that takes enough time to matter, since all rows could be too many.
+
+    Return each row's index in the estimates, or -1, and the estimates, or None if no steps can be compared.
+    """
     if not len(pair.sampling.steps[0]):
         return np.full(size, -1), None
     means = both(lambda side: np.bincount(rows[side] + 1, pair.site_time[side], size + 1)[1:])
@@ -35,6 +39,6 @@ def heavy_changes(pair: ProfilePair, rows: Both[np.ndarray], size: int) -> tuple
 
 
 def total_tones(pair: ProfilePair, totals: Both[np.ndarray], floors: Floors, noise: float = 0) -> np.ndarray:
-    """For figures that are known only for the whole capture. The floors' whole is the sum of the base's."""
+    """Colour figures that are known only for the whole capture. Floors are shares of the smaller side's sum."""
     per_step = both(lambda side: totals[side] / pair[side].captured_steps)
     return tones_of(signs_of(per_step, floors, float(min(map(np.sum, per_step))), noise))

@@ -26,6 +26,8 @@ def text_column() -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Columns:
+    """The base class of tables. A subclass is a dataclass whose fields are arrays of equal length."""
+
     def __len__(self) -> int:
         return len(getattr(self, dataclasses.fields(self)[0].name))
 
@@ -55,6 +57,7 @@ class Columns:
         return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
 
     def take(self: T, rows: np.ndarray) -> T:
+        """The rows that an array of indices, or a mask, selects."""
         constant = {name: values for name, values in vars(self).items() if len(values) > 1 and values.strides == (0,)}
         taken = {name: values[rows] for name, values in vars(self).items() if name not in constant}
         size = len(next(iter(taken.values())))
@@ -67,7 +70,7 @@ class Columns:
 
 
 class Growing(Generic[T]):
-    """A table built from many parts. Joining them at the end would need the memory twice, and leave it in holes."""
+    """Builds a table by appending parts in place. Concatenating them at the end would need twice the memory."""
 
     def __init__(self, kind: type[T]) -> None:
         self._empty = kind.of()
@@ -137,7 +140,7 @@ def group(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _packed(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-    """As few keys as tell the same rows apart, since sorting takes a pass for each."""
+    """Pack several integer keys into as few as still tell the rows apart, since sorting takes a pass for each."""
     words: list[np.ndarray] = []
     room = 0
     for key in keys:
@@ -182,6 +185,7 @@ def sum_by(groups: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
 
 
 def count_by(groups: np.ndarray, size: int) -> np.ndarray:
+    """The number of rows in each group; rows in group -1 are left out."""
     return np.bincount(groups + 1, minlength=size + 1)[1:]
 
 

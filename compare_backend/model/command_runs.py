@@ -1,4 +1,4 @@
-"""What the report says about commands that we ran ourselves."""
+"""The notice that says how the two commands were run, when the tool ran them itself."""
 
 from typing import Literal
 

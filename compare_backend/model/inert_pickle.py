@@ -39,7 +39,10 @@ class Inert:
 
 
 def _fixed_width_runs() -> re.Pattern[bytes]:
-    """Matches successive opcodes that store no index and whose length is known, which is nearly all of a snapshot."""
+    """A pattern that skips a run of opcodes that have a fixed length and store no memo index.
+
+    Nearly all of a memory snapshot is such opcodes, so this makes `_check_indices` fast.
+    """
     widths = {
         opcode.code.encode("latin1"): opcode.arg.n if opcode.arg else 0
         for opcode in pickletools.opcodes
@@ -57,7 +60,7 @@ _FIXED_WIDTH_RUN = _fixed_width_runs()
 
 
 def _check_indices(stream: Any) -> None:
-    """The unpickler allocates as many slots as a stored index says, so it may not exceed the bytes read so far."""
+    """Refuse a memo index beyond the bytes read so far, because the unpickler would allocate that many slots."""
     ahead, start = io.BufferedReader(stream), stream.tell()
     try:
         for opcode, argument, position in pickletools.genops(ahead):

@@ -1,4 +1,7 @@
-"""Sets of time, for telling busy from idle. Summed durations will not do: streams overlap."""
+"""Sets of time intervals, with union, difference and intersection.
+
+Streams overlap, so the time for which a device was busy is the length of a union, not a sum of durations.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +23,7 @@ class Intervals:
 
     @classmethod
     def union(cls, start: np.ndarray, end: np.ndarray) -> Intervals:
+        """Merge intervals that may overlap and come in any order."""
         order = np.argsort(start, kind="stable")
         start, reach = start[order], np.maximum.accumulate(end[order])
         opens = np.ones(len(start), bool)
@@ -31,6 +35,7 @@ class Intervals:
         return int((self.end - self.start).sum())
 
     def length_before(self, times: np.ndarray) -> np.ndarray:
+        """How much of this set lies before each time."""
         begun = np.searchsorted(self.start, times, "right")
         unfinished = np.maximum(np.append(times.min(initial=0), self.end)[begun] - times, 0)
         return np.append(0, np.cumsum(self.end - self.start))[begun] - unfinished

@@ -1,4 +1,4 @@
-"""The bridge between a trace's `nn.Module: Linear_3` and a tensor's `blocks.0.mlp.fc2`."""
+"""Translates a trace's name for a module, `nn.Module: Linear_3`, into its dotted name, `blocks.0.mlp.fc2`."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -7,7 +7,10 @@ MODULE_PREFIX = "nn.Module: "
 
 
 def dotted_names(calls: Iterable[tuple[str | None, str]]) -> dict[str, str | None]:
-    """Trace name -> dotted name, from (dotted name, class) in order of first call. None: not part of the model."""
+    """Map each trace name to its dotted name, or to None for a module that is not part of the model.
+
+    `calls` lists each module's dotted name and class in order of first call, which is how the profiler numbers them.
+    """
     seen: Counter[str] = Counter()
     names = {}
     for name, class_name in calls:

@@ -52,6 +52,7 @@ def nest_some(start: np.ndarray, end: np.ndarray, thread: np.ndarray, chosen: np
 
 
 def depths(parent: np.ndarray) -> np.ndarray:
+    """How many ancestors each row has."""
     depth, above = (parent >= 0).astype(np.int64), parent.copy()
     while len(rows := np.flatnonzero(above >= 0)):
         depth[rows] += depth[above[rows]]
@@ -110,7 +111,10 @@ def covering(
 def own_pieces(
     start: np.ndarray, end: np.ndarray, thread: np.ndarray, parent: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each stretch in which one span is the innermost of its thread: start, end and span, by thread and time."""
+    """Cut each thread's time into stretches in which one span is the innermost.
+
+    Return each stretch's start, end and span, sorted by thread and time.
+    """
     end = _without_overhangs(start, end, thread, parent)
     inner_first = np.flatnonzero(end > start)[::-1]
     times = np.concatenate([end[inner_first], start[inner_first[::-1]]])

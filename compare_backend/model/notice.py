@@ -1,4 +1,4 @@
-"""Warnings and remarks travel as values. Each stage declares its own, and `report/words/` says them."""
+"""The base class of warnings and remarks. Each stage declares its own, and `report/words/` turns them into text."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""What a call computes, in terms that hold for every vendor: its size, its FLOPs and the bytes that it must move."""
+"""Formulas for what a call computes, whichever vendor ran it: its size, its FLOPs and the bytes that it must move."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ NOT_THAT_FORMULA = (ArithmeticError, LookupError, TypeError, ValueError)  # what
 
 
 class WorkKind(IntEnum):
+    """The broad class of an operator or kernel."""
+
     OTHER = 0
     MATMUL = 1
     CONVOLUTION = 2
@@ -29,7 +31,10 @@ MATRIX_KINDS = (WorkKind.MATMUL, WorkKind.CONVOLUTION, WorkKind.ATTENTION)
 
 
 class Problem(NamedTuple):
-    """Zero and empty stand for what is not known. Bytes are the inputs and outputs, each once: a lower bound."""
+    """The size and cost of one call. Zero and empty mean unknown.
+
+    The bytes count each input and output once, so they are a lower bound.
+    """
 
     size: Dims = ()
     flops: float = 0
@@ -37,11 +42,12 @@ class Problem(NamedTuple):
 
 
 def width(dtype: str) -> int:
+    """The bytes of one element, or 0 for an unknown type."""
     return ELEMENT_BYTES.get(dtype, 0)
 
 
 def matmul(left: Shape, right: Shape, dtype: str, bias: int = 0, output_width: int | None = None) -> Problem:
-    """Of [..., M, K] and [..., K, N]. Its size is (batch, M, N, K)."""
+    """The product of [..., M, K] and [..., K, N], with `bias` elements added. Its size is (batch, M, N, K)."""
     (m, k), (inner, n) = left[-2:], right[-2:]
     if k != inner:
         raise ValueError
@@ -54,7 +60,10 @@ def matmul(left: Shape, right: Shape, dtype: str, bias: int = 0, output_width: i
 
 
 def convolution(source: Shape, weights: int, result: Shape, dtype: str, part: int, transposed: bool = False) -> Problem:
-    """Its size is the input, the output, and (weights, which pass)."""
+    """One pass of a convolution with `weights` elements. `part` is `FORWARD`, or says which gradients it computes.
+
+    Its size is the input's shape, the output's shape, and (weights, part).
+    """
     slid_over = source if transposed else result
     passes, operands = 1 + (part == BOTH_GRADIENTS), prod(source) + weights
     flops = 2.0 * slid_over[0] * prod(slid_over[2:]) * weights * passes
@@ -62,7 +71,10 @@ def convolution(source: Shape, weights: int, result: Shape, dtype: str, part: in
 
 
 def attention(query: Shape, key: Shape, value: Shape, dtype: str, backward: bool, causal: bool | None) -> Problem:
-    """Of [B, H, S, D] each. Its size is (B, H, queries, keys, D) and (which pass,). None is an unrecorded mask."""
+    """One pass of attention over tensors of [B, H, S, D]. Its size is (B, H, queries, keys, D) and (which pass,).
+
+    `causal` is None if it was not recorded, and the FLOPs are then unknown.
+    """
     (batch, heads, queries, depth), keys, value_depth = query, key[2], value[3]
     flops = 2.0 * batch * heads * queries * keys * (3 * depth + 2 * value_depth if backward else depth + value_depth)
     share = 0 if causal is None else 0.5 if causal and queries == keys else 1
@@ -72,13 +84,14 @@ def attention(query: Shape, key: Shape, value: Shape, dtype: str, backward: bool
 
 
 def broadcast(shapes: list[Shape]) -> Shape:
+    """The shape that these shapes broadcast to."""
     rank = max(map(len, shapes))
     axes = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
     return tuple(max(sizes) if min(sizes) else 0 for sizes in axes)
 
 
 def size_text(kind: int, size: Dims, inputs: Dims) -> str:
-    """A problem as its field writes it; for other work, the shapes of its first inputs."""
+    """Write a size in the usual notation, such as `M=8 N=16 K=32`. Work without one shows its first inputs' shapes."""
     if not size:
         shapes = list(filter(None, inputs))
         shapes = list(dict.fromkeys(shapes)) if kind in (WorkKind.COPY, WorkKind.CAST) else shapes

@@ -1,4 +1,4 @@
-"""Shapes as numbers."""
+"""The types for tensor shapes, which are held as numbers so that two vendors' spellings compare equal."""
 
 Shape = tuple[int, ...]
 Dims = tuple[Shape, ...]

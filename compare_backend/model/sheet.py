@@ -1,4 +1,4 @@
-"""A table with enough meaning attached for any renderer to present it. Colours and cell formats are not known here."""
+"""Declares `Sheet`, a table that says what its values mean. Each output chooses its own colours and cell formats."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ Values = Sequence[Any] | np.ndarray
 
 
 class Format(Enum):
+    """What kind of value a column holds, from which an output decides how to show it."""
+
     TEXT = auto()
     NAME = auto()  # text that identifies its row
     LINES = auto()  # text with one item per line
@@ -34,6 +36,8 @@ class ColumnSide(Enum):
 
 
 class Tone(IntEnum):
+    """What a cell's colour should convey."""
+
     NEUTRAL = 0
     WORSE = 1
     BETTER = 2

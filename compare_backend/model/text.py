@@ -1,4 +1,4 @@
-"""Text from a file, made safe to show."""
+"""Makes text from an input file safe and short enough to show."""
 
 import re
 

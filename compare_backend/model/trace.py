@@ -1,4 +1,4 @@
-"""The one shape that every capture takes, whoever made the chip."""
+"""Declares `Trace`, the tables into which every capture is read, whatever its format and whoever made the chip."""
 
 from __future__ import annotations
 
@@ -48,6 +48,8 @@ class Activity(IntEnum):
 
 
 class Kind(IntEnum):
+    """What a piece of device work does. Memsets count as copies."""
+
     COMPUTE = 0
     COMMUNICATION = 1
     COPY = 2
@@ -73,7 +75,7 @@ class Phase(IntEnum):
 
 @dataclass(frozen=True)
 class HostSpans(Columns):
-    """Sorted by start, then outermost first."""
+    """What ran on the host: steps, modules, operators and runtime calls. Sorted by start, then outermost first."""
 
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
@@ -171,6 +173,8 @@ class CollectiveTasks(Columns):
 
 @dataclass(frozen=True)
 class Allocations(Columns):
+    """The blocks of memory that were allocated, each with when it was freed."""
+
     time: np.ndarray = column(np.int64)
     release: np.ndarray = column(np.int64, NEVER)
     size: np.ndarray = column(np.int64)  # bytes
@@ -184,11 +188,14 @@ class Allocations(Columns):
 
     @property
     def held(self) -> np.ndarray:
+        """How long each block was held; 0 if it was never freed."""
         return np.where(self.release == NEVER, 0, self.release - self.time)
 
 
 @dataclass(frozen=True)
 class Steps(Columns):
+    """The iterations of the run, as the host saw them."""
+
     number: np.ndarray = column(np.int64)
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
@@ -222,6 +229,8 @@ class Capture:
 
 @dataclass(frozen=True)
 class Trace:
+    """One rank's recording: what the host did, what the device ran, and the links between the two."""
+
     capture: Capture
     text: np.ndarray  # of str
     host: HostSpans

@@ -11,7 +11,7 @@ import numpy as np
 
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.building.collectives import RankCollectives, StepSplits, step_splits, with_transfers
-from compare_backend.profiles.matching import Matching
+from compare_backend.profiles.collective_matching import Matching
 from compare_backend.profiles.profile import Profile
 
 

@@ -10,10 +10,11 @@ There are two ways, and `sides.py` chooses between them for each run:
 Both end in `moving.py`, which writes the result into the profile. `caution.py` then says which modules' times cannot be
 compared.
 
-Three more words are used throughout:
+These words are used throughout:
 
-- A *site* is a row of `Profile.sites`: one kernel, under one operator, in one module and pass.
+- A *site* is a kernel's call site, a row of `Profile.sites`: one kernel, under one operator, in one module and pass.
 - An *order* is the sequence of sites that a step launches. Steps with the same order are placed once.
-- A *claim* records that a site may contain work of another module than its own, the *claimant*. A fused kernel has
-  claims, and so has a kernel that could not be placed.
+- A site's *possible modules* are the other modules whose work it may contain. A fused kernel has some, and so has a
+  kernel that could not be placed.
+- In names, `own` is the run that is being given modules, and `source` is the run that they come from.
 """

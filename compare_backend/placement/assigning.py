@@ -12,13 +12,13 @@ from compare_backend.placement.fusion import Fusion
 from compare_backend.placement.kernels import Kernels
 from compare_backend.placement.matching import Gap, Match
 from compare_backend.placement.module_tree import Ancestry
-from compare_backend.placement.moving import STAYS, Claimants, Moves
+from compare_backend.placement.moving import STAYS, ModuleSets, Moves
 from compare_backend.trees.modules import NO_MODULE
 
-_SLIGHT = 1e-4  # of the step: a memset
+_SLIGHT = 1e-4  # a copy with less than this share of the step, such as a memset, goes with the next kernel
 
 
-def moves_of(match: Match, text: np.ndarray, ancestry: Ancestry, claimants: Claimants) -> Moves:
+def moves_of(match: Match, text: np.ndarray, ancestry: Ancestry, module_sets: ModuleSets) -> Moves:
     """Decide to which of the source's modules each kernel of a step goes. The caller drops what may not move."""
     own, source, partner = match.own, match.source, match.partner
     moves = Moves.of(
@@ -40,7 +40,7 @@ def moves_of(match: Match, text: np.ndarray, ancestry: Ancestry, claimants: Clai
         if fuses[gap.own].any() or (not gap.own and fuses.any() and own.movable[beside].any()):
             fused.append(gap)
         elif gap.own:
-            _place_plainly(gap, _neighbours(gap, beside, match), source, moves, claimants)
+            _place_plainly(gap, _neighbours(gap, beside, match), source, moves, module_sets)
     held = Fusion(match, text, ancestry).modules_by_kernel(fused)
     for gap in fused:
         beside = [kernel for kernel in (gap.before, gap.after) if kernel >= 0]
@@ -52,7 +52,7 @@ def moves_of(match: Match, text: np.ndarray, ancestry: Ancestry, claimants: Clai
     for kernel, modules in held.items():
         parent = ancestry.common_parent(modules)
         moves.module[kernel] = parent if parent != NO_MODULE or len(modules) == 1 else STAYS
-        moves.claimants[kernel] = claimants.id(frozenset(modules - {NO_MODULE, parent}))
+        moves.possible[kernel] = module_sets.id(frozenset(modules - {NO_MODULE, parent}))
     _join_slight_copies(match, moves)
     return _with_own_operators(moves, match)
 
@@ -98,8 +98,8 @@ def _neighbours(gap: Gap, beside: list[int], match: Match) -> list[int]:
     return beside + [int(anchors[place]) for place in further if 0 <= place < len(anchors)]
 
 
-def _place_plainly(gap: Gap, beside: list[int], source: Kernels, moves: Moves, claimants: Claimants) -> None:
-    """Place a gap of uncompiled kernels if only one answer is possible, and else record claims on them."""
+def _place_plainly(gap: Gap, beside: list[int], source: Kernels, moves: Moves, module_sets: ModuleSets) -> None:
+    """Place a gap of uncompiled kernels if only one answer is possible, or else record their possible modules."""
     inside, around = set(source.module[gap.source].tolist()), set(moves.module[beside].tolist())
     enclosed = min(gap.before, gap.after) >= 0
     if enclosed and len(gap.own) == len(gap.source):
@@ -108,7 +108,7 @@ def _place_plainly(gap: Gap, beside: list[int], source: Kernels, moves: Moves, c
         (moves.module[gap.own],) = owners
         moves.backward[gap.own] = source.backward[gap.source[0]] if gap.source else moves.backward[gap.after]
     else:
-        moves.claimants[gap.own] = claimants.id(frozenset((inside | around) - {NO_MODULE}))
+        moves.possible[gap.own] = module_sets.id(frozenset((inside | around) - {NO_MODULE}))
 
 
 def _is_most_of(gap: Gap, source: Kernels) -> bool:
@@ -128,7 +128,7 @@ def _join_slight_copies(match: Match, moves: Moves) -> None:
 
 def _copy(moves: Moves, placed: np.ndarray | int, target: np.ndarray | int) -> None:
     """Send the target kernels where the placed ones go, without counting another call."""
-    for column in (moves.module, moves.backward, moves.claimants, moves.operator):
+    for column in (moves.module, moves.backward, moves.possible, moves.operator):
         column[target] = column[placed]
     moves.calls[target] = 0
 

@@ -16,13 +16,13 @@ from compare_backend.placement.inference import LayerFinder
 from compare_backend.placement.kernels import Kernels, in_one_text, kernels_of
 from compare_backend.placement.matching import LEAST_FIT, Match, match, match_graphs
 from compare_backend.placement.module_tree import Ancestry, with_modules_of, with_operators_of
-from compare_backend.placement.moving import STAYS, Claimants, Moves, moved
+from compare_backend.placement.moving import STAYS, ModuleSets, Moves, moved
 from compare_backend.placement.orders import Order, hidden_sites, orders_of, share_of
 from compare_backend.profiles.profile import Placement, Profile
 from compare_backend.trees.modules import NO_MODULE
 
 _FITTING_STEPS = 0.1  # of the time to be placed must be in steps that fit
-_A_LAYER_MORE = 0.002  # of the time: less than one layer of any model
+_A_LAYER_MORE = 0.002  # extra calls with a smaller share of the time cannot be a layer of any model
 
 
 @dataclass(frozen=True)
@@ -71,20 +71,20 @@ class Borrowing:
         """The run with its modules, and the new row of each module that it had."""
         own, source, movable = self._own, self._source, self._kernels[0].movable
         ancestry = Ancestry(source.modules.parent)
-        claimants = Claimants(frozenset(), frozenset(source.sites.module.tolist()) - {NO_MODULE})
+        module_sets = ModuleSets(frozenset(), frozenset(source.sites.module.tolist()) - {NO_MODULE})
         plans = []
         for one in self._attempts:
             if one.match and one.refusal is None:
-                plans.append((one.order, moves_of(one.match, own.text, ancestry, claimants)))
+                plans.append((one.order, moves_of(one.match, own.text, ancestry, module_sets)))
             else:  # any module may have work in it
-                plans.append((one.order, Moves.of(len(one.order.site), claimants=len(claimants) > 1)))
+                plans.append((one.order, Moves.of(len(one.order.site), possible=len(module_sets) > 1)))
         own, rows = with_modules_of(own, source, plans)
         ancestry = Ancestry(own.modules.parent)
         plans = [
             (order, _allowed(moves, own.sites.module[order.site], movable[order.site], ancestry))
             for order, moves in plans
         ]
-        return with_operators_of(moved(own, plans, claimants, Placement.BORROWED), source), rows
+        return with_operators_of(moved(own, plans, module_sets, Placement.BORROWED), source), rows
 
     @cached_property
     def _attempts(self) -> list[_Attempt]:
@@ -95,13 +95,13 @@ class Borrowing:
         return [self._attempt(order, varies) for order in orders]
 
     @cached_property
-    def _offers(self) -> list[tuple[Order, Kernels, np.ndarray]]:
+    def _source_orders(self) -> list[tuple[Order, Kernels, np.ndarray]]:
         """The source's orders, each with its kernels and how often it runs each."""
         source, kernels = self._source, self._kernels[1]
         orders = [order for order in orders_of(source) if (kernels.kind[order.site] == Kind.COMPUTE).any()]
-        return [(order, kernels.in_order(order, source), self._census(kernels, order)) for order in orders]
+        return [(order, kernels.in_order(order, source), self._counts(kernels, order)) for order in orders]
 
-    def _census(self, kernels: Kernels, order: Order) -> np.ndarray:
+    def _counts(self, kernels: Kernels, order: Order) -> np.ndarray:
         """How often an order runs each kernel."""
         return np.bincount(kernels.label[order.site], minlength=len(self._own.text))[self._labels]
 
@@ -116,10 +116,10 @@ class Borrowing:
             found = match_graphs(own, sites.kernel[order.site], sites.replayed[order.site], graphs)
             if found.fit >= LEAST_FIT:
                 return _Attempt(order, found, None)
-        if not self._offers:
+        if not self._source_orders:
             return _Attempt(order, None, notices.NoGraphFits())
-        census = self._census(self._kernels[0], order)
-        offered, kernels, _ = min(self._offers, key=lambda offer: np.abs(offer[2] - census).sum())
+        counts = self._counts(self._kernels[0], order)
+        offered, kernels, _ = min(self._source_orders, key=lambda offer: np.abs(offer[2] - counts).sum())
         found = match(own, kernels)
         refusal = self._other_depth(found, order, offered)
         if refusal is None and found.fit < LEAST_FIT:
@@ -160,4 +160,4 @@ def _allowed(moves: Moves, recorded: np.ndarray, movable: np.ndarray, ancestry: 
     alike, first = group(recorded, moves.module)
     pairs = zip(recorded[first].tolist(), moves.module[first].tolist(), strict=True)
     inside = np.array([module == STAYS or ancestry.holds(outer, module) for outer, module in pairs])[alike]
-    return replace(moves, module=np.where(movable & inside, moves.module, STAYS), claimants=moves.claimants * movable)
+    return replace(moves, module=np.where(movable & inside, moves.module, STAYS), possible=moves.possible * movable)

@@ -1,4 +1,7 @@
-"""Finds the modules whose own time cannot be compared, because one side may count their work under another module."""
+"""Finds the modules whose self time cannot be compared, because one side may count their work under another module.
+
+That happens when a compiler fuses their work into a caller's kernel, or when some work could not be placed.
+"""
 
 from __future__ import annotations
 
@@ -19,18 +22,18 @@ def is_placed(pair: ProfilePair) -> Both[bool]:
 
 
 def fused_into(pair: ProfilePair) -> np.ndarray:
-    """For each module pair, the row that it must be judged together with. For most that is their own.
+    """For each module pair, return the row under which it must be judged. For most that is their own.
 
-    If one run fuses some of a module's work into the kernels of a caller, it is that caller.
+    If only one run fuses some of a module's work into the kernels of a caller, it is that caller's row.
     """
     rows = np.arange(len(pair.module_pairs))
 
     def outer_row(side: int) -> np.ndarray:
-        claims = pair[side].claims.take(~_are_doubts(pair[side]))
-        claimant, row = pair.module_pairs.rows[side][claims.module], pair.module_rows[side][claims.site]
-        outermost = extreme_by(np.minimum, claimant, row, len(rows), len(rows))  # parents come first
-        # A module whose kernels took in a claimant's work is judged wherever that claimant is.
-        followed = extreme_by(np.minimum, row, outermost[claimant], len(rows), len(rows))
+        fused = pair[side].claims.take(~_are_unplaced(pair[side]))
+        inner, row = pair.module_pairs.rows[side][fused.module], pair.module_rows[side][fused.site]
+        outermost = extreme_by(np.minimum, inner, row, len(rows), len(rows))  # parents come first
+        # A module whose kernels took in another module's work is judged wherever that module is.
+        followed = extreme_by(np.minimum, row, outermost[inner], len(rows), len(rows))
         return np.minimum.reduce([outermost, followed, rows])
 
     base, comparison = both(outer_row)
@@ -38,12 +41,15 @@ def fused_into(pair: ProfilePair) -> np.ndarray:
 
 
 def unsure_modules(pair: ProfilePair) -> np.ndarray:
-    """For each module pair, whether it seems faster on a side whose unplaced work could make up most of that."""
+    """For each module pair, whether most of its change could be work that one side failed to place.
+
+    Such a module looks faster on that side, though it may not be.
+    """
     size = len(pair.module_pairs)
 
     def doubt(side: int) -> np.ndarray:
-        claims = pair[side].claims.take(_are_doubts(pair[side]))
-        return np.bincount(pair.module_pairs.rows[side][claims.module], pair.site_time[side][claims.site], size)
+        possible = pair[side].claims.take(_are_unplaced(pair[side]))
+        return np.bincount(pair.module_pairs.rows[side][possible.module], pair.site_time[side][possible.site], size)
 
     if not any(len(profile.claims) for profile in pair):
         return np.zeros(size, bool)
@@ -52,13 +58,13 @@ def unsure_modules(pair: ProfilePair) -> np.ndarray:
     return (more_doubt * np.sign(loss) > np.abs(loss) / 2) & (np.abs(loss) > DEVICE_REPEATS_TO * np.minimum(*own))
 
 
-def _are_doubts(profile: Profile) -> np.ndarray:
-    """For each claim, whether it is on unplaced work, as opposed to a kernel fused into a caller."""
+def _are_unplaced(profile: Profile) -> np.ndarray:
+    """For each row of `PossibleModules`, whether its site is unplaced work rather than a fused kernel."""
     return (profile.sites.module[profile.claims.site] == NO_MODULE) | bool(profile.layers)
 
 
 def uncomparable(pair: ProfilePair) -> np.ndarray:
-    """For each module pair, whether the difference in its own time says nothing."""
+    """For each module pair, whether fusion or unplaced work makes the change in its self time meaningless."""
     into = fused_into(pair)
     fused = into != np.arange(len(into))
     return fused | np.isin(np.arange(len(into)), into[fused]) | unsure_modules(pair)

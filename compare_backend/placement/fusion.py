@@ -20,11 +20,11 @@ _ModulesByKernel = dict[int, set[int]]  # kernel -> modules
 
 
 class Fusion:
-    """The search for one matched step."""
+    """Finds the modules in the compiled kernels of one matched step. A kernel is its index in the step."""
 
     def __init__(self, match: Match, text: np.ndarray, ancestry: Ancestry) -> None:
         self._match, self._own, self._source, self._ancestry = match, match.own, match.source, ancestry
-        self._held: _ModulesByKernel = defaultdict(set)
+        self._modules: _ModulesByKernel = defaultdict(set)
         self._generated = np.flatnonzero(match.own.generated & match.own.movable)
 
         @cache
@@ -44,28 +44,31 @@ class Fusion:
         missed = np.bincount(source.module[free], source.time[free], len(whole)) > DEVICE_REPEATS_TO * whole
         for gap in gaps:
             unnamed = {module: work for module, work in self._by_name(gap).items() if missed[module]}
-            takers = [k for k in gap.own if not self._held[k] and (own.generated[k] or own.matmul[k])]
+            takers = [k for k in gap.own if not self._modules[k] and (own.generated[k] or own.matmul[k])]
             for kernel in takers:
-                self._held[kernel] |= unnamed.keys()
+                self._modules[kernel] |= unnamed.keys()
             strays += [] if takers else [(gap, module, work) for module, work in unnamed.items()]
         # The compiler also reorders, which leaves a kernel and its work in different gaps.
-        moved = [kernel for gap in gaps for kernel in gap.own if own.generated[kernel] and not self._held[kernel]]
+        moved = [kernel for gap in gaps for kernel in gap.own if own.generated[kernel] and not self._modules[kernel]]
         found = {kernel: self._nearest_work(kernel, free) for kernel in moved}
         for kernel, work in found.items():
-            self._held[kernel] = set(self._source.module[work].tolist())
+            self._modules[kernel] = set(self._source.module[work].tolist())
         taken = set().union(*found.values())
         for gap, module, work in strays:
             for kernel in self._likeliest_kernels(gap, module, work) if taken.isdisjoint(work) else ():
-                self._held[kernel].add(module)
+                self._modules[kernel].add(module)
         for gap in gaps:  # the rest finish the kernel before them, as the second stage of a sum does
-            last = next((self._held[kernel] for kernel in gap.own if self._held[kernel]), set())
+            last = next((self._modules[kernel] for kernel in gap.own if self._modules[kernel]), set())
             for kernel in gap.own:
-                if self._held[kernel] or not own.matmul[kernel]:
-                    last = self._held[kernel] = self._held[kernel] or last
-        return {kernel: modules | self._partners(kernel) for kernel, modules in self._held.items() if modules}
+                if self._modules[kernel] or not own.matmul[kernel]:
+                    last = self._modules[kernel] = self._modules[kernel] or last
+        return {kernel: modules | self._partners(kernel) for kernel, modules in self._modules.items() if modules}
 
     def _by_name(self, gap: Gap) -> dict[int, list[int]]:
-        """Give each module to the kernels that name most of its work, and return the work of the modules left."""
+        """Add each module of a gap to the kernels whose names list most of its work.
+
+        Return the source's kernels of each module that no name accounts for.
+        """
         work, unnamed = defaultdict(list), {}
         for kernel in gap.source:
             work[int(self._source.module[kernel])].append(kernel)
@@ -77,13 +80,13 @@ class Fusion:
         holds |= (named > 0) & ~holds.any(axis=1, keepdims=True) & (named == named.max(axis=1, initial=0)[:, None])
         for (module, own), kernels in zip(work.items(), holds.T, strict=True):
             for row in np.flatnonzero(kernels).tolist():
-                self._held[fused[row]].add(module)
+                self._modules[fused[row]].add(module)
             if not kernels.any():
                 unnamed[module] = own
         return unnamed
 
     def _named(self, kernel: int, work: list[int]) -> float:
-        """The time of the work whose operators the kernel names."""
+        """Sum the time of those source kernels in `work` whose operators appear in the compiled kernel's name."""
         label, source = self._own.label[kernel], self._source
         return sum(
             source.time[one] + 1
@@ -92,7 +95,7 @@ class Fusion:
         )
 
     def _nearest_work(self, kernel: int, free: np.ndarray) -> list[int]:
-        """For each operator that the kernel names, the call that is nearest to where the kernel ran."""
+        """For each operator in a kernel's name, find the unpaired source kernel nearest to where the kernel ran."""
         partner = self._match.partner[max(kernel - NEARBY, 0) : kernel]
         place = np.append(0, partner[(partner >= 0) & ~self._own.generated[kernel - len(partner) : kernel]])[-1] + 1
         near = free[slice(*np.searchsorted(free, (place - NEARBY, place + NEARBY)))].tolist()
@@ -113,7 +116,7 @@ class Fusion:
         near = self._generated[slice(*np.searchsorted(self._generated, (place - NEARBY, place + NEARBY)))].tolist()
 
         def distance(kernel: int) -> tuple[int, int]:
-            parent = self._ancestry.common_parent({module, *self._held[kernel], *self._partners(kernel)})
+            parent = self._ancestry.common_parent({module, *self._modules[kernel], *self._partners(kernel)})
             return -len(self._ancestry.paths[parent]), abs(kernel - place)
 
         if naming := [kernel for kernel in near if self._named(kernel, work)]:

@@ -12,7 +12,7 @@ from compare_backend.model.trace import Kind
 from compare_backend.parsers.names.compiled_code import is_traced_module
 from compare_backend.parsers.names.gpu_kernels import is_named_backward, is_named_norm
 from compare_backend.placement.layers import Launched, Layers, find_layers
-from compare_backend.placement.moving import STAYS, Claimants, Moves, moved
+from compare_backend.placement.moving import STAYS, ModuleSets, Moves, moved
 from compare_backend.placement.orders import Order, orders_of, unplaced_sites
 from compare_backend.profiles.profile import ModuleTree, Placement, Profile
 from compare_backend.trees.modules import NO_MODULE, RANGE_PREFIX
@@ -35,17 +35,20 @@ class Inference:
         return {one for _, own in self.found if own for one in np.unique(own.backward[own.layer >= 0]).tolist()}
 
     def applied(self, wanted: set[bool]) -> Profile:
-        """The profile with a module for each layer, in the wanted passes. Every layer claims the work left over."""
+        """Return the profile with a module for each layer, in the wanted passes.
+
+        Work that is in no layer stays where it is, with every layer as a possible module.
+        """
         profile, text = self.profile, Interner(*self.profile.text)
         first, movable = len(profile.modules), _movable(profile)
-        claimants = Claimants(frozenset(), frozenset(range(first, first + self.count)))
+        module_sets = ModuleSets(frozenset(), frozenset(range(first, first + self.count)))
         plans, passes = [], np.zeros(2, np.int64)
         for order, layers in self.found:
             size, free = len(order.site), movable[order.site]
             backward = layers.backward if layers else np.zeros(size, bool)
             layer = np.where(np.isin(backward, list(wanted)), layers.layer, -1) if layers else np.full(size, -1)
             module = np.where(free & (layer >= 0), first + layer, STAYS)
-            plans.append((order, Moves.of(size, module=module, backward=backward, claimants=free & (layer < 0))))
+            plans.append((order, Moves.of(size, module=module, backward=backward, possible=free & (layer < 0))))
             opens = (layer == 1) & (np.diff(layer, prepend=-1) != 0)
             recorded = (profile.steps.recording[profile.costs.step[order.rows[:, 0]]] == 0).sum()
             passes += np.bincount(backward[opens], minlength=2) * recorded
@@ -61,7 +64,7 @@ class Inference:
         )
         modules = added.concat([profile.modules, added])
         profile = replace(profile, text=np.array(text.values(), object), modules=modules, has_model=True)
-        return replace(moved(profile, plans, claimants, Placement.INFERRED), layers=self.count)
+        return replace(moved(profile, plans, module_sets, Placement.INFERRED), layers=self.count)
 
 
 def infer_layers(profile: Profile) -> Inference | None:
@@ -79,7 +82,11 @@ def infer_layers(profile: Profile) -> Inference | None:
 
 
 def _movable(profile: Profile) -> np.ndarray:
-    """Which sites may go to a layer. Work stays in recorded modules, such as compiled blocks, that say more."""
+    """Which sites may go to a layer.
+
+    Work stays in a recorded module that locates it better, such as a block that was compiled on its own. A module that
+    holds most of the work, or that the compiler made, locates nothing.
+    """
     unplaced, module = unplaced_sites(profile), profile.sites.module
     time = np.bincount(module, profile.site_device * unplaced, len(profile.modules))
     says_nothing = (time > time.sum() / 2) | profile.map_text(profile.modules.frame, is_traced_module, bool)
@@ -101,6 +108,7 @@ class LayerFinder:
         return self._known[key]
 
     def _search(self, order: Order) -> Layers | None:
+        """Find the layers among an order's compute kernels, and put each copy and collective with its neighbour."""
         sites = self._profile.sites
         computes = np.flatnonzero(sites.kind[order.site] == Kind.COMPUTE)
         site = order.site[computes]

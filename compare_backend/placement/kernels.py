@@ -25,6 +25,7 @@ _KEPT_WHOLE = (WorkKind.CONVOLUTION, WorkKind.ATTENTION)
 class Kernels(Columns):
     """What matching needs to know, with a row for each site or for each kernel of an order."""
 
+    # The first eight columns, and `compiled`, mean what they do in `Sites`.
     label: np.ndarray = text_column()
     kind: np.ndarray = column(np.int8)
     module: np.ndarray = column(np.int32)
@@ -33,15 +34,15 @@ class Kernels(Columns):
     shapes: np.ndarray = text_column()
     leaf: np.ndarray = text_column()
     leaf_shapes: np.ndarray = text_column()
-    call: np.ndarray = column(np.int32)  # equal for the same job in the same pass; 0 if no operator tells
-    size: np.ndarray = column(np.int32)  # equal for the same job's shapes; 0 if they are not recorded
-    movable: np.ndarray = column(np.bool_)
+    call: np.ndarray = column(np.int32)  # equal for equivalent operators in the same pass; 0 without an operator
+    size: np.ndarray = column(np.int32)  # equal for equal input shapes; 0 if they are not recorded
+    movable: np.ndarray = column(np.bool_)  # it may be given a module
     compiled: np.ndarray = column(np.bool_)
     generated: np.ndarray = column(np.bool_)  # by the compiler, from several operators
     matmul: np.ndarray = column(np.bool_)
     landmark: np.ndarray = column(np.bool_)  # a matmul, convolution or attention, which a compiler keeps
     wraps: np.ndarray = column(np.bool_)  # a compiled region's own time on the CPU, which holds all its fused code
-    time: np.ndarray = column(np.float64)
+    time: np.ndarray = column(np.float64)  # these two are filled in only for an order
     calls: np.ndarray = column(np.int32)
 
     def in_order(self, order: Order, profile: Profile) -> Kernels:
@@ -50,7 +51,10 @@ class Kernels(Columns):
 
 
 def in_one_text(own: Profile, source: Profile) -> Both[Profile]:
-    """Both profiles with one table of text. Only the source's tables that are borrowed from are translated."""
+    """Give both profiles one table of text, so that equal names have equal ids.
+
+    Of the source, only the tables that borrowing reads are translated.
+    """
     known = Interner(*own.text)
     ids = known.ids(source.text)
     text = np.array(known.values(), object)

@@ -1,4 +1,8 @@
-"""Where layers begin, given one kernel of each. The two ends of a pass show it: no layer lies beyond them."""
+"""Finds where each layer begins, given one kernel of each layer, its *mark*.
+
+Between two marks lie the end of one layer and the start of the next. The ends of the pass tell the two apart: the
+kernels that start a layer also run before the first mark, and those that end one also run after the last.
+"""
 
 from __future__ import annotations
 
@@ -8,11 +12,11 @@ import numpy as np
 
 from compare_backend.model.columns import occurrence
 
-_HEAVY = 0.01  # of a layer's time
+_HEAVY = 0.01  # a kernel with less than this share of a layer's time may land in either neighbour
 
 
 def cuts_of(label: np.ndarray, time: np.ndarray, marks: np.ndarray) -> np.ndarray:
-    """The first kernel of each layer, and the one after the last."""
+    """Return the index of each layer's first kernel, and then the index after the last layer's end."""
     lengths = np.diff(marks)
     usual = np.argsort(lengths, kind="stable")[(len(lengths) - 1) // 2]
     between, room = slice(marks[usual] + 1, marks[usual + 1]), 3 * lengths[usual] // 2
@@ -30,36 +34,41 @@ def cuts_of(label: np.ndarray, time: np.ndarray, marks: np.ndarray) -> np.ndarra
 
 
 def _lead(between: np.ndarray, time: np.ndarray, before: np.ndarray, after: np.ndarray) -> int:
-    """How many of the kernels between two marks belong to the later one.
+    """Count how many of the kernels `between` two marks belong to the later layer.
 
-    Those also run before the first mark, and the others after the last. Of kernels that do both, as the final norm
-    makes a layer's first one do, the first layer takes as many as it has in the same order.
+    The cut is put where most time agrees with what runs `before` the first mark (nearest first) and `after` the last.
+    Some kernels run at both ends, like a norm that opens each layer and closes the model. The cut then follows the
+    exact sequence before the first mark.
     """
-    closes, opens = time * _held(between, after), time * _held(between[::-1], before)[::-1]
+    closes, opens = time * _also_in(between, after), time * _also_in(between[::-1], before)[::-1]
     explained = np.append(0, np.cumsum((opens - closes)[::-1]))
     best, size = np.flatnonzero(explained >= explained.max() - _HEAVY * time.sum()), min(len(between), len(before))
     exact = np.append(between[::-1][:size] == before[:size], False).argmin()
     return int(best[np.abs(best - exact).argmin()])
 
 
-def _held(kernels: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _also_in(kernels: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each kernel, whether `others` has it too. Each of `others` can match only one."""
     return occurrence(kernels) < np.bincount(others, minlength=kernels.max(initial=0) + 1)[kernels]
 
 
-def _extent(model: np.ndarray, kernels: np.ndarray) -> int:
-    """How many of `kernels` stand for the model."""
-    familiar = np.append(np.isin(kernels[: len(model)], model), False).argmin()
-    return (_reach(model, kernels) or int(familiar)) if len(model) else 0
+def _extent(expected: np.ndarray, kernels: np.ndarray) -> int:
+    """Count how many of the first `kernels` correspond to the `expected` sequence."""
+    familiar = np.append(np.isin(kernels[: len(expected)], expected), False).argmin()
+    return (_reach(expected, kernels) or int(familiar)) if len(expected) else 0
 
 
-def _reach(model: np.ndarray, kernels: np.ndarray) -> int:
-    """How many of `kernels` it takes to run the model's last kernel as often as the model does; 0 if they never do."""
-    places, calls = np.flatnonzero(kernels == model[-1]), int((model == model[-1]).sum())
+def _reach(expected: np.ndarray, kernels: np.ndarray) -> int:
+    """Count the `kernels` up to where the last `expected` one has run as often as expected; 0 if it never does."""
+    places, calls = np.flatnonzero(kernels == expected[-1]), int((expected == expected[-1]).sum())
     return int(places[calls - 1]) + 1 if len(places) >= calls else 0
 
 
 def _overrun(label: np.ndarray, time: np.ndarray, cuts: np.ndarray) -> int:
-    """How much further the second of two layers must reach for the heavy kernels that a compiler put off."""
+    """Count the kernels that the last layer must gain to have all the heavy kernels of the layer before it.
+
+    A compiler may have put those off. `cuts` are the three bounds of the two layers.
+    """
     usual, own = slice(cuts[0], cuts[1]), slice(cuts[1], cuts[2])
     heavy = label[usual][time[usual] > _HEAVY * time[usual].sum()]
     beyond = label[cuts[2] : cuts[2] + (cuts[1] - cuts[0]) // 2]

@@ -1,4 +1,9 @@
-"""Finds a model's layers in a sequence of kernel names."""
+"""Finds a model's layers in a sequence of kernel names.
+
+A kernel that runs once in every layer *marks* the layers. Each kernel is tried as the mark, and fits if the stretches
+between its calls have similar kernels and times. A run of such stretches is a forward or backward pass. The number of
+layers that explains most of the time wins, and `layer_cuts.py` finds where each layer begins.
+"""
 
 from __future__ import annotations
 
@@ -16,28 +21,27 @@ _FEWEST_LAYERS = 3
 _LAYERS_TAKE = 0.5  # of the time, at least
 _EQUAL_LAYERS = 0.5  # the share of a pass's layers that must be about equally long
 _LIGHTEST_PASS = 0.1  # of the heaviest one's time
-_AKIN = 0.4  # of a usual layer's kernels, in one that was changed
-_FAR_LONGER = 2.5  # times the kernels of a layer: the way from one pass to the next
-_EQUALLY_LONG = 0.3  # of a layer's time
-_BACKWARD_TAKES = (
-    1.6,
-    4,
-)  # times the forward pass: about twice, or three times with recomputing
+_AKIN = 0.4  # the share of a usual layer's kernels that even a changed layer has
+_FAR_LONGER = 2.5  # a stretch of this many times a layer's kernels is the way from one pass to the next
+_EQUALLY_LONG = 0.3  # the share of a layer's time by which two equally long layers may differ
+_BACKWARD_TAKES = (1.6, 4)  # times the forward pass: about twice, or three times with recomputing
 
 
 @dataclass(frozen=True)
 class Launched:
-    """Compute kernels in order."""
+    """A step's compute kernels in the order of their launches. Each array has an entry for each kernel."""
 
     label: np.ndarray
     time: np.ndarray
     backward: np.ndarray  # as far as the trace says
-    named_backward: np.ndarray
-    named_norm: np.ndarray
+    named_backward: np.ndarray  # its name shows that it belongs to a backward pass
+    named_norm: np.ndarray  # its name shows that it is a normalisation
 
 
 @dataclass(frozen=True)
 class Layers:
+    """The number of layers, and each kernel's layer and pass."""
+
     count: int
     layer: np.ndarray  # per kernel, or -1
     backward: np.ndarray
@@ -45,9 +49,11 @@ class Layers:
 
 @dataclass(frozen=True)
 class _Pass:
+    """One forward or backward pass through all the layers."""
+
     marks: np.ndarray  # one kernel of each layer
     time: float
-    likeness: float
+    likeness: float  # how alike its layers' kernels are, from 0 to 1
 
     @property
     def span(self) -> slice:
@@ -55,6 +61,7 @@ class _Pass:
 
 
 def find_layers(kernels: Launched) -> Layers | None:
+    """Give each kernel its layer and pass. Return None if no layers explain most of the time."""
     label, time, backward = np.unique(kernels.label, return_inverse=True)[1], kernels.time, kernels.backward
     # A layer's opening norm is often fused with the last one's closing sum, so the first has another name.
     role = np.where(kernels.named_norm, len(label), label)
@@ -82,7 +89,7 @@ def find_layers(kernels: Launched) -> Layers | None:
 
 
 def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
-    """The passes, in order, of the number of layers that explains most of the time."""
+    """Choose the number of layers that explains most of the time, and return its passes in order."""
     elapsed, by_count = np.append(0, np.cumsum(time)), defaultdict[int, list[_Pass]](list)
     for _, marks in members(label):
         by_length = np.argsort(np.diff(marks), kind="stable")
@@ -103,7 +110,7 @@ def _likeliest(label: np.ndarray, time: np.ndarray) -> list[_Pass]:
 
 
 def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray, usual: int) -> Iterator[_Pass]:
-    """The runs of layers, supposing that the kernel at `marks` runs once in each, and that they are like `usual`."""
+    """Yield the passes that result if the kernel at `marks` runs once a layer, and stretch `usual` is one layer."""
     lengths = np.diff(marks)
     kinds, within = int(label.max()) + 1, lengths < _FAR_LONGER * lengths[usual]
     if len(np.unique(label[marks[usual] : marks[usual + 1]])) < NAMES_IN_LAYER:
@@ -126,7 +133,7 @@ def _passes(label: np.ndarray, elapsed: np.ndarray, marks: np.ndarray, usual: in
 
 
 def _apart(passes: list[_Pass]) -> list[_Pass]:
-    """The most regular of those that overlap, and none so light that it is an optimizer's walk through the layers."""
+    """Keep the most regular of passes that overlap. Drop very light ones, which are an optimizer's loop over layers."""
     kept: list[_Pass] = []
     least = _LIGHTEST_PASS * max(one.time for one in passes)
     taken = np.zeros(max(one.marks[-1] for one in passes) + 1, bool)
@@ -138,5 +145,6 @@ def _apart(passes: list[_Pass]) -> list[_Pass]:
 
 
 def _same_kernels(label: np.ndarray, one: _Pass, other: _Pass) -> bool:
+    """Whether two passes run mostly the same kernels."""
     first, second = set(label[one.span].tolist()), set(label[other.span].tolist())
     return len(first & second) > ALIKE * len(first | second)

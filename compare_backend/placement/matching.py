@@ -33,7 +33,7 @@ class Gap:
 
     own: list[int]
     source: list[int]
-    before: int  # the run's anchors, or -1
+    before: int  # the run's anchors on either side; -1 at an end of the step
     after: int
 
 
@@ -44,9 +44,10 @@ class Match:
     own: Kernels
     source: Kernels
     anchor: np.ndarray  # per kernel of the run, its partner if the two keep the order; else -1
-    partner: np.ndarray
+    partner: np.ndarray  # like `anchor`, with the kernels that changed their order too
     fit: float = 1  # the share of time that pairs
-    surplus: Both[float] = (0, 0)  # of the time in kernels that both run, the share in calls that the other lacks
+    # Each side's extra calls of kernels that both sides run, as a share of its time in those kernels.
+    surplus: Both[float] = (0, 0)
     same_shapes: bool = True
 
     @cached_property
@@ -58,7 +59,11 @@ class Match:
 
 
 def match(own: Kernels, source: Kernels) -> Match:
-    """Pair by operator and shapes if both sides have them, as a compiler may choose other kernels; else by name."""
+    """Pair a step's kernels with the source's.
+
+    They pair by operator and shapes if both sides recorded those, because a compiler may choose other kernels.
+    Otherwise they pair by name.
+    """
     source = _as_often_as(own, source)
     sides = own, source
     by_operator = all(side.call[side.kind == Kind.COMPUTE].astype(bool).mean() > _WITH_OPERATOR for side in sides)
@@ -96,7 +101,8 @@ def _by_keys(sides: Both[Kernels], levels: list[tuple[str, ...]], same_shapes: b
     paired = by_name | (own.generated & (partner >= 0)), inverse(partner, len(source)) >= 0
     known = both(lambda side: computes[side] & np.isin(keys[-1][side], keys[-1][1 - side]))
     surplus = both(lambda side: _share(sides[side], known[side], ~paired[side]))
-    # The compiler's kernels have no like. New work can dwarf the rest, so either side may vouch.
+    # Fused kernels have no partner, so they say nothing about the fit. New work can dwarf the rest of the run, so it
+    # is enough that most of either side's time pairs.
     telling = computes[0] & (~own.generated | own.matmul | by_name)
     fit = max(_share(own, telling, paired[0]), _share(source, computes[1], source_by_name) * paired[0][telling].any())
     if own.time[telling].sum() < _LEAST_TELLING * own.time[computes[0] & ~own.wraps].sum():
@@ -108,10 +114,12 @@ def _by_keys(sides: Both[Kernels], levels: list[tuple[str, ...]], same_shapes: b
 
 
 def _share(kernels: Kernels, among: np.ndarray, chosen: np.ndarray) -> float:
+    """The share of the time of the kernels `among` that is in the `chosen` ones."""
     return float(kernels.time[among & chosen].sum() / max(kernels.time[among].sum(), 1))
 
 
 def _shared_ids(sides: Both[Kernels], names: tuple[str, ...]) -> Both[np.ndarray]:
+    """Give each kernel an id that is equal, on both sides, where all the named columns are."""
     ids = group(*(np.concatenate([getattr(side, name) for side in sides]) for name in names))[0]
     return ids[: len(sides[0])], ids[len(sides[0]) :]
 
@@ -185,6 +193,7 @@ def _pair_copies(sides: Both[Kernels], anchor: np.ndarray, partner: np.ndarray) 
 
 
 def _gaps(anchor: np.ndarray, own: np.ndarray, source: np.ndarray) -> Iterator[Gap]:
+    """Group the kernels that the masks `own` and `source` select by the two anchors that they lie between."""
     anchored = np.flatnonzero(anchor >= 0)
     ends, held = [-1, *anchored.tolist(), -1], []
     for places, chosen in ((anchored, np.flatnonzero(own)), (anchor[anchored], np.flatnonzero(source))):

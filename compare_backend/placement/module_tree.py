@@ -67,9 +67,9 @@ def with_modules_of(own: Profile, source: Profile, plans: Sequence[tuple[Order, 
 
 
 def with_operators_of(own: Profile, source: Profile) -> Profile:
-    """Replace the operator calls whose work has moved by the source's.
+    """Replace the operator calls whose work has moved by the source's operator calls.
 
-    Those count as zero calls. They are there because modules are paired by their operators' shapes.
+    The source's are entered with a count of zero. They are needed only because modules pair by their operators' shapes.
     """
     calls, sites = own.operator_calls, own.sites
     stayed = sites.take(sites.placement < Placement.BORROWED)
@@ -81,7 +81,7 @@ def with_operators_of(own: Profile, source: Profile) -> Profile:
 
 
 def _twins(own: Profile, source: Profile, plans: Sequence[tuple[Order, Moves]]) -> dict[int, int]:
-    """For each recorded module, the source's module of the same class in which most of its work found partners."""
+    """Map each module that the run recorded to the source's module of that class that holds most of its partners."""
     classes = [profile.map_text(profile.modules.frame, class_of, object) for profile in (own, source)]
     paths = [Ancestry(profile.modules.parent).paths for profile in (own, source)]
     recorded = np.concatenate([own.sites.module[order.site] for order, _ in plans])

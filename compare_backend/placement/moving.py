@@ -12,7 +12,7 @@ from compare_backend.placement.orders import Order
 from compare_backend.profiles.profile import Placement, PossibleModules, Profile
 
 STAYS = -1
-Claimants = Interner[frozenset[int]]  # numbers the sets of modules that may own part of a kernel; 0 is the empty one
+ModuleSets = Interner[frozenset[int]]  # numbers the sets of possible modules; 0 is the empty set
 
 
 @dataclass(frozen=True)
@@ -21,18 +21,18 @@ class Moves(Columns):
 
     module: np.ndarray = column(np.int32, STAYS)
     backward: np.ndarray = column(np.bool_)
-    claimants: np.ndarray = column(np.int32)
+    possible: np.ndarray = column(np.int32)  # the kernel's other possible modules, as an id in `ModuleSets`
     operator: np.ndarray = text_column()
     shapes: np.ndarray = text_column()
     calls: np.ndarray = column(np.int32, 1)
 
 
-def moved(profile: Profile, plans: Sequence[tuple[Order, Moves]], claimants: Claimants, how: Placement) -> Profile:
+def moved(profile: Profile, plans: Sequence[tuple[Order, Moves]], module_sets: ModuleSets, how: Placement) -> Profile:
     """The profile with these moves made. Moved work gets new sites, and sites that are left empty are dropped."""
     old, costs = profile.sites, profile.costs
     moves, source = Moves.concat([own for _, own in plans]), np.concatenate([order.site for order, _ in plans])
-    changed = np.flatnonzero((moves.module != STAYS) | (moves.claimants > 0))
-    keys = source, moves.module, moves.backward, moves.claimants, moves.operator, moves.shapes
+    changed = np.flatnonzero((moves.module != STAYS) | (moves.possible > 0))
+    keys = source, moves.module, moves.backward, moves.possible, moves.operator, moves.shapes
     alike, first = group(*(key[changed] for key in keys))
     target = source.copy()
     target[changed] = len(old) + alike
@@ -54,13 +54,13 @@ def moved(profile: Profile, plans: Sequence[tuple[Order, Moves]], claimants: Cla
         shapes=np.where(renamed, to.shapes, new.shapes),
     )
     used = np.bincount(site, minlength=len(old) + len(new)) > 0
-    row, sets = np.cumsum(used, dtype=np.int32) - 1, claimants.values()
-    claims = [
+    row, sets = np.cumsum(used, dtype=np.int32) - 1, module_sets.values()
+    possible = [
         (row[len(old) + place], module)
-        for place in np.flatnonzero(to.claimants).tolist()
-        for module in sorted(sets[to.claimants[place]] - {new.module[place]})
+        for place in np.flatnonzero(to.possible).tolist()
+        for module in sorted(sets[to.possible[place]] - {new.module[place]})
     ]
-    sites, modules = np.array(claims, np.int32).reshape(-1, 2).T
+    sites, modules = np.array(possible, np.int32).reshape(-1, 2).T
     return replace(
         profile,
         sites=old.concat([old, new]).take(used),
@@ -70,7 +70,7 @@ def moved(profile: Profile, plans: Sequence[tuple[Order, Moves]], claimants: Cla
 
 
 def _follow_into_later_steps(profile: Profile, site: np.ndarray) -> None:
-    """Move, along with a kernel, the row for the time that it ran in a later step than its launch."""
+    """Give a kernel's new site also to the row of costs for the time that it ran on into a later step."""
     costs = profile.costs
     strays = np.flatnonzero((costs.kernels == 0) & (costs.position >= 0))
     if len(strays):

@@ -1,4 +1,7 @@
-"""The distinct orders in which a run's steps launch their work. Each is placed once, however many steps share it."""
+"""Groups a run's steps by the order in which they launch their kernels, and says which work needs a module.
+
+Each distinct order is placed once, however many steps share it.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +18,10 @@ from compare_backend.trees.modules import NO_MODULE
 class Order:
     """The kernels that some steps launch, in their sequence."""
 
-    rows: np.ndarray  # of the costs: steps x kernels
-    site: np.ndarray  # per kernel, like the rest
-    time: np.ndarray  # in the mean step
-    step: int  # the first of them
+    rows: np.ndarray  # rows of `Profile.costs`, as a table of steps by kernels
+    site: np.ndarray  # each kernel's
+    time: np.ndarray  # each kernel's mean over the steps
+    step: int  # the first step with this order
 
     def total(self, chosen: np.ndarray) -> float:
         """The time of the chosen kernels in all its steps."""
@@ -38,7 +41,7 @@ def orders_of(profile: Profile) -> list[Order]:
 
 
 def hidden_sites(profile: Profile) -> np.ndarray:
-    """Which sites show neither their module nor a telling operator: replayed, compiled or bare kernels."""
+    """Which sites hide their module: replayed or compiled kernels, and all of a trace that has only kernels."""
     sites = profile.sites
     bare = not (profile.has_model or (profile.has_operators and sites.leaf.any()))
     return (sites.replayed | sites.compiled | bare) & (sites.placement < Placement.BORROWED)

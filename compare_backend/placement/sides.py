@@ -15,8 +15,9 @@ from compare_backend.placement.inference import infer_layers
 from compare_backend.placement.orders import hidden_sites, share_of, unplaced_sites
 from compare_backend.profiles.profile import Placement, Profile
 
-_WORTH_PLACING = 0.01  # of the time without a module, for a source that was meant for this run
-_WORTH_GUESSING = 0.1  # the same, for the other side as a source, or for inferred layers
+# The share of a run's time that must lack a module before it is placed:
+_WORTH_PLACING = 0.01  # from a source that was meant for this run
+_WORTH_GUESSING = 0.1  # from the other side, or in inferred layers
 _ANOTHER_BATCH = 1.5  # times; replayed kernels take within 2% of eager ones, and half the batch about half the time
 
 
@@ -31,7 +32,7 @@ class UnfitSourceError(Exception):
 def placed(
     profiles: Both[Profile], sources: Both[Profile | None], chosen: bool
 ) -> tuple[Both[Profile], Both[np.ndarray]]:
-    """Both profiles with modules, and the new row of each module that they had.
+    """Return both profiles with modules, and the new row of each module that they had.
 
     If the user has `chosen` the sources, one that does not fit is an error.
     """
@@ -129,5 +130,6 @@ def _noting_layers(profile: Profile) -> Profile:
 
 
 def _noting(profile: Profile, *noticed: Notice) -> Profile:
+    """Add warnings to a profile."""
     capture = replace(profile.capture, warnings=(*profile.capture.warnings, *noticed))
     return replace(profile, capture=capture) if noticed else profile

@@ -21,7 +21,7 @@ from compare_backend.trees.modules import NO_MODULE
 
 
 class Placement(IntEnum):
-    """How work got its module, or a module its place."""
+    """How a piece of work got its module, or how a module came to be in the tree."""
 
     RECORDED = 0
     RANGE = 1  # the user's range stands for a module
@@ -30,6 +30,8 @@ class Placement(IntEnum):
 
 
 class IdleCause(IntEnum):
+    """What the host was doing while the device ran nothing."""
+
     DATA_LOADING = 0
     COMPILATION = 1
     SYNCHRONISATION = 2
@@ -47,7 +49,7 @@ class IdleCause(IntEnum):
 
 @dataclass(frozen=True)
 class ModuleTree(Columns):
-    """One row per place in the model, parents first. Row 0 is `[ NO MODULE ]`."""
+    """The model's modules, parents first. A module has a row for each caller. Row 0 is `[ NO MODULE ]`."""
 
     frame: np.ndarray = text_column()  # `nn.Module: Linear_3`
     parent: np.ndarray = column(np.int64, -1)
@@ -64,20 +66,24 @@ class ModuleTree(Columns):
 
 @dataclass(frozen=True)
 class Sites(Columns):
-    """The distinct circumstances in which device work ran."""
+    """The call sites of device work. A *site* is one kernel, launched by one operator, in one module and pass.
+
+    Kernels that agree in all these facts share a row, in whichever step they ran, and `Costs` has their times. Every
+    sheet and finding about modules, operators or kernels is a sum over sites.
+    """
 
     module: np.ndarray = column(np.int32)
     placement: np.ndarray = column(np.int8)
     backward: np.ndarray = column(np.bool_)
-    operator: np.ndarray = text_column()  # the module's outermost; else the call that launched it; else empty
+    operator: np.ndarray = text_column()  # the outermost operator within the module, or else the launching call
     shapes: np.ndarray = text_column()
     dtypes: np.ndarray = text_column()
-    top_operator: np.ndarray = text_column()  # the outermost of all
+    top_operator: np.ndarray = text_column()  # the outermost operator, whatever the module
     leaf: np.ndarray = text_column()  # the innermost operator; empty if there is none
     leaf_shapes: np.ndarray = text_column()
     kernel: np.ndarray = text_column()
     label: np.ndarray = text_column()  # what to match the kernel by in another run
-    type: np.ndarray = text_column()
+    type: np.ndarray = text_column()  # the kernel's family; this and the next two are as in a trace's `DeviceWork`
     core: np.ndarray = text_column()
     unit: np.ndarray = column(np.int8)
     kernel_shapes: np.ndarray = text_column()  # its own; or its operator's, where kernels have no record of their own
@@ -96,7 +102,10 @@ class Sites(Columns):
 
 @dataclass(frozen=True)
 class Workloads(Columns):
-    """Each operator, shapes and types over the whole capture. Figures are a call's, and 0 where unknown."""
+    """A *workload* is an operator with particular shapes and element types, such as one size of matmul.
+
+    The figures are those of one call, and 0 where they are unknown.
+    """
 
     operator: np.ndarray = text_column()
     shapes: np.ndarray = text_column()
@@ -109,12 +118,15 @@ class Workloads(Columns):
     dtype: np.ndarray = text_column()  # the one that it computes in
     reduced_float32: np.ndarray = column(np.bool_)
     calls: np.ndarray = column(np.int64)  # 0 for a repeat's rows
-    median: np.ndarray = column(np.float64)
+    median: np.ndarray = column(np.float64)  # the device time of its median call
 
 
 @dataclass(frozen=True)
 class Costs(Columns):
-    """What each site cost in each step. Work has a row per kernel where its order is needed to find its module."""
+    """The time that each site took in each step.
+
+    Where the order of kernels may be needed to find their modules, each kernel has a row of its own.
+    """
 
     step: np.ndarray = column(np.int32, -1)  # -1: outside every step
     site: np.ndarray = column(np.int32)
@@ -123,7 +135,7 @@ class Costs(Columns):
     calls: np.ndarray = column(np.int32)  # of the site's operator, counted at their first kernel
     device: np.ndarray = column(np.int64)  # as recorded
     busy: np.ndarray = column(np.int64)  # less the time for which a kernel's predecessor on its stream still ran
-    wall: np.ndarray = column(np.float64)
+    wall: np.ndarray = column(np.float64)  # its share of the step: work that runs at once divides that time equally
 
 
 @dataclass(frozen=True)
@@ -142,7 +154,10 @@ class Idle(Columns):
 
 @dataclass(frozen=True)
 class HostTimes(Columns):
-    """The host's time in each step, call by call, on the threads that feed the device. `wall` sums to the idle time."""
+    """The host's time in each step, call by call, on the threads that feed the device.
+
+    The column `wall` sums to the device's idle time.
+    """
 
     step: np.ndarray = column(np.int32)
     cause: np.ndarray = column(np.int8)
@@ -162,7 +177,7 @@ class HostTimes(Columns):
 
 @dataclass(frozen=True)
 class StepTimes(Columns):
-    """A capture without steps has one, numbered -1."""
+    """Each step's duration, and what is known about it. A capture without steps has one row, numbered -1."""
 
     number: np.ndarray = column(np.int64, -1)
     recording: np.ndarray = column(np.int32)  # 0, or which repeat it is from
@@ -185,7 +200,7 @@ class StepTimes(Columns):
 
 @dataclass(frozen=True)
 class OperatorCalls(Columns):
-    """The outermost operators of each module over the whole capture, with those that launch nothing."""
+    """How often each module called each of its outermost operators, even those that launch nothing."""
 
     module: np.ndarray = column(np.int32)
     backward: np.ndarray = column(np.bool_)
@@ -196,7 +211,7 @@ class OperatorCalls(Columns):
 
 @dataclass(frozen=True)
 class TopOperators(Columns):
-    """The outermost operators of all over the whole capture. The unnamed row has what none of them allocated."""
+    """The calls and allocations of each outermost operator. The unnamed row has the allocations outside them."""
 
     name: np.ndarray = text_column()
     calls: np.ndarray = column(np.int64)
@@ -218,7 +233,7 @@ class HostCalls(Columns):
 
 @dataclass(frozen=True)
 class TaskTotals(Columns):
-    """The pieces of each kind of collective over the whole capture."""
+    """The summed times of the tasks, such as waits and copies, that make up each kind of collective."""
 
     collective: np.ndarray = text_column()
     name: np.ndarray = text_column()
@@ -259,7 +274,11 @@ class GraphNodes(Columns):
 
 @dataclass(frozen=True)
 class PossibleModules(Columns):
-    """A site may hold work of a module other than its own: it is a fused kernel, or could not be placed."""
+    """Each row says that a site may contain work of a module other than its own.
+
+    A kernel that was fused from several modules has a row for each of them. A kernel that could not be placed has a row
+    for each module that it may belong to.
+    """
 
     site: np.ndarray = column(np.int32)
     module: np.ndarray = column(np.int32)
@@ -267,12 +286,16 @@ class PossibleModules(Columns):
 
 @dataclass(frozen=True)
 class Profile:
-    """With repeats, the steps and their rows are those of all recordings, and the rest is the first one's."""
+    """One side of a comparison, reduced to tables.
+
+    If the side was recorded several times, `steps` and the tables that refer to steps cover every recording. The totals
+    over the whole capture are those of the first.
+    """
 
     capture: Capture
     ledger: Ledger
     text: np.ndarray  # of str
-    dims: Mapping[int, Dims]
+    dims: Mapping[int, Dims]  # the numbers behind each text id of shapes
     modules: ModuleTree
     sites: Sites
     workloads: Workloads
@@ -291,7 +314,7 @@ class Profile:
     cold_start: bool = False
     layers: int | None = None  # how many were inferred
     graphs: GraphNodes = field(default_factory=GraphNodes.of)
-    claims: PossibleModules = field(default_factory=PossibleModules.of)
+    claims: PossibleModules = field(default_factory=PossibleModules.of)  # named as saved profiles name it
     memory_totals: MemoryTotals = field(default_factory=MemoryTotals.of)
     memory_owners: MemoryOwners = field(default_factory=MemoryOwners.of)
     largest_tensors: LargestTensors = field(default_factory=LargestTensors.of)
@@ -320,31 +343,34 @@ class Profile:
 
     @property
     def recorded_steps(self) -> int:
-        """As the capture has them."""
+        """How many steps the first recording has, even if they are now treated as one."""
         return int(((self.steps.number >= 0) & (self.steps.recording == 0)).sum()) or self.capture.merged_steps
 
     @property
     def judged_steps(self) -> int:
-        """Of the first recording."""
+        """How many of the first recording's steps the verdict uses; at least 1."""
         return max(int(self.steps.typical[self.steps.recording == 0].sum()), 1)
 
     @property
     def captured_steps(self) -> int:
+        """The judged steps and the warm-up steps. A sum over the whole capture is divided by this."""
         return max(int((self.steps.typical | self.steps.warm_up)[self.steps.recording == 0].sum()), 1)
 
     @cached_property
     def captured(self) -> Costs:
-        """The rows that the ledger counts: the first recording's."""
+        """The costs of the first recording, which are what the sheets sum."""
         return (
             self.costs.take(pick(self.steps.recording, self.costs.step, 0) == 0) if self.recordings > 1 else self.costs
         )
 
     @cached_property
     def site_device(self) -> np.ndarray:
+        """Each site's device time over the whole first recording."""
         return sum_by(self.captured.site, self.captured.device, len(self.sites))
 
     @cached_property
     def site_kernels(self) -> np.ndarray:
+        """Each site's number of kernels over the whole first recording."""
         return sum_by(self.captured.site, self.captured.kernels, len(self.sites))
 
     @cached_property
@@ -358,7 +384,7 @@ class Profile:
 
     @cached_property
     def call_names(self) -> np.ndarray:
-        """The text of everything that the host called."""
+        """The text ids of the names of everything that the host called."""
         named = (
             self.host_calls.name,
             self.top_operators.name,
@@ -371,11 +397,11 @@ class Profile:
 
     @property
     def module_share(self) -> float:
-        """Of device time."""
+        """The share of device time that is in some module."""
         return float(self.site_device[self.sites.module != NO_MODULE].sum() / max(self.site_device.sum(), 1))
 
     def by_step(self, values: np.ndarray, sites: np.ndarray) -> np.ndarray:
-        """The sum of a column of `costs` over the chosen sites."""
+        """Sum a column of `costs` in each step, over the sites that the mask `sites` selects."""
         return np.bincount(self.costs.step + 1, values * sites[self.costs.site], len(self.steps) + 1)[1:]
 
     def map_text(self, ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:

@@ -12,7 +12,10 @@ from compare_backend.profiles.profile import Profile
 
 
 def with_repeat(profile: Profile, repeat: Profile) -> Profile:
-    """The rows and the text of `profile` keep their numbers."""
+    """Append another recording's steps to a profile, whose own rows and text ids stay as they are.
+
+    A module of the repeat is the profile's module with the same name and parent, or else is added.
+    """
     text = Interner(*profile.text)
     ids = text.ids(repeat.text)
     modules = repeat.modules.translated(ids)

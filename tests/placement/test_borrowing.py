@@ -30,22 +30,22 @@ ATTENTION = [("Attention_2", "slower", 100)]
 
 
 @pytest.fixture
-def lender(tmp_path):
+def source(tmp_path):
     return eager(tmp_path / "eager.json", model())
 
 
 @pytest.mark.parametrize("hide", [replayed, bare])
-def test_the_other_side_lends(hide, lender, tmp_path):
+def test_the_other_side_lends(hide, source, tmp_path):
     new = hide(tmp_path / "new.json", model(slow=SLOW))
-    result, found = changes(lender, new)
+    result, found = changes(source, new)
     assert found == ATTENTION
     assert result.findings[0].inferred
     assert result.comparison["module_share"] == 1
-    assert changes(new, lender)[1] == [("Attention_2", "faster", -100)]
+    assert changes(new, source)[1] == [("Attention_2", "faster", -100)]
 
 
-def test_the_sheets_mark_what_is_borrowed(lender, tmp_path):
-    tables = compare(lender, replayed(tmp_path / "new.json", model(slow=SLOW))).tables
+def test_the_sheets_mark_what_is_borrowed(source, tmp_path):
+    tables = compare(source, replayed(tmp_path / "new.json", model(slow=SLOW))).tables
     for sheet in ("TimingVsAccuracy", "ModuleCompareStatistic", "ModuleCompare"):
         assert set(tables[sheet]["Module Source"]) == {"borrowed"}
     name = "/ Net_0/ Block_2/ Attention_2"
@@ -58,20 +58,20 @@ def test_the_sheets_mark_what_is_borrowed(lender, tmp_path):
     assert calls["Comparison Device Total Time(us)"].tolist() == [400] * 3
 
 
-def test_a_source_lends_to_both_sides_and_to_saved_profiles(lender, tmp_path):
+def test_a_source_lends_to_both_sides_and_to_saved_profiles(source, tmp_path):
     old, new = replayed(tmp_path / "old.json", model()), replayed(tmp_path / "new.json", model(slow=SLOW))
-    assert changes(old, new, module_source=lender)[1] == ATTENTION
-    saved = [path.with_suffix(".profile") for path in (old, new, lender)]
-    for path, profile in zip((old, new, lender), saved, strict=True):
+    assert changes(old, new, module_source=source)[1] == ATTENTION
+    saved = [path.with_suffix(".profile") for path in (old, new, source)]
+    for path, profile in zip((old, new, source), saved, strict=True):
         analyze(path, save=profile)
     assert changes(*saved[:2], module_source=saved[2], base_repeats=[old])[1] == ATTENTION
 
 
-def test_a_run_with_operators_borrows_only_if_asked(lender, tmp_path):
+def test_a_run_with_operators_borrows_only_if_asked(source, tmp_path):
     new = eager(tmp_path / "new.json", model(slow=SLOW), frames=False)
-    assert changes(lender, new)[1] == [("aten::_flash_attention_forward", "slower", 100)]
-    assert changes(lender, new, module_source=lender)[1] == ATTENTION
-    assert warns(changes(lender, lender, module_source=lender)[0], "--module_source has no effect")
+    assert changes(source, new)[1] == [("aten::_flash_attention_forward", "slower", 100)]
+    assert changes(source, new, module_source=source)[1] == ATTENTION
+    assert warns(changes(source, source, module_source=source)[0], "--module_source has no effect")
 
 
 def test_a_run_folders_eager_step_lends_its_names(tmp_path):
@@ -88,23 +88,23 @@ def test_a_run_folders_eager_step_lends_its_names(tmp_path):
     assert changes(tmp_path / "old", tmp_path / "new")[1] == [("block_2.attention_2", "slower", 100)]
 
 
-def test_a_step_may_replay_the_model_several_times(lender, tmp_path):
+def test_a_step_may_replay_the_model_several_times(source, tmp_path):
     old, new = (replayed(tmp_path / f"{name}.json", model(slow=slow), 3) for name, slow in (("a", None), ("b", SLOW)))
-    assert changes(old, new, module_source=lender)[1] == [("Attention_2", "slower", 300)]
+    assert changes(old, new, module_source=source)[1] == [("Attention_2", "slower", 300)]
 
 
-def test_other_kernels_in_one_modules_place_are_its_own(lender, tmp_path):
+def test_other_kernels_in_one_modules_place_are_its_own(source, tmp_path):
     work = model()
     place = next(place for place, one in enumerate(work) if one.modules[-1] == "Attention_2")
     work[place : place + 1] = [Work((), "", name, 70) for name in ("bmm", "softmax", "bmm")]
-    assert changes(lender, replayed(tmp_path / "new.json", work))[1] == [("Attention_2", "slower", 110)]
+    assert changes(source, replayed(tmp_path / "new.json", work))[1] == [("Attention_2", "slower", 110)]
 
 
-def test_unplaced_work_is_no_modules_gain(lender, tmp_path):
+def test_unplaced_work_is_no_modules_gain(source, tmp_path):
     """One kernel does the work of the activation and of its caller, in the same time."""
     work = [one for one in model() if one.kernel not in ("mul_kernel", "scan")]
     new = replayed(tmp_path / "new.json", renamed(work, "tanh_kernel", "all_in_one", time=170))
-    for sides in ((lender, new), (new, lender)):
+    for sides in ((source, new), (new, source)):
         result, found = changes(*sides)
         assert found == []
         rows = result.tables["TimingVsAccuracy"].set_index("Module")
@@ -112,10 +112,10 @@ def test_unplaced_work_is_no_modules_gain(lender, tmp_path):
     assert result.base["module_share"] == pytest.approx(1 - 680 / 3530)
 
 
-def test_new_work_of_many_small_kernels_is_found_together(lender, tmp_path):
+def test_new_work_of_many_small_kernels_is_found_together(source, tmp_path):
     work = model()
     work[2:2] = [Work((), "", f"small_{number}", 10) for number in range(6)]
-    result, found = changes(lender, replayed(tmp_path / "new.json", work))
+    result, found = changes(source, replayed(tmp_path / "new.json", work))
     assert found == [("work without a module", "slower", 60)]
     assert "beside LayerNorm_0, Linear_0" in result.findings[0].reason
 
@@ -124,8 +124,8 @@ def test_new_work_of_many_small_kernels_is_found_together(lender, tmp_path):
 def test_a_kernel_keeps_its_module_only_if_it_moved_a_little(blocks, unplaced, tmp_path):
     first, *rest, last = work = model(blocks)
     probe = Work(("Net_0", "Probe_0"), "aten::histc", "histogram", 80)
-    lender = eager(tmp_path / "eager.json", [first, probe, *rest, last])
-    result, _ = changes(lender, replayed(tmp_path / "new.json", [first, *rest, probe, last]))
+    source = eager(tmp_path / "eager.json", [first, probe, *rest, last])
+    result, _ = changes(source, replayed(tmp_path / "new.json", [first, *rest, probe, last]))
     assert result.comparison["module_share"] == pytest.approx(1 - unplaced / (80 + sum(one.time for one in work)))
 
 
@@ -133,10 +133,10 @@ def test_a_kernel_keeps_its_module_only_if_it_moved_a_little(blocks, unplaced, t
 @given(st.integers(0, 33), st.integers(0, 32))
 def test_branches_that_overtake_each_other_keep_their_modules(tmp_path_factory, slow, swapped):
     folder, work = tmp_path_factory.mktemp("run"), model()
-    lender, name = eager(folder / "eager.json", work), work[slow].modules[-1]
+    source, name = eager(folder / "eager.json", work), work[slow].modules[-1]
     work[slow] = work[slow]._replace(time=work[slow].time + 50)
     work[swapped : swapped + 2] = work[swapped + 1], work[swapped]
-    assert changes(lender, replayed(folder / "new.json", work))[1] == [(name, "slower", 50)]
+    assert changes(source, replayed(folder / "new.json", work))[1] == [(name, "slower", 50)]
 
 
 @pytest.mark.parametrize("names", [False, True])
@@ -189,8 +189,8 @@ def test_a_source_without_modules_is_refused(tmp_path):
         changes(run, run, module_source=eager(tmp_path / "source.json", model(), frames=False))
 
 
-def test_another_side_that_does_not_fit_only_warns(lender, tmp_path):
-    result, _ = changes(lender, replayed(tmp_path / "new.json", model(5)))
+def test_another_side_that_does_not_fit_only_warns(source, tmp_path):
+    result, _ = changes(source, replayed(tmp_path / "new.json", model(5)))
     assert warns(result, "with 4 layers against 5")
     assert {finding.kind for finding in result.findings} == {"kernel"}
 

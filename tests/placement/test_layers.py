@@ -1,4 +1,4 @@
-"""Without a lender, layers are inferred from the kernels that repeat."""
+"""Without a source, layers are inferred from the kernels that repeat."""
 
 import random
 

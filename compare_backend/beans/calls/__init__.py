@@ -1,1 +1,1 @@
-"""The sheets that list single calls, which only the trees still have."""
+"""The sheets that list single calls. They need the traces' trees, because a profile keeps only sums."""

@@ -18,11 +18,13 @@ def work_rows(context: Context, side: int, operators: Operators, spans: np.ndarr
 
 
 def unlaunched(context: Context, side: int) -> np.ndarray:
+    """Which work of the listed steps has no recorded launch."""
     tree = context.pair[side]
     return (tree.trace.work.launch < 0) & (context.detail_scope(side, tree.work_step) != LEFT_OUT)
 
 
 def kernel_lines(trace: Trace, work_row: np.ndarray, size: int) -> np.ndarray:
+    """The Kernel Details cell of each row, with a line for each kernel in msprof-analyze's form."""
     work, text = trace.work.take(work_row >= 0), trace.text
     fields = (
         text[work.name],
@@ -41,6 +43,8 @@ def kernel_lines(trace: Trace, work_row: np.ndarray, size: int) -> np.ndarray:
 
 
 def call_columns(trace: Trace, spans: np.ndarray, names: np.ndarray) -> list[tuple[str, Format, Values]]:
+    """The name, input shapes and input types of each operator call. Span -1 gives blank cells."""
+
     def recorded(ids: np.ndarray) -> np.ndarray:
         ids = pick(ids, spans, 0)
         return np.where(ids > 0, trace.text[ids], np.array([None, "N/A"])[(spans >= 0).astype(int)])

@@ -1,4 +1,4 @@
-"""What every sheet of single calls is made from."""
+"""Holds what the sheets of single calls share: both trees, how their calls pair, and which steps are listed."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ LEFT_OUT = -2
 
 @dataclass(frozen=True)
 class Context:
+    """The two runs and the user's options, with what is derived from them once for all these sheets."""
+
     trees: Both[Tree]
     profiles: ProfilePair
     modules: Both[np.ndarray]  # for each module of a tree, that of its profile
@@ -35,6 +37,7 @@ class Context:
 
     @cached_property
     def pair(self) -> TreePair:
+        """Both trees, with ids for operators, shapes and modules that the sides share."""
         profiles, trees = self.profiles, self.trees
         in_trees = profiles.has_modules and not any(is_placed(profiles))
         rows = both(lambda side: profiles.module_pairs.rows[side][self.modules[side]] * in_trees)
@@ -52,9 +55,11 @@ class Context:
         site_kinds: Both[np.ndarray],
         kinds_of: Callable[[int], np.ndarray],
     ) -> np.ndarray:
-        """A call must change by more than all calls of its kind vary from step to step.
+        """Colour the rows whose call changed by more than all calls of its kind vary from step to step.
 
-        A step that only one run has is no change. A row of no call sums the listed steps.
+        A kind is what calls are grouped by, such as their operator: `site_kinds` gives each site's, and `kinds_of` each
+        row's on a side. Calls in a step that only one run has are not coloured. A row without a call on either side
+        sums all the listed steps, and is judged by its mean.
         """
         profiles = self.profiles
         kinds = np.where(spans[0] >= 0, kinds_of(0), kinds_of(1))
@@ -94,7 +99,7 @@ class Context:
         )
 
     def detail_scope(self, side: int, steps: np.ndarray) -> np.ndarray:
-        """Steps -> the scopes within which calls pair, or `LEFT_OUT`."""
+        """Map each step to a number that is equal where calls may pair, or to `LEFT_OUT` if it is not listed."""
         if self.detailed_step is not None:
             return np.where(steps == self.detailed_step[side], 0, LEFT_OUT)
         return self._scope(steps)
@@ -104,6 +109,7 @@ class Context:
 
     @cached_property
     def listed_calls(self) -> AlignedOperators:
+        """The outermost operator calls of the listed steps, paired."""
         scopes = both(lambda side: self.detail_scope(side, self.pair[side].step))
         return self.aligner.top_level(scopes, self.max_kernel_num)
 

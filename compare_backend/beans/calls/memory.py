@@ -42,6 +42,7 @@ def memory_detail(context: Context) -> Sheet:
 
 
 def _allocation_lines(tree: Tree, row: np.ndarray, rows: int) -> np.ndarray:
+    """The Allocated Details cell of each row, with a line for each block in msprof-analyze's form."""
     memory = tree.trace.allocations.take(row >= 0)
     names = tree.trace.text[np.where(memory.name > 0, memory.name, tree.trace.host.name[tree.allocator[row >= 0]])]
     fields = memory.time, memory.release, memory.held / US, memory.size / _KB

@@ -1,4 +1,4 @@
-"""The rows of ModuleCompare from the traces: each call of each module, then its operator calls."""
+"""Gathers the rows of ModuleCompare from the traces: each call of each module, and then its operator calls."""
 
 import numpy as np
 
@@ -70,13 +70,14 @@ def module_detail(context: Context) -> Sheet:
 
 
 def _entries(context: Context, side: int, spans: np.ndarray) -> np.ndarray:
+    """The entry in `ModuleEntries` of each of these module calls."""
     tree = context.pair[side]
     module = context.modules[side][pick(tree.module, spans, NO_MODULE)]
     return ModuleEntries(context.profiles.module_pairs).of(side, module, pick(tree.backward, spans, False))
 
 
 def _paired_calls(context: Context, steps: Both[np.ndarray]) -> Both[np.ndarray]:
-    """A module's n-th call in a step meets its partner's n-th; backward nodes must also be of one kind."""
+    """Pair a module's n-th call in a step with its partner's n-th. Backward nodes must also have the same name."""
     pair = context.pair
     calls = both(lambda side: pair[side].calls[steps[side][pair[side].calls] != LEFT_OUT])
 
@@ -93,7 +94,10 @@ def _paired_calls(context: Context, steps: Both[np.ndarray]) -> Both[np.ndarray]
 def _paired_operators(
     context: Context, call_row: Both[np.ndarray], steps: Both[np.ndarray], outside: int
 ) -> tuple[Both[np.ndarray], np.ndarray]:
-    """The operator calls side by side, and the module call that each row is in. Those in none pair within a step."""
+    """Pair the operator calls within each pair of module calls, or within a step if they are in no module.
+
+    Return each side's span in every row, and the module call that the row is in.
+    """
     spans = both(lambda side: context.pair[side].module_operators.spans)
     listed = both(lambda side: np.where(call_row[side] == outside, steps[side] != LEFT_OUT, call_row[side] >= 0))
     spans = both(lambda side: spans[side][listed[side][spans[side]]])
@@ -103,7 +107,7 @@ def _paired_operators(
 
 
 def _enclosing_calls(tree: Tree, calls: np.ndarray, call_row: np.ndarray) -> np.ndarray:
-    """Each call's caller, as a row. A recomputed module is no part of the node that set it off."""
+    """The row of each call's caller, or -1. A recomputed module does not count under the backward node."""
     outer = pick(tree.call, pick(tree.parent, calls))
     roles = tree.trace.host.role
     framed = np.maximum(pick(roles, calls, Role.AUTOGRAD), pick(roles, outer, Role.AUTOGRAD)) <= Role.OPTIMIZER

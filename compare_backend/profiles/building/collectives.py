@@ -1,4 +1,4 @@
-"""Each collective of a run, and how the time of each kind divides into waiting and transfer."""
+"""Lists a run's collectives, and sums their time into waiting for other ranks and transfer."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from compare_backend.trees.tree import Tree
 
 @dataclass(frozen=True)
 class CollectiveSplit:
-    """Sums over some collectives, each over those for which it is known. NaN if it is known for none."""
+    """How the time of some collectives divides. Each sum skips those that lack the figure, and is NaN if all do."""
 
     wait: float
     transfer: float
@@ -30,7 +30,7 @@ ALL_KINDS = "*"
 
 @dataclass(frozen=True)
 class RankCollectives:
-    """The little of a profile that is needed to match its collectives."""
+    """The part of a profile that is needed to match its collectives with those of other ranks."""
 
     calls: Collectives
     names: list[str]
@@ -44,6 +44,7 @@ class RankCollectives:
 
 
 def collectives_of(tree: Tree) -> Collectives:
+    """List a recording's collectives in the order of their launches."""
     work, messages = tree.trace.work, tree.trace.messages
     rows = np.flatnonzero(work.kind == Kind.COMMUNICATION)
     launched = np.where(work.launch[rows] >= 0, pick(tree.trace.host.start, work.launch[rows]), work.start[rows])
@@ -64,7 +65,7 @@ def collectives_of(tree: Tree) -> Collectives:
 
 
 def with_transfers(calls: Collectives, transfers: np.ndarray) -> Collectives:
-    """`transfers` come from matching the ranks, and are -1 where that tells nothing."""
+    """Set the transfer times that matching the ranks found, and count the rest as waiting. -1 changes nothing."""
     known = transfers >= 0
     return replace(
         calls,
@@ -74,7 +75,7 @@ def with_transfers(calls: Collectives, transfers: np.ndarray) -> Collectives:
 
 
 def split_of(calls: Collectives) -> CollectiveSplit:
-    """The bandwidth is that of the links where the capture has it, and else the messages' size over their transfer."""
+    """Sum some collectives. The bandwidth is the links' own if recorded, and else the size over the transfer time."""
     known, sized, on_links = calls.wait >= 0, calls.size >= 0, calls.link_time > 0
     if on_links.any():
         moved, time = (values[on_links].sum(dtype=float) for values in (calls.link_bytes, calls.link_time))
@@ -91,6 +92,7 @@ def split_of(calls: Collectives) -> CollectiveSplit:
 
 
 def step_splits(rank: RankCollectives) -> StepSplits:
+    """Split the median step's communication, for each kind of collective and each serving phase."""
     steps, splits = rank.steps, {}
     typical = steps.typical & (steps.recording == 0)
     for phase in {Phase.NONE, *map(Phase, steps.phase.tolist())}:
@@ -103,7 +105,10 @@ def step_splits(rank: RankCollectives) -> StepSplits:
 
 
 def _in_median_step(calls: Collectives, steps: np.ndarray) -> CollectiveSplit:
-    """Ranks begin to record at different times, so the first step can hold any amount of waiting."""
+    """Take each figure's median over the steps.
+
+    A mean would mislead: ranks begin to record at different times, so the first step can hold any amount of waiting.
+    """
     split = split_of(calls)
     if np.isnan(split.wait):
         return split

@@ -1,4 +1,4 @@
-"""What a profile must keep so that work can be given a module later: graph replay and compiled code hide theirs."""
+"""Keeps the facts that `placement/` needs to find the modules of replayed graphs and compiled code."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _HIDDEN_SHARE = 0.01  # of device time; less replayed or compiled work than this
 
 
 def compiled_work(tree: Tree) -> np.ndarray:
-    """Per piece of work. After a graph break, a module that is called inside a region is recorded as usual."""
+    """For each piece of work, whether compiled code launched it.
+
+    A module that is called inside a compiled region, after a graph break, runs eagerly and does not count.
+    """
     host, launch = tree.trace.host, tree.trace.work.launch
     regions = tree.trace.map_text(host.name, is_compiled_region, bool)
     traced = np.array([is_traced_module(frame) for frame in tree.modules.frames])[tree.work_module]
@@ -29,7 +32,10 @@ def compiled_work(tree: Tree) -> np.ndarray:
 
 
 def positions(tree: Tree, compiled: np.ndarray) -> np.ndarray:
-    """Each kernel's place in its step, if that step may have to lend or be given modules; else -1."""
+    """Return each kernel's place in its step's order of launches, or -1 if that order will not be needed.
+
+    It is needed in the steps that may be given modules, and in those that may serve as another run's source.
+    """
     work, step, steps = tree.trace.work, tree.work_step, tree.trace.steps
     kept = np.full(max(len(steps), 1), not tree.modules.has_model)
     kept[median_step(tree)] = True
@@ -43,6 +49,7 @@ def positions(tree: Tree, compiled: np.ndarray) -> np.ndarray:
 
 
 def graph_nodes(tree: Tree) -> GraphNodes:
+    """List the launches that were captured into graphs, each with the module that made it."""
     host = tree.trace.host
     begins = np.flatnonzero(host.activity == Activity.CAPTURE_BEGIN)
     if not len(begins):

@@ -1,4 +1,7 @@
-"""What each thread that feeds the device was doing at every moment, in which of the user's functions and modules."""
+"""Works out what each host thread was doing at every moment, and in which of the user's functions and modules.
+
+`idle.py` uses this to say why the device waited.
+"""
 
 from __future__ import annotations
 
@@ -48,17 +51,22 @@ class Doing(Columns):
 
 @dataclass(frozen=True)
 class QuietSpans(Columns):
-    """Times in which a thread entered and left no call, by thread and start. The main thread's leave no gap."""
+    """Stretches in which a thread neither entered nor left a call, sorted by thread and start.
+
+    Those of the main thread leave no gaps.
+    """
 
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
     thread: np.ndarray = column(np.int32)
-    state: np.ndarray = column(np.int32)
+    state: np.ndarray = column(np.int32)  # a row of `HostStates.states`
     span: np.ndarray = column(np.int32, -1)  # the innermost, unless that is a Python frame
 
 
 @dataclass(frozen=True)
 class HostStates:
+    """The distinct things that the host did, and when each thread did which."""
+
     states: Doing
     stretches: QuietSpans
     calls: QuietSpans  # every call of an operator, a range or a user's function, whole
@@ -81,11 +89,12 @@ class _Calls:
     parent: np.ndarray
 
     def around(self, marked: np.ndarray) -> np.ndarray:
-        """Each call's innermost marked one, with a last entry for the time outside all calls."""
+        """For each call, the innermost marked call around it, or itself. A last entry is for the time outside all."""
         return np.append(nearest(self.parent, marked), -1)
 
 
 def host_states(tree: Tree) -> HostStates:
+    """Cut each thread's time into stretches, and describe what it did in each."""
     threads, main = _threads(tree)
     blocking = _blocking_launches(tree)
     calls = _calls(tree, threads, blocking)
@@ -105,7 +114,10 @@ def host_states(tree: Tree) -> HostStates:
 
 
 def _threads(tree: Tree) -> tuple[np.ndarray, int]:
-    """What each thread counts as, and the main one. It waits while autograd's threads work, so they are part of it."""
+    """Return the thread that each thread counts as, and the main thread, which launches most forward work.
+
+    The main thread waits while autograd's threads work, so they count as part of it.
+    """
     trace = tree.trace
     thread, launch = trace.host.thread, trace.work.launch[trace.work.launch >= 0]
     every = np.arange(max(thread.max(initial=0), trace.frames.track.max(initial=0)) + 1, dtype=np.int32)
@@ -128,6 +140,7 @@ def _blocking_launches(tree: Tree) -> np.ndarray:
 
 
 def _calls(tree: Tree, threads: np.ndarray, blocking: np.ndarray) -> _Calls:
+    """Nest the Python frames and the host spans that matter into one tree."""
     trace = tree.trace
     host, frames = trace.host, trace.frames
     # Most spans lie in an operator and say nothing that it does not.
@@ -154,7 +167,10 @@ def _calls(tree: Tree, threads: np.ndarray, blocking: np.ndarray) -> _Calls:
 
 
 def _doing(tree: Tree, calls: _Calls, blocking: np.ndarray, own: np.ndarray) -> tuple[Doing, np.ndarray]:
-    """A row for each call and one for the time outside all; and which calls are counted."""
+    """Describe each call, and in a last row the time outside all calls.
+
+    Also return which calls count in `HostTimes.calls`. `own` is each call's self time.
+    """
     trace, role, name = tree.trace, calls.role, calls.name
     is_user = trace.map_text(name * (role < 0), is_user_frame, bool)
     is_library = (role < 0) & ~is_user
@@ -222,7 +238,7 @@ def _in_order(*parts: QuietSpans) -> QuietSpans:
 
 
 def _with_other_threads(tree: Tree, states: Doing, stretches: QuietSpans, main: int) -> tuple[Doing, QuietSpans]:
-    """Where the main thread stands still in Python while another one runs Python, it waits for the GIL."""
+    """Find where the main thread waited for the GIL: it stood still in Python while another ran Python."""
     trace = tree.trace
     innermost = np.where(states.frame > 0, states.frame, states.source)
     blocked = trace.map_text(innermost, releases_gil, bool)
@@ -253,7 +269,7 @@ def _with_other_threads(tree: Tree, states: Doing, stretches: QuietSpans, main: 
 
 
 def _with_next_calls(tree: Tree, states: Doing, stretches: QuietSpans) -> tuple[Doing, QuietSpans]:
-    """Python that no function or range names is told apart by the call that follows it."""
+    """Label Python time that lies in no known function or range with the call that follows it."""
     is_nameless = (
         (states.caller == 0) & (states.call == 0) & np.isin(states.cause, (IdleCause.PYTHON, IdleCause.UNRECORDED))
     )

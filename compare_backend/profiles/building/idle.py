@@ -1,4 +1,8 @@
-"""Where the host's time went and why the device waited. A gap is divided by what the thread that ended it did."""
+"""Builds a profile's `Idle` and `HostTimes`: why the device waited, and where the host's time went.
+
+Each gap in the device's work ends with a kernel. Until that kernel is launched, the gap is charged to whatever the
+launching thread was doing. From then on, the kernel was waiting in the queue.
+"""
 
 from __future__ import annotations
 
@@ -53,7 +57,7 @@ class _Gaps:
         self.thread, self.launched = _launches(tree, self.host, Intervals(self.start, self.end), self.following)
 
     def pieces(self) -> Iterator[tuple[np.ndarray, _Spent]]:
-        """Their starts and the pieces, some at a time."""
+        """Yield the gaps' pieces in batches, each as their start times and what they were spent on."""
         for rows in np.split(np.arange(len(self.step)), range(_GAPS_AT_ONCE, len(self.step), _GAPS_AT_ONCE)):
             thread, launched = self.thread[rows], self.launched[rows]
             for gap, start, spent in (
@@ -75,7 +79,7 @@ def idle_pieces(tree: Tree) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def idle_time(tree: Tree, windows: Intervals, running: Intervals, typical: np.ndarray) -> tuple[Idle, HostTimes]:
-    """`running` is when any work runs within the steps' `windows`."""
+    """Sum the idle time and the host's time by step and cause. `running` is when the device ran any work."""
     if not typical.any():
         return Idle.of(), HostTimes.of()
     gaps = _Gaps(tree, windows, running)
@@ -92,6 +96,7 @@ def idle_time(tree: Tree, windows: Intervals, running: Intervals, typical: np.nd
 
 
 def _columns_of(kind: type[_Table], spent: _Spent, **given: np.ndarray) -> _Table:
+    """Build a table of this kind from the like-named columns of `spent`, except for those that are given."""
     columns = vars(spent) | given
     return kind.of(len(spent), **{field.name: columns[field.name] for field in fields(kind)})
 
@@ -104,7 +109,10 @@ def _summed(table: _Table) -> _Table:
 
 
 def _host_time(tree: Tree, host: HostStates, windows: Intervals, waited_for: np.ndarray) -> list[_Spent]:
-    """Of the threads that the device ever waited for; others may load data or synchronise all the time, at no cost."""
+    """Sum the time and the calls of the main thread, and of each thread that the device ever waited for.
+
+    Other threads may load data or synchronise all the time without costing anything.
+    """
     steps, threads = tree.trace.steps, np.unique(np.append(waited_for, host.main_thread))
     stretches, calls = (table.take(np.isin(table.thread, threads)) for table in (host.stretches, host.calls))
     if len(steps):
@@ -130,7 +138,7 @@ def _at_or_after(times: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def _launches(tree: Tree, host: HostStates, gaps: Intervals, following: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each gap the thread that ended it, or -1, and from when on the next work was queued."""
+    """For each gap, return the thread whose launch ended it (or -1), and the time at which that launch was done."""
     work = tree.trace.work
     # Work without a recorded launch, as Ascend's copies often are, was launched before the work that follows it.
     linked = np.flatnonzero(work.launch >= 0)
@@ -141,6 +149,7 @@ def _launches(tree: Tree, host: HostStates, gaps: Intervals, following: np.ndarr
 
 
 def _until_launched(tree: Tree, host: HostStates, waits: Intervals, thread: np.ndarray) -> _Pieces:
+    """Cut each wait for a launch into pieces, by what the launching thread was doing."""
     gaps, found, starts, ends = ([np.empty(0, np.int64)] for _ in range(4))
     every = host.stretches
     for number, rows in members(np.where(waits.end > waits.start, thread, -1)):
@@ -171,7 +180,10 @@ def _until_launched(tree: Tree, host: HostStates, waits: Intervals, thread: np.n
 
 
 def _drains_queue(tree: Tree, span: np.ndarray, cause: np.ndarray, idle_from: np.ndarray) -> np.ndarray:
-    """Whether the host was blocked in each span when the device ran dry. One that finds it idle costs only itself."""
+    """For each piece, whether the host was already blocked on the device when the device ran out of work.
+
+    A synchronisation that finds the device idle has not caused the gap, and costs only its own time.
+    """
     host, work = tree.trace.host, tree.trace.work
     copies = np.flatnonzero((work.kind == Kind.COPY) & (work.launch >= 0))
     # ROCm shows no synchronisation for a blocking copy: the call just outlasts its copy.
@@ -186,7 +198,10 @@ def _drains_queue(tree: Tree, span: np.ndarray, cause: np.ndarray, idle_from: np
 
 
 def _once_launched(tree: Tree, waits: Intervals, thread: np.ndarray, following: np.ndarray) -> tuple[_Pieces, _Pieces]:
-    """Launched work can still wait for its kernel to be compiled, as it does in Ascend's task queue."""
+    """Split the wait after each launch into time in the queue and time spent compiling the kernel.
+
+    Ascend's task queue compiles kernels after their launch.
+    """
     spans = tree.trace.host
     compiles = (spans.activity == Activity.COMPILATION) & (spans.role == Role.RUNTIME)
     compiling = Intervals.union(spans.start[compiles], spans.end[compiles])

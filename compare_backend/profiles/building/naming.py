@@ -27,7 +27,11 @@ class ModuleList:
 
 
 def with_names(profile: Profile, listed: ModuleList) -> Profile:
-    """A class is named only if its numbers cannot have shifted. A file that is another model's names nothing."""
+    """Give the profile's modules their dotted names, or add a warning if the list is another model's.
+
+    A trace numbers each class's modules in order of first call. A class is therefore named only if the list and the
+    trace agree on how many there are, or if the list's extra ones may never have run.
+    """
     frames = profile.text[profile.modules.frame].tolist()
     names = dotted_names(listed.calls)
     traced = Counter(class_of(frame) for frame in set(frames) if frame.startswith(MODULE_PREFIX))
@@ -56,7 +60,7 @@ def with_names(profile: Profile, listed: ModuleList) -> Profile:
 
 
 def _strays(parent: np.ndarray, dotted: list[str | None], named: np.ndarray) -> list[int]:
-    """The modules whose name does not lie under their caller's."""
+    """Return the modules whose dotted name does not begin with their caller's."""
     callers = pick(nearest(parent, named), parent).tolist()
     return [
         module

@@ -1,4 +1,4 @@
-"""PyTorch's operators: which kind of work each does, and its problem from its recorded arguments."""
+"""Says which kind of work each PyTorch operator does, and computes its FLOPs and bytes from its recorded arguments."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from compare_backend.parsers.names.equivalents import family
 
 
 class Arguments(NamedTuple):
+    """What the profiler recorded about one call's arguments."""
+
     dims: Dims
     dtypes: tuple[str, ...]  # as long as `dims`
     strides: Dims
@@ -70,6 +72,7 @@ def _attention(call: Arguments, is_causal: int, first: int = 0) -> Problem:
 
 
 def _passes(call: Arguments, count: int) -> Problem:
+    """The bytes of an operator that reads or writes a tensor of its first input's size `count` times."""
     return Problem(bytes=float(count * prod(call.dims[0]) * width(call.dtypes[0])))
 
 
@@ -84,7 +87,7 @@ def _reduction(call: Arguments) -> Problem:
 
 
 def _elementwise(call: Arguments, arity: int, output_width: int = 0, overwrites: bool = False) -> Problem:
-    """A tensor after the first `arity` arguments is `out`."""
+    """The bytes of an operator that reads its first `arity` arguments and writes one result. Any more are `out`."""
     tensors = [place for place, shape in enumerate(call.dims[:arity]) if shape]
     widths = [width(call.dtypes[place]) for place in tensors]
     read = sum(_stored(call, place) * width(call.dtypes[place]) for place in tensors[overwrites:])
@@ -97,7 +100,7 @@ def _in_place(call: Arguments, arity: int, overwrites: bool = False) -> Problem:
 
 
 def _stored(call: Arguments, place: int) -> int:
-    """Elements, without those that are only repeated."""
+    """How many elements an argument has in memory. An axis that is only broadcast does not count."""
     shape, strides = call.dims[place], call.strides[place] if place < len(call.strides) else ()
     if len(strides) != len(shape) or all(strides):
         return prod(shape)
@@ -177,15 +180,20 @@ def kind_of(operator: str) -> WorkKind:
 
 
 def counts_whole(operator: str) -> bool:
+    """Whether everything that runs inside this operator counts as its work, as for a matmul or a convolution."""
     return _bare(operator) in _WHOLE_CALLS
 
 
 def reads_scalars(operator: str) -> bool:
-    """Others' scalars, such as a learning rate, would make every call a case of its own."""
+    """Whether the operator's formula needs its scalar arguments.
+
+    Other scalars are ignored, because one such as a learning rate would make every call a workload of its own.
+    """
     return counts_whole(operator) or _FORMULAS.get(_bare(operator)) in (_softmax, _reduction)
 
 
 def problem_of(operator: str, call: Arguments) -> Problem:
+    """Apply the operator's formula. The result is empty if it has none, or the arguments do not fit it."""
     formula = _FORMULAS.get(_bare(operator))
     try:
         return formula(call) if formula and min(map(min, filter(None, call.dims))) > 0 else Problem()
@@ -194,7 +202,7 @@ def problem_of(operator: str, call: Arguments) -> Problem:
 
 
 def layouts_of(operator: str, call: Arguments) -> list[str]:
-    """Of a matrix operator's two main inputs, which come after a bias or a gradient."""
+    """The memory layouts of a matrix operator's two main inputs, skipping a leading bias or gradient."""
     first = int("add" in operator or "backward" in operator)
     return list(map(_layout, call.dims[first : first + 2], call.strides[first:]))
 

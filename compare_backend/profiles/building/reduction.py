@@ -1,4 +1,4 @@
-"""A tree -> its profile."""
+"""Reduces the tree of one recording to a `Profile`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from compare_backend.model.columns import Interner, count_by, extreme_by, group, inverse, pick, sum_by
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Activity, Role
-from compare_backend.profiles import totals
+from compare_backend.profiles.building import totals
 from compare_backend.profiles.building.collectives import collectives_of
 from compare_backend.profiles.building.hidden_work import compiled_work, graph_nodes, positions
 from compare_backend.profiles.building.idle import idle_time
@@ -29,7 +29,7 @@ from compare_backend.trees.tree import Operators, Tree
 
 
 def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
-    """`top_operators` divides the run into operator calls in place of the outermost ones."""
+    """Build a recording's profile. If `top_operators` is given, those calls count as the outermost operators."""
     trace, top = tree.trace, top_operators or tree.top_operators
     windows = step_windows(tree)
     steps = _step_times(tree, windows)
@@ -69,6 +69,7 @@ def profile_of(tree: Tree, top_operators: Operators | None = None) -> Profile:
 
 
 def _step_times(tree: Tree, windows: Intervals) -> StepTimes:
+    """Describe each step, and mark as typical those that are whole and may be judged."""
     steps, host, count = tree.trace.steps, tree.trace.host, len(windows.start)
     launches = np.zeros(len(host) + 1, bool)
     launches[tree.trace.work.launch] = True
@@ -118,7 +119,7 @@ def _module_tree(tree: Tree, typical: np.ndarray, text: Interner[str]) -> Module
 
 
 def _sites(tree: Tree, top: Operators, further: dict[str, np.ndarray]) -> tuple[Sites, np.ndarray]:
-    """The sites, and that of each piece of work."""
+    """Group the device work into sites. Return the sites, and the site of each piece of work."""
     host, work = tree.trace.host, tree.trace.work
     operator, leaf = tree.module_operators.of_work, pick(tree.innermost_operator, work.launch)
     leaf_shapes = pick(host.shapes, leaf, 0)
@@ -144,6 +145,7 @@ def _sites(tree: Tree, top: Operators, further: dict[str, np.ndarray]) -> tuple[
 
 
 def _costs(tree: Tree, site: np.ndarray, position: np.ndarray, walls: WallTimes) -> Costs:
+    """Sum the device work by step, site and position."""
     work, step = tree.trace.work, tree.work_step
     call = tree.module_operators.of_work
     begins_call = call < 0

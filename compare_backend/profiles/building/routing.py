@@ -1,4 +1,7 @@
-"""Siblings of one class that are called by routing, as experts are. Which of them runs is chance, so they are one."""
+"""Finds the experts of a mixture-of-experts model, and pools them into one module.
+
+The router decides which expert gets how much work, so comparing them one by one would only report chance.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,11 @@ SiblingKey = tuple[str, str]  # the class of a parent, and of its routed childre
 
 
 def routed_modules(tree: Tree, typical: np.ndarray) -> np.ndarray:
-    """Per module. Routing shows in who is called in a step, or with how many rows. One step leaves only the names."""
+    """For each module, whether it is an expert.
+
+    Siblings of one class are experts if they take turns from step to step, or share out a varying number of rows, or
+    are named as experts. With a single step, only the names can tell.
+    """
     classes, parents = Interner[str](), np.array(tree.modules.parents)
     kind = classes.ids(map(class_of, tree.modules.frames))
     siblings, first = group(parents, kind)
@@ -54,7 +61,7 @@ def routed_modules(tree: Tree, typical: np.ndarray) -> np.ndarray:
 
 
 def _first_input(tree: Tree, calls: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of the first tensor that each call's operators take: its rows, and an id for its other sizes."""
+    """For each module call, return the first dimension of its first input tensor, and an id for the others."""
     host, rests = tree.trace.host, Interner[object](())
     rows, rest = np.zeros((2, len(tree.trace.text)), np.int64)
     for text, dims in tree.trace.dims.items():
@@ -67,13 +74,14 @@ def _first_input(tree: Tree, calls: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 
 def routed_families(profile: Profile) -> set[SiblingKey]:
+    """The classes of a profile's experts, each with the class of their parent."""
     modules = profile.modules
     classes = profile.map_text(modules.frame, class_of, object)
     return set(zip(pick(classes, modules.parent[modules.routed], ""), classes[modules.routed], strict=True))
 
 
 def pooled(profile: Profile, families: set[SiblingKey]) -> tuple[Profile, np.ndarray]:
-    """With each family's siblings as one module, and their submodules likewise; and each old module's new row."""
+    """Merge each family's experts into one module, and likewise their submodules. Also return each module's new row."""
     modules, text = profile.modules, Interner(*profile.text)
     classes = [*profile.map_text(modules.frame, class_of, object), ""]
     places, seen = Interner[object](), Counter[tuple[int, str]]()
@@ -99,6 +107,6 @@ def pooled(profile: Profile, families: set[SiblingKey]) -> tuple[Profile, np.nda
 
 
 def with_modules(profile: Profile, row: np.ndarray) -> Profile:
-    """Every reference to a module moved to its new row."""
+    """Renumber the modules in every table that refers to them. `row` gives each module's new number."""
     tables = {name: getattr(profile, name) for name in ("sites", "idle", "host_times", "operator_calls", "graphs")}
     return replace(profile, **{name: replace(t, module=row[t.module].astype(np.int32)) for name, t in tables.items()})

@@ -1,4 +1,4 @@
-"""Which of the user's Python functions was running at a time, and so asked for a piece of device work."""
+"""Finds which of the user's Python functions was running at a given time, such as when a kernel was launched."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def work_sources(tree: Tree) -> np.ndarray:
 
 
 def _frames_at(trace: Trace, times: np.ndarray, threads: np.ndarray) -> Frames:
+    """The start and name of the user's innermost frame at each time on its thread."""
     frames = trace.frames.take(trace.map_text(trace.frames.name, is_user_frame, bool))
     frames = frames.take(np.lexsort((-frames.end, frames.start)))
     parent = nest(frames.start, frames.end, frames.track)

@@ -1,4 +1,7 @@
-"""Gives every instant of a step to the work that ran then: compute and copies first, shared equally among streams."""
+"""Divides each step's wall-clock time among the work that ran in it, so that overlapping work is not counted twice.
+
+Kernels and copies that run at once share the time equally. A collective gets only the time in which none of them runs.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from compare_backend.trees.tree import Tree
 
 @dataclass(frozen=True)
 class WallTimes:
-    """A piece of work that crosses a step's edge has a share in both steps."""
+    """Each piece of work's share of each step. Work that crosses a step's edge has a row for both steps."""
 
     work: np.ndarray
     step: np.ndarray
@@ -25,7 +28,7 @@ class WallTimes:
 
 
 def step_windows(tree: Tree) -> Intervals:
-    """Each step, from when both the host and the device have left the one before until both leave it."""
+    """Return the time that each step covers. It ends once both the host and the device have finished the step."""
     steps, work = tree.trace.steps, tree.trace.work
     step, count = np.where(work.mistimed, -1, tree.work_step), max(len(steps), 1)
     first, last = (
@@ -42,7 +45,11 @@ def step_windows(tree: Tree) -> Intervals:
 
 
 def wall_times(work: DeviceWork, windows: Intervals, nested: bool) -> WallTimes:
-    """`nested` work is a CPU's operators, of which the innermost runs. Of two kernels on a stream, the earlier does."""
+    """Share out the time within the steps' `windows`.
+
+    Where two kernels of one stream overlap, the earlier one is running. If the work is `nested`, as a CPU's operators
+    are, the innermost is.
+    """
     rows = np.flatnonzero(~work.mistimed)
     busy = work.duration.copy()
     if nested:
@@ -61,7 +68,7 @@ def wall_times(work: DeviceWork, windows: Intervals, nested: bool) -> WallTimes:
 
 
 def cut_at(windows: Intervals, start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The parts of intervals that lie in a window: each one's interval, window, start and end."""
+    """Cut intervals at the windows' edges. Return the interval, window, start and end of each part in a window."""
     first = np.searchsorted(windows.end, start, "right")
     counts = np.maximum(np.searchsorted(windows.start, end) - first, 0)
     rows = np.repeat(np.arange(len(start)), counts)
@@ -70,7 +77,11 @@ def cut_at(windows: Intervals, start: np.ndarray, end: np.ndarray) -> tuple[np.n
 
 
 def _after_predecessors(work: DeviceWork) -> np.ndarray:
-    """A dependent launch starts early and waits. Collectives may share a lane without waiting for each other."""
+    """Return when each kernel really began: no earlier than the end of the one before it on its stream.
+
+    With programmatic dependent launch, a kernel starts early and waits. Collectives are left alone, because they may
+    share a lane without waiting for each other.
+    """
     start = work.start.copy()
     for stream, rows in members(work.stream * (~work.mistimed & (work.kind != Kind.COMMUNICATION))):
         if stream:
@@ -80,6 +91,7 @@ def _after_predecessors(work: DeviceWork) -> np.ndarray:
 
 
 def _shares(start: np.ndarray, end: np.ndarray, computes: np.ndarray) -> np.ndarray:
+    """Give each interval its share of the time that it covers. Those that `computes` marks are served first."""
     order = np.argsort(np.concatenate([start, end]), kind="stable")
     lengths = np.diff(np.concatenate([start, end])[order])
     earned, shares = np.zeros(len(order)), np.zeros(len(start))

@@ -1,4 +1,7 @@
-"""Device work by operator, shapes and types. A formula runs once for each distinct signature, never for each call."""
+"""Groups device work into workloads (an operator with its shapes and types), and gives each its FLOPs and bytes.
+
+A formula runs once for each distinct signature, never for each call.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +30,8 @@ class FoundWorkloads:
 
 
 class _Case(NamedTuple):
+    """What tells one workload from another. The integers are text ids."""
+
     operator: int
     shapes: int
     dtypes: int
@@ -36,7 +41,11 @@ class _Case(NamedTuple):
 
 
 def workloads_of(tree: Tree, text: Interner[str]) -> FoundWorkloads:
-    """Work counts under its operator's call; by itself if only the kernel has the shapes that a formula needs."""
+    """Find a recording's workloads.
+
+    A kernel counts as part of its operator's call. If only the kernel recorded the shapes that a formula needs, as on
+    Ascend, it counts by itself.
+    """
     trace, work, cases = tree.trace, tree.trace.work, Interner[_Case]()
     call, wraps = _counted_calls(tree)
     call[work.replayed | (work.kind == Kind.COMMUNICATION)] = -1
@@ -83,9 +92,10 @@ def workloads_of(tree: Tree, text: Interner[str]) -> FoundWorkloads:
 
 
 def _counted_calls(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
-    """Per piece of work: the outermost matrix operator around it, else the innermost that is not a vendor's own.
+    """Return the operator call that each piece of work counts under, and which spans only wrap a matrix operator.
 
-    And per span, whether it only wraps such a matrix operator, as `linear` does, and so has none of the FLOPs.
+    The call is the outermost matrix operator around the work, or else the innermost operator that is not a vendor's
+    own. A wrapper, as `linear` is around `addmm`, has none of the FLOPs.
     """
     trace, host, launch = tree.trace, tree.trace.host, tree.trace.work.launch
     names = host.name * (tree.is_operator & ~tree.is_machinery)
@@ -103,6 +113,7 @@ def _counted_calls(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
 def _by_operator(
     trace: Trace, spans: np.ndarray, is_copy: np.ndarray, wraps: np.ndarray
 ) -> tuple[np.ndarray, Iterator[tuple[_Case, list[str]]]]:
+    """Number these operator calls' signatures. Return each call's number, and each signature's case and layouts."""
     host, names = trace.host, trace.host.name[spans]
     scalars = host.scalars[spans] * trace.map_text(names, operator_formulas.reads_scalars, bool)
     # A transfer may cross a link, whose speed is not the memory's.
@@ -127,6 +138,7 @@ def _by_operator(
 
 
 def _by_kernel(trace: Trace, rows: np.ndarray) -> tuple[np.ndarray, Iterator[tuple[_Case, list[str]]]]:
+    """Do as `_by_operator` does, for kernels that recorded their own shapes."""
     work, text = trace.work, trace.text
     keys = [key[rows] for key in (work.type, work.shapes, work.dtypes, work.output_shapes, work.formats)]
     signature, first = group(*keys)
@@ -152,12 +164,13 @@ def _by_kernel(trace: Trace, rows: np.ndarray) -> tuple[np.ndarray, Iterator[tup
 
 
 def _dtype(trace: Trace, case: _Case) -> str:
-    """That of its first matrix or larger tensor, which a bias, an index or a scale is not."""
+    """The type that a workload computes in: that of its first matrix, so that a bias, mask or scale does not decide."""
     tensors = [pair for pair in zip(trace.dims.get(case.shapes, ()), trace.dtypes.get(case.dtypes, ())) if pair[1]]  # noqa: B905
     return max(tensors, key=lambda pair: (pair[1] != "bool", min(len(pair[0]), 2)), default=((), ""))[1]
 
 
 def _medians(groups: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    """The median of each group's values."""
     ordered, counts = values[np.lexsort((values, groups))], count_by(groups, size)
     starts = np.cumsum(counts) - counts
     return (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2

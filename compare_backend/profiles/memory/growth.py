@@ -22,7 +22,7 @@ class Growth(NamedTuple):
 
 
 def growth_of(history: History, ends: np.ndarray) -> Growth:
-    """`ends` are the last moments of successive steps."""
+    """Measure how much memory grows in a step. `ends` are the last moments of successive steps."""
     if len(ends) < STEPS_TO_TELL_GROWTH:
         return Growth(-1)
     levels = history.allocated(ends, look_ahead=True)
@@ -37,7 +37,7 @@ def growth_of(history: History, ends: np.ndarray) -> Growth:
 
 
 def _even(history: History, ends: np.ndarray, rises: np.ndarray) -> Growth | None:
-    """Nearly every step adds the same. That includes a cache which each step replaces with a larger one."""
+    """Find growth in which nearly every step adds the same, as when each replaces a cache with a larger one."""
     middle = int(np.argsort(rises, kind="stable")[(len(rises) - 1) // 2])
     rate = int(rises[middle])
     if rate <= 0 or np.mean(np.abs(rises - rate) <= _EVEN_RISE * rate) < _EVEN_STEPS:
@@ -46,10 +46,10 @@ def _even(history: History, ends: np.ndarray, rises: np.ndarray) -> Growth | Non
 
 
 def _uneven(history: History, ends: np.ndarray, levels: np.ndarray) -> Growth | None:
-    """Several steps leave blocks that are never freed, as with batches of varying length or a leak in every n-th step.
+    """Find growth in which several steps leave blocks that are never freed, as with a leak in every n-th step.
 
-    A level that merely varies with the batch leaves none. The first step proves nothing, since it sets up, and
-    the last ends too soon to tell.
+    A level that merely varies with the batch leaves no such blocks. The first step proves nothing, since it sets up,
+    and the last ends too soon to tell.
     """
     step = np.searchsorted(ends, history.time)
     is_kept = history.alive(ends[-1]) & (step < len(ends) - 1)

@@ -25,7 +25,7 @@ Describe = Callable[[np.ndarray], MemoryOwners]  # the owner of each of these al
 
 @dataclass(frozen=True)
 class History:
-    """At least one allocation, in order of time."""
+    """One allocator's blocks, in the order of their allocation. There is at least one."""
 
     time: np.ndarray
     release: np.ndarray
@@ -34,11 +34,15 @@ class History:
 
     @cached_property
     def totals(self) -> np.ndarray:
+        """The bytes in use just after each allocation."""
         return self._seen(self.time) if self.stated_total is None else self.stated_total
 
     @cached_property
     def peak(self) -> int:
-        """The allocation that reaches the peak. Of equals, the first with the least left from before the recording."""
+        """The index of the allocation that reaches the peak.
+
+        If several do, it is the first of those at which the least memory dates from before the recording.
+        """
         equals = np.flatnonzero(self.totals == self.totals.max())
         recorded = History(self.time, self.release, self.size * (self.time != BEFORE_HISTORY))
         return int(equals[recorded._seen(self.time[equals]).argmax()])
@@ -47,10 +51,10 @@ class History:
         return (self.time <= moment) & (self.release > moment)
 
     def allocated(self, moments: np.ndarray, *, look_ahead: bool = False) -> np.ndarray:
-        """The total at each moment.
+        """The bytes in use at each moment.
 
-        The release of an unseen block only shows in the next allocation's total. `look_ahead` takes it to have
-        happened already, which suits the end of a step.
+        The release of a block from before the recording only shows in the next allocation's total. `look_ahead` takes
+        it to have happened already, which suits the end of a step.
         """
         nearest = (np.searchsorted(self.time, moments, "right") - (not look_ahead)).clip(0, len(self.time) - 1)
         return self._seen(moments) + self.totals[nearest] - self._seen(self.time[nearest])
@@ -61,6 +65,7 @@ class History:
         return np.append(0, np.cumsum(self.size)), self.release[order], np.append(0, np.cumsum(self.size[order]))
 
     def _seen(self, moments: np.ndarray) -> np.ndarray:
+        """The bytes of the recorded blocks that are alive at each moment."""
         taken, releases, given_back = self._sums
         return (
             taken[np.searchsorted(self.time, moments, "right")]
@@ -91,7 +96,7 @@ def owners_of(
 
 
 def curve_of(history: History, start: int, end: int) -> MemoryCurve:
-    """Allocated memory between two moments."""
+    """Trace the allocated memory between two moments, thinned to a few hundred points that keep its extremes."""
     made = (history.time >= start) & (history.time <= end)
     others = np.append(history.release[(history.release > start) & (history.release < end)], [start, end])
     times = np.append(history.time[made], others)

@@ -32,7 +32,7 @@ _SPANNED_BY_STEPS = 0.5  # the share of the history that a loop must cover to be
 
 
 def memory_in_snapshot(devices: Sequence[DeviceSnapshot]) -> MemoryUse:
-    """Of the device that ran out of memory, or else of the fullest."""
+    """Describe the memory of the device that ran out of it, or else of the fullest device."""
     return max(map(_memory_of, devices), key=lambda use: (use.failed is not None, use.totals.peak[0]))
 
 
@@ -66,7 +66,11 @@ def _memory_of(device: DeviceSnapshot) -> MemoryUse:
 
 
 def _owner(stack: tuple[StackFrame, ...], text: Interner[str]) -> MemoryOwners:
-    """The innermost frame outside installed packages, else outside PyTorch and the standard library, else any."""
+    """Name the owner of an allocation from its call stack.
+
+    It is the innermost Python frame outside installed packages. Failing that, it is the innermost outside PyTorch and
+    the standard library, and failing that the innermost of all.
+    """
     python = [frame for frame in stack if _PYTHON_FILE.search(frame[0])]
     outside_torch = [frame for frame in python if is_user_frame("{}({}): {}".format(*frame))]
     own = [frame for frame in outside_torch if not _INSTALLED.search(frame[0])] or outside_torch
@@ -91,7 +95,10 @@ def _owner(stack: tuple[StackFrame, ...], text: Interner[str]) -> MemoryOwners:
 
 
 def _step_ends(device: DeviceSnapshot) -> np.ndarray:
-    """A snapshot marks no steps, so one begins with the call stack that allocates at the longest even interval."""
+    """Guess where a snapshot's steps end, since it marks none.
+
+    A step begins with the call stack that allocates at the longest even interval.
+    """
     made, last = device.time != BEFORE_HISTORY, len(device.reserved) - 2
     made_at = device.time[made]
     times = {stack: made_at[rows] for stack, rows in members(device.stack[made])}
@@ -106,7 +113,7 @@ def _step_ends(device: DeviceSnapshot) -> np.ndarray:
 
 
 def _is_loop(times: np.ndarray, events: int) -> bool:
-    """The first round may be longer, since it sets things up."""
+    """Whether these times recur evenly over most of the history. The first round may be longer, as it sets up."""
     if len(times) < STEPS_TO_TELL_GROWTH:
         return False
     first, period = times[1] - times[0], np.median(gaps := np.diff(times[1:]))

@@ -64,7 +64,10 @@ def with_memory(profile: Profile, tree: Tree, model: dict[str, ModelMemory], is_
 
 
 def memory_of(profile: Profile) -> MemoryUse | None:
-    """Some captures, and profiles that an early release saved, have a peak but no owners."""
+    """Gather a profile's memory tables, or return None if it has no peak.
+
+    Some captures, and profiles that an early release saved, have a peak but no owners.
+    """
     capture = profile.capture
     if len(profile.memory_totals):
         tables = profile.memory_totals, profile.memory_owners, profile.largest_tensors, profile.memory_curve
@@ -83,7 +86,10 @@ def _of_fullest_device(allocations: Allocations) -> Allocations:
 
 
 def _releases(blocks: Allocations, steps: Steps) -> np.ndarray:
-    """A block whose release was not recorded is gone once its address is used again, or another recording begins."""
+    """Return when each block was freed.
+
+    If that was not recorded, the block is gone once its address is used again, or another recording begins.
+    """
     release = np.where(blocks.release == NEVER, STILL_ALIVE, np.maximum(blocks.release, blocks.time))
     order = np.argsort(blocks.address, kind="stable")
     reused = np.flatnonzero((np.diff(blocks.address[order]) == 0) & (blocks.address[order[1:]] > 0))
@@ -105,6 +111,7 @@ def _fullest_step(history: History, steps: Steps) -> tuple[int, int]:
 def _owners(
     tree: Tree, blocks: Allocations, history: History, peak_time: int, text: Interner[str], rows: np.ndarray
 ) -> MemoryOwners:
+    """Describe who made each of the allocations `rows`: the module, operator, pass, purpose and Python function."""
     host, steps = tree.trace.host, tree.trace.steps
     asked, thread, release = blocks.requested[rows], blocks.thread[rows], history.release[rows]
     span = tree.spans_at(asked, thread, tree.is_operator | (tree.call == np.arange(len(host))))
@@ -148,13 +155,14 @@ def _sources(trace: Trace, times: np.ndarray, threads: np.ndarray, text: Interne
 
 
 def _on_device(model: dict[str, ModelMemory], on_cpu: bool, number: int) -> ModelMemory | None:
-    """An Ascend capture does not number its device, but then the model is on only one."""
+    """Pick the model's sizes on the traced device. Ascend does not number its device, but then there is only one."""
     of_kind = {device: held for device, held in model.items() if (device == "cpu") == on_cpu}
     fitting = [held for device, held in of_kind.items() if len(of_kind) == 1 or device.endswith(f":{number}")]
     return fitting[0] if fitting else None
 
 
 def _inferred(unseen: Unseen, left: MemoryOwners, text: Interner[str]) -> dict[str, int]:
+    """Turn what a CPU's trace reveals into columns of `MemoryTotals`."""
     sizes = _unseen_part(unseen.held, left) | {"gradients": unseen.held.gradients}
     hints = {name: text.id(value) if isinstance(value, str) else value for name, value in unseen._asdict().items()}
     del hints["held"]
@@ -162,7 +170,7 @@ def _inferred(unseen: Unseen, left: MemoryOwners, text: Interner[str]) -> dict[s
 
 
 def _unseen_part(held: ModelMemory, left: MemoryOwners) -> dict[str, int]:
-    """What the model held at the end, less what the trace saw being allocated for it and `left` alive."""
+    """The bytes that the model `held` at the end, less those that the trace saw allocated and `left` alive."""
     return {
         "weights": held.weights,
         "gradients": max(held.gradients - left.size[left.purpose == Purpose.GRADIENTS].sum(), 0),

@@ -35,7 +35,7 @@ class Purpose(IntEnum):
 
 @dataclass(frozen=True)
 class MemoryOwners(Columns):
-    """Who holds memory. The sizes sum to the peak."""
+    """The memory that is alive at the peak, summed by who allocated it. The sizes sum to the peak."""
 
     size: np.ndarray = column(np.int64)
     tensors: np.ndarray = column(np.int64)  # how many allocations make up the size
@@ -68,7 +68,7 @@ class MemoryCurve(Columns):
 
 @dataclass(frozen=True)
 class MemoryTotals(Columns):
-    """One row, or none if the recording has no allocations. -1 is unknown."""
+    """A recording's memory as a whole, in one row; none if it has no allocations. -1 is unknown."""
 
     peak: np.ndarray = column(np.int64)
     reserved: np.ndarray = column(np.int64)  # the most that the allocator took from the device; 0 on a CPU

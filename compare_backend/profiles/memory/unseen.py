@@ -38,6 +38,8 @@ _AVERAGING = {"lerp_", "mul_", "add_", "copy_"}
 
 
 class Unseen(NamedTuple):
+    """What is known of the memory that predates a CPU's trace. `MemoryTotals` explains the fields after `held`."""
+
     held: ModelMemory  # at least; only the state includes what the trace saw being made
     optimizer: str
     unsized_update: str
@@ -48,7 +50,7 @@ class Unseen(NamedTuple):
 
 
 def unseen_in(tree: Tree, blocks: Allocations, release: np.ndarray) -> Unseen:
-    """The columns of `MemoryTotals` say what each figure is."""
+    """Estimate the weights, gradients and optimizer state that were allocated before the trace began."""
     trace, host = tree.trace, tree.trace.host
     asker = tree.spans_at(blocks.requested, blocks.thread, tree.is_operator)
     is_update = (host.role == Role.OPTIMIZER) & trace.map_text(host.name, _is_optimizer_step, bool)
@@ -83,7 +85,7 @@ def unseen_in(tree: Tree, blocks: Allocations, release: np.ndarray) -> Unseen:
 
 
 def backward_ends(tree: Tree, times: np.ndarray) -> np.ndarray:
-    """When the host next does something that is not part of a backward pass."""
+    """For each time, return when the host next does something that is not part of a backward pass."""
     host = tree.trace.host
     starts = host.start[~tree.backward & np.isin(host.role, (Role.MODULE, Role.OPTIMIZER, Role.OPERATOR))]
     return np.append(starts, STILL_ALIVE)[np.searchsorted(starts, times, "right")]
@@ -104,9 +106,9 @@ def _plain(operator: str) -> str:
 def _gradients(
     tree: Tree, blocks: Allocations, release: np.ndarray, asker: np.ndarray
 ) -> tuple[int, int, int, np.ndarray]:
-    """The bytes of a backward pass's gradients, those of them that predate the trace, their number and their sizes.
+    """Return the bytes of one pass's gradients, how many of those bytes predate the trace, their count and sizes.
 
-    A gradient outlives the pass, or is added to an older one and freed.
+    A gradient is a block that outlives the backward pass, or that is added to an older gradient and freed.
     """
     trace = tree.trace
     accumulates = trace.map_text(trace.host.name, lambda name: name.endswith("::AccumulateGrad"), bool)
@@ -121,7 +123,11 @@ def _gradients(
 
 
 def _optimizer(trace: Trace, is_update: np.ndarray, updating: np.ndarray) -> tuple[str, int, str]:
-    """Its name, how many states it keeps at least, and unless that is all, what tells it from other optimizers."""
+    """Return the optimizer's name, and how many tensors of state it keeps at least for each weight.
+
+    The third result is empty if that number is exact. Otherwise it lists the optimizer's in-place operators, by which a
+    change of optimizer can still be noticed.
+    """
     host = trace.host
     names = sorted(map(optimizer_name, trace.text[np.unique(host.name[is_update])]))
     inside = np.flatnonzero(updating & (host.role == Role.OPERATOR))
@@ -152,6 +158,7 @@ def _copies_weights(tree: Tree, is_update: np.ndarray, updating: np.ndarray, lay
 
 
 def _weight_bytes(trace: Trace, span: int) -> int:
+    """The size of the weight that a layer's operator was given, or 0 if its shapes were not recorded."""
     host = trace.host
     place = _WEIGHT_ARGUMENT[trace.text[host.name[span]]]
     dims, dtypes = trace.dims.get(int(host.shapes[span]), ()), trace.dtypes.get(int(host.dtypes[span]), ())
@@ -159,7 +166,7 @@ def _weight_bytes(trace: Trace, span: int) -> int:
 
 
 def _distinct_weights(trace: Trace, layers: np.ndarray, sizes: np.ndarray) -> int:
-    """Leaves out what may be no weight of its own: a bare product's operand, and an embedding that a head shares."""
+    """Sum the layers' weights, without the operands of a bare `mm` or an embedding that the head may share."""
     names = trace.text[trace.host.name[layers]]
     is_tied = (names == "aten::embedding") & np.isin(sizes, sizes[names == "aten::linear"])
     return int(sizes[(names != "aten::mm") & ~is_tied].sum())

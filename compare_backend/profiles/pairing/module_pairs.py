@@ -1,4 +1,4 @@
-"""The modules of two profiles as one tree."""
+"""Merges the module trees of two profiles into one tree, in which paired modules share a row."""
 
 from __future__ import annotations
 
@@ -47,13 +47,13 @@ class ModulePairs:
 
     @cached_property
     def dotted(self) -> Both[np.ndarray]:
-        """None where it is not known."""
+        """Each row's dotted name on each side, such as `blocks.0.mlp`, or None where it is not known."""
         ids, named = self.column("dotted"), self.column("named", False)
         return both(lambda side: np.where(named[side], self.profiles[side].text[ids[side]], np.array(None)))
 
     @cached_property
     def frames(self) -> Both[np.ndarray]:
-        """`nn.Module: Linear_3`; on the side that lacks a module, the other's."""
+        """Each row's name in the trace, such as `nn.Module: Linear_3`. A side that lacks it takes the other's."""
         own = both(lambda side: self.profiles[side].text[self.column("frame")[side]])
         return both(lambda side: np.where(self.modules[side] >= 0, own[side], own[1 - side]))
 
@@ -63,7 +63,7 @@ class ModulePairs:
 
     @cached_property
     def inferred(self) -> np.ndarray:
-        """Whether a side's trace did not show the module."""
+        """For each row, whether the module was borrowed or inferred on either side, rather than recorded."""
         return np.maximum(*self.column("placement")) >= Placement.BORROWED
 
     def dotted_name(self, row: int) -> str | None:
@@ -75,7 +75,7 @@ class ModulePairs:
 
 
 def pair_modules(profiles: Both[Profile], name_map: Mapping[str, str]) -> ModulePairs:
-    """The base's tree, with each module that only the comparison has placed after its elder sibling."""
+    """Pair two runs' modules. The result is the base's tree, with each new module after the sibling before it."""
     partner = align_modules(profiles, name_map)
     size, back = len(partner), inverse(partner, len(profiles[1].modules))
     entry_of = np.where(back >= 0, back, size + np.arange(len(back))).tolist()  # entries: the base's, then the rest

@@ -38,6 +38,12 @@ _KERNELS_FOR_FACTOR = 3  # the fewest whose median is not moved by a change in o
 
 @dataclass(frozen=True)
 class ProfilePair:
+    """The base's and the comparison's profile, with everything that is derived from both.
+
+    Each profile numbers its own text and modules. This class gives their sites ids that both sides share, chooses the
+    steps to compare, and hands the device time of any grouping of sites to the estimator (`changes`).
+    """
+
     profiles: Both[Profile]
     name_map: Mapping[str, str]
     chosen_floors: FloorChoice
@@ -53,7 +59,7 @@ class ProfilePair:
 
     @property
     def has_modules(self) -> bool:
-        """Of one kind: the user's ranges never pair with a model's modules."""
+        """Whether both sides have modules of the same kind. The user's ranges never pair with a model's modules."""
         return all(profile.has_model for profile in self) and self[0].has_ranges == self[1].has_ranges
 
     @property
@@ -62,6 +68,7 @@ class ProfilePair:
 
     @property
     def floors(self) -> Floors:
+        """The smallest changes in time that matter: the user's, or else the defaults for this kind of device."""
         return self.chosen_floors.instead_of(CPU_FLOORS if self.on_cpu else DEVICE_FLOORS)
 
     @property
@@ -70,7 +77,7 @@ class ProfilePair:
 
     @property
     def least_change(self) -> float:
-        """No part's change under this matters."""
+        """The time below which no part's change matters."""
         return (
             self.step_time
             * self.chosen_floors.instead_of(CPU_FLOORS_FOR_OTHER_WORK if self.on_cpu else DEVICE_FLOORS).whole
@@ -86,7 +93,7 @@ class ProfilePair:
 
     @cached_property
     def module_rows(self) -> Both[np.ndarray]:
-        """Per site."""
+        """Each site's row in `module_pairs`."""
         return both(lambda side: self.module_pairs.rows[side][self[side].sites.module])
 
     @cached_property
@@ -104,7 +111,7 @@ class ProfilePair:
         return both(table)
 
     def operators(self, column: str) -> Both[np.ndarray]:
-        """Per site, the key of an operator column."""
+        """For each site, the id in `operator_keys` of the operator in this column of `Sites`."""
         return both(lambda side: self.operator_keys[side][getattr(self[side].sites, column)])
 
     def names(self, column: str) -> Both[np.ndarray]:
@@ -118,7 +125,10 @@ class ProfilePair:
 
     @cached_property
     def kernel_column(self) -> str:
-        """What kernels meet by. Two profilers may spell the same templates differently, which leaves the family."""
+        """The column of `Sites` by which kernels pair.
+
+        It is their name, unless the two profilers spell so many names differently that only their family pairs.
+        """
 
         def met(column: str) -> float:
             keys = self.names(column)
@@ -127,6 +137,7 @@ class ProfilePair:
         return "type" if met("label") < _NAMES_MEET * met("type") else "label"
 
     def shared_ids(self, texts: Both[np.ndarray]) -> Both[np.ndarray]:
+        """Translate each side's text ids into ids that are equal for equal text."""
         known = Interner("")
         return both(lambda side: self[side].map_text(texts[side], known.id, np.int64))
 
@@ -147,10 +158,11 @@ class ProfilePair:
 
     @property
     def serves(self) -> bool:
+        """Whether both runs are of a serving engine, whose steps have phases."""
         return all(profile.steps.phase.any() for profile in self)
 
     def by_phase(self) -> list[ProfilePair]:
-        """A pair for each serving phase in which batches meet."""
+        """Return a pair for each serving phase, such as decode, in which both runs have a batch of the same size."""
         pairs = [replace(self, phase=phase) for phase in list(Phase)[1:] if self.serves]
         for pair in pairs:
             vars(pair).update(module_pairs=self.module_pairs, operator_keys=self.operator_keys)
@@ -158,10 +170,12 @@ class ProfilePair:
 
     @cached_property
     def batches_meet(self) -> bool:
+        """Whether both runs serve, and have some batch size in common."""
         return self.serves and bool(len(by_batch(self.profiles, self.phase).steps[0]))
 
     @cached_property
     def sampling(self) -> Sampling:
+        """Which steps are compared with which."""
         alike = by_batch(self.profiles, self.phase) if self.batches_meet else by_work(self.profiles)
         return replace(alike, ranks=self.ranks)
 
@@ -196,7 +210,10 @@ class ProfilePair:
 
     @cached_property
     def unequal_work(self) -> bool:
-        """A window without steps, in which most of the kernels that both sides run are called more or less often."""
+        """Whether the captures are windows of different lengths, so that only times per call can be compared.
+
+        That is so if a side has no steps, and most kernels that both sides run are called more often on one of them.
+        """
         if all(profile.has_steps or profile.is_one_pass for profile in self):
             return False
         calls, time = self._by_kernel(self.site_kernels), np.add(*self._by_kernel(self.site_time))
@@ -207,7 +224,10 @@ class ProfilePair:
 
     @cached_property
     def _per_call_scale(self) -> Both[np.ndarray]:
-        """Per site, what makes both sides call its kernel equally often. A replaced kernel goes with the others."""
+        """For each site, the factor that scales its time to the number of calls of the side that has fewer.
+
+        A kernel that only one side runs gets that side's median factor.
+        """
         calls, labels = self._by_kernel(self.site_kernels), self.names(self.kernel_column)
         shared = np.minimum(*calls) > 0
         scales = both(lambda side: np.minimum(*calls) / np.maximum(calls[side], 1))
@@ -215,13 +235,17 @@ class ProfilePair:
         return both(lambda side: np.where(shared, scales[side], usual[side])[labels[side]])
 
     def _by_kernel(self, values: Both[np.ndarray]) -> Both[np.ndarray]:
+        """Sum a value of each compute site by kernel."""
         labels = self.names(self.kernel_column)
         size = max(int(ids.max(initial=0)) for ids in labels) + 1
         computes = both(lambda side: self[side].sites.kind == Kind.COMPUTE)
         return both(lambda side: np.bincount(labels[side], values[side] * computes[side], size))
 
     def tables(self, items: Both[np.ndarray], size: int, column: str) -> Both[np.ndarray]:
-        """Samples x items of a column of the costs. `items` gives each site's, or -1 to leave it out."""
+        """Sum a column of `Costs` into a table for each side, with a row for each compared step and `size` columns.
+
+        `items` gives each site's column, or -1 to leave the site out.
+        """
 
         def table(side: int) -> np.ndarray:
             costs: Costs = self[side].costs
@@ -235,7 +259,7 @@ class ProfilePair:
         return both(table)
 
     def changes(self, items: Both[np.ndarray], size: int) -> Changes:
-        """Of the device time of groups of sites."""
+        """Estimate how the device time of each of `size` groups of sites changed. `items` gives each site's group."""
         cpu = CpuEvidence(self._cpu_factor, self._other_work(items, size), self.interruption) if self.on_cpu else None
         return Changes(self.tables(items, size, "busy"), self.sampling, self.chosen_floors, self.step_time, cpu)
 

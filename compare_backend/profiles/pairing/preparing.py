@@ -1,4 +1,4 @@
-"""Makes two sides' profiles fit to be set side by side."""
+"""Merges each side's recordings into one profile, with the experts of a mixture pooled alike on both sides."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from compare_backend.profiles.repeats import with_repeat
 def one_a_side(
     recordings: Both[Sequence[Profile]], sources: Both[Profile | None]
 ) -> tuple[Both[Profile], Both[np.ndarray], Both[Profile | None]]:
-    """Each side's recordings as one profile; the row there of each module of the first; and the side's source."""
+    """Return each side's one profile, the new row of each module of its first recording, and its module source."""
     every = [*recordings[0], *recordings[1], *filter(None, sources)]
     families = set().union(*map(routed_families, every))
 

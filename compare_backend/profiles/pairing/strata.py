@@ -1,4 +1,8 @@
-"""Which steps of two runs are alike, so that like is compared with like."""
+"""Sorts the steps of two runs into groups of like steps, so that each is compared only with its own group.
+
+Such a group is a *stratum*, as in stratified sampling. A server's strata are its batch sizes. A training run has one,
+or two if every few steps do extra work.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, SAME_CONTEX
 
 
 def by_batch(profiles: Both[Profile], phase: Phase) -> Sampling:
-    """A serving step meets those of its phase and batch. With a `phase`, the other steps are left out."""
+    """Group serving steps by phase, batch size and context length. With a `phase`, leave the other steps out."""
     steps, sides = StepTimes.concat([profile.steps for profile in profiles]), [len(profiles[0].steps)]
     decodes = steps.phase == Phase.DECODE
     facts = (
@@ -28,7 +32,7 @@ def by_batch(profiles: Both[Profile], phase: Phase) -> Sampling:
 
 
 def _nearly_equal(values: np.ndarray, ratio: float) -> np.ndarray:
-    """Each value as the lowest of a run of values that lie within `ratio` of that one."""
+    """Round each value down to the lowest of a run of values that lie within `ratio` of that lowest one."""
     distinct, places = np.unique(values, return_inverse=True)
     lowest: list[int] = []
     for value in distinct.tolist():
@@ -37,9 +41,10 @@ def _nearly_equal(values: np.ndarray, ratio: float) -> np.ndarray:
 
 
 def by_work(profiles: Both[Profile]) -> Sampling:
-    """All steps are alike, unless both runs do more in every few, as an optimizer does under gradient accumulation.
+    """Put all steps in one group, or in two if both runs launch more kernels in every few steps.
 
-    A recording may catch one such step more or fewer, so both sides are given their common mix.
+    An optimizer does so under gradient accumulation. A recording may catch one such step more or fewer, so both sides
+    are weighted by their common mix.
     """
     typical, recordings = (
         both(lambda side: profiles[side].steps.typical),

@@ -17,20 +17,24 @@ from compare_backend.profiles.profile import Profile
 
 @dataclass(frozen=True)
 class WorkloadPairs:
-    """Ids are per row of a side's workloads, and equal across the sides."""
+    """Pairs two profiles' `Workloads`. Each array of ids has an entry for each workload, comparable across sides."""
 
     profiles: Both[Profile]
     name_map: Mapping[str, str]
 
     @cached_property
     def operators(self) -> Both[np.ndarray]:
+        """Ids that are equal for equivalent operators."""
         names = both(lambda side: self.profiles[side].text[self.profiles[side].workloads.operator].tolist())
         keys, ids = match_keys(set(names[0]), set(names[1]), self.name_map), Interner[str]()
         return both(lambda side: ids.ids(keys[name] for name in names[side]))
 
     @cached_property
     def problems(self) -> Both[np.ndarray]:
-        """The same work in any element type: a matrix operation of one size, or one operator on the same shapes."""
+        """Ids that are equal for the same computation in any element type.
+
+        That is a matrix operation of the same size, or any other operator on the same shapes.
+        """
         ids = Interner[Hashable]()
 
         def of(side: int) -> np.ndarray:
@@ -45,12 +49,15 @@ class WorkloadPairs:
 
     @cached_property
     def of_site(self) -> Both[np.ndarray]:
-        """Per site, its problem or -1."""
+        """Each site's id in `problems`, or -1."""
         return both(lambda side: pick(self.problems[side], self.profiles[side].sites.workload))
 
     @cached_property
     def rows(self) -> Both[np.ndarray]:
-        """Per pair, each side's workload or -1. Within a problem, those most alike meet first."""
+        """For each pair, each side's workload, or -1 if the side lacks it.
+
+        Only workloads of the same problem pair, and those that agree in most further facts pair first.
+        """
         ids, tables = Interner[Hashable](), both(lambda side: self.profiles[side].workloads)
         dtypes = both(lambda side: ids.ids(self.profiles[side].text[tables[side].dtype]))
         amounts = both(lambda side: ids.ids(zip(tables[side].flops.tolist(), tables[side].bytes.tolist(), strict=True)))

@@ -1,4 +1,4 @@
-"""Words for modules that were borrowed or inferred."""
+"""Words the notices and findings about modules that were borrowed or inferred."""
 
 from __future__ import annotations
 

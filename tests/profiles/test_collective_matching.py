@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from compare_backend.profiles.building.collectives import RankCollectives, split_of, with_transfers
-from compare_backend.profiles.matching import Matching
+from compare_backend.profiles.collective_matching import Matching
 from compare_backend.profiles.profile import Collectives, StepTimes
 
 NAMES = ["", "allreduce", "allgather", "alltoall", "send", "receive", "tp0", "tp1"]

@@ -1,4 +1,4 @@
-"""The tables of a profile that sum over the whole capture."""
+"""Builds the tables of a profile that sum over the whole capture. `profile.py` says what each holds."""
 
 from __future__ import annotations
 

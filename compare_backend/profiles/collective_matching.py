@@ -1,4 +1,8 @@
-"""Finds each collective on every rank. The last to arrive waits least, so the shortest bounds the transfer."""
+"""Finds the same collective on every rank, so as to split its duration into waiting and transfer.
+
+The last rank to arrive waits least, so the shortest duration on any rank is taken as the transfer. Collectives are
+matched by their serial number, or else by their place in a step, or else by when they end.
+"""
 
 from __future__ import annotations
 
@@ -30,14 +34,14 @@ class _Shared(Columns):
 
 
 class Matching:
-    """`add` every rank of one run, and then ask for each one's `transfers`."""
+    """Matches the collectives of one run. First `add` every rank, and then ask for each one's `transfers`."""
 
     def __init__(self) -> None:
         self._kinds = Interner(*_KINDS)
         self._groups: dict[str, _Shared] = defaultdict(_Shared.of)
 
     def add(self, rank: RankCollectives) -> np.ndarray:
-        """Returns each collective's number in its group, or -1."""
+        """Match a rank's collectives with those added so far. Return each one's number in its process group, or -1."""
         calls, numbers = rank.calls, np.full(len(rank.calls), -1)
         if (calls.wait >= 0).any():  # the vendor has divided them
             return numbers
@@ -49,7 +53,7 @@ class Matching:
         return numbers
 
     def transfers(self, rank: RankCollectives, numbers: np.ndarray) -> np.ndarray:
-        """-1 for a collective that no other rank has."""
+        """Return the transfer time of each of a rank's collectives, or -1 if no other rank has it."""
         transfers = np.full(len(numbers), -1)
         for name, rows in members(np.where(numbers >= 0, rank.calls.group, -1)):
             if name >= 0:
@@ -58,6 +62,7 @@ class Matching:
         return transfers
 
     def _merge(self, name: str, own: _Shared) -> np.ndarray:
+        """Match one rank's collectives with the group's known ones, append the new ones, and return their rows."""
         known = self._groups[name]
         found = find_rows(*((table.sequence, table.place, table.kind) for table in (known, own)))
         found[own.sequence < 0] = -1
@@ -71,7 +76,11 @@ class Matching:
 
 
 def _described(calls: Collectives, kind: np.ndarray, step_numbers: np.ndarray) -> _Shared:
-    """Places tell only if both ranks launched the same in that step, which lost or sampled events spoil."""
+    """Give each collective the key that identifies it on every rank.
+
+    Without a serial number, the key is its place in its step and a hash of all that the step launched. A rank that lost
+    events then matches nothing by place, rather than the wrong collective.
+    """
     size = np.where(kind < len(_KINDS), -1, calls.size)
     by_serial = (calls.serial >= 0) & (kind > 0)
     sequence = np.where(by_serial, calls.serial, -1)
@@ -85,7 +94,7 @@ def _described(calls: Collectives, kind: np.ndarray, step_numbers: np.ndarray) -
 
 
 def _match_by_time(known: _Shared, own: _Shared, found: np.ndarray) -> None:
-    """Fills in `found`. A collective ends on all ranks together, which shows as long as their clocks agree."""
+    """Fill the gaps in `found` by end time. A collective ends on all ranks together, if their clocks agree."""
     free = known.end >= 0
     free[found[found >= 0]] = False
     for kind, rows in members(np.where((found < 0) & (own.end >= 0), own.kind, -1)):
