@@ -8,9 +8,9 @@ import orjson
 
 from compare_backend.accuracy.training.report import TrainingReport
 from compare_backend.beans.figures import MS
+from compare_backend.findings.memory.change import MemoryChange
 from compare_backend.findings.outcome import Outcome, RunSummary, StepSplit
 from compare_backend.report.document.layout import summary_sentence
-from compare_backend.report.memory_fields import memory_fields
 from compare_backend.report.words import say
 from compare_backend.report.words.findings import bridge_name, finding_fields
 from compare_backend.report.words.ranks import role_of
@@ -28,6 +28,7 @@ def json_report(outcome: Outcome) -> bytes:
 
 
 def report_fields(outcome: Outcome) -> dict[str, Any]:
+    """Return the report as plain values. `docs/usage.md` describes each key."""
     timed, tensors = outcome.timed, outcome.tensors
     judged = timed is not None and timed.is_judged
     phases = timed.measured.phases if timed else {}
@@ -44,7 +45,7 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
             for row in (timed.bridge if timed else ())
         ],
         "phases": [{"name": phase.name.lower(), **_change(change, judged)} for phase, change in phases.items()],
-        "peak_memory": memory_fields(outcome.memory, alone=outcome.shares is not None),
+        "peak_memory": _peak_memory(outcome.memory, alone=outcome.shares is not None),
         "base": _side(outcome.runs[0]),
         "comparison": _side(outcome.runs[1]),
         "warnings": list(dict.fromkeys(map(say, (*outcome.warnings, *filter(None, unfit))))),
@@ -65,7 +66,7 @@ def report_fields(outcome: Outcome) -> dict[str, Any]:
 
 
 def _without_comparison(fields: dict[str, Any]) -> dict[str, Any]:
-    """A run that is looked at alone is the base."""
+    """Blank what needs a second run. One run alone was compared with itself, and is reported as the base."""
     for change in filter(None, [fields["step"], fields["device"], *fields["phases"]]):
         change.update(comparison_ms=None, diff_ms=None, noise_ms=None, timing="unknown")
     for rank in fields["ranks"]:
@@ -77,6 +78,22 @@ def _change(change: Change | None, judged: bool) -> dict[str, Any]:
     names = ("base", "comparison", "diff", "noise")
     figures = {f"{name}_ms": change and getattr(change, name) / MS for name in names}
     return {**figures, "timing": change.answer if change and judged else "unknown"}
+
+
+def _peak_memory(change: MemoryChange | None, alone: bool) -> dict[str, Any]:
+    """The value of `peak_memory`. A figure that a run lacks is null, as are the comparison's for one run `alone`."""
+    base, comparison = change.sides if change else (None, None)
+    comparison = None if alone else comparison
+    return {
+        "base_bytes": base and base.peak,
+        "comparison_bytes": comparison and comparison.peak,
+        "base_growth_bytes": base and base.growth,
+        "comparison_growth_bytes": comparison and comparison.growth,
+        "rows": [
+            {"name": row.name, "base_bytes": base and row.sizes[0], "comparison_bytes": comparison and row.sizes[1]}
+            for row in (change.rows if change else ())
+        ],
+    }
 
 
 def _training(training: TrainingReport) -> dict[str, Any]:
@@ -116,7 +133,7 @@ def _split(split: StepSplit | None) -> dict[str, float] | None:
 
 
 def _encodable(value: Any) -> Any:
-    """A path that is not UTF-8 holds surrogates, which JSON cannot."""
+    """Replace what JSON cannot hold, which is the surrogates in a path that is not UTF-8."""
     if isinstance(value, dict):
         return {key: _encodable(item) for key, item in value.items()}
     if isinstance(value, list):

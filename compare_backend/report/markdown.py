@@ -70,6 +70,7 @@ def _list(items: Iterable[str]) -> str:
 
 
 def _folded(title: str, body: str, count: int = 0) -> str:
+    """A section that opens on a click. `count` is how many items there are, of which `body` holds only the first."""
     more = f"\n\nThe workbook has the other {count - _FOLDED:,}." if count > _FOLDED else ""
     return f"<details><summary>{title}</summary>\n\n{body}{more}\n\n</details>"
 
@@ -79,7 +80,10 @@ def _cell(text: str) -> str:
 
 
 def _text(text: str, lengths: int = 1) -> str:
-    """Whatever is not a plain word or number goes into a code span, the one place where no link or mention is made."""
+    """Escape text for GitHub, and cut it to `lengths` times the usual limit.
+
+    Anything but a plain word or number goes into a code span, the one place where GitHub makes no link or mention.
+    """
 
     def safe(word: str) -> str:
         opening, middle, closing = _WORD.fullmatch(word).groups()  # type: ignore[union-attr]
@@ -91,6 +95,7 @@ def _text(text: str, lengths: int = 1) -> str:
 
 
 def _code(text: str) -> str:
+    """Wrap text in a code span, with more backticks than any run of them inside it."""
     text = printable(text)[:_LONGEST_TEXT].replace("\\|", "\\ |")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}" if "`" in text else f"`{text or ' '}`"

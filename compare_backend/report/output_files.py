@@ -1,4 +1,4 @@
-"""Where outputs may go, and writing them so that a failure leaves earlier files whole."""
+"""Checks where outputs may go, and writes them so that a failure leaves earlier files whole."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _OTHER_FORMATS = (".csv", ".tsv", ".xls", ".xlsm", ".xlsb", ".ods", ".txt", ".lo
 
 
 def workbook_path(output: Path) -> Path:
-    """`output` itself if it names a workbook, else a file in that folder, whose name `write_files` completes."""
+    """Return the file that `-o` means. For a folder, its name has a gap for the time, which `write_files` fills."""
     suffix = output.suffix.lower()
     if suffix == ".xlsx":
         return output
@@ -36,7 +36,7 @@ def workbook_path(output: Path) -> Path:
 
 
 def check_targets(targets: Iterable[Path | None], inputs: Sequence[Path]) -> None:
-    """Refuse early what would fail, or do harm, after a long comparison."""
+    """Refuse, before the comparison starts, outputs that coincide, lie in an input or cannot be written."""
     given = list(filter(None, targets))
     places = [_identity(path) for path in given]
     for path, place in zip(given, places, strict=True):
@@ -47,7 +47,7 @@ def check_targets(targets: Iterable[Path | None], inputs: Sequence[Path]) -> Non
 
 
 def _identity(path: Path) -> object:
-    """Equal for all spellings of one file, be they links or, where the disk ignores it, in another case."""
+    """Return a value that is equal for all paths to one file, such as links and other spellings."""
     if path == STANDARD_OUTPUT:
         return path
     with _naming(path):
@@ -68,7 +68,10 @@ def _check_target(path: Path, inputs: Iterable[Path]) -> None:
 
 
 def write_files(contents: Mapping[Path, bytes]) -> list[Path]:
-    """Each file is written beside its target, and none takes its place until all are complete. Returns the files."""
+    """Write all files or none, and return their final paths.
+
+    Each is first written under a temporary name beside its target, and is renamed only when all are complete.
+    """
     written = {path: path for path in contents}
     staged: dict[Path, tuple[Path, Path]] = {}
     try:
@@ -97,7 +100,10 @@ def write_files(contents: Mapping[Path, bytes]) -> list[Path]:
 
 
 def _move_to_new_name(partial: Path) -> str:
-    """Creating a file is the one step that only one of several commands can win. The others try the next second."""
+    """Give a workbook a name with the present time, and return that name.
+
+    If another command has just taken the name, the next second's is tried.
+    """
     moment = datetime.now(timezone.utc)
     while True:
         target = partial.with_name(_NEW_WORKBOOK.format(time=f"{moment:%Y%m%d%H%M%S}"))
@@ -116,6 +122,7 @@ def _move_to_new_name(partial: Path) -> str:
 
 @contextmanager
 def _naming(path: Path) -> Iterator[None]:
+    """Turn an error of the file system into an `InputError` that names the path."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The colours. Pairs are a fill and the ink on it."""
+"""The colours of the workbook and the notebook. A pair is a background and the colour of the text on it."""
 
 from compare_backend.model.sheet import ColumnSide, Tone
 

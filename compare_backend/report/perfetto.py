@@ -17,14 +17,18 @@ from compare_backend.model.text import printable
 from compare_backend.parsers.stand_ins import MERGED_TIMELINE_KEY
 from compare_backend.report.document.parts import Document, FindingLine
 from compare_backend.report.views.flame import flame_of
-from compare_backend.report.views.typical_step import Lane, Slices, TypicalStep, nested, typical_steps_of
+from compare_backend.report.views.slices import Lane, Slices, nested
+from compare_backend.report.views.typical_step import TypicalStep, typical_steps_of
 from compare_backend.report.words.figures import short_name
 
 PerfettoEvent = dict[str, Any]
 
 
 def perfetto_trace(document: Document, outcome: Outcome, redact: Callable[[str], str], compress: bool) -> bytes:
-    """Each run is a process that starts at zero. `document` has been through `redact`."""
+    """Return the file that `--timeline` writes, in which each run is a process that starts at zero.
+
+    `document` is already redacted, and `redact` does the same for the names of slices.
+    """
     evidence = outcome.evidence
     if evidence is None or not any(evidence.trees):
         raise InputError("--timeline needs a trace; a saved profile, a snapshot and tensors hold no timeline")
@@ -44,6 +48,7 @@ def perfetto_trace(document: Document, outcome: Outcome, redact: Callable[[str],
 def _step_events(
     step: TypicalStep, pid: int, findings: Sequence[FindingLine], threads: Iterator[int], flows: Iterator[int]
 ) -> Iterator[PerfettoEvent]:
+    """Yield one run's tracks: the findings, then each lane. `threads` and `flows` hand out unused ids."""
     lanes = step.lanes(every_call=True)
     if len(marked := _findings_track(step, lanes, findings)):
         yield from _named(pid, tid := next(threads), "Findings")
@@ -63,7 +68,7 @@ def _step_events(
 
 
 def _findings_track(step: TypicalStep, lanes: Sequence[Lane], findings: Sequence[FindingLine]) -> Slices:
-    """Where each finding's work runs, or its gaps lie. A slice's source is its finding's number."""
+    """Return slices that mark where each finding's kernels run or its gaps lie. `source` is the finding's number."""
     gaps, parts = Slices.concat([lane.slices for lane in lanes if lane.kind == "idle"]), []
     for number, line in enumerate(findings):
         if finding := step.evidence.own(line.finding):
@@ -75,7 +80,7 @@ def _findings_track(step: TypicalStep, lanes: Sequence[Lane], findings: Sequence
 
 
 def _named(pid: int, tid: int | None, name: str) -> Iterator[PerfettoEvent]:
-    """A process, or one of its threads. They are shown in the order of their numbers."""
+    """Yield the events that name a process, or one of its threads, and sort it by its number."""
     what, number = ("process", pid) if tid is None else ("thread", tid)
     place = {"ph": "M", "pid": pid} | ({} if tid is None else {"tid": tid})
     yield {**place, "name": f"{what}_name", "args": {"name": printable(name)}}
@@ -98,7 +103,7 @@ def _slice_events(pid: int, tid: int, category: str, slices: Slices) -> Iterator
 def _launch_flows(
     step: TypicalStep, pid: int, launchers: Sequence[tuple[int, Slices]], tid: int, work: Slices, flows: Iterator[int]
 ) -> Iterator[PerfettoEvent]:
-    """An arrow from each launch to its work. The ids count on through both runs."""
+    """Yield an arrow from each launch on the host to its kernel on the thread `tid`."""
     for host_tid, calls in launchers:
         call = find(calls.source, step.tree.trace.work.launch[work.source])
         for launched, begun in zip(calls.start[call[call >= 0]].tolist(), work.start[call >= 0].tolist(), strict=True):

@@ -79,10 +79,12 @@ def test_no_heading_is_greener_than_a_gate(tmp_path, capsys):
         (["base: left out a1.json", "comparison: left out a2.json"], None),
         (["base: 6 steps", "base: 7 steps"], None),
         (["timing cannot be judged: it is cold"], []),
+        (["rank 0: timing cannot be judged: it is cold (likewise rank 1)"], []),
+        (["rank 2: timing cannot be judged: it is cold"], None),
     ],
 )
 def test_each_warning_is_said_once(warnings, said):
-    assert said_once(warnings, "timing cannot be judged: it is cold.") == (warnings if said is None else said)
+    assert said_once(warnings, "timing cannot be judged: rank 0: it is cold.") == (warnings if said is None else said)
 
 
 def test_remarks_and_warnings_do_not_push_the_first_findings_out(tmp_path, capsys):

@@ -5,7 +5,7 @@ import openpyxl
 from xlsxwriter import Workbook
 
 from compare_backend.model.sheet import Column, Format, Sheet
-from compare_backend.report.workbook.scatter_charts import add_accuracy_charts
+from compare_backend.report.workbook.charts.accuracy import add_accuracy_charts
 
 
 def drawn(effects):

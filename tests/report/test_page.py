@@ -77,6 +77,20 @@ def test_a_saved_profile_has_a_flame_graph_and_no_timeline(tmp_path):
     assert {node["name"] for node in nodes_of(data) if node["change"] > 0} >= {"Attention_2"}
 
 
+def test_a_row_that_names_a_class_or_an_inner_operator_links_to_its_work(tmp_path):
+    def step(trace, _):
+        for number in range(2):
+            with trace.module(f"Linear_{number}"), trace.operator("aten::linear"):
+                trace.op("aten::addmm", 500, kernel="gemm")
+            with trace.module(f"LinearGate_{number}"):
+                trace.op("aten::sigmoid", 100, kernel="gate")
+
+    data = data_of(analyze(recorded(tmp_path / "run.json", step)).to_html(tmp_path / "page.html"))
+    lit = {link["title"]: sorted(nodes_of(data)[node]["name"] for node in link["nodes"]) for link in data["links"]}
+    assert lit["aten::addmm"] == ["aten::linear", "aten::linear", "gemm", "gemm"]
+    assert lit["Linear"] == ["Linear_0", "Linear_1", *lit["aten::addmm"]]
+
+
 def test_no_folder_or_host_name_is_shown(tmp_path):
     base, new = write_pair(tmp_path, kernel="/home/ada/secret/kernels.py(3): softmax")
     named = shutil.move(new, tmp_path / "node-17.corp.example_4242.1700000000000.pt.trace.json")

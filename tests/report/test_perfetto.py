@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from compare_backend.report.views.typical_step import Slices, nested
+from compare_backend.report.views.slices import Slices, nested
 from compare_interface import InputError, analyze, compare
 from tests.captures import CAPTURES, needs_captures
 from tests.report.drawn_runs import write_pair

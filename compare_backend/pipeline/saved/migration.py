@@ -8,7 +8,7 @@ from compare_backend.pipeline.saved.schema import TABLES
 
 
 def from_format_1(recording: dict[str, Any]) -> dict[str, Any]:
-    """Only what format 1 never had is filled in, so that a damaged file is still refused."""
+    """Add the tables and columns that format 1 never had. Nothing else is filled in, so a damaged file is refused."""
     tables = dict(recording["tables"])
     del tables["gaps"]  # the longest gaps, whose time, cause and place are all in `idle` too
     for name, table in TABLES.items():

@@ -1,4 +1,4 @@
-"""One recording's profile to JSON and back, as the schema lays it down."""
+"""Converts one recording's `Profile` to JSON and back, following `schema.py`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _JSON_TYPES = {"number": list[float], "flag": list[bool]}
 
 
 def recording_json(profile: Profile) -> bytes:
-    """The same for the same run, wherever it lies and however it was read."""
+    """Write a profile as JSON. The same run gives the same bytes, wherever its files lie and however they were read."""
     columns = [
         (name, key, column, getattr(getattr(profile, table.field or name), column.field or key))
         for name, table in TABLES.items()
@@ -50,7 +50,10 @@ def recording_json(profile: Profile) -> bytes:
 
 
 def profile_in(content: bytes, format_version: int, path: Path) -> Profile:
-    """Raises ValueError unless it has every column of the schema and no other, and every reference in it holds."""
+    """Read a profile from JSON, migrating format 1.
+
+    Raises ValueError if a table or column is missing or unknown, or if a value refers to something that does not exist.
+    """
     fields = msgspec.json.decode(content)
     stored = msgspec.convert(from_format_1(fields) if format_version == 1 else fields, StoredRecording, str_keys=True)
     _check_names("table", "the recording", stored.tables, TABLES)
@@ -98,6 +101,7 @@ def _table(name: str, stored: StoredRecording) -> Columns:
 
 
 def _values(found: list[Any], rows: int, column: StoredColumn, stored: StoredRecording) -> np.ndarray:
+    """Convert one stored column to an array, after checking its type, its length and what its values refer to."""
     values = np.array(
         msgspec.convert(found, _JSON_TYPES.get(column.type, list[int])), float if column.type == "number" else np.int64
     )
@@ -111,6 +115,7 @@ def _values(found: list[Any], rows: int, column: StoredColumn, stored: StoredRec
 
 
 def _check(profile: Profile) -> None:
+    """Raise ValueError if the profile breaks a rule that later code relies on, such as parents before children."""
     modules, steps, ledger = profile.modules, profile.steps, profile.ledger
     sound = (
         len(modules) and len(steps) and not steps.recording.any(),

@@ -21,19 +21,24 @@ from compare_backend.profiles.memory import tables as memory
 
 @dataclass(frozen=True)
 class StoredColumn:
-    type: Literal["integer", "number", "flag", "text", "row", "code"]  # text is a place in the document's `text`
-    table: str = ""  # that a row is of
+    """How one column is stored, and what its values may refer to."""
+
+    type: Literal["integer", "number", "flag", "text", "row", "code"]  # text is a place in the recording's `text`
+    table: str = ""  # for the type "row", the table that it points into
     optional: bool = False  # a row may be -1, for none
     codes: tuple[IntEnum, ...] = ()  # a code is a place in this list
     field: str = ""  # its name in the code, if that differs
     in_format_1: Any = None  # for a column that format 1 lacks, the value that says "not recorded"
 
     def new(self, in_format_1: Any) -> StoredColumn:
+        """Mark a column as new in format 2, with the value that it gets when a file of format 1 is read."""
         return replace(self, in_format_1=in_format_1)
 
 
 @dataclass(frozen=True)
 class StoredTable:
+    """How one table is stored. `kind` is its class in the code, and `field` its name in `Profile` if that differs."""
+
     kind: type[Columns]
     columns: dict[str, StoredColumn]
     field: str = ""
@@ -41,6 +46,7 @@ class StoredTable:
 
 
 def _codes(kind: type[IntEnum], names: str) -> StoredColumn:
+    """A column that stores members of an enum by their place in `names`, so that the enum itself may be reordered."""
     return StoredColumn("code", codes=tuple(kind[name.upper()] for name in names.split()))
 
 

@@ -1,4 +1,7 @@
-"""The table that msprof-analyze prints: the upper levels of OverallMetrics, per step."""
+"""The time distribution that `--enable_profiling_compare` prints, as msprof-analyze does.
+
+It is the upper levels of the OverallMetrics sheet, divided by the number of steps.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,10 @@ _HEADINGS = (
 
 
 def distribution_tables(outcome: Outcome) -> list[Table]:
-    """Empty where the runs have no one step to divide by."""
+    """Return the one table, or none where a time per step would mean nothing.
+
+    That is so for one run alone, for timing that cannot be judged, and for a server whose steps are of several phases.
+    """
     if outcome.shares or outcome.timing_unfit or (outcome.timed and outcome.timed.measured.phases):
         return []
     return [
@@ -33,7 +39,11 @@ def distribution_tables(outcome: Outcome) -> list[Table]:
 
 
 def _levels(outcome: Outcome, sheet: Sheet) -> Iterator[Row]:
-    """The step is the verdict's. What the sheet lacks of it, before the first kernel or after the last, is free."""
+    """Yield the sheet's upper rows, per step.
+
+    The sheet counts from the first kernel to the last. The rest of the verdict's step is added to the free time here,
+    so that both tables show the same step.
+    """
     steps = [run.judged_steps for run in outcome.runs]
     step = outcome.timed and (outcome.timed.measured.profiled or outcome.timed.measured.step)
     spans = [sheet.column(f"{side} Duration(ms)").values[-1] for side in ("Base", "Comparison")]
@@ -52,6 +62,7 @@ def _levels(outcome: Outcome, sheet: Sheet) -> Iterator[Row]:
 
 
 def _other_figures(outcome: Outcome) -> list[Row]:
+    """The rows under the times: work outside operators, reserved memory and bandwidths, where a run has any."""
     ledgers = [(run.ledger, run.whole_steps) for run in outcome.runs if run.ledger]
     captures = [run.capture for run in outcome.runs if run.capture]
     figures = {

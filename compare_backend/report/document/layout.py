@@ -1,4 +1,4 @@
-"""Lays an outcome out as a document."""
+"""Builds the `Document` from an outcome: chooses its title, and gathers its sentences, tables and findings."""
 
 from __future__ import annotations
 
@@ -63,11 +63,12 @@ def document_of(outcome: Outcome, gates: Sequence[Gate] = ()) -> Document:
 
 
 def summary_sentence(outcome: Outcome) -> str:
+    """The headline, which begins with the verdict or with "One run", and a colon."""
     return one_run_sentence(outcome) if outcome.shares else verdict_sentence(outcome)
 
 
 def _led_by(clause: str, sentence: str) -> str:
-    """With that clause of it first."""
+    """Move a clause of the sentence to its front."""
     before, found, after = sentence.partition(f"; {clause}")
     return f"{clause}; {before}{after}" if clause and found else sentence
 
@@ -83,7 +84,7 @@ def _state(gate: Gate) -> GateState:
 
 
 def _heading(verdict: Verdict, gates: Sequence[Gate]) -> tuple[str, Verdict]:
-    """The verdict, unless it is greener than a gate under it."""
+    """Choose the title and its colour. They are the verdict's, unless a gate did worse than the verdict."""
     failed, undecided = (
         ", ".join(gate.given for gate in gates if _state(gate) == state) for state in ("failed", "undecided")
     )
@@ -95,7 +96,7 @@ def _heading(verdict: Verdict, gates: Sequence[Gate]) -> tuple[str, Verdict]:
 
 
 def _finding_line(finding: Finding, is_judged: bool) -> FindingLine:
-    """Where timing could not be judged, no finding is coloured as if it had been."""
+    """Put a finding into words. It gets no colour if timing could not be judged, or if it costs the step nothing."""
     fields = finding_fields(finding)
     timing = "not confirmed" if finding.timing == "unknown" else finding.timing
     return FindingLine(
@@ -115,7 +116,7 @@ def _finding_line(finding: Finding, is_judged: bool) -> FindingLine:
 
 
 def _rank_lines(outcome: Outcome) -> list[str]:
-    """Ranks that play the same role share a line, and those that only wait come last."""
+    """Say what part each rank of a job plays. Ranks with the same part share a line, and those that wait come last."""
     by_role: dict[str, list[int]] = {}
     with_roles = (rank for rank in outcome.ranks if rank.roles)
     for rank in sorted(with_roles, key=lambda rank: isinstance(rank.roles[0], WaitsFor)):
@@ -127,6 +128,7 @@ def _rank_lines(outcome: Outcome) -> list[str]:
 
 
 def _by_reason(reasons: dict[str, str]) -> list[tuple[str, str]]:
+    """Group the sheets that were not made by their reason, as pairs of joined names and that reason."""
     sheets: dict[str, list[str]] = {}
     for name, reason in reasons.items():
         sheets.setdefault(reason, []).append(name)

@@ -1,4 +1,4 @@
-"""The summary's table of who holds memory at the peak."""
+"""The summary's table of what is alive when memory peaks."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _LISTED = 5
 
 
 def memory_tables(outcome: Outcome, gates: Sequence[Gate]) -> Iterator[Table]:
-    """For one run alone, and for two if the peak moved or a memory gate did not pass."""
+    """Yield the table for one run alone, or for two runs if the peak moved or a memory gate failed."""
     change = outcome.memory
     if change is None or not change.has_owners:
         return
@@ -35,6 +35,8 @@ def _of_one_run(change: MemoryChange) -> Table:
 
 
 def _of_two_runs(change: MemoryChange) -> Table:
+    """List the row that leads the change, the next largest changes, and one row for all the rest."""
+
     def numbers(base: int, comparison: int) -> tuple[float, ...]:
         return base / MIB, comparison / MIB, (comparison - base) / MIB
 

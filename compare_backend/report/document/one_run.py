@@ -8,6 +8,7 @@ from dataclasses import replace
 from compare_backend.beans import efficiency
 from compare_backend.beans.figures import MS
 from compare_backend.findings.bridge import PARTS
+from compare_backend.findings.finding import Subject
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.shares import Share
 from compare_backend.model.sheet import Format, Sheet
@@ -20,12 +21,13 @@ from compare_backend.report.words.ranks import straggler_clause
 _TIME_IN_MODULES = 0.5  # the share of device time that must have a module for a class to be named
 _TOO_BROAD = 0.5  # of compute time; a class that holds more is most of the model, and so no lead
 _LISTED = 6
-_MS = Heading("ms")
+_MS, _OF_STEP = Heading("ms"), Heading("Share of step", Format.PERCENT)
 _LEAST_LISTED = 0.005  # of the step
 _IDLE_WORTH_A_CAUSE = 0.05  # of the step
 
 
 def one_run_sentence(outcome: Outcome) -> str:
+    """Say how long a step takes, how it splits, and what leads its compute, its idle time and its memory."""
     timed, shares, run = outcome.timed, outcome.shares, outcome.runs[0]
     if timed is None or shares is None:
         return f"One run: {'; '.join(memory_clauses(outcome)) or 'it has no device work to account for'}."
@@ -56,20 +58,22 @@ def one_run_sentence(outcome: Outcome) -> str:
 
 
 def one_run_tables(outcome: Outcome) -> Iterator[Table]:
+    """Yield the costliest parts of the step, module classes, operators and shapes, a table for each."""
     timed, shares = outcome.timed, outcome.shares
     if timed is None or shares is None:
         return
     step = max(timed.measured.step.base, 1)
 
-    def table(title: str, counted: str, listed: Sequence[Share]) -> Table:
-        rows = [
-            Row(one.name, (one.amount / MS, one.amount / step, one.count or None), share=one.amount / step)
-            for one in listed[:_LISTED]
-        ]
-        return Table(title, (_MS, Heading("Share of step", Format.PERCENT), Heading(counted, Format.COUNT)), rows)
+    def row(name: str, time: float, *count: float | None, about: Subject | None = None) -> Row:
+        return Row(name, (time / MS, time / step, *count), share=time / step, about=about)
 
-    parts = (Share(bridge_name(row), row.times[0], 0) for row in timed.bridge if row.times[0] > _LEAST_LISTED * step)
-    yield table("Where the step goes", "", sorted(parts, key=lambda share: -share.amount))
+    def table(title: str, counted: str, listed: Sequence[Share]) -> Table:
+        rows = [row(one.name, one.amount, one.count or None) for one in listed[:_LISTED]]
+        return Table(title, (_MS, _OF_STEP, Heading(counted, Format.COUNT)), rows)
+
+    parts = sorted((one for one in timed.bridge if one.times[0] > _LEAST_LISTED * step), key=lambda one: -one.times[0])
+    rows = [row(bridge_name(one), one.times[0], about=one.subject) for one in parts[:_LISTED]]
+    yield Table("Where the step goes", (_MS, _OF_STEP), rows)
     phases = [Row(phase.name.lower(), [one.base / MS]) for phase, one in timed.measured.phases.items() if one]
     yield Table("A step of each phase", [_MS], phases)
     yield table("Module classes, without submodules", "Instances", shares.modules)
@@ -83,7 +87,7 @@ def _rate(number: float, unit: str) -> str:
 
 
 def _rates(sheet: Sheet) -> Table:
-    """The top of OperatorEfficiency."""
+    """List the first rows of OperatorEfficiency, with the rate that limits each: TFLOP/s or GB/s."""
     keys = ("Operator", "Size", efficiency.TOTAL, "Share of Peak", efficiency.TFLOPS, efficiency.GBPS, "Bound")
     rows = []
     for name, size, time, share, tflops, gbps, bound in zip(

@@ -16,7 +16,7 @@ _NUMBER_FORMATS = {Format.COUNT: ",.0f", Format.PERCENT: ".1%", Format.DECIMAL: 
 
 @dataclass(frozen=True)
 class Heading:
-    """The head of a column of numbers."""
+    """The title of a column of numbers, and how those numbers are written."""
 
     title: str
     format: Format = Format.MILLISECONDS
@@ -33,17 +33,21 @@ class Heading:
 
 @dataclass(frozen=True)
 class Row:
+    """One row of a `Table`: a name, its numbers, and a short note such as "slower"."""
+
     name: str
     numbers: Sequence[float | None]  # one for each heading, or fewer
     tone: Tone = Tone.NEUTRAL
     note: str = ""
-    is_part: bool = False  # of the last row above it that is not
+    is_part: bool = False  # it is indented, as a part of the nearest row above that is no part
     share: float | None = None  # from 0 to 1, for outputs that can draw a bar
-    about: Subject | None = None  # for outputs that link to it
+    about: Subject | None = None  # what the row measures, for outputs that link to it
 
 
 @dataclass(frozen=True)
 class Table:
+    """A small table of the summary. The title stands above the rows' names, and a heading above each number."""
+
     title: str
     headings: Sequence[Heading]
     rows: Sequence[Row]
@@ -59,6 +63,8 @@ class Table:
 
 @dataclass(frozen=True)
 class FindingLine:
+    """A finding, in the words and colours that every output shows."""
+
     name: str
     kind: str
     where: str  # its rank and line of source, where known
@@ -91,6 +97,8 @@ class RunLine:
 
 @dataclass(frozen=True)
 class Document:
+    """The whole summary. Its fields are in the order in which most outputs show them."""
+
     title: str  # the verdict, or the gates that did worse than it
     colour: Verdict | None  # None for one run alone
     sentence: str
@@ -107,7 +115,7 @@ class Document:
 
     @property
     def first_remarks(self) -> Sequence[str]:
-        """Those that stand above the findings, in outputs that can fold the rest away."""
+        """The remarks that stand above the findings, in outputs that can fold the others away."""
         return self.remarks[:2] if self.findings and len(self.remarks) > 3 else self.remarks
 
     @property

@@ -45,12 +45,17 @@ class Redactor:
         return self._host.sub("HOST", _HOST_OF_CAPTURE.sub("HOST", text))
 
     def _role(self, found: re.Match[str]) -> str:
-        """A folder called `base` or `new` is a path only where a message begins with it or names a file in it."""
+        """Replace an input's path with its role, unless the match is only an ordinary word.
+
+        A folder may be called `base` or `new`. Such a word counts as the path only where a colon or a slash follows it.
+        """
         is_word = found[1].isalpha() and not found.string.startswith((":", "/"), found.end())
         return found[1] if is_word else self._roles[found[1]]
 
 
 def redacted(document: Document, redact: Redactor) -> Document:
+    """Return the document with every text that may hold a path put through `redact`."""
+
     def table(one: Table) -> Table:
         return replace(one, rows=[replace(row, name=redact(row.name), note=redact(row.note)) for row in one.rows])
 

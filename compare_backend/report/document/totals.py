@@ -1,4 +1,7 @@
-"""The table that every output leads with: the step and its bridge, device time and peak memory."""
+"""The table that every output leads with: the step, device time and peak memory.
+
+The rows under the step are its bridge: the parts of the step, whose changes sum to the step's change.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +37,7 @@ def _numbers(base: float, comparison: float, unit: float = MS) -> tuple[float, f
 
 
 def _judgement(change: Change) -> str:
+    """The word beside a total. Drift is a change that a busier or slower host explains."""
     if change.is_drift:
         return "host drift" if change.answer == "same" else "may be drift"
     return {"unknown": "cannot tell"}.get(change.answer, change.answer)
@@ -52,7 +56,7 @@ def _times(timed: Timed) -> Iterator[Row]:
 
 
 def _bridge(timed: Timed) -> Iterator[Row]:
-    """The largest rows, and one for all the others, so that they still sum to the step's change."""
+    """Yield the bridge's largest rows and one row for all the others, so that they still sum to the step's change."""
     rows = sorted(timed.bridge, key=lambda row: -abs(row.diff))
     least = _WORTH_A_ROW * max((abs(row.diff) for row in rows), default=0)
     shown = [

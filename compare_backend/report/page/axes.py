@@ -10,13 +10,15 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Axis:
+    """The range of one axis of a chart, and the values that get a tick mark."""
+
     low: float
     high: float
     ticks: list[float]
     logarithmic: bool = False
 
     def share(self, value: float) -> float | None:
-        """From 0 at the low end to 1 at the high end; None for a value that cannot be drawn."""
+        """Where a value lies, from 0 at the low end to 1 at the high end. None if it is not finite."""
         if not math.isfinite(value):
             return None
         low, high, at = (
@@ -30,7 +32,10 @@ class Axis:
 
 
 def linear_axis(values: np.ndarray, along_x: bool) -> Axis:
-    """The y axis reaches from zero, so that noise looks no larger than it is. The x axis has whole numbers."""
+    """Fit an axis to the values.
+
+    A y axis includes zero, so that noise looks no larger than it is. An x axis has its ticks at whole numbers.
+    """
     values = values[np.isfinite(values)].clip(-1e300, 1e300)
     low, high = (
         float(values.min() if along_x else values.min(initial=0)),
@@ -46,6 +51,7 @@ def linear_axis(values: np.ndarray, along_x: bool) -> Axis:
 
 
 def logarithmic_axis(values: np.ndarray) -> Axis:
+    """Fit an axis with ticks at powers of ten. At least one value must be positive."""
     powers = np.log10(values[np.isfinite(values) & (values > 0)]).clip(-300, 300)
     low, high = math.floor(powers.min()), math.floor(powers.max()) + 1
     step = math.ceil((high - low) / 5)

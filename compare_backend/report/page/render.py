@@ -29,7 +29,7 @@ _SPACE_IN_FIGURE = re.compile(r"(?<=\d) (?=±|(?:ms|[KMG]iB|[MG]B)\b)|(?<=±) ")
 
 
 def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]) -> bytes:
-    """`document` has been through `redact`, which the views' names go through here."""
+    """Return the page. `document` is already redacted, and `redact` does the same for the names in the views."""
     sides, views = range(len(document.runs)), None
     if evidence := outcome.evidence:
         judged = bool(outcome.timed and outcome.timed.is_judged and not outcome.shares)
@@ -43,8 +43,10 @@ def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]
         if isinstance(row.about, IdlePlace):
             return views.link_to_idle(row.about, row.name)
         subjects = row.about.names if isinstance(row.about, EitherName) else (row.about,)
-        named = (link for line, link in zip(findings, links, strict=True) if line.finding.subject in subjects)
-        return next(named, None) if row.about else views.link_to_name(row.name)
+        for line, link in zip(findings, links, strict=True):
+            if line.finding.subject in subjects:
+                return link
+        return views.link_to_name(row.name.removesuffix(", backward"))
 
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -77,7 +79,7 @@ def _typeset(text: str) -> str:
 
 
 def _import_map() -> dict[str, dict[str, str]]:
-    """Each script stays a module of its own, under an address that is its content."""
+    """Embed each script as a `data:` address, so that scripts can import each other inside one file."""
     scripts = sorted((files(__package__) / "scripts").iterdir(), key=lambda script: script.name)
     addresses = {
         f"page/{one.name}": f"data:text/javascript;base64,{b64encode(one.read_bytes()).decode()}" for one in scripts
@@ -86,7 +88,7 @@ def _import_map() -> dict[str, dict[str, str]]:
 
 
 def _script_data(data: object) -> Markup:
-    """No name in it can close the element that holds it."""
+    """Write data as JSON for a script element. `<` is escaped, so that no name from a trace can close the element."""
     return Markup(orjson.dumps(data).decode().replace("<", "\\u003c"))
 
 
@@ -96,7 +98,10 @@ def _axes(chart: LineChart) -> tuple[Axis, Axis]:
 
 
 def _bars(table: Table) -> list[tuple[float, float] | None]:
-    """Each row's bar, as its start and length from 0 to 1. The parts of a change follow one another, as a waterfall."""
+    """Return each row's bar as its start and its length, from 0 to 1, or None for no bar.
+
+    In a table of changes, each part's bar starts where the one before it ends, as in a waterfall chart.
+    """
     column = next((place for place, heading in enumerate(table.headings) if heading.is_change), None)
     if column is None:
         return [None if row.share is None else (0, min(row.share, 1)) for row in table.rows]

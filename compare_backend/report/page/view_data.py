@@ -1,4 +1,7 @@
-"""The data that the page's scripts read: columns of whole numbers, and each name once."""
+"""Packs the flame graph and the timeline into the JSON that the page's scripts read.
+
+To keep the page small, the data are columns of whole numbers, and a name is its place in one list of names.
+"""
 
 from __future__ import annotations
 
@@ -13,10 +16,12 @@ from compare_backend.findings.finding import Finding
 from compare_backend.findings.subjects import IdlePlace
 from compare_backend.model.columns import Interner
 from compare_backend.model.nesting import nearest
+from compare_backend.model.sides import both
 from compare_backend.model.text import printable
 from compare_backend.report.document.parts import Document
 from compare_backend.report.views.flame import DEVICE, STEP, Flame
-from compare_backend.report.views.typical_step import Lane, TypicalStep, typical_steps_of
+from compare_backend.report.views.slices import Lane
+from compare_backend.report.views.typical_step import TypicalStep, typical_steps_of
 from compare_backend.report.words.figures import short_name
 
 _MOST_SLICES = 45_000  # of a run's step; about 1.2 MB of the page
@@ -25,12 +30,17 @@ _LONGEST_NAME = 200
 
 
 class ViewData:
-    """`links` are what a click on a finding or on a row of a table lights up."""
+    """The data of both views, and the links into them.
+
+    A link is the set of flame graph nodes that a click on a finding or on a table's row highlights. Each `link_to_...`
+    method adds one and returns its number, or None if there is nothing to highlight.
+    """
 
     def __init__(self, document: Document, evidence: Evidence, flame: Flame, redact: Callable[[str], str]) -> None:
         self._evidence, self._flame, self._redact = evidence, flame, redact
         self._names = Interner[str]()
         self._links: list[dict[str, Any]] = []
+        self._classes = np.array([name.partition("#")[0] for name in evidence.pair.module_pairs.classes[0]], object)
         self._sides = range(len(document.runs))
         self.left_out = 0  # slices
         steps = typical_steps_of(evidence, flame, self._sides)
@@ -47,13 +57,22 @@ class ViewData:
         return self._link(title, nodes, place) if (nodes := self._flame.nodes_at(place)) else None
 
     def link_to_name(self, name: str) -> int | None:
-        """A class's name leads to its instances, such as `Linear_3`."""
-        flame, spellings = self._flame, {name, short_name(name, 120), short_name(name, 160)}
-        named = zip(flame.name, flame.note, strict=True)
-        nodes = [node for node, own in enumerate(named) if spellings.intersection(own)]
-        return self._link(name, nodes, None) if nodes else None
+        """Link a class's name to its instances' own work, and any other name to the operators and boxes so named."""
+        flame, pair = self._flame, self._evidence.pair
+        if len(instances := np.flatnonzero((self._classes == name) & (flame.of_module >= 0))):
+            sites = both(lambda side: np.isin(pair.module_rows[side], instances))
+            nodes = {*flame.of_module[instances].tolist(), *flame.nodes_of_sites(sites, with_modules=False).tolist()}
+        else:
+            # A box is named for the outermost operator, such as aten::linear, and a table for the innermost.
+            sites = both(lambda side: (pair[side].text == name)[pair[side].sites.leaf])
+            spellings = {name, short_name(name, 120), short_name(name, 160)}
+            boxes = enumerate(zip(flame.name, flame.note, strict=True))
+            nodes = {node for node, own in boxes if spellings.intersection(own)}
+            nodes.update(flame.nodes_of_sites(sites, with_modules=False).tolist())
+        return self._link(name, sorted(nodes), None) if nodes else None
 
     def as_json(self) -> dict[str, Any]:
+        """Return the data, once all links are added. `home` is the node that the flame graph opens on."""
         flame = self._flame
         columns = {name: getattr(flame, name) for name in ("parent", "kind", "width", "change", "origin")}
         on_device = nearest(flame.parent, np.arange(len(flame.parent)) == DEVICE) >= 0
@@ -68,6 +87,7 @@ class ViewData:
         return {"names": names, "tree": tree, "steps": self._steps, "links": self._links}
 
     def _link(self, title: str, nodes: list[int], place: IdlePlace | None) -> int:
+        """Add a link. For idle time, it also highlights the host's slices that are named for that `place`."""
         wanted = place and (place.place or place.before)
         names = [
             number for number, name in enumerate(self._names.values()) if wanted and name.partition(" (")[0] == wanted
@@ -111,7 +131,7 @@ def _whole(values: np.ndarray) -> list[int]:
 
 
 def _busiest(lanes: Sequence[Lane]) -> list[Lane]:
-    """A job may have dozens of streams, which would push the other run off the screen."""
+    """Keep the busiest lanes of each kind. Dozens of streams would push the other run off the screen."""
     times = [int((lane.slices.end - lane.slices.start).sum()) for lane in lanes]
     return [
         lane
@@ -122,7 +142,7 @@ def _busiest(lanes: Sequence[Lane]) -> list[Lane]:
 
 
 def _thinned(lanes: Sequence[Lane]) -> list[Lane]:
-    """Without the shortest slices, if there are too many."""
+    """Drop deeply nested slices, and then the shortest ones if there are still too many for the page."""
     lanes = [replace(lane, slices=lane.slices.take(lane.slices.row < _MOST_ROWS)) for lane in lanes]
     lengths = [lane.slices.end - lane.slices.start for lane in lanes]
     if sum(map(len, lengths)) <= _MOST_SLICES:

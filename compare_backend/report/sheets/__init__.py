@@ -1,1 +1,1 @@
-"""The sheets that hold the answer itself, and so have words in their cells."""
+"""Builds the sheets that show verdicts and so need sentences. `beans/` builds those that hold only measurements."""

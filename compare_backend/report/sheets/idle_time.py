@@ -1,4 +1,4 @@
-"""IdleTime: what the device waited for, and where."""
+"""The IdleTime sheet: what the device waited for, and where in the program."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ _NOTE = (
 
 
 def idle_time(pair: ProfilePair, timed: Timed, found: Collection[Subject]) -> Sheet:
-    """`found` are the subjects of the findings."""
+    """Build the sheet, with a row for each cause, place and function.
+
+    `found` holds the subjects of the findings. Each finding on idle time marks one row, which its link leads to.
+    """
     idle = both(lambda side: pair[side].idle)
     places = idle_places(pair, idle, by_module=pair.has_modules)
     causes, askers = both(lambda side: idle[side].cause), both(lambda side: pair[side].text[idle[side].asker])
@@ -87,7 +90,10 @@ def idle_time(pair: ProfilePair, timed: Timed, found: Collection[Subject]) -> Sh
 
 
 def _functions(pair: ProfilePair) -> tuple[Both[np.ndarray], Both[np.ndarray]]:
-    """Each row's Python frame, and an id that is equal on both sides. A run without frames leaves both without."""
+    """Return the user's Python frame for each row of idle time, and an id that is equal for one function in both runs.
+
+    If either run has no frames, neither run's are used, since their rows could not pair.
+    """
     sources = both(lambda side: pair[side].idle.source * all(profile.idle.source.any() for profile in pair))
     keys = function_keys(both(lambda side: pair[side].text[np.unique(sources[side])].tolist()))
     known: Interner[Hashable] = Interner("")

@@ -1,4 +1,8 @@
-"""The sheets of a run that was compared with itself, without what only a second run would fill."""
+"""Adapts the sheets to one run alone.
+
+Such a run is compared with itself. Here the comparison's columns and the differences are removed, and rows that were
+sorted by their change are sorted by their size.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""PeakMemory: what is alive at each run's peak, in several views that each sum to the peak."""
+"""The PeakMemory sheet: what is alive at each run's peak, grouped in several ways that each sum to the peak."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ def row_tone(change: MemoryChange, row: MemoryRow) -> Tone:
 
 
 def with_peak_memory_sheet(outcome: Outcome) -> list[Sheet]:
-    """The outcome's sheets, with this one before the other memory sheets, which say so if there are no records."""
+    """Return the outcome's sheets with PeakMemory before the other memory sheets, if there are memory records."""
     sheets = outcome.sheets
     place = next((place for place, sheet in enumerate(sheets) if sheet.name == MEMORY_STATISTIC), len(sheets))
     return [*sheets[:place], _sheet(outcome, outcome.memory), *sheets[place:]] if outcome.memory else sheets
@@ -88,7 +88,7 @@ def _views(change: MemoryChange) -> Iterator[_Line]:
 def _section(
     title: str, view: str, totals: Both[int | None], rows: Sequence[MemoryRow], change: MemoryChange | None = None
 ) -> Iterator[_Line]:
-    """Only rows that are parts of a `change` in the peak are coloured."""
+    """Yield a heading with the totals, then its rows. They are coloured only if they are parts of a `change`."""
     yield _Line(title, totals)
     for row in rows:
         sizes = [None if total is None else size for size, total in zip(row.sizes, totals, strict=True)]
@@ -99,7 +99,7 @@ def _section(
 
 
 def _ranks(outcome: Outcome) -> Iterator[_Line]:
-    """Each rank's peak, with the row that leads its change, or else its largest."""
+    """Yield each rank's peak, and name what leads its change or else holds most of it."""
     if ranks := {rank.rank: rank.memory for rank in outcome.ranks if rank.memory}:
         yield _Line("The peak of each rank", (None, None))
     for rank, change in ranks.items():
@@ -125,7 +125,7 @@ def _largest_tensors(change: MemoryChange) -> Iterator[_Line]:
 
 
 def _further(change: MemoryChange) -> Iterator[_Line]:
-    """Growth, what a failed request found allocated, and what the allocator reserved."""
+    """Yield the growth per step, what was allocated when memory ran out, and the allocator's reserve, where known."""
     sides = change.sides
     if any(rates := both(lambda side: one.growth if (one := sides[side]) else None)):
         yield from _section("Growth in a step", "growth", rates, growth_rows(change))

@@ -1,4 +1,4 @@
-"""Ranks: a row for each rank of a job."""
+"""The Ranks sheet: each rank's step, its verdict, and whether it causes a delay or waits for one."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""StepBridge: from the base's mean step to the comparison's."""
+"""The StepBridge sheet: the parts of the mean step, whose changes lead from the base's step to the comparison's."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _NOTE = "The mean step. Every instant is in exactly one row, so Step(ms) ends at
 
 
 def bridge_tone(row: BridgeRow, timed: Timed) -> Tone:
-    """A row is coloured if a finding stands behind it, or if it carries much of a change that is believed."""
+    """Colour a row if it is a finding, or if it moved with a confirmed total and by more than that total's noise."""
     total = timed.measured.profiled or timed.measured.step
     if row.part == "compute" and not total.is_shown:
         total = timed.measured.device
@@ -40,5 +40,5 @@ def step_bridge(timed: Timed) -> Sheet:
 
 
 def with_bridge_of(job: Outcome) -> list[Sheet]:
-    """A job's sheets are one rank's, but its bridge also says what the other ranks made that one wait for."""
+    """Replace the StepBridge of a job's detailed rank with the job's, which also says whom that rank waited for."""
     return [step_bridge(job.timed) if sheet.name == NAME and job.timed else sheet for sheet in job.sheets]

@@ -1,4 +1,4 @@
-"""TimingVsAccuracy: a row per module, in the order in which their outputs are ready."""
+"""The TimingVsAccuracy sheet: each module's time beside its error, in the order in which outputs are ready."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def timing_vs_accuracy(judgement: Judgement) -> Sheet:
 
 
 def answer(timing: str, accuracy: str) -> tuple[str, Tone]:
-    """Both verdicts in a phrase; empty if there is nothing to act on."""
+    """Join a module's two verdicts in a phrase such as "FASTER BUT WRONG". It is empty if neither is notable."""
     if accuracy == "origin":
         phrases = {"faster": "FASTER BUT WRONG", "slower": "SLOWER AND WRONG", "added": "ADDED AND WRONG"}
         return phrases.get(timing, "WRONG"), Tone.ALARM
@@ -101,7 +101,7 @@ def answer(timing: str, accuracy: str) -> tuple[str, Tone]:
 
 
 def _finishing_order(depths: Sequence[int]) -> list[int]:
-    """From parents first to parents last."""
+    """Reorder a tree's rows, given by their depths with parents first, so that each parent follows its children."""
     order: list[int] = []
     unfinished: list[int] = []
     for row, depth in enumerate(depths):
@@ -112,6 +112,7 @@ def _finishing_order(depths: Sequence[int]) -> list[int]:
 
 
 def _depths_by_name(modules: list[ModuleAccuracy]) -> list[int]:
+    """Work out from their dotted names how deeply modules are nested. Parents must come first."""
     depths: list[int] = []
     around: list[str] = []
     for module in modules:

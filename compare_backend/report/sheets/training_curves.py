@@ -1,4 +1,4 @@
-"""TrainingCurves: both runs' curves, a row for each step."""
+"""The TrainingCurves sheet: both runs' loss and other curves, with a row for each training step."""
 
 from __future__ import annotations
 

@@ -15,11 +15,13 @@ from compare_backend.findings.outcome import Outcome
 _MOST_POINTS = 200
 _IN_ORDER = "step, in the order of recording"
 _LAYERS = "module, in the order of their outputs"
-_STRONGEST = 1.25  # times the lowest value, at least, so that ranks which hardly differ look alike
+_STRONGEST = 1.25  # the strongest colour needs this multiple of the lowest value, so that like ranks look alike
 
 
 @dataclass(frozen=True)
 class ChartLine:
+    """One line of a chart. `side` is 0 for the base and 1 for the comparison."""
+
     side: int
     x: np.ndarray
     y: np.ndarray
@@ -40,6 +42,8 @@ class LineChart:
 
 @dataclass(frozen=True)
 class Heatmap:
+    """A grid of coloured cells for each run, with a row for each rank and a column for each step."""
+
     title: str
     note: str
     rows: Sequence[str]
@@ -51,13 +55,13 @@ class Heatmap:
         return float(known.min()), float(max(known.max(), _STRONGEST * known.min(), 1e-9))
 
     def strength(self, value: float) -> float:
-        """How opaque its cell is."""
+        """How opaque the cell of this value is, from faint for the lowest to strong for the highest."""
         low, high = self._range
         return 0.08 + 0.55 * (value - low) / (high - low)
 
 
 def line_charts(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
-    """Those that show a fault in the numbers come first."""
+    """Yield the charts for which there are data. If accuracy failed, those about accuracy come first."""
     costs = [*_unprofiled_times(outcome, sides), *_step_times(outcome, sides), *_memory(outcome, sides)]
     numbers = [*_errors(outcome), *_training(outcome)]
     for chart in numbers + costs if outcome.inaccurate else costs + numbers:
@@ -68,7 +72,7 @@ def line_charts(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
 def _series(
     side: int, x: np.ndarray, y: np.ndarray, apart: np.ndarray | None = None, names: Sequence[str] = ()
 ) -> ChartLine:
-    """A long one keeps the highest and the lowest point of each stretch, so that no spike is lost."""
+    """Make a line. A long one is thinned to the highest and lowest point of each stretch, so that no spike is lost."""
     kept = np.arange(len(x))
     if len(x) > _MOST_POINTS:
         stretches, known = np.array_split(kept, _MOST_POINTS // 2), np.nan_to_num(y, nan=np.inf)
@@ -112,13 +116,13 @@ def _memory(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
 
 
 def _as_stairs(series: ChartLine) -> ChartLine:
-    """For an amount that holds until the next point."""
+    """Turn a line into steps, for an amount that holds from each point until the next."""
     x, y = np.repeat(series.x, 2)[1:], np.repeat(series.y, 2)[:-1]
     return ChartLine(series.side, x, y, np.zeros(len(x), bool))
 
 
 def _as_they_finish(modules: Sequence[ModuleAccuracy]) -> list[ModuleAccuracy]:
-    """A module's output comes after its submodules'. Otherwise an error would show before its origin."""
+    """Order modules by when their output is ready. A parent listed first would show an error before its origin."""
     ends: dict[str, int] = {}
     for place, module in enumerate(modules):
         parts = module.name.split(".")
@@ -160,7 +164,10 @@ def _training(outcome: Outcome) -> Iterator[LineChart]:
 
 
 def ranks_by_step(outcome: Outcome, sides: Sequence[int]) -> Heatmap | None:
-    """Every rank's step is as long as the slowest one's, so the map shows the part that is not spent communicating."""
+    """Map each rank's time in each step, without the time in which it only communicates.
+
+    Whole steps would tell nothing, since every rank's step is as long as the slowest one's.
+    """
     ranks = [rank for rank in outcome.ranks if len(rank.own_times[0])]
     if len(ranks) < 2:
         return None

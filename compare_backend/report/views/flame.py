@@ -1,4 +1,4 @@
-"""Both runs' time a step as one tree of modules, operators and kernels, for the differential flame graph."""
+"""Builds the differential flame graph: one tree of modules, operators and kernels, with both runs' time per step."""
 
 from __future__ import annotations
 
@@ -38,7 +38,11 @@ class NodeKind(IntEnum):
 
 @dataclass(frozen=True)
 class Flame:
-    """One row per node, parents first. Times are nanoseconds a step, and include the node's children."""
+    """The tree, as columns with one row for each node. A parent comes before its children.
+
+    Times are nanoseconds per step, and include the node's children. The `of_...` fields give the node of a profile's
+    site (a kernel with the module and operator that launched it), of a pair of modules, and of a place of idle time.
+    """
 
     parent: np.ndarray
     kind: np.ndarray
@@ -53,23 +57,29 @@ class Flame:
     of_idle: dict[IdlePlace, int]
 
     def nodes_of(self, finding: Finding) -> np.ndarray:
-        """The nodes that hold the finding's work, up to the modules whose own work it is."""
+        """The nodes that hold a finding's work or its idle time."""
         if isinstance(finding.subject, IdlePlace):
             return np.array(self.nodes_at(finding.subject), int)
         if finding.sites is None:
             return np.zeros(0, int)
-        nodes = np.unique(np.concatenate([self.of_site[side][finding.sites[side]] for side in SIDES]))
-        kinds = [NodeKind.OPERATOR, *[NodeKind.MODULE] * finding.kind.startswith("module")]
+        return self.nodes_of_sites(finding.sites, with_modules=finding.kind.startswith("module"))
+
+    def nodes_of_sites(self, sites: Both[np.ndarray], with_modules: bool) -> np.ndarray:
+        """The kernels of these sites, the operators that launched them and, if asked for, those operators' modules."""
+        nodes = np.unique(np.concatenate([self.of_site[side][sites[side]] for side in SIDES]))
+        kinds = [NodeKind.OPERATOR, NodeKind.MODULE] if with_modules else [NodeKind.OPERATOR]
         around = np.concatenate([nodes, *(nearest(self.parent, self.kind == kind)[nodes] for kind in kinds)])
         return np.unique(around[around >= 0])
 
     def nodes_at(self, place: IdlePlace) -> list[int]:
-        """Idle time that is spread over the host's calls has no gaps of its own, so it stands for all of theirs."""
+        """The nodes of a place of idle time. Time that is spread over many host calls also gets those calls' nodes."""
         causes = (place.cause, *SPREAD_CAUSES) if place.spread else ()
         return sorted({self.of_idle[one] for one in (place, *map(IdlePlace, causes)) if one in self.of_idle})
 
 
 class _Nodes:
+    """The tree while it is built. `child` finds a node by its parent and key, and adds it if it is new."""
+
     def __init__(self) -> None:
         self.rows: list[tuple[int, NodeKind, str, str]] = [(-1, NodeKind.GROUP, "Step", "")]
         self._known: dict[Hashable, int] = {}
@@ -82,7 +92,10 @@ class _Nodes:
 
 
 def flame_of(evidence: Evidence, judged: bool) -> Flame:
-    """Work hangs at the level at which the findings judge it. Unless timing was `judged`, nothing is confirmed."""
+    """Build the tree. No change is marked as confirmed unless timing was `judged`.
+
+    A kernel hangs under its module and operator only where both runs have those to compare, as in the findings.
+    """
     pair, nodes = evidence.pair, _Nodes()
     nodes.child(STEP, NodeKind.GROUP, "device", "Operators' time" if pair.on_cpu else "Device time")
     levels = choose_levels(pair, None)
@@ -130,6 +143,7 @@ def flame_of(evidence: Evidence, judged: bool) -> Flame:
 
 
 def _module_nodes(evidence: Evidence, nodes: _Nodes, shown: bool) -> np.ndarray:
+    """Add a node for each pair of modules, and return each pair's node. All are -1 unless modules are `shown`."""
     pairs = evidence.pair.module_pairs
     of_module = np.full(len(pairs), -1)
     for row, above in enumerate(pairs.parent.tolist()[:-1] if shown else ()):
@@ -139,7 +153,7 @@ def _module_nodes(evidence: Evidence, nodes: _Nodes, shown: bool) -> np.ndarray:
 
 
 def _work_nodes(evidence: Evidence, side: int, level: np.ndarray, of_module: np.ndarray, nodes: _Nodes) -> np.ndarray:
-    """The node of each of a side's sites."""
+    """Add nodes for one run's operators and kernels, and return the kernel's node for each of its sites."""
     pair = evidence.pair
     sites, text = pair[side].sites, pair[side].text
     module = np.where(level == Level.MODULE, of_module[pair.module_rows[side]], -1)
@@ -169,6 +183,7 @@ def _work_nodes(evidence: Evidence, side: int, level: np.ndarray, of_module: np.
 
 
 def _idle_nodes(places: Sequence[IdlePlace], nodes: _Nodes, on_cpu: bool) -> dict[IdlePlace, int]:
+    """Add a node for idle time, one under it for each cause, and one under that for each named place."""
     of_idle = {}
     for place in places:
         idle = nodes.child(STEP, NodeKind.IDLE, "idle", "Between operators" if on_cpu else "Idle")
@@ -183,10 +198,11 @@ def _idle_nodes(places: Sequence[IdlePlace], nodes: _Nodes, on_cpu: bool) -> dic
 def _confirmed(
     evidence: Evidence, parent: np.ndarray, kind: np.ndarray, of_site: Both[np.ndarray], times: Both[np.ndarray]
 ) -> np.ndarray:
-    """A module has its finding's answer, and operators and kernels are judged in groups.
+    """Return for each node 1 if it is confirmed slower, -1 if faster, and else 0.
 
-    Like ones within a finding are a group, since each of a hundred layers' may be too small to matter alone. So are
-    siblings that only one run has, since the new kernel of a swap is not slower if the old one took longer.
+    A module takes the answer of its finding. Operators and kernels are judged in groups. Those of one name within a
+    finding are a group, since in a hundred layers each may be too small to matter alone. Siblings that only one run has
+    are a group too, since a kernel that replaces a longer one is not slower.
     """
     pair, size = evidence.pair, len(parent)
     findings = [finding for finding in evidence.findings if finding.sites and finding.timing in (*WORSE, *BETTER)]
@@ -214,7 +230,7 @@ def _confirmed(
 
 
 def _widest(parent: np.ndarray, width: np.ndarray, needed: np.ndarray) -> np.ndarray:
-    """The nodes that fit the page. A parent is at least as wide as its child, and comes first, so it stays too."""
+    """Choose the nodes that the page has room for: the `needed` ones and the widest, each with its ancestors."""
     is_kept = subtree_sums(parent, needed.astype(np.int64)) > 0
     widest = np.argsort(-width, kind="stable")[:_MOST_NODES]
     is_kept[widest[width[widest] > 0]] = True

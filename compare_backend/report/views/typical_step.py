@@ -1,4 +1,7 @@
-"""A run's typical step as lanes of slices: the host's threads, the modules on the device, its streams and its gaps."""
+"""Chooses a typical step of a run, and turns it into the lanes of a timeline.
+
+The lanes are the host's threads, the modules over their kernels, the device's streams, and its idle gaps.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.reasons import HostDelay, StrayPauses
 from compare_backend.findings.subjects import IdlePlace
-from compare_backend.model.columns import Columns, column, extreme_by, find, find_rows, members, pick
+from compare_backend.model.columns import extreme_by, find, find_rows, members, pick
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.nesting import depths, nearest, nest
 from compare_backend.model.sides import SIDES
@@ -26,40 +28,22 @@ from compare_backend.profiles.building.idle import idle_pieces
 from compare_backend.profiles.building.wall import step_windows
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.report.views.flame import SPREAD_CAUSES, Flame, NodeKind
+from compare_backend.report.views.slices import Lane, Slices, nested, rows_without_overlap
 from compare_backend.report.words.host import IDLE_CAUSES, caller_name
 from compare_backend.trees.modules import bare
 from compare_backend.trees.tree import Tree
 
 _MODULE_ROWS = 8
-_PASSES_ON = 0.9  # of a function's time
-_BRIEF = 0.003  # of the step: three pixels
-
-
-@dataclass(frozen=True)
-class Slices(Columns):
-    """Times are nanoseconds from the start of the step. Slices of one row do not overlap."""
-
-    start: np.ndarray = column(np.int64)
-    end: np.ndarray = column(np.int64)
-    name: np.ndarray = column(object)
-    row: np.ndarray = column(np.int64)  # on a stream, where kernels overlap; elsewhere, how deep it is nested
-    node: np.ndarray = column(np.int64, -1)  # of the flame graph
-    source: np.ndarray = column(np.int64, -1)  # the trace's host span or piece of work
-
-
-@dataclass(frozen=True)
-class Lane:
-    title: str
-    kind: Literal["host", "modules", "stream", "idle"]
-    slices: Slices
+_PASSES_ON = 0.9  # a function that spends this share of its time in one callee gets no slice
+_BRIEF = 0.003  # nor does one that takes less than this share of the step, which is about three pixels
 
 
 @dataclass(frozen=True)
 class TypicalStep:
-    """The step of median length, among those in which the largest finding shows.
+    """The step of one run that the timeline shows, which is normally the one of median length.
 
-    A server's is of that finding's phase, or else of the commonest. If the finding is a pause that most steps lack, it
-    is one of the slow steps.
+    The largest finding should be visible in it. So a server's step is of that finding's phase, such as decode. If the
+    finding is a pause that most steps lack, the step is one of those that pause.
     """
 
     evidence: Evidence
@@ -69,6 +53,7 @@ class TypicalStep:
 
     @cached_property
     def row(self) -> int:
+        """The chosen step's row in the profile's table of steps."""
         steps = self.evidence.pair[self.side].steps
         own = np.flatnonzero(steps.recording == 0)
         usual = own[steps.typical[own]] if steps.typical[own].any() else own
@@ -84,14 +69,14 @@ class TypicalStep:
 
     @cached_property
     def _phase(self) -> int:
-        """The same for both runs."""
+        """The phase to show for both runs: that of the largest finding, or else the commonest."""
         if self._largest_finding and self._largest_finding.serving:
             return self._largest_finding.serving
         return int(np.bincount(np.concatenate([self.evidence.pair[side].steps.phase for side in SIDES])).argmax())
 
     @cached_property
     def _slow_share(self) -> float:
-        """The share of this run's steps that have the largest finding's pause; 1 unless most steps lack it."""
+        """The share of this run's steps that have the largest finding's pause, if at most half do. Otherwise 1."""
         for reason in self._largest_finding.reasons if self._largest_finding else ():
             if isinstance(reason, HostDelay | StrayPauses) and reason.side == self.side:
                 return reason.steps / reason.of if 0 < 2 * reason.steps <= reason.of else 1
@@ -108,7 +93,7 @@ class TypicalStep:
 
     @cached_property
     def window(self) -> tuple[int, int]:
-        """Time counts from where the host begins the step, although the device may still be in the one before."""
+        """The step's start and end. It starts when the host begins it, even if the device is still in the last one."""
         windows, spans = step_windows(self.tree), self.tree.trace.host.start[self.tree.step == self.row]
         return int(spans.min(initial=windows.start[self.row])), int(windows.end[self.row])
 
@@ -117,23 +102,27 @@ class TypicalStep:
         return int(self.evidence.pair[self.side].steps.duration[self.row])
 
     def lanes(self, every_call: bool) -> list[Lane]:
-        """Without `every_call`, the host shows only ranges, the user's functions, and the calls that modules make."""
+        """Return the lanes that have any slice.
+
+        Without `every_call`, the host shows only ranges, the user's functions and the operators that modules call.
+        """
         lanes = [*self._threads(every_call), self._modules(), *self._streams(every_call), self._gaps()]
         return [replace(lane, slices=self._from_zero(lane.slices)) for lane in lanes if len(lane.slices)]
 
     def spans_of(self, sites: np.ndarray) -> Slices:
-        """The stretches in which the device runs the work of these sites and nothing else of the step."""
+        """Return a slice for each unbroken sequence of kernels that belong to these sites."""
         chosen = np.zeros(len(self.evidence.pair[self.side].sites) + 1, bool)
         chosen[sites] = True
         return self._from_zero(self._runs(np.arange(len(self.work)), np.where(chosen[self.site], 0, -1)))
 
     @cached_property
     def work(self) -> np.ndarray:
+        """The rows of the trace's kernels and copies that belong to this step."""
         return np.flatnonzero((self.tree.work_step == self.row) & ~self.tree.trace.work.mistimed)
 
     @cached_property
     def site(self) -> np.ndarray:
-        """For each piece of the step's work, its site in the profile, where it may have been given a module."""
+        """The profile's site for each row of `work`. Only the profile knows the modules of compiled kernels."""
         tree, profile, work = self.tree, self.evidence.pair[self.side], self.work
         costs = profile.costs.take((profile.costs.step == self.row) & (profile.costs.kernels > 0))
         position = positions(tree, compiled_work(tree))[work]
@@ -154,6 +143,7 @@ class TypicalStep:
 
     @cached_property
     def node(self) -> np.ndarray:
+        """The flame graph's node for each row of `work`."""
         return pick(self.flame.of_site[self.side], self.site)
 
     def _from_zero(self, slices: Slices) -> Slices:
@@ -168,6 +158,7 @@ class TypicalStep:
             yield Lane(f"Host thread {number}", "host", nested(slices.take(rows)))
 
     def _outer_host_calls(self) -> tuple[Slices, np.ndarray]:
+        """The part of `_host_calls` that gives an overview: ranges, outermost calls, and the user's main functions."""
         (slices, thread), tree = self._host_calls, self.tree
         role = tree.trace.host.role
         is_outer = np.isin(role, (Role.ANNOTATION, Role.OPTIMIZER)) | (
@@ -212,7 +203,7 @@ class TypicalStep:
         return Slices.concat([calls, functions]), np.append(host.thread[spans], frames.track)
 
     def _modules(self) -> Lane:
-        """A row for each depth of the model, over the work that each module launched."""
+        """Build the lane of modules. It has a row for each depth of the model, and a slice spans a module's kernels."""
         flame, work = self.flame, self.tree.trace.work
         computing = np.flatnonzero(work.kind[self.work] != Kind.COMMUNICATION)
         is_module, depth = flame.kind == NodeKind.MODULE, depths(flame.parent) - 2
@@ -226,7 +217,10 @@ class TypicalStep:
         return Lane("Modules", "modules", Slices.concat(rows))
 
     def _runs(self, rows: np.ndarray, keys: np.ndarray) -> Slices:
-        """A slice for each run of consecutive work with one key, which it holds as its node. -1 is no key."""
+        """Join consecutive `rows` of `work` that have the same key into one slice, whose `node` is that key.
+
+        Work with the key -1 gets no slice.
+        """
         start, end = self.tree.trace.work.start[self.work[rows]], self.tree.trace.work.end[self.work[rows]]
         end = np.minimum(np.maximum.accumulate(end), np.append(start[1:], end.max(initial=0))[: len(end)])
         first = np.flatnonzero(np.diff(keys, prepend=-2))
@@ -234,6 +228,7 @@ class TypicalStep:
         return Slices.of(len(first), start=start[first], end=end[last], node=keys[first]).take(keys[first] >= 0)
 
     def _streams(self, every_call: bool) -> Iterator[Lane]:
+        """Yield a lane for each stream. Kernels that overlap are stacked with `every_call`, and else trimmed."""
         trace = self.tree.trace
         if trace.capture.platform == "CPU" or not len(self.work):  # its work is the host's operators
             return
@@ -250,7 +245,7 @@ class TypicalStep:
                 source=self.work[rows],
             )
             if every_call:
-                slices = replace(slices, row=_rows_without_overlap(slices.start.tolist(), slices.end.tolist()))
+                slices = replace(slices, row=rows_without_overlap(slices.start.tolist(), slices.end.tolist()))
             else:  # as in the sheets, a kernel's time begins when its predecessor ends
                 until = np.maximum.accumulate(slices.end)
                 slices = replace(
@@ -260,6 +255,7 @@ class TypicalStep:
             yield Lane(f"Stream {number}".strip(), "stream", slices)
 
     def _gaps(self) -> Lane:
+        """Build the lane of idle time, with each gap named for its cause and tied to its node in the flame graph."""
         start, end, cause = idle_pieces(self.tree)
         inside = (start >= self.window[1] - self.duration) & (end <= self.window[1]) & (end > start)
         start, end, cause = start[inside], end[inside], cause[inside].astype(np.int64)
@@ -286,7 +282,11 @@ class TypicalStep:
         )
 
     def _are_at(self, place: IdlePlace, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-        """Which gaps pass while the host is in the place, or end where it calls what the place comes before."""
+        """Tell which gaps belong to a place of idle time.
+
+        A gap does if the host spends most of it in the place's function, or if it ends at the call that the place
+        precedes.
+        """
         calls, wanted = self._host_calls[0], place.place or place.before
         alike = {name for name in set(calls.name) if wanted in (name, function_name(name), name.partition(" (")[0])}
         calls = calls.take(np.array([name in alike for name in calls.name], bool))
@@ -297,29 +297,5 @@ class TypicalStep:
 
 
 def typical_steps_of(evidence: Evidence, flame: Flame, sides: Sequence[int]) -> list[TypicalStep | None]:
+    """Return each run's typical step, or None for a saved profile, which has no timeline."""
     return [TypicalStep(evidence, flame, side, tree) if (tree := evidence.trees[side]) else None for side in sides]
-
-
-def nested(slices: Slices) -> Slices:
-    """Clocks round and Python frames cross operators, so each slice is cut to its parent and its elder sibling."""
-    slices = slices.take(np.lexsort((-slices.end, slices.start)))
-    parent = nest(slices.start, slices.end, np.zeros(len(slices), np.int32))
-    start, end, depth = slices.start.copy(), slices.end.copy(), depths(parent)
-    for level, rows in members(depth):
-        if level:
-            start[rows], end[rows] = (
-                np.clip(own[rows], start[parent[rows]], end[parent[rows]]) for own in (start, end)
-            )
-        before = np.maximum.accumulate(end[rows])
-        start[rows[1:]], end[rows] = np.maximum(start[rows[1:]], before[:-1]), before
-    return replace(slices, start=start, end=end, row=depth)
-
-
-def _rows_without_overlap(starts: Sequence[int], ends: Sequence[int]) -> np.ndarray:
-    busy_until: list[int] = []
-    rows = []
-    for start, end in zip(starts, ends, strict=True):
-        row = next((row for row, until in enumerate(busy_until) if until <= start), len(busy_until))
-        busy_until[row : row + 1] = [end]
-        rows.append(row)
-    return np.array(rows)

@@ -1,4 +1,7 @@
-"""Typed values -> sentences. Each file words the notices of one stage."""
+"""Turns the typed results of the other stages into sentences.
+
+Each file registers with `say` the sentences for one subject, which is why they are all imported here.
+"""
 
 from compare_backend.report.words import (  # noqa: F401
     commands,

@@ -1,4 +1,4 @@
-"""Numbers and names as they appear in a sentence. Times come in nanoseconds."""
+"""Formats numbers and names for use in a sentence. Times are given in nanoseconds."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _NAMED_RANKS = 8
 
 
 def amount(nanoseconds: float, sign: str = "") -> str:
-    """Milliseconds without the unit, with enough digits for a microsecond kernel."""
+    """Write a time as milliseconds without the unit, with more digits if it is tiny. A `sign` of "+" shows its sign."""
     value = round(nanoseconds / 1e6, 9)  # a mean of equal steps may fall a hair short of them
     if abs(value) >= 0.1 or abs(value) < 1e-5:
         return f"{value + 0 if abs(value) >= 0.1 else 0:{sign},.2f}"
@@ -36,6 +36,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def listed(names: Sequence[str], most: int = 3, total: int | None = None) -> str:
+    """Join names as in "a, b, c and 4 more". `total` is their number, if `names` holds only the first."""
     more = (len(names) if total is None else total) - most
     return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
 
@@ -50,6 +51,7 @@ def who_lacks(sides: Sequence[int], what: str) -> str:
 
 
 def short_name(name: str, limit: int = 60) -> str:
+    """Drop the boilerplate from an operator's or a kernel's name, and cut it to `limit` characters."""
     name = _BOILERPLATE.sub("", name)
     if len(name) <= limit:
         return name
@@ -58,4 +60,5 @@ def short_name(name: str, limit: int = 60) -> str:
 
 
 def as_clause(sentence: str) -> str:
+    """Turn a sentence into a clause: drop its full stop, and its capital unless that begins an acronym."""
     return (sentence[:1].lower() + sentence[1:] if sentence[1:2].islower() else sentence).rstrip(".")

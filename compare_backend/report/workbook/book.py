@@ -7,13 +7,14 @@ from compare_backend.report.document.parts import Document
 from compare_backend.report.sheets import peak_memory, ranks, timing_vs_accuracy, training_curves
 from compare_backend.report.words.runs import run_labels
 from compare_backend.report.workbook.cells import Styles
-from compare_backend.report.workbook.charts import add_ranks_chart
-from compare_backend.report.workbook.memory_chart import add_memory_chart
+from compare_backend.report.workbook.charts.accuracy import add_accuracy_charts
+from compare_backend.report.workbook.charts.memory import add_memory_chart
+from compare_backend.report.workbook.charts.ranks import add_ranks_chart
+from compare_backend.report.workbook.charts.roofline import add_roofline_chart
+from compare_backend.report.workbook.charts.training import add_training_charts
 from compare_backend.report.workbook.package import QuickWorkbook
-from compare_backend.report.workbook.scatter_charts import add_accuracy_charts, add_roofline_chart
 from compare_backend.report.workbook.summary import write_summary
 from compare_backend.report.workbook.tables import write_table
-from compare_backend.report.workbook.training_charts import add_training_charts
 
 _CHARTS_OF_ONE_RUN = {efficiency.NAME: add_roofline_chart}
 _CHARTS = _CHARTS_OF_ONE_RUN | {

@@ -1,4 +1,4 @@
-"""Cell formats, and text that stays text."""
+"""Cell formats, and ways to write text that Excel cannot mistake for a formula or markup."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ HEADER = {
 
 
 class Styles:
-    """Makes each distinct format once."""
+    """Returns the cell format for a kind of value and a tone, and adds each distinct one to the workbook only once."""
 
     def __init__(self, workbook: Workbook) -> None:
         self._workbook = workbook
@@ -53,7 +53,7 @@ class Styles:
 
 
 def fitted(text: str) -> str:
-    """Text that a cell can hold; Excel counts UTF-16 units."""
+    """Cut text to what a cell can hold, which Excel counts in UTF-16 units."""
     if text.isascii() and len(text) <= MAX_CELL_LENGTH:
         return text
     units = text.encode("utf-16-le", errors="replace")
@@ -76,6 +76,7 @@ def write_text(sheet: Worksheet, row: int, column: int, text: str, style: CellFo
 
 
 def write_across(sheet: Worksheet, row: int, columns: tuple[int, int], text: str, style: CellFormat) -> None:
+    """Write text into one cell that is merged from the first of `columns` to the last."""
     if columns[1] > columns[0]:
         sheet.merge_range(row, columns[0], row, columns[1], "", style)
     if text:

@@ -50,7 +50,7 @@ _COLUMNS = {
 
 
 def target_of(link: Link, sheets: Sequence[Sheet]) -> str | None:
-    """The cell that a link leads to; None if its sheet was not made."""
+    """Return the address of the row that a finding links to, or None if its sheet was not made."""
     name, keys = _COLUMNS[link.table]
     sheet = next((sheet for sheet in sheets if sheet.name == name and sheet.columns), None)
     row = link.row if isinstance(link.row, int) else sheet and _row_of(link, sheet, keys)
@@ -61,7 +61,7 @@ def target_of(link: Link, sheets: Sequence[Sheet]) -> str | None:
 
 
 def _row_of(link: Link, sheet: Sheet, keys: Sequence[Sequence[str]]) -> int | None:
-    """The first with the link's name and as many of its further values as any has."""
+    """Find the first row with the link's name. Among several, its further values, such as shapes, decide."""
     rows: Sequence[int] | None = None
     for columns, wanted in zip(
         keys, [say(link.row) if isinstance(link.row, Notice) else link.row, *link.further], strict=False

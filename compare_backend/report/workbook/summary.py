@@ -14,9 +14,9 @@ from compare_backend.report.palette import BLUE, MUTED, VERDICT_COLOURS
 from compare_backend.report.words.figures import short_name
 from compare_backend.report.words.runs import LEDGER_LABELS, run_labels
 from compare_backend.report.workbook.cells import Styles
+from compare_backend.report.workbook.charts.waterfall import waterfall
 from compare_backend.report.workbook.links import QUESTIONS, target_of
 from compare_backend.report.workbook.top_down import Cell, TopDownSheet
-from compare_backend.report.workbook.waterfall import waterfall
 
 NAME = "Summary"
 _WIDTHS = (13, 36, 15, 16, 17, 12, 16, 12, 17, 18, 22)

@@ -1,4 +1,7 @@
-"""The bridge as a chart: stacked bars, of which the first is invisible and lifts the others into place."""
+"""The Summary sheet's waterfall chart, which shows how the parts of the step add up to its change.
+
+Excel draws it as stacked bars, of which the first is invisible and lifts the second into place.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,17 @@ from compare_backend.report.document.parts import Row
 from compare_backend.report.palette import BLUE, GREEN, GREY, RED
 from compare_backend.report.words.figures import short_name
 from compare_backend.report.workbook.cells import write_text
-from compare_backend.report.workbook.charts import GRID, axis, new_chart
+from compare_backend.report.workbook.charts.common import (
+    GRID,
+    axis,
+    new_chart,
+)
 
 _COLOURS = {Tone.WORSE: RED, Tone.BETTER: GREEN}
 
 
 def waterfall(workbook: Workbook, sheet: Worksheet, column: int, step: Row, rows: Sequence[Row]) -> Chart:
-    """Its numbers go into three hidden columns from `column` on."""
+    """Make the chart from the step's row and its parts. Its numbers go into three hidden columns from `column` on."""
     level, last = (number or 0.0 for number in step.numbers[:2])
     bars = [("Base", 0.0, level, BLUE)]
     for row in rows:

@@ -9,11 +9,17 @@ from xlsxwriter.worksheet import Worksheet
 from compare_backend.model.sheet import ColumnSide, Sheet, Tone
 from compare_backend.report.palette import AMBER, BLUE, RED
 from compare_backend.report.sheets.training_curves import NON_FINITE_COLUMN
-from compare_backend.report.workbook.charts import FONT, GRID, above_header, axis, new_chart
-from compare_backend.report.workbook.scatter_charts import hidden_series
+from compare_backend.report.workbook.charts.common import (
+    FONT,
+    GRID,
+    TRAINING_ROW,
+    above_header,
+    axis,
+    hidden_series,
+    new_chart,
+)
 from compare_backend.report.workbook.tables import FIRST_ROW, ROWS_PER_WORKSHEET
 
-_HIDDEN_ROW = 14  # below the numbers of the other scatter charts
 _WIDTH, _HEIGHT = 340, 230
 _LINES = {ColumnSide.BASE: {"color": BLUE, "width": 2.25}, ColumnSide.COMPARISON: {"color": AMBER, "width": 1.25}}
 _LOGARITHMIC_RANGE = 1000  # the highest value over the lowest
@@ -40,7 +46,7 @@ def add_training_charts(workbook: Workbook, worksheet: Worksheet, sheet: Sheet) 
         is_logarithmic = low > 0 and high > _LOGARITHMIC_RANGE * low
         if len(parting):
             heights = np.array([low if is_logarithmic else min(low, 0), high])
-            mark = hidden_series(workbook, _HIDDEN_ROW + 2 * place, parting.repeat(2), heights)
+            mark = hidden_series(workbook, TRAINING_ROW + 2 * place, parting.repeat(2), heights)
             chart.add_series(mark | {"name": "They part", "line": {"color": RED, "width": 1, "dash_type": "dash"}})
         scale = {"log_base": 10, "crossing": "min"} if is_logarithmic else {}
         chart.set_x_axis(axis(min=0, max=max(rows - 1, 1), num_format="General", label_position="low"))
