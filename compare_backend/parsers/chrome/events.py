@@ -4,16 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from compare_backend.model.columns import Columns, Interner, column, text_column
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.trace import Frames, map_text
 from compare_backend.parsers.chrome.messages import stated_text
-from compare_backend.parsers.chrome.schema import EVENTS, NO_ARGS, STAMPS, Args, Event
+from compare_backend.parsers.chrome.schema import EVENTS, NO_ARGS, PYTHON_CALLS, STAMPS, Args, Event
 from compare_backend.parsers.chrome.values import id_text, inputs, integers, texts
 from compare_backend.parsers.names.host_activities import is_telling_ascend_call
 from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
@@ -28,6 +30,7 @@ _LABEL_EVENTS = {"process_name", "process_labels", "thread_name", "thread_sort_i
 _QUEUE_FLOWS = "async_task_queue"  # they repeat what the queue's events say
 _OVERLAP_EVENTS = {"Computing", "Communication", "Communication(Not Overlapped)", "Free"}
 _NO_DURATION = -1  # so that it is flagged with the negative ones
+_ByKind = dict[tuple[str, str | None], list[Event]]
 
 
 @dataclass(frozen=True)
@@ -101,14 +104,29 @@ def process_of(track: str) -> str:
 
 def decode_events(array: bytes) -> EventBatch:
     """Decodes a JSON array of events. Raises msgspec's errors for bad JSON, and ValueError for an unusable time."""
-    events = EVENTS.decode(array)
+    events, by_kind = _decoded(array)
     try:
-        return _batch(events)
+        return _batch(by_kind)
     except ValueError:  # once more with the times as they were written, which are exact and can be quoted
         for event, stamp in zip(events, STAMPS.decode(array), strict=True):
             if type(event.ts) is float:
                 event.ts = str(stamp.ts, "ascii")
-        return _batch(events)
+        return _batch(by_kind)
+
+
+def _decoded(array: bytes) -> tuple[list[Event], _ByKind]:
+    """The events in order, and the same events by phase and category."""
+    with suppress(msgspec.ValidationError):  # Kineto writes all frames together, so many pieces hold nothing else
+        frames: list[Any] = PYTHON_CALLS.decode(array)
+        return frames, {("X", FRAME_CATEGORY): frames} if frames else {}
+    events = EVENTS.decode(array)
+    by_phase: dict[str, dict[str | None, list[Event]]] = defaultdict(lambda: defaultdict(list))
+    for event in events:
+        by_phase[event.ph][event.cat].append(event)
+    by_phase.pop("C", None)
+    return events, {
+        (phase, cat): alike for phase, own in by_phase.items() for cat, alike in own.items() if cat != _QUEUE_FLOWS
+    }
 
 
 def _times(events: list[Event]) -> np.ndarray:
@@ -119,15 +137,7 @@ def _times(events: list[Event]) -> np.ndarray:
     return times
 
 
-def _batch(events: list[Event]) -> EventBatch:
-    by_phase: dict[str, dict[str | None, list[Event]]] = defaultdict(lambda: defaultdict(list))
-    for event in events:
-        by_phase[event.ph][event.cat].append(event)
-    by_phase.pop("C", None)
-    by_kind = {
-        (phase, cat): alike for phase, own in by_phase.items() for cat, alike in own.items() if cat != _QUEUE_FLOWS
-    }
-
+def _batch(by_kind: _ByKind) -> EventBatch:
     text, frame_text = Interner(""), Interner("")
     spans, flows, memory, frames = [], [], [], []
     labels: dict[tuple[str, str], str] = {}

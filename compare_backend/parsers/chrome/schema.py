@@ -1,6 +1,6 @@
 """The fields of an event that are decoded. All others are skipped, which is what makes reading fast."""
 
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
@@ -63,9 +63,23 @@ class Event(msgspec.Struct, gc=False):
     args: Args | None = None
 
 
+class _PythonCall(msgspec.Struct, gc=False):
+    """An `Event` that is a Python frame. Its arguments are never used, so they are skipped, which is quicker."""
+
+    ph: Literal["X"]
+    cat: Literal["python_function"]
+    name: str
+    pid: int
+    tid: int
+    ts: int | float
+    dur: int | float
+    args: ClassVar[None] = None
+
+
 class _Stamp(msgspec.Struct, gc=False):
     ts: msgspec.Raw = _ABSENT
 
 
 EVENTS = msgspec.json.Decoder(list[Event])
+PYTHON_CALLS = msgspec.json.Decoder(list[_PythonCall])
 STAMPS = msgspec.json.Decoder(list[_Stamp])
