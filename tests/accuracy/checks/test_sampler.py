@@ -1,4 +1,4 @@
-"""The sampler check."""
+"""Checks of a random operator against its distribution: correct samplers pass, and wrong ones fail."""
 
 import math
 

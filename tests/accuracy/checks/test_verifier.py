@@ -1,4 +1,4 @@
-"""The six modes."""
+"""The six modes of the element-wise verifier."""
 
 import json
 import math

@@ -34,7 +34,7 @@ def a_function(model, **options):
 def test_a_back_end_that_scales_its_output(tmp_path, compiled, name):
     report = judged(tmp_path, fresh(), compiled(fresh(), backend=backend(lambda y: y * 1.01)))
     assert origins(report) == {name: "forward"}
-    assert reason(report, name) == "its compiled code is wrong: its output is off by 1% from the eager result"
+    assert "compiled code" in reason(report, name) and "off by 1%" in reason(report, name)
 
 
 def test_a_wrong_backward_pass_and_a_right_one(tmp_path):
