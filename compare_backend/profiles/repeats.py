@@ -45,5 +45,7 @@ def with_repeat(profile: Profile, repeat: Profile) -> Profile:
         modules=added.concat([profile.modules, added]),
         unprofiled=(*profile.unprofiled, *repeat.unprofiled),
         lost_work=profile.lost_work or repeat.lost_work,
+        cold_start=profile.cold_start or repeat.cold_start,  # or its one-off work would be averaged in unnoticed
+        warm_up=max(profile.warm_up, repeat.warm_up),
         **{name: table.concat([getattr(profile, name), table.translated(ids)]) for name, table in more.items()},  # type: ignore[arg-type]
     )
