@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.findings.accuracy_join import AccuracyJoin, join_accuracy
 from compare_backend.findings.bridge import bridge, overhead_rows
-from compare_backend.findings.explain.explanation import with_setting_changes
+from compare_backend.findings.explain.explanation import ChangedSettings
 from compare_backend.findings.finding import Finding, ranked
 from compare_backend.findings.fitness.comparability import noise_notices, pairing_notices, setup_notices
 from compare_backend.findings.fitness.notices import (
@@ -27,7 +27,7 @@ from compare_backend.findings.tensors import failure_findings, origin_findings
 from compare_backend.findings.unprofiled import unprofiled_notices
 from compare_backend.findings.verdict import UNFIT, timing_verdict
 from compare_backend.findings.work.across_modules import module_findings
-from compare_backend.findings.work.call_counts import work_notices
+from compare_backend.findings.work.call_counts import call_count_notices
 from compare_backend.findings.work.levels import Ignores, Level, Levels, choose_levels
 from compare_backend.findings.work.module_times import ModuleTimes
 from compare_backend.findings.work.modules import ModuleFindings
@@ -91,10 +91,12 @@ def _with_timing(
     levels, unfit = choose_levels(pair, ignores), unfit_cause(pair)
     findings: list[Finding] = []
     modules, warnings, host = None, outcome.warnings, host_changes(pair, levels)
+    settings = ChangedSettings(pair)
     if unfit is None:
         findings, modules = _timing_findings(pair, levels, host, accuracy)
         warnings += kinship_notices(pair)
-        warnings += [*pairing_notices(pair, levels), *noise_notices(pair), *work_notices(pair, findings)]
+        explained = [*(finding.sites for finding in findings if finding.sites), *settings.touched_sites()]
+        warnings += [*pairing_notices(pair, levels), *noise_notices(pair), *call_count_notices(pair, explained)]
     elif isinstance(unfit, UnequalWork):
         findings = list(kernel_findings(pair, levels))
     elif isinstance(unfit, ColdStart | UnrelatedModels):  # the host's time means nothing, but the kernels' times stand
@@ -107,7 +109,9 @@ def _with_timing(
     rows = [*bridge(pair, levels, findings, host), *overhead_rows(measured)]
     warnings += unprofiled_notices(pair)
     if unfit:
-        findings, causes = with_setting_changes(pair, findings) if isinstance(unfit, ColdStart) else (findings, ())
+        findings, causes = (
+            (settings.added_to(findings), settings.causes) if isinstance(unfit, ColdStart) else (findings, ())
+        )
         timed = Timed(measured, judged, rows, UNFIT, causes)
         findings = [replace(finding, cost=None) for finding in findings]
         return replace(
@@ -115,8 +119,8 @@ def _with_timing(
         ), modules
     if phases:
         findings = [*(finding for finding in findings if finding.accuracy == "origin"), *by_phase]
-    findings, causes = with_setting_changes(pair, findings)
-    remarks = (*causes, *on_the_device, *(port_remarks(pair, levels) if is_port(pair) else ()))
+    findings = settings.added_to(findings)
+    remarks = (*settings.causes, *on_the_device, *(port_remarks(pair, levels) if is_port(pair) else ()))
     verdict, warnings = timing_verdict(judged, findings), [*warnings, *step_notices(pair, measured, judged)]
     unfit = None if verdict.verdict == "regressed" else unjudged_phase(pair)
     if unfit := unfit or change_outside_steps(pair, verdict.verdict):

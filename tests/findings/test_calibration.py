@@ -63,6 +63,15 @@ def test_a_tenth_of_the_step_that_gets_15_percent_slower_is_named_however_many_s
         assert named >= least
 
 
+@pytest.mark.parametrize(("usual_step", "is_undecided"), [(1.3, True), (1.0, False)])
+def test_one_slow_step_of_the_base_does_not_let_a_slower_run_pass_a_budget(tmp_path, usual_step, is_undecided):
+    """The base's mean step is 16 ms, but all except one take 10. The comparison's take 13, or 10."""
+    base, comparison = np.full((2, 5, MODULES), MODULE_US) * np.array([[1, 1, 1, 4, 1], [usual_step] * 5])[:, :, None]
+    outcome = judged([recording(tmp_path, "device", base)], [recording(tmp_path, "device", comparison)])
+    for gate in judge_gates(outcome, ["slower", "step:5%", "device:5%"]):
+        assert (gate.failed, gate.unfit is not None) == (False, is_undecided)
+
+
 @pytest.mark.parametrize("bound_by", ["device", "host"])
 def test_the_order_of_a_sides_recordings_changes_no_figure(tmp_path, bound_by):
     random, job = np.random.default_rng(778), Job(bound_by, "normal", 4)

@@ -16,6 +16,7 @@ from compare_backend.parsers.ascend import kernel_formulas
 from compare_backend.parsers.names.gpu_kernels import CHANGES_LAYOUT
 from compare_backend.profiles.pairing.pair import ProfilePair
 
+OPTIMIZER_STEP = "Optimizer.step"  # begins the name of the range that PyTorch puts around an optimizer's update
 WORTH_A_REASON = 0.2  # of a finding's change; a smaller part would not tell the user where to look
 _SAME_CALLS = 0.05  # mean counts differ by this much when a recording catches one odd step more
 
@@ -81,7 +82,7 @@ class ChangedWork:
     def in_optimizer(self) -> Both[np.ndarray]:
         def of(side: int) -> np.ndarray:
             profile = self.pair[side]
-            updates = profile.map_text(profile.modules.frame, lambda frame: "Optimizer.step" in frame, bool)
+            updates = profile.map_text(profile.modules.frame, lambda frame: OPTIMIZER_STEP in frame, bool)
             return updates[self.column(side, "module")]
 
         return both(of)

@@ -14,6 +14,7 @@ from compare_backend.findings.explain.changed_work import WORTH_A_REASON, Change
 from compare_backend.findings.explain.named_work import NamedWork, running
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.reasons import Because, ByOperators
+from compare_backend.findings.subjects import IdlePlace
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.pair import ProfilePair
@@ -51,21 +52,35 @@ def explain_named(kind: str, pair: ProfilePair, sites: Both[np.ndarray], reason:
     return (*implementation_changes(changed, has_operators=False), reason) if kind == "kernel" else (reason,)
 
 
-def with_setting_changes(pair: ProfilePair, findings: Sequence[Finding]) -> tuple[list[Finding], tuple[Notice, ...]]:
-    """The findings, each led by the causes of the whole run that touch it; and all those causes."""
-    work = ChangedWork.of_whole_runs(pair)
-    found = list(setting_changes(work)) if all(map(len, work.sites)) else []
+class ChangedSettings:
+    """The settings of the whole run that are recognised to differ between two runs."""
 
-    def explained(finding: Finding) -> Finding:
-        causes = (Because(one.cause) for one in found if _touches(work, one, finding))
-        return replace(finding, reasons=(*causes, *finding.reasons))
+    def __init__(self, pair: ProfilePair) -> None:
+        self._work = ChangedWork.of_whole_runs(pair)
+        self._found = list(setting_changes(self._work)) if all(map(len, self._work.sites)) else []
+        self.causes: tuple[Notice, ...] = tuple(one.cause for one in self._found)
 
-    return list(map(explained, findings)), tuple(one.cause for one in found)
+    def touched_sites(self) -> Iterator[Both[np.ndarray]]:
+        """For each setting, yield the sites of both runs whose work it explains."""
+        base, comparison = self._work.sites
+        return ((base[one.rows[0]], comparison[one.rows[1]]) for one in self._found if one.rows)
+
+    def added_to(self, findings: Sequence[Finding]) -> list[Finding]:
+        """Put each setting first among the reasons of the findings that it touches."""
+
+        def explained(finding: Finding) -> Finding:
+            causes = (Because(one.cause) for one in self._found if _touches(self._work, one, finding))
+            return replace(finding, reasons=(*causes, *finding.reasons))
+
+        return list(map(explained, findings))
 
 
 def _touches(work: ChangedWork, found: Found, finding: Finding) -> bool:
-    if finding.kind == "idle":
-        waits_for = getattr(finding.subject, "cause", None)
+    """Tell whether a changed setting accounts for a good part of a finding."""
+    if isinstance(finding.subject, IdlePlace):
+        if found.host_range and found.host_range in finding.subject.place:
+            return True
+        waits_for = finding.subject.cause
         return waits_for in found.waits or (waits_for in LAUNCHING and _changes_launches(work, found, finding.diff))
     if (
         not (found.rows and finding.sites and finding.diff)

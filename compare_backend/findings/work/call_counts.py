@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from compare_backend.findings.finding import Finding
 from compare_backend.findings.reasons import CallCount
 from compare_backend.findings.work.sources import leading_source, sums_by_name
 from compare_backend.model.notice import Notice
@@ -28,13 +27,16 @@ class WorkDiffers(Notice, frozen=True):
     source: str | None
 
 
-def work_notices(pair: ProfilePair, findings: Sequence[Finding]) -> Iterator[Notice]:
-    """Counts have no noise, so a change in what runs is certain even where its time is not."""
+def call_count_notices(pair: ProfilePair, explained: Sequence[Both[np.ndarray]]) -> Iterator[Notice]:
+    """Warn if the number of calls changed outside the sites that findings and causes have `explained`.
+
+    Counts have no noise, so a change in what runs is certain even where its time is not.
+    """
     if not all(profile.has_steps and profile.has_operators and not profile.sites.replayed.any() for profile in pair):
         return
     computes = both(lambda side: pair[side].sites.kind == Kind.COMPUTE)
     unstated = both(lambda side: computes[side].copy())
-    for sites in (finding.sites for finding in findings if finding.sites is not None):
+    for sites in explained:
         unstated[0][sites[0]] = unstated[1][sites[1]] = False
     counts, changes = _counts_by_operator(pair, unstated)
     totals = both(lambda side: float(pair.site_kernels[side][computes[side]].sum()))

@@ -128,4 +128,4 @@ def _launching_it_costs(launching: reasons.LaunchingItCosts) -> str:
 def _work_differs(work: WorkDiffers) -> str:
     totals = f"{_count(work.totals[0])} to {_count(work.totals[1])} {'operators' if work.on_cpu else 'kernels'} a step"
     where = f", most of all at {work.source}" if work.source else ""
-    return f"the runs do other work, although no finding shows it: {totals} ({_counts(work.counts)}){where}"
+    return f"some calls changed in number, and have no finding of their own: {totals} ({_counts(work.counts)}){where}"

@@ -72,9 +72,8 @@ def memory_remarks(outcome: Outcome) -> Iterator[str]:
         yield f"in the base, memory grows {_growth(change, 0)}"
     if base and comparison and change.unused_reserve_moved:
         yield (
-            f"the allocator reserved {memory(comparison.reserved)} for a peak of {memory(comparison.peak)}, "
-            f"and in the base {memory(base.reserved)} for {memory(base.peak)}, "
-            f"so {'more' if comparison.reserved > base.reserved else 'less'} is cached or fragmented"
+            f"the allocator reserved {memory(comparison.reserved)} for a peak of {memory(comparison.peak)} "
+            f"(in the base, {memory(base.reserved)} for {memory(base.peak)})"
         )
     for side in SIDES[: 1 if outcome.shares else 2]:
         if (one := change.sides[side]) and change.recordings_differ(side):

@@ -17,12 +17,13 @@ LEDGER_LABELS = {
 
 
 def scope_sentence(outcome: Outcome) -> str:
+    times = "Times are per step" if any(run.steps for run in outcome.runs) else "Times are of the whole capture"
     if outcome.shares:
         ranks = f"; {len(outcome.ranks):,} ranks; the details are of rank {outcome.detailed_rank}, which waits least"
-        return f"{'Times are per step' if outcome.timed else 'Nothing was timed'}{ranks * bool(outcome.ranks)}."
+        return f"{times if outcome.timed else 'Nothing was timed'}{ranks * bool(outcome.ranks)}."
     compared = outcome.tensors.compared
     parts = [
-        "Times are per step" if outcome.timed else "Timing was not compared",
+        times if outcome.timed else "Timing was not compared",
         f"{counted(compared, 'tensor')} compared" if compared else "accuracy was not compared",
     ]
     if outcome.detailed_rank is not None:

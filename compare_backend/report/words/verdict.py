@@ -70,7 +70,12 @@ def gate_sentence(gate: Gate) -> str:
 @say.register
 def _(doubt: NotShown) -> str:
     total = _TOTALS.get(doubt.total, f"the {doubt.total} step")
-    return f"{total} measured {doubt.growth:+.1%}, which is not confirmed; {_TO_RECORD[doubt.needs]}"
+    why = (
+        "but mostly takes longer, and only a few slow steps of the base hide that"
+        if doubt.by_most_steps
+        else "which is not confirmed"
+    )
+    return f"{total} measured {doubt.growth:+.1%}, {why}; {_TO_RECORD[doubt.needs]}"
 
 
 @say.register

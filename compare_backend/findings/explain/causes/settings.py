@@ -13,7 +13,7 @@ import numpy as np
 
 from compare_backend.findings.explain.causes.input_sizes import batch_sizes, sequence_lengths
 from compare_backend.findings.explain.causes.precisions import TF32, matrix_precisions
-from compare_backend.findings.explain.changed_work import ChangedWork, side_with_more
+from compare_backend.findings.explain.changed_work import OPTIMIZER_STEP, ChangedWork, side_with_more
 from compare_backend.findings.reasons import Cause
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Phase
@@ -41,6 +41,7 @@ class Found(NamedTuple):
     cause: SettingChange
     rows: Both[np.ndarray] | None = None  # a mask for each side
     waits: tuple[IdleCause, ...] = ()
+    host_range: str = ""  # part of the name of a range in which the setting also changes the host's time
 
 
 class SettingChange(Cause, frozen=True):
@@ -248,7 +249,7 @@ class OptimizerKernels(SettingChange, frozen=True):
             )
         )
         if ways[0] != ways[1]:
-            yield Found(cls(*ways), rows)
+            yield Found(cls(*ways), rows, host_range=OPTIMIZER_STEP)
 
     def words(self) -> str:
         how = "one tensor at a time" if self.new == "foreach=False" else "many tensors at once"

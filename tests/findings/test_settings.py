@@ -204,3 +204,21 @@ def test_a_numbered_module_is_placed_in_its_caller(tmp_path):
 
     (finding,) = compared(tmp_path, blocks(100), blocks(400)).findings
     assert (finding.name, finding.reason.startswith("in C_0;")) == ("Linear_2", True)
+
+
+def test_the_optimizers_setting_explains_its_time_on_the_host_and_its_added_calls(tmp_path):
+    def updating(operator, calls, python_us):
+        def step(trace, _):
+            trace.op("aten::mm", 2000)
+            trace.synchronize()
+            with trace.annotation("Optimizer.step#SGD.step"):
+                trace.wait(python_us)
+                for _call in range(calls):
+                    trace.op(operator, 20 / calls)
+
+        return step
+
+    result = bare(tmp_path, updating("aten::_foreach_add_", 1, 10), updating("aten::add_", 4, 1000))
+    (waiting,) = (finding for finding in result.findings if finding.kind == "idle")
+    assert "foreach=False" in waiting.reason
+    assert not any("aten::add_" in warning for warning in result.warnings)
