@@ -60,7 +60,7 @@ def compare_commands(
 def compare_with_revision(
     revision: str, words: Sequence[str], *, time_limit: float = _TIME_LIMIT, tensors: bool = False, **options: Any
 ) -> Result:
-    """`--base_rev REV -- COMMAND`."""
+    """Compare a command at a git revision with the same command in the working tree: `--base_rev REV -- COMMAND`."""
     command, request = _command("the working tree's command", words), _Request.of(time_limit, tensors, options)
     with _scratch() as scratch:
         checkout = check_out(revision, scratch.new_folder())
@@ -77,7 +77,10 @@ def compare_with_revision(
 def compare_with_run(
     base: PathLike, words: Sequence[str], *, time_limit: float = _TIME_LIMIT, tensors: bool = False, **options: Any
 ) -> Result:
-    """`BASE -- COMMAND`. The command is repeated, which tells how far whole runs drift."""
+    """Compare a command with a recorded run or saved profile: `BASE -- COMMAND`.
+
+    The command is run several times, which tells how far whole runs drift.
+    """
     command, base = _command("the command", words), Path(base).expanduser()
     request = _Request.of(time_limit, tensors, options, base)
     with _scratch() as scratch:
@@ -91,7 +94,7 @@ def compare_with_run(
 def record_command(
     out_dir: PathLike, words: Sequence[str], *, time_limit: float = _TIME_LIMIT, tensors: bool = False
 ) -> CommandsRan:
-    """`--record DIR -- COMMAND`."""
+    """Run a command once, and write its run folder: `--record DIR -- COMMAND`."""
     command, folder = _command("the command", words), Path(out_dir).expanduser()
     with _scratch() as scratch, progress_bars() as progress:
         rounds = Rounds([command], scratch, _checked_seconds(time_limit), tensors, progress)
@@ -103,7 +106,7 @@ def record_command(
 
 @dataclass(frozen=True)
 class _Request:
-    """All that was asked for, checked before any command runs."""
+    """The user's options and output files, checked before any command runs."""
 
     time_limit: float
     tensors: bool
@@ -123,6 +126,7 @@ class _Request:
 
 
 def _compare_two(commands: list[Command], request: _Request, scratch: Scratch) -> Result:
+    """Let two commands take turns until a change is shown or ruled out, and compare their recordings."""
     settings = request.settings
     floors = (None if percent is None else percent / 100 for percent in (settings.min_change, settings.min_step_share))
     floor = FloorChoice(*floors).of_totals
@@ -141,6 +145,7 @@ def _compare_two(commands: list[Command], request: _Request, scratch: Scratch) -
 def _answer(
     rounds: Rounds, ran: CommandsRan, request: _Request, scratch: Scratch, given_base: list[Path] | None = None
 ) -> Result:
+    """Keep the recordings beside the workbook, if there is one, and compare them as any two runs are compared."""
     folder = scratch.folder / "runs"
     if workbook := request.targets.workbook:
         folder = unused_folder(workbook.with_name(f"{workbook.stem.removesuffix('_result_{time}')}_runs"))

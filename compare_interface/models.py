@@ -1,4 +1,4 @@
-"""`compare_models()`."""
+"""`compare_models()`, which checks one live model against another, such as a quantised model against its original."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ def compare_models(
 
 
 def _listed(batches: Iterable[Any]) -> list[Any]:
-    """A tensor or a dict is one batch, although it can be iterated."""
+    """Return the batches as a list. A tensor or a dict is refused: it is one batch, although it can be iterated."""
     if not isinstance(batches, Iterable) or isinstance(batches, Mapping | str) or hasattr(batches, "shape"):
         raise InputError(f"batches must be a list of batches, not {type(batches).__name__}")
     if not (listed := list(batches)):

@@ -101,6 +101,7 @@ class Recorder:
 def checked_plan(
     steps: int, warmup: int, max_elements: int | None, against: Path | None = None, tensors_at: int = 0
 ) -> "Plan":
+    """Check the arguments and the installed torch, and return the `Plan` that says what each step is used for."""
     _check_count("tensors_at", tensors_at, minimum=0)
     _check_count("steps", steps, minimum=0)
     _check_count("warmup", warmup, minimum=0)
@@ -119,6 +120,7 @@ def checked_plan(
 
 
 def check_function(name: str, function: Callable[..., object], purpose: str, arguments: tuple[str, ...]) -> None:
+    """Raise `InputError` unless `function` can be called with these arguments. `purpose` goes into the message."""
     if not callable(function):
         raise InputError(f"{name} must be a function that {purpose}, not {type(function).__name__}")
     try:

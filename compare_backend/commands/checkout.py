@@ -1,4 +1,7 @@
-"""A git revision in a temporary folder, beside the user's working tree, whose files, index and stash are only read."""
+"""Writes a git revision into a temporary folder for `--base_rev`, and checks that the base really ran its code.
+
+The user's working tree, index and stash are only read.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +27,8 @@ _SUBMODULE_MODE = "160000"
 
 @dataclass(frozen=True)
 class Checkout:
+    """A revision that has been written into `folder`, and how it differs from the user's working tree."""
+
     revision: str
     tree: Path  # the top of the user's working tree
     folder: Path
@@ -31,7 +36,7 @@ class Checkout:
     changed: list[Path]  # the tracked files that differ, relative to either top
 
     def environment(self) -> dict[str, str]:
-        """Ours, with the checkout in place of the working tree on PYTHONPATH."""
+        """Our own environment, with each entry of PYTHONPATH in the working tree pointed at the checkout."""
 
         def moved(entry: str) -> str:
             place = Path(entry).resolve()
@@ -44,12 +49,16 @@ class Checkout:
         return environment
 
     def refuse_shared_code(self, imported: Mapping[str, str], words: Sequence[str]) -> None:
-        """Raises unless the base, which imported these files under these module names, ran the revision's code."""
+        """Raise `InputError` if the base used a changed file from outside the checkout.
+
+        Both sides would then run the same code, and seem unchanged. `imported` gives the file of each module that the
+        base imported, and `words` are its command.
+        """
         files = {name: Path(file) for name, file in imported.items()}
         outside = {name: file for name, file in files.items() if not file.is_relative_to(self.folder)}
         for name, file in outside.items():
             for change in self.changed:
-                if change.name == file.name and self._stands_for(file, name, change):
+                if change.name == file.name and self._is_version_of(file, name, change):
                     raise InputError(
                         f"--base_rev {self.revision}: both sides import the same {file}, so the change to {change} "
                         "would go unmeasured. An installed or editable package, or an absolute path, does that; "
@@ -75,7 +84,7 @@ class Checkout:
                 "the command names no file in it; run the repository's code by a relative path"
             )
 
-    def _stands_for(self, file: Path, module: str, change: Path) -> bool:
+    def _is_version_of(self, file: Path, module: str, change: Path) -> bool:
         """Whether an imported file is the changed file, a copy of one of its versions, or an installed release."""
         versions = [top / change for top in (self.tree, self.folder) if (top / change).is_file()]
         if any(file == version or (file.stat().st_size and filecmp.cmp(file, version, False)) for version in versions):
@@ -87,6 +96,7 @@ class Checkout:
 
 
 def check_out(revision: str, into: Path) -> Checkout:
+    """Write the revision of the current folder's repository, and the untracked files, into a folder under `into`."""
     try:
         tree = Path(_git(Path.cwd(), "rev-parse", "--show-toplevel")).resolve()
     except InputError as error:
@@ -123,11 +133,11 @@ def _write_revision(tree: Path, commit: str, folder: Path) -> list[Path]:
         if mode == _SUBMODULE_MODE and (tree / name / ".git").exists():
             changed += [name / path for path in _write_revision(tree / name, pinned, folder / name)]
     for name in _git(tree, "ls-files", "--others", "--directory", "-z").split("\0")[:-1]:
-        _lend(tree / name, folder / name, never=folder)
+        _add_untracked(tree / name, folder / name, never=folder)
     return changed
 
 
-def _lend(source: Path, target: Path, never: Path) -> None:
+def _add_untracked(source: Path, target: Path, never: Path) -> None:
     """Make an untracked file or folder appear in the checkout, unless the revision has its own."""
     if source.name in ("__pycache__", ".git") or never.is_relative_to(source) or target.is_symlink():
         return
@@ -137,7 +147,7 @@ def _lend(source: Path, target: Path, never: Path) -> None:
     if source.is_dir() and (target.is_dir() or (not source.is_symlink() and _is_small_folder(source))):
         target.mkdir(exist_ok=True)
         for entry in source.iterdir():
-            _lend(entry, target / entry.name, never)
+            _add_untracked(entry, target / entry.name, never)
     elif not target.exists():
         shutil.copy2(source, target) if _is_copied(source) else target.symlink_to(source)
 

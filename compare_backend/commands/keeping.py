@@ -13,15 +13,15 @@ from compare_backend.commands.rounds import Recording
 from compare_backend.model.errors import InputError
 from compare_backend.recording.portable.run_folder import RecordingError, remove_other_layouts, staged_run
 
-_OF_TENSORS = ("tensors", "diagnosis")
+_TENSOR_FOLDERS = ("tensors", "diagnosis")
 
 
 class _OnlyLookingError(Exception):
-    """Leaves the folder as it was."""
+    """Raised inside `staged_run` to abandon it, so that it checks the folder and changes nothing."""
 
 
 def check_recordable(folder: Path) -> None:
-    """Refuses before the command runs what `keep` would refuse after it."""
+    """Raise `InputError` if `keep` would refuse this folder, so that the user hears of it before the command runs."""
     try:
         for place in (folder, *filter(Path.is_dir, folder.glob("rank[0-9]*"))):
             with suppress(_OnlyLookingError), staged_run(place):
@@ -31,14 +31,14 @@ def check_recordable(folder: Path) -> None:
 
 
 def keep(recording: Recording, folder: Path) -> Path:
-    """Replaces an earlier recording in the folder, and nothing else."""
+    """Move a recording and its tensors into `folder`. An earlier recording there is replaced; other files stay."""
     ranks = [path.name for path in recording.folder.glob("rank*") if path.name[4:].isdecimal()]
     try:
         with ExitStack() as staged:
             for rank in ranks or [""]:
                 entries = list((recording.folder / rank).glob("[!.]*"))
                 if recording.tensors:
-                    entries += filter(Path.exists, (recording.tensors / rank / name for name in _OF_TENSORS))
+                    entries += filter(Path.exists, (recording.tensors / rank / name for name in _TENSOR_FOLDERS))
                 staging = staged.enter_context(staged_run(folder / rank))
                 for entry in entries:
                     shutil.move(entry, staging / entry.name)
@@ -49,12 +49,12 @@ def keep(recording: Recording, folder: Path) -> Path:
 
 
 def keep_side(recordings: Sequence[Recording], folder: Path) -> list[Path]:
-    """The first goes into `folder`, and the others into numbered folders under `<folder>_repeats`."""
+    """Keep one side's recordings: the first in `folder`, and the others, numbered, under `<folder>_repeats`."""
     repeats = folder.with_name(f"{folder.name}_repeats")
     return [keep(one, repeats / f"{number:02}" if number else folder) for number, one in enumerate(recordings)]
 
 
 def unused_folder(wanted: Path) -> Path:
-    """Earlier runs are never replaced: one of them may be this comparison's base."""
+    """Return `wanted`, or that name with a number if it is taken. An earlier run may be this comparison's base."""
     names = itertools.chain([wanted], (wanted.with_name(f"{wanted.name}_{number}") for number in itertools.count(2)))
     return next(folder for folder in names if not os.path.lexists(folder))

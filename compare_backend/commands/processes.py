@@ -25,7 +25,7 @@ _LONGEST_EXIT_SECONDS = 30  # a killed process can take this long to give a devi
 
 
 class Scratch:
-    """Temporary folders, and the line to the guardian."""
+    """The temporary folders of one comparison, and the pipe to the guardian process that will remove them."""
 
     def __init__(self, folder: Path, sockets: Path, guardian: IO[bytes]) -> None:
         self.folder, self.sockets, self._guardian = folder, sockets, guardian
@@ -34,12 +34,16 @@ class Scratch:
         return Path(mkdtemp(dir=self.folder))
 
     def tell_guardian(self, group: int) -> None:
-        """A negative number withdraws a group that has ended, whose number the system may give out again."""
+        """Name a process group for the guardian to kill when we end.
+
+        A negative number takes back a group that has ended, since the system may give its number to another process.
+        """
         self._guardian.write(b"%d\n" % group)
 
 
 @contextmanager
 def guarded_scratch() -> Iterator[Scratch]:
+    """Make the temporary folders and start the guardian, which cleans up when the block or this process ends."""
     folder = sockets = Path(mkdtemp(prefix="msprof-compare-")).resolve()
     if len(os.fsencode(folder)) > _LONGEST_SOCKET_FOLDER:
         sockets = Path(mkdtemp(prefix="msprof-compare-", dir="/tmp"))
@@ -78,6 +82,7 @@ class ProcessTree:
         return self._root.poll()
 
     def look_for_groups(self) -> None:
+        """Find the process groups that the command has started or ended since the last look, and tell the guardian."""
         found = _with_descendants(self._groups)
         for group in (*(found - self._groups), *(-group for group in self._groups - found)):
             self._scratch.tell_guardian(group)
@@ -96,7 +101,7 @@ class ProcessTree:
             self._scratch.tell_guardian(-self._groups.pop())
 
     def usage(self) -> tuple[float, int]:
-        """The processor's seconds so far, and the bytes of memory that the largest process of each group holds."""
+        """Return the processor seconds used so far, and the bytes of memory that the command holds."""
         seconds, largest = 0.0, dict.fromkeys(self._groups, 0)
         for process, group in _members(self._groups):
             with suppress(psutil.Error):
@@ -106,6 +111,7 @@ class ProcessTree:
 
 
 def _members(groups: set[int]) -> Iterator[tuple[psutil.Process, int]]:
+    """Yield each living process that is in one of the groups, with its group."""
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
             if pid and (group := os.getpgid(pid)) in groups:
@@ -113,7 +119,7 @@ def _members(groups: set[int]) -> Iterator[tuple[psutil.Process, int]]:
 
 
 def _with_descendants(groups: set[int]) -> set[int]:
-    """Those of the groups that still have a member, and the groups of their members' descendants."""
+    """Return the groups that still have a member, and the groups of those members' descendants."""
     found, seen = set(), set()
     for process, group in _members(groups):
         found.add(group)
@@ -132,7 +138,10 @@ def _signal(groups: Iterable[int], number: int) -> None:
 
 
 def _kill(groups: set[int]) -> None:
-    """Freezes all first, so that no launcher restarts a rank and no shell script goes on to its next line."""
+    """Kill the groups and their descendants, and wait until they are gone.
+
+    All are frozen first, so that no launcher restarts a rank and no shell script goes on to its next line.
+    """
     frozen: set[int] = set()
     while new := groups - frozen:
         _signal(new, signal.SIGSTOP)

@@ -1,4 +1,4 @@
-"""One run of a command with the probe in it: starting it, giving its ranks orders, and saying why it failed."""
+"""Starts one run of a command with the probe in it, gives orders to its ranks, and explains why it failed."""
 
 from __future__ import annotations
 
@@ -41,6 +41,8 @@ exec {name} "$@"
 
 @dataclass(frozen=True)
 class Command:
+    """A command line that is to be measured, and the folder and environment in which it runs."""
+
     label: str  # how a message names it, such as "the base command"
     words: tuple[str, ...]
     shown: str
@@ -51,11 +53,11 @@ class Command:
 
 @dataclass(frozen=True)
 class ProbeTask:
-    """What the probe is to do. `unit` is explained in `probe/step_finder.py`."""
+    """What the probe is to do in one run. `step_kind` is explained in `probe/step_finder.py`."""
 
-    unit: str = "auto"
-    profiles: bool = False  # and collects training curves
-    tensors: bool = False
+    step_kind: str = "auto"
+    profiles: bool = False  # whether it will be asked for a trace; it then also collects training curves
+    tensors: bool = False  # whether it stores the first step's tensors instead of timing steps
 
 
 class CommandError(InputError):
@@ -82,7 +84,7 @@ class Program:
         self.command, self.folder, self._deadline = command, scratch.new_folder(), deadline
         self.step_ns: dict[int, list[int]] = {}  # by rank, of every step after the first boundary
         self.states: dict[int, Message] = {}  # each rank's last report on its steps
-        self.last_unsettled_step = 0  # the last that compiled, or in which training began
+        self.last_unsettled_step = 0  # the last step that compiled something, or in which training began
         self.start_seconds = 0.0
         self._lines: dict[int, socket.socket] = {}
         self._listener = socket.socket(socket.AF_UNIX)
@@ -98,7 +100,7 @@ class Program:
             raise InputError(f"{command.label} cannot be started: {command.words[0]}: {error.strerror}") from None
 
     def _plant_probe(self, task: Message) -> tuple[list[str], dict[str, str]]:
-        """Returns the words and the environment with which the command will load it."""
+        """Write the files that load the probe, and return the command's words and environment, changed to use them."""
         probe, environment = self.folder / "probe", dict(self.command.environment)
         (probe / "bin").mkdir(parents=True)
         shutil.copyfile(_PACKAGE / "commands/probe/startup.py", probe / "sitecustomize.py")
@@ -117,6 +119,7 @@ class Program:
 
     @property
     def steps(self) -> int:
+        """How many steps every rank has been timed for, warm-up included."""
         return min(map(len, self.step_ns.values()), default=0)
 
     @property
@@ -136,7 +139,7 @@ class Program:
 
     @property
     def steps_to_its_end(self) -> int:
-        """Of a program that has ended by itself."""
+        """How many steps the program had in all. Ask only after it has run out of them."""
         return min((int(note.name.partition("_")[2]) for note in self.folder.glob("steps_*")), default=self.steps)
 
     @property
@@ -148,12 +151,17 @@ class Program:
         return self.folder / "run"
 
     @property
-    def other_unit(self) -> str | None:
-        note = self.folder / "other_unit"
+    def other_step_kind(self) -> str | None:
+        """If the program ended without a step, the kind of step that would have found its loop, or else None."""
+        note = self.folder / "other_step_kind"
         return note.read_text(encoding="ascii") if note.exists() else None
 
     def await_first_report(self, beside_frozen: bool = False) -> None:
-        """Waits until every rank has stopped. Another process that steps, outside the job, is left to run."""
+        """Wait until every rank has stopped at the end of its first step, and freeze the program.
+
+        A process that has steps but is no rank of the job is told to go on. `beside_frozen` says that the other side is
+        frozen meanwhile, so a program that sits idle for long is taken to be waiting for it.
+        """
         ranks, checked, used = 1, time.monotonic(), 0.0
         while len(self._lines) < ranks:
             if select.select([self._listener], [], [], _POLL_SECONDS)[0]:
@@ -176,6 +184,7 @@ class Program:
         self.start_seconds = time.monotonic() - self._started
 
     def time_steps(self, steps: int) -> None:
+        """Let the program run so many steps, and add their times to `step_ns`."""
         self._check_time()
         before = self._highest("graphs"), self._highest("training")
         self.states = self.order("time", steps=steps)
@@ -188,7 +197,7 @@ class Program:
         return max(state[fact] for state in self.states.values())
 
     def order(self, what: str, **details: Any) -> dict[int, Message]:
-        """Lets the program run until every rank has answered."""
+        """Send an order to every rank, let the program run until all have answered, and return the answers by rank."""
         for line in self._lines.values():
             with suppress(OSError):  # `_receive` says why the line is dead
                 line.sendall(json.dumps({"do": what, **details}).encode() + b"\n")
@@ -208,6 +217,7 @@ class Program:
             line.close()
 
     def end_of_stderr(self) -> list[str]:
+        """The last lines that the command wrote to its standard error, indented and made safe to print."""
         with (self.folder / "stderr").open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _STDERR_BYTES))
             text = file.read().decode(errors="replace")
@@ -218,6 +228,7 @@ class Program:
         return [f"  {printable(line[:300])}" for line in lines[: summary + 1] if line][-_STDERR_LINES:]
 
     def _receive(self, line: socket.socket) -> Message:
+        """Read one rank's next report. Raise `CommandError` if it reports a failure, or if the rank is gone."""
         data = b""
         while not data.endswith(b"\n"):
             with suppress(ConnectionError):
@@ -236,6 +247,7 @@ class Program:
         return message
 
     def _check(self, look_for_groups: bool = True) -> None:
+        """Raise `CommandError` if the command has ended, for whatever reason, or if the time limit has passed."""
         if look_for_groups:
             self._tree.look_for_groups()
         status = self._tree.exit_status

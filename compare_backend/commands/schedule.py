@@ -1,4 +1,4 @@
-"""How many steps of a program warm up, are timed and are profiled, and how long a turn is."""
+"""Plans how many steps of a program warm up, are timed and are profiled, and how many steps make a turn."""
 
 from __future__ import annotations
 
@@ -12,34 +12,34 @@ from compare_backend.commands.program import Program
 FEWEST_STEPS = 6  # one to warm up, two timed, one to warm the profiler, and two profiled
 _LONGEST_WARM_UP = 64  # steps; a program that still compiles after these does so as a part of its work
 _SETTLED = 0.9  # warm-up is over once two steps are no faster than this share of the two before
-_RECORDED_STEPS = 20  # timed by one command, as by record(). Few, so that a short script is ended before it saves.
+_RECORDED_STEPS = 20  # timed if there is only one command, as many as record() times
 _MOST_TIMED_STEPS = 500  # in a round of two commands
-_TIMED_SECONDS = 0.75  # a side and round. More gains little, since each process has a speed of its own.
+_TIMED_SECONDS = 0.75  # for each side in a round. More gains little, since each process has its own speed.
 # Logging commonly recurs after so many steps. A round times whole periods, of the longest kind that fits the seconds.
 _PERIODS, _LONGEST_PERIOD_SECONDS = (10, 50, 100), 5
 _TIMED_STEPS_IF_SLOW = 3
-_TURN_SECONDS = 0.02  # at least; a hand-over takes under a millisecond, and leaves the caches cold
+_TURN_SECONDS = 0.02  # the shortest turn; a hand-over takes under a millisecond, but leaves the caches cold
 _PROFILED_STEPS, _PROFILED_STEPS_IF_SLOW, _MOST_PROFILED_STEPS = 5, 3, 16
 
 
 @dataclass
 class Schedule:
-    """Both sides and all rounds follow one schedule, so that they time the same batches."""
+    """The counts of steps. Both sides and all rounds follow one schedule, so that they time the same batches."""
 
-    most_steps: int | None = None  # known once a program has ended before we had done with it
+    program_steps: int | None = None  # how many steps the program has, once it has run out of them
     warm_up: int = 0
-    timed: int = 0  # with those that lead into a turn; 0 until it is planned
+    timed: int = 0  # including the lead-in of each turn; 0 until `plan` has been called
     profiled: int = 0
     profiler_warm_up: int = 1
-    turn: int = 1
+    turn: int = 1  # steps that one side runs before the other takes over
     lead_in: int = 0  # steps at the start of each turn that are not counted
 
     @property
     def longest_warm_up(self) -> int:
-        return min(_LONGEST_WARM_UP, max(1, self.most_steps // 4)) if self.most_steps else _LONGEST_WARM_UP
+        return min(_LONGEST_WARM_UP, max(1, self.program_steps // 4)) if self.program_steps else _LONGEST_WARM_UP
 
     def is_warm(self, program: Program) -> bool:
-        """Compilation is over, the loader has used what it fetched ahead meanwhile, and steps get no faster."""
+        """Whether compiling is over, the loader has used up what it fetched meanwhile, and steps get no faster."""
         if program.steps >= self.longest_warm_up:
             return True
         steps = program.step_ns[min(program.step_ns)][program.last_unsettled_step :]
@@ -48,7 +48,7 @@ class Schedule:
         return len(steps) >= 4 + 2 * program.loader_workers and min(steps[-2:]) >= _SETTLED * min(steps[-4:-2])
 
     def plan(self, programs: Sequence[Program], sides: int, seconds_left: float) -> None:
-        """Sets the counts from the last steps of the programs, which are warm."""
+        """Set the counts from the speed of the warmed-up programs, so that a round fits well into the time left."""
         workers = max(program.loader_workers for program in programs)
         step = max(_step_seconds(program) for program in programs)
         affordable = max(_TIMED_STEPS_IF_SLOW, int(seconds_left / (8 * sides) / step))
@@ -58,10 +58,12 @@ class Schedule:
         self.profiler_warm_up = 1 + min(workers, affordable // 4)
         wanted = _steps_in_a_round(programs, step) if sides > 1 else _RECORDED_STEPS
         self.timed = min(max(wanted, 10 * workers), affordable)
-        if self.most_steps:
-            self.profiled = min(self.profiled, max(2, self.most_steps // 4))
-            self.profiler_warm_up = min(self.profiler_warm_up, max(1, self.most_steps // 8))
-            self.timed = min(self.timed, self.most_steps - self.longest_warm_up - self.profiler_warm_up - self.profiled)
+        if self.program_steps:
+            self.profiled = min(self.profiled, max(2, self.program_steps // 4))
+            self.profiler_warm_up = min(self.profiler_warm_up, max(1, self.program_steps // 8))
+            self.timed = min(
+                self.timed, self.program_steps - self.longest_warm_up - self.profiler_warm_up - self.profiled
+            )
         # After a hand-over the device's queue is empty, and each worker has finished whatever read it was waiting for.
         works_ahead = any(program.works_ahead for program in programs)
         self.lead_in = min(max(workers, works_ahead), self.timed // 3)
@@ -87,5 +89,6 @@ def _steps_in_a_round(programs: Sequence[Program], step_seconds: float) -> int:
 
 
 def _step_seconds(program: Program) -> float:
+    """Estimate a step's time from the latest steps, leaving out the very first."""
     steps = program.step_ns[min(program.step_ns)]
     return max(fmean(steps[-max(2, program.loader_workers) :][-max(1, len(steps) - 1) :]), 1) / 1e9

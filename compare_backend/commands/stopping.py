@@ -1,7 +1,9 @@
-"""Says when two commands have run often enough. Each round gives one sample a side, since a process has its own speed.
+"""Decides when two commands have run often enough.
 
-It asks what the verdict will ask, so the report never disagrees with the reason for stopping. Each look is another
-chance of a false alarm, so looks grow rarer; `benchmarks/commands.py stopping` measures the error of all together.
+Each round gives one sample for each side, since every process has a speed of its own. The test is the one that the
+verdict will use, so the report never disagrees with the reason for stopping. Each look at the samples is another chance
+of a false alarm, so looks grow rarer. `benchmarks/commands.py stopping` measures the false alarms of all looks
+together.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Suspends torch.compile and graphed modules, and notes where they would have run."""
+"""Makes compiled and graphed code run eagerly for a while, and notes which modules it belongs to."""
 
 import inspect
 import warnings
@@ -22,7 +22,9 @@ _COMPILE_THEMSELVES = ("torch.nn.attention.flex_attention", "torch._higher_order
 
 @dataclass
 class CompiledCode:
-    modules: dict[int, nn.Module] = field(default_factory=dict)  # by `id`: the innermost around each such region
+    """Where `run_eagerly` met compiled or graphed code. It is false if there was none."""
+
+    modules: dict[int, nn.Module] = field(default_factory=dict)  # by `id`, the innermost module around each region
     outside_modules: bool = False  # a compiled function that no module called, such as the whole step
 
     def __bool__(self) -> bool:
@@ -31,6 +33,7 @@ class CompiledCode:
 
 @contextmanager
 def run_eagerly(modules: Iterable[nn.Module], found: CompiledCode | None = None) -> Iterator[None]:
+    """Suspend `torch.compile` and the modules' device graphs in this block, and note in `found` where they were met."""
     found = CompiledCode() if found is None else found
     with ExitStack() as undo:
         for module in modules:
@@ -46,7 +49,10 @@ def run_eagerly(modules: Iterable[nn.Module], found: CompiledCode | None = None)
 
 @contextmanager
 def _noting_regions(found: CompiledCode) -> Iterator[None]:
-    """Every compiled function asks the stance as it is entered, which is the one place that shows them all."""
+    """Note the module around each compiled function that is entered.
+
+    Each of them asks for the compiler's stance as it starts, so that question is the one place where all can be seen.
+    """
     ask_stance = eval_frame._callback_from_stance
 
     def noting(callback: Any) -> Any:
@@ -67,7 +73,7 @@ def _noting_regions(found: CompiledCode) -> Iterator[None]:
 
 
 def _callers() -> Iterator[FrameType]:
-    """From the frame that called this function's caller, outwards."""
+    """Yield the stack's frames outwards, leaving out this function and its caller."""
     frame = inspect.currentframe()
     for _ in range(2):
         frame = frame and frame.f_back

@@ -23,10 +23,12 @@ _USER_FRAME = 4  # the stack level of the `with` block, for warnings
 
 
 class _StartOver(Exception):
-    """Makes the staging folder be dropped."""
+    """Passed to the staging folder's context as its error, so that what was recorded so far is thrown away."""
 
 
 class LoopRecorder:
+    """The work behind `Recorder`. It intercepts the model's calls between `start()` and `stop()` to find the steps."""
+
     def __init__(self, model: nn.Module, out_dir: Path, plan: Plan) -> None:
         with as_input_errors():
             self.run, self._plan = RunWriter(model, out_dir, profiles=plan.steps > 0), plan
@@ -46,7 +48,10 @@ class LoopRecorder:
             undo.pop_all()
 
     def stop(self, error: BaseException | None) -> None:
-        """After an error the earlier recording stays, unless this one has already taken its place."""
+        """Finish the recording.
+
+        If the loop raised `error` before ours was complete, an earlier recording is left in place.
+        """
         with as_input_errors(), self._following:
             if error is not None and not self._is_published:
                 self._drop(type(error), error, error.__traceback__)
@@ -84,7 +89,8 @@ class LoopRecorder:
 
     @torch._dynamo.disable
     def _before_call(self, entry: nn.Module, args: Any, kwargs: Any) -> None:
-        if self._steps.hooked.open or is_recomputing():
+        """Decide whether this call of the model begins a new step, or belongs to the step in progress."""
+        if self._steps.watched.open or is_recomputing():
             return
         if not self._was_called:
             self._was_called = True
@@ -106,6 +112,7 @@ class LoopRecorder:
         self._has_used_gradients = True
 
     def _next_step(self) -> None:
+        """End a step and begin the next. Put the folder in place as soon as it has the tensors and the trace."""
         self._note_compiled_code()
         with as_input_errors():
             self._steps.end_step()
@@ -120,10 +127,12 @@ class LoopRecorder:
         self._steps.begin_step()
 
     def _note_compiled_code(self) -> None:
-        if self._steps.hooked.compiled:
-            self._steps.hooked.facts.compiled = CompiledCheck(unchecked="loop not owned")
+        """Note that compiled code went unchecked, since checking it means repeating a step, which a loop cannot do."""
+        if self._steps.watched.compiled:
+            self._steps.watched.facts.compiled = CompiledCheck(unchecked="loop not owned")
 
     def _check_length(self) -> None:
+        """Warn if the loop ended before the tensors and the trace were complete."""
         plan, ran = self._plan, self._steps.number
         if ran < plan.needed_steps:
             if not self._steps.has_tensors:

@@ -1,4 +1,7 @@
-"""Records two models that are both in memory, the second in isolation against the first."""
+"""Records two live models for `compare_models()`.
+
+Each module of the second is also run on the inputs that the first gave it (isolation), which shows its own error.
+"""
 
 import math
 from collections import Counter
@@ -30,8 +33,7 @@ from compare_backend.recording.seeding import seeded
 from compare_backend.recording.watching.first_call import FirstCall
 from compare_backend.recording.watching.interception import around_calls_of, around_outer_calls
 from compare_backend.recording.watching.keys import Swapper, tensors_in
-from compare_backend.recording.watching.next_tokens import real_positions
-from compare_backend.recording.watching.outer_calls import find_logits
+from compare_backend.recording.watching.outer_calls import find_logits, real_positions
 
 Forward = Callable[[nn.Module], Any]
 Models = tuple[nn.Module, nn.Module]
@@ -39,7 +41,7 @@ _BATCHES_FOR_EFFECT = 4  # each costs a recording of both models
 
 
 class _Pass(NamedTuple):
-    """One batch through one model."""
+    """What came of running one batch through one model."""
 
     first_call: FirstCall
     has_loss: bool
@@ -50,7 +52,11 @@ class _Pass(NamedTuple):
 def record_pair(
     models: Models, forwards: Sequence[Forward], scratch: Path, plan: Plan, options: AccuracyOptions
 ) -> tuple[Path, Path]:
-    """`forwards` run one batch each. The one on which the models differ most is recorded; neither model changes."""
+    """Record both models on the batch where they differ most, and return the two run folders.
+
+    Each of `forwards` runs one batch. The logits are compared over all batches, and each layer's effect is averaged
+    over a few. Neither model changes.
+    """
     for side, model in zip(("base", "candidate"), models, strict=True):
         if not isinstance(model, nn.Module):
             raise InputError(f"{side} must be a torch.nn.Module, not {type(model).__name__}")
@@ -74,7 +80,7 @@ def record_pair(
 
 @torch.no_grad()
 def _over_batches(models: Models, forwards: Sequence[Forward]) -> tuple[LogitSums, list[float]]:
-    """The logits at every position, of which a recording keeps only some; and each batch's relative error."""
+    """Run every batch through both models. Return sums over all their logits, and each batch's relative error."""
     errors = []
 
     def logits() -> Iterator[Logits]:
@@ -90,6 +96,7 @@ def _over_batches(models: Models, forwards: Sequence[Forward]) -> tuple[LogitSum
 
 
 def _run(model: nn.Module, forward: Forward) -> _Pass:
+    """Run one batch eagerly and with seeded generators, and leave the model as it was."""
     modules, first, calls = name_modules(model), FirstCall(), []
 
     def note(module: nn.Module, proceed: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -120,6 +127,7 @@ def _run(model: nn.Module, forward: Forward) -> _Pass:
 
 
 def _record(models: Models, forward: Forward, folder: Path, plan: Plan, options: AccuracyOptions) -> tuple[Path, Path]:
+    """Record the base and then the candidate on one batch, and return their run folders."""
     base, candidate = models
     modules, (first, has_loss, *_) = name_modules(base), _run(base, forward)
     plan = replace(plan, returns_logits=not has_loss)
@@ -145,6 +153,6 @@ def _step(forward: Forward, model: nn.Module, has_loss: bool) -> Any:
 
 
 def _loss_in(result: object) -> torch.Tensor | None:
-    """A single number that can be differentiated, alone or first in a model's output."""
+    """Return the loss, if the result is or begins with a single number that has a gradient."""
     first = tensors_in(result).get("")
     return first if first is not None and first.numel() == 1 and first.requires_grad else None

@@ -20,28 +20,30 @@ from compare_backend.recording.portable.profiled_steps import ProfiledSteps
 from compare_backend.recording.portable.run_writer import RunWriter
 from compare_backend.recording.portable.settings import read_settings
 from compare_backend.recording.portable.step_times import StepTimer, write_step_times
-from compare_backend.recording.watching.hooked_pass import HookedPass
 from compare_backend.recording.watching.updates import UpdateWatch
+from compare_backend.recording.watching.watched_step import WatchedStep
 
 if TYPE_CHECKING:
-    from compare_backend.recording.rerunning.isolation import Base
+    from compare_backend.recording.rerunning.isolation import IsolationBase
 
 _STEPS_TO_MOVE = 16  # a GradScaler starts at 2**16 and halves at each step that it skips
 
 
 @dataclass(frozen=True)
 class Plan:
+    """Says which steps of a recording are watched for tensors, warm up, are profiled and are timed."""
+
     steps: int
     warmup: int
     max_elements: int | None
-    against: "Path | Base | None" = None
+    against: "Path | IsolationBase | None" = None
     returns_logits: bool = False  # whatever tensor the step returns is known to be logits
     tensors_at: int = 0
     unprofiled: int = 0  # how many steps to time without the profiler
 
     @property
     def warming(self) -> range:
-        """A watched step would disturb the warm-up or the trace, so they give way to it."""
+        """The numbers of the warm-up steps. They follow the watched step, unless that comes after the profiled ones."""
         first = self.tensors_at + 1 if self.tensors_at <= self.warmup + self.steps else 1
         return range(first, first + (self.warmup if self.steps else 0))
 
@@ -56,12 +58,15 @@ class Plan:
 
 
 class RecordedSteps:
-    """Call `begin_step()` and `end_step()` around each step, then `finish()`, or `abandon()` if a step fails."""
+    """Switches on the watching, the profiler or the timer around each step, as the plan says, and saves the results.
+
+    Call `begin_step()` and `end_step()` around each step. Then call `finish()`, or `abandon()` if a step failed.
+    """
 
     def __init__(self, run: RunWriter, plan: Plan, max_elements: int | None) -> None:
         self._run, self._plan = run, plan
         self.number = 0  # of the step in progress, or else of the next one
-        self.hooked = HookedPass(run.modules, max_elements)
+        self.watched = WatchedStep(run.modules, max_elements)
         self.has_tensors = self._is_open = self._has_times = False
         self._timer = StepTimer([])
         self.curves = CurveCollector(run.model, lambda: self._timer.aside())
@@ -73,7 +78,7 @@ class RecordedSteps:
 
     @property
     def has_enough(self) -> bool:
-        """Whether later steps would only lengthen the curves."""
+        """Whether the tensors, the trace and the step times are complete, so that only the curves could still grow."""
         return self.number >= self._plan.needed_steps and len(self._timer) >= self._plan.unprofiled
 
     def begin_step(self) -> None:
@@ -84,7 +89,7 @@ class RecordedSteps:
             self._profiled = self._run.profiled_steps(plan.steps, plan.warmup)
             self._profiled.start()
         if number == plan.tensors_at:
-            self._hooks.enter_context(self.hooked.watching())
+            self._hooks.enter_context(self.watched.watching())
         elif self._awaits_update and number not in plan.profiled and number <= plan.tensors_at + _STEPS_TO_MOVE:
             self._update = UpdateWatch()
             self._update.begin(self._run.modules, self._hooks)
@@ -108,7 +113,10 @@ class RecordedSteps:
             self._save_times()
 
     def finish(self) -> None:
-        """A step that is still open holds whatever the loop did to wind up, so it is not timed."""
+        """Save what has been recorded.
+
+        A step that is still open is not timed, since it includes the loop's winding up.
+        """
         if self._is_open:
             self._timer.drop_step()
             self._end_watching()
@@ -130,27 +138,36 @@ class RecordedSteps:
             self._profiled = None
 
     def save_facts(self) -> None:
+        """Write what is known of the watched step besides its tensors, such as the optimizer's settings."""
         if (self._run.staging / "tensors").is_dir():
             folder = self._run.staging / step_facts.FOLDER
             folder.mkdir(exist_ok=True)
-            (folder / step_facts.FACTS).write_bytes(msgspec.json.encode(self.hooked.facts))
+            (folder / step_facts.FACTS).write_bytes(msgspec.json.encode(self.watched.facts))
 
     def _is_timed(self, number: int) -> bool:
-        """The step after the trace was written, or after the watched one, finds cold caches and a full loader."""
+        """Whether to time this step without the profiler.
+
+        The steps right after the trace and after the watched step are left out, because they find cold caches and a
+        loader that has fetched ahead.
+        """
         plan = self._plan
         settled = number > plan.profiled.stop and number != plan.tensors_at + 1
         return settled and len(self._timer) < plan.unprofiled
 
     def _end_watching(self) -> None:
+        """Remove the step's hooks, and save what they saw.
+
+        If the watched step did not move the weights, the first later step that does supplies the update.
+        """
         self._hooks.close()
         self._is_open = False
         self.curves.end_step()
-        facts, update, self._update = self.hooked.facts, self._update, None
+        facts, update, self._update = self.watched.facts, self._update, None
         if self.number == self._plan.tensors_at:
-            self.hooked.save(self._run.staging)
+            self.watched.save(self._run.staging)
             facts.ranks, facts.step, self.has_tensors = self._run.ranks, self.number, True
-            self._awaits_update = self.hooked.update_was_idle
-            self._run.save_modules(self.hooked.called.values())
+            self._awaits_update = self.watched.update_was_idle
+            self._run.save_modules(self.watched.called.values())
             self.save_facts()
         elif update and update.save(self._run.staging, only_if_moved=True):
             facts.groups, facts.update_step, self._awaits_update = update.groups, self.number, False
@@ -160,7 +177,7 @@ class RecordedSteps:
         assert self._profiled is not None
         profiled, self._profiled = self._profiled, None
         expects_tensors = not self.has_tensors or (self._run.staging / "tensors").is_dir()
-        self._run.save_trace(profiled, self.hooked.called.values(), expects_tensors)
+        self._run.save_trace(profiled, self.watched.called.values(), expects_tensors)
         if not profiled.failure:
             save_model_memory(self._run.model, profiled.folder)
 

@@ -1,4 +1,8 @@
-"""Records a step that can be called. The calls that isolation and compiled code need come after the training steps."""
+"""The work behind `record()`: it calls the user's step function, and writes the run folder.
+
+Isolation and the check of compiled code need further calls. Those come after the recorded steps, so that they cannot
+disturb them.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,18 +22,18 @@ from compare_backend.recording.portable.run_folder import RecordingError
 from compare_backend.recording.portable.run_writer import RunWriter
 from compare_backend.recording.recorded_steps import Plan, RecordedSteps
 from compare_backend.recording.rerunning.compiled_check import check_compiled
-from compare_backend.recording.rerunning.isolation import Base, Isolator, open_base
+from compare_backend.recording.rerunning.isolation import IsolationBase, Isolator, open_base
 from compare_backend.recording.rerunning.model_state import ModelState, without_training
 from compare_backend.recording.seeding import seeded
-from compare_backend.recording.watching.hooked_pass import HookedPass
 from compare_backend.recording.watching.interception import around_outer_calls
+from compare_backend.recording.watching.watched_step import WatchedStep
 
 _USER_FRAME = 5  # the stack level of record()'s caller, for warnings
 
 
 @contextmanager
 def as_input_errors() -> Iterator[None]:
-    """The portable files cannot import `InputError`."""
+    """Turn a `RecordingError` into an `InputError`, which the files of `portable/` cannot import."""
     try:
         yield
     except RecordingError as error:
@@ -37,28 +41,29 @@ def as_input_errors() -> Iterator[None]:
 
 
 def record_run(model: nn.Module, step: Callable[[], object], out_dir: Path, plan: Plan) -> Path:
+    """Record `step` as the plan says, and return this rank's run folder."""
     with as_input_errors():
         run = RunWriter(model, out_dir, profiles=plan.steps > 0)
         base = _open_base(run, plan.against, plan) if isinstance(plan.against, Path) else plan.against
         with run.staged(), seeded(run.accelerators):
             steps = RecordedSteps(run, plan, base.max_elements if base else plan.max_elements)
-            at_start, hooked = _run_steps(run, steps, step, plan, base), steps.hooked
-            if base and at_start and hooked.facts.outer_calls:
-                with without_training(run.modules, hooked.trained):
-                    hooked.facts.isolation = _isolate(run, step, base, at_start, hooked)
+            at_start, watched = _run_steps(run, steps, step, plan, base), steps.watched
+            if base and at_start and watched.facts.outer_calls:
+                with without_training(run.modules, watched.trained):
+                    watched.facts.isolation = _isolate(run, step, base, at_start, watched)
             del at_start
-            if plan.steps and hooked.compiled:
-                _profile_eager_step(run, step, hooked)
-            if hooked.compiled:
-                hooked.facts.compiled = check_compiled(run.modules, hooked, step, run.accelerators)
+            if plan.steps and watched.compiled:
+                _profile_eager_step(run, step, watched)
+            if watched.compiled:
+                watched.facts.compiled = check_compiled(run.modules, watched, step, run.accelerators)
             steps.save_facts()
     return run.folder
 
 
 def _run_steps(
-    run: RunWriter, steps: RecordedSteps, step: Callable[[], object], plan: Plan, base: Base | None
+    run: RunWriter, steps: RecordedSteps, step: Callable[[], object], plan: Plan, base: IsolationBase | None
 ) -> ModelState | None:
-    """Returns the model's state before the watched step, if isolation will need it."""
+    """Run the planned steps. Return the model's state from before the watched step, if isolation will need it."""
 
     def note_inputs(_module: nn.Module, proceed: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         if not torch.compiler.is_compiling():  # a step that is compiled whole must stay one graph
@@ -78,11 +83,11 @@ def _run_steps(
             steps.begin_step()
             result = step()
             if is_watched and plan.returns_logits:
-                steps.hooked.outer.step_returned(result)
+                steps.watched.outer.step_returned(result)
             del result
             steps.end_step()
             if is_watched:
-                _check_calls(steps.hooked, may_replay_graph=bool(run.accelerators and plan.steps))
+                _check_calls(steps.watched, may_replay_graph=bool(run.accelerators and plan.steps))
             if not steps.curves.steps:  # inference has no curves
                 following.close()
         _run_unprofiled(steps, step, plan)
@@ -91,7 +96,7 @@ def _run_steps(
 
 
 def _run_unprofiled(steps: RecordedSteps, step: Callable[[], object], plan: Plan) -> None:
-    """The number of calls is fixed, since every rank of a job must make the same."""
+    """Time steps without the profiler. Their number is fixed, since all ranks of a job must make the same calls."""
     while plan.unprofiled and steps.number <= plan.profiled.stop + plan.unprofiled:
         steps.begin_step()
         try:
@@ -104,7 +109,8 @@ def _run_unprofiled(steps: RecordedSteps, step: Callable[[], object], plan: Plan
         steps.end_step()
 
 
-def _open_base(run: RunWriter, against: Path, plan: Plan) -> Base:
+def _open_base(run: RunWriter, against: Path, plan: Plan) -> IsolationBase:
+    """Open this rank's part of the run given as `against`, and refuse it if it does not fit the plan."""
     folder = run.of_rank(against) if run.of_rank(against).is_dir() else against
     if folder.resolve() == run.folder.resolve():
         raise InputError(f"{against}: `against` and `out_dir` are the same folder, so the base would be replaced")
@@ -115,8 +121,9 @@ def _open_base(run: RunWriter, against: Path, plan: Plan) -> Base:
 
 
 def _isolate(
-    run: RunWriter, step: Callable[[], object], base: Base, at_start: ModelState, hooked: HookedPass
+    run: RunWriter, step: Callable[[], object], base: IsolationBase, at_start: ModelState, watched: WatchedStep
 ) -> Isolation:
+    """Repeat the watched step on the base's tensors, and measure each module's own error and its effect."""
     with ExitStack() as files:
         isolator = Isolator(base, run.staging, run.modules, files)
         at_start.restore()
@@ -125,11 +132,12 @@ def _isolate(
         if run.ranks == 1:  # a backward pass of our own would leave other ranks waiting in a collective
             at_start.restore()
             with seeded(run.accelerators):
-                isolation.effects = isolator.effects(bool(hooked.facts.outer_calls[0].top))
+                isolation.effects = isolator.effects(bool(watched.facts.outer_calls[0].top))
     return isolation
 
 
-def _profile_eager_step(run: RunWriter, step: Callable[[], object], hooked: HookedPass) -> None:
+def _profile_eager_step(run: RunWriter, step: Callable[[], object], watched: WatchedStep) -> None:
+    """Profile one eager step into `eager/`. Its trace tells which modules the compiled kernels belong to."""
     profiled = run.profiled_steps(1, 1, "eager")
     with run_eagerly(run.modules.values()):
         profiled.start()
@@ -140,13 +148,14 @@ def _profile_eager_step(run: RunWriter, step: Callable[[], object], hooked: Hook
         except BaseException:
             profiled.abandon()
             raise
-        run.save_trace(profiled, hooked.called.values())
+        run.save_trace(profiled, watched.called.values())
     if not profiled.failure:
         save_model_memory(run.model, profiled.folder)
 
 
-def _check_calls(hooked: HookedPass, may_replay_graph: bool) -> None:
-    if not hooked.facts.outer_calls:
+def _check_calls(watched: WatchedStep, may_replay_graph: bool) -> None:
+    """Raise if the step never called the model, or only warn if it may have replayed a device graph instead."""
+    if not watched.facts.outer_calls:
         problem = "step() called neither the model nor any of its submodules"
         if not may_replay_graph:
             raise InputError(f"{problem}; pass the model that step() runs")

@@ -26,7 +26,7 @@ def run(sides=2, most=2, room=True, clash=False, length=10**6, compiles_at=(), w
 
     class Program:
         loader_workers, works_ahead, memory_bytes, start_seconds = workers, bool(workers), 0, 1
-        step_marker, run_folder, other_unit, steps_to_its_end = (True, "SGD"), Path(), None, length
+        step_marker, run_folder, other_step_kind, steps_to_its_end = (True, "SGD"), Path(), None, length
 
         def __init__(self, command, *_):
             self.command, self.step_ns, self.steps, self.last_unsettled_step = command, {0: []}, 0, 0

@@ -1,5 +1,5 @@
-"""The part that runs inside the user's program.
+"""The probe: the code that runs inside the user's program, finds its steps, and times or profiles them on order.
 
-It needs only the standard library and torch 2.1, on Python 3.8. Its imports are relative, because `startup.py` loads
-`compare_backend` under another name, so that it cannot clash with a copy that the program has installed.
+It needs only Python 3.8 and torch 2.1. Its imports are relative, because `startup.py` loads `compare_backend` under
+another name, so that it cannot clash with a copy that the program has installed.
 """

@@ -1,7 +1,9 @@
-"""Stops the program between steps, reports to the process that started it, and carries out that process's orders.
+"""Stops the program between steps, reports to msprof-compare's own process, and carries out that process's orders.
 
-Each report and order is a line of JSON on a Unix socket. The program never goes on to its end by an order: it is killed
-while it waits for one, so none of its `finally` blocks and exit handlers run.
+Each report and order is a line of JSON on a Unix socket. The orders are "time" (run so many steps), "describe" (list
+the imported files and the device's free memory), "save" (profile, and write the run folder) and "go_on" (this process
+is not the one to measure). A measured program is killed while it waits for an order, so its `finally` blocks and exit
+handlers never run.
 """
 
 from __future__ import annotations
@@ -28,13 +30,13 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from ...recording.portable.devices import is_capturing_graph, synchronize
 from ...recording.portable.model_memory import save_model_memory
-from ...recording.portable.names import dotted, name_modules, unwrap
+from ...recording.portable.names import unwrap
 from ...recording.portable.run_folder import RecordingError
 from ...recording.portable.run_writer import RunWriter
 from ...recording.portable.settings import read_settings
 from ...recording.portable.step_times import StepTimer, write_step_times
 from .loop_end import LoopEndGuard
-from .model_finder import find_models
+from .model_finder import find_models, name_further_models
 from .step_finder import StepFinder, graphs_compiled
 
 Message = dict  # of JSON values
@@ -44,7 +46,7 @@ _STEPS_FOR_AN_UPDATE = 3  # a learning rate that warms up from 0 leaves the firs
 
 
 def start(task: Message) -> None:
-    """Called once torch has been imported. `task` is what `program.py` wrote."""
+    """Install the probe, once torch has been imported. `task` is the `task.json` that `program.py` wrote."""
     Path(task["folder"], "imported_torch").touch()
     probe = TensorProbe(task) if task["tensors"] else TimingProbe(task)
     probe.finder.install()
@@ -53,38 +55,39 @@ def start(task: Message) -> None:
 
 
 class Probe:
-    """The line to the controlling process."""
+    """What both kinds of probe share: a `StepFinder`, and the connection to msprof-compare's own process."""
 
     def __init__(self, task: Message) -> None:
         self.task = task
-        self.finder = StepFinder(task["unit"], self._guarded(self.on_call), self._guarded(self.on_boundary))
+        self.finder = StepFinder(task["step_kind"], self._guarded(self.on_call), self._guarded(self.on_boundary))
         self._socket: socket.socket | None = None
         self._orders: Any = None
         self.boundaries = 0
 
     def on_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Called before each outermost call of a model or a compiled function."""
         raise NotImplementedError
 
     def on_boundary(self) -> None:
-        """Nothing, unless steps are timed here."""
+        """Called between two steps."""
 
     def forked(self) -> None:
-        """A child of a process that is already stepping is a helper. An earlier child may be a rank."""
+        """Switch the probe off in a child that was forked after the steps began. An earlier child may be a rank."""
         if self._socket:
             os.close(self._socket.detach())
             self._socket, self.boundaries = None, 0
             self.finder.stop()
 
     def leave_note(self) -> None:
-        """Tells how many steps a program that ends by itself had, or else which other kind of step would do."""
+        """As the program ends, leave a file that says how many steps it had, or which other kind of step to try."""
         with suppress(OSError):
             if self.boundaries:
                 Path(self.task["folder"], f"steps_{self.boundaries - 1}").touch()
-            elif unit := self.finder.unit_that_would_loop():
-                Path(self.task["folder"], "other_unit").write_text(unit, encoding="ascii")
+            elif step_kind := self.finder.kind_that_would_loop():
+                Path(self.task["folder"], "other_step_kind").write_text(step_kind, encoding="ascii")
 
     def report(self, message: Message) -> Message:
-        """Returns the next order."""
+        """Send a message, and wait for the next order."""
         for stream in (sys.stdout, sys.stderr):  # they will get no other chance
             with suppress(Exception):
                 stream.flush()
@@ -103,6 +106,8 @@ class Probe:
         raise SystemExit
 
     def _guarded(self, handler: Callable[..., None]) -> Callable[..., None]:
+        """Wrap a handler so that it does nothing in a loader's worker or a graph's capture, and never raises."""
+
         def guarded(*arguments: Any) -> None:
             if torch.utils.data.get_worker_info() is not None:
                 self.finder.stop()
@@ -114,7 +119,7 @@ class Probe:
 
     @contextmanager
     def reporting_errors(self) -> Iterator[None]:
-        """An error of ours must not unwind the program's stack."""
+        """Report an error of ours instead of raising it, which would run the program's `finally` blocks."""
         try:
             yield
         except Exception as error:
@@ -122,6 +127,8 @@ class Probe:
 
 
 class TimingProbe(Probe):
+    """Times and profiles steps as ordered, and collects training curves."""
+
     def __init__(self, task: Message) -> None:
         super().__init__(task)
         self._script = self._follow_orders()
@@ -155,6 +162,7 @@ class TimingProbe(Probe):
         next(self._script, None)
 
     def _stop_before_saving(self, path: str) -> None:
+        """Report that the program has run out of steps, and wait to be killed."""
         if self.finder.stopped:  # this process is not the one that is measured
             return
         if sys.exc_info()[0]:  # the loop may have failed, and the program will get no chance to say so
@@ -163,11 +171,11 @@ class TimingProbe(Probe):
         self.report({"would_replace": path})
 
     def _follow_orders(self) -> Iterator[None]:
-        """Each `yield` lets the program run one step."""
+        """Carry out orders one after another. Each `yield` lets the program run one step."""
         self._first_steps_ns = time.perf_counter_ns() - self._first_call_ns if self._first_call_ns else 0
         models = find_models(self.finder.called.values(), self.finder.optimizers)
         run = RunWriter(models[0], Path(self.task["folder"], "run"), profiles=self.task["profiles"])
-        run.modules.update(_named_beside(run.modules, models[1:]))
+        run.modules.update(name_further_models(run.modules, models[1:]))
         accelerators = self._accelerators = run.accelerators
         synchronize(accelerators)
         order = self.report(self._state([]))
@@ -190,6 +198,7 @@ class TimingProbe(Probe):
         self.finder.stop()
 
     def _state(self, step_ns: list[int]) -> Message:
+        """The report that follows timed steps: their times, and what the schedule needs to know of the program."""
         return {
             "step_ns": list(step_ns),
             "training": self.finder.marks_training,
@@ -211,6 +220,7 @@ class TimingProbe(Probe):
             write_step_times(run.staging, step_ns, self._first_steps_ns + order["warm_up_ns"], settings, order["round"])
 
     def _profile(self, run: RunWriter, order: Message) -> Iterator[None]:
+        """Run steps under the profiler, and write the trace, `modules.json` and the model's memory."""
         called = {name: run.modules[name] for name in order["with_tensors"] if name in run.modules}
         profiled = run.profiled_steps(order["profiled"], order["profiler_warm_up"])
         if self._curves:
@@ -234,7 +244,7 @@ class TimingProbe(Probe):
 
 
 class TensorProbe(Probe):
-    """Has the first step's tensors stored by the copy of this package that the program's environment holds."""
+    """Stores the first step's tensors, using the copy of this package in the program's own environment."""
 
     def on_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.finder.expects_training and not torch.is_grad_enabled():
@@ -268,7 +278,10 @@ def _workers() -> list[int]:
 
 @contextmanager
 def _workers_paused() -> Iterator[None]:
-    """The profiler is slow to start. Workers would fill their queue meanwhile, and the trace would show no waiting."""
+    """Freeze the loaders' workers while the profiler starts, which is slow.
+
+    They would otherwise fill their queue, and the trace would not show the steps waiting for data.
+    """
 
     def send(number: int) -> None:
         for worker in workers:
@@ -284,7 +297,10 @@ def _workers_paused() -> Iterator[None]:
 
 
 def _imported_files() -> dict[str, str]:
-    """By module name. A module's attributes are not asked for, since that would wake lazy ones."""
+    """The file of each imported module, by name.
+
+    It reads `__dict__`, since asking for attributes wakes lazy modules.
+    """
     files = {}
     for name, module in list(sys.modules.items()):
         is_module = issubclass(type(module), type(sys))
@@ -300,21 +316,7 @@ def _name_of(marker: Any) -> str:
     return getattr(marker, "__name__", type(marker).__name__)
 
 
-def _named_beside(named: dict[str, nn.Module], models: list[nn.Module]) -> dict[str, nn.Module]:
-    """The modules of further models, such as a discriminator or a teacher, each under its model's class."""
-    further: dict[str, nn.Module] = {}
-    seen = set(map(id, named.values()))
-    for model in models:
-        modules = name_modules(model)
-        prefix = type(modules[""]).__name__
-        while prefix in further or prefix in named:
-            prefix += "_"
-        further.update({dotted(prefix, name).rstrip("."): one for name, one in modules.items() if id(one) not in seen})
-        seen.update(map(id, modules.values()))
-    return further
-
-
 def _room_on(accelerators: list[torch.device]) -> Message:
-    """Whether each device has as much memory free as is in use, by this program or any other."""
+    """Say whether more than half of each device's memory is free, so that a second program would fit."""
     memory = [getattr(torch, device.type).mem_get_info(device) for device in accelerators]
     return {"device_has_room": all(2 * free > total for free, total in memory)}

@@ -14,6 +14,8 @@ _ALIAS = "_msprof_compare"
 
 
 class _TorchImportWatcher:
+    """An import finder that lets the usual finders load torch, and then starts the probe."""
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != "torch":
             return None
@@ -32,6 +34,7 @@ class _TorchImportWatcher:
 
 
 def _start_probe() -> None:
+    """Load this package from its path under a private name, and start the probe with the task in `task.json`."""
     with open(os.path.join(_FOLDER, "task.json"), encoding="utf-8") as file:
         task = json.load(file)
     spec: Any = importlib.util.spec_from_file_location(_ALIAS, os.path.join(task["package"], "__init__.py"))
@@ -40,6 +43,7 @@ def _start_probe() -> None:
 
 
 def _run_the_programs_own_sitecustomize() -> None:
+    """Import the `sitecustomize` module that this file hides, if there is one."""
     sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     ours = sys.modules.pop(__name__)
     try:

@@ -20,15 +20,16 @@ _INHERITED = object()
 class StepFinder:
     """Calls `on_call` before each outermost call of a module or compiled function, and `on_boundary` between steps.
 
-    `unit` says what may mark a step. "optimizer" is only an optimizer's step, "model" only the call of a module with
-    weights or of a compiled function, and "module" any call. "auto" is "model" until the program makes an optimizer.
+    The marker is the optimizer, module or compiled function that ends each step. `step_kind` says what may become the
+    marker: "optimizer" allows only an optimizer, "model" a module with weights or a compiled function, and "module" any
+    module. "auto" means "model" until the program makes an optimizer.
 
-    Hooks would put every module on its slow path, and the compiler would trace them. So `__call__` is replaced
-    instead, on as few classes as possible, and restored for the length of each outermost call.
+    Hooks would put every module on its slow path, and the compiler would trace them. So `__call__` is replaced instead,
+    on as few classes as possible, and restored during each outermost call.
     """
 
-    def __init__(self, unit: str, on_call: Callable[..., None], on_boundary: Callable[[], None]) -> None:
-        self.unit, self._on_call, self._on_boundary = unit, on_call, on_boundary
+    def __init__(self, step_kind: str, on_call: Callable[..., None], on_boundary: Callable[[], None]) -> None:
+        self.step_kind, self._on_call, self._on_boundary = step_kind, on_call, on_boundary
         self.marker: Any = None  # the optimizer, module or compiled function that marks the steps
         self.optimizers: list[Optimizer] = []
         self.called: dict[int, Any] = {}  # what has been called outermost, by id
@@ -53,12 +54,15 @@ class StepFinder:
 
     @property
     def expects_training(self) -> bool:
-        return self.unit == "optimizer" or (self.unit == "auto" and bool(self.optimizers))
+        return self.step_kind == "optimizer" or (self.step_kind == "auto" and bool(self.optimizers))
 
-    def unit_that_would_loop(self) -> str | None:
-        """For a program that made an optimizer but never used it, or whose model has no weights."""
+    def kind_that_would_loop(self) -> str | None:
+        """If no step was found, return the `step_kind` that would have found some, or else None.
+
+        This helps a program that made an optimizer but never used it, or whose model has no weights.
+        """
         looped = {address for address, calls in self._calls.items() if calls >= _CALLS_IN_A_LOOP}
-        if self.unit != "auto" or self.marker is not None or not looped:
+        if self.step_kind != "auto" or self.marker is not None or not looped:
             return None
         return "model" if looped & self.called.keys() else "module"
 
@@ -86,7 +90,10 @@ class StepFinder:
             delattr(kind, "__call__") if own is _INHERITED else setattr(kind, "__call__", own)
 
     def _enter(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        """Whether this is an outermost call. One made from inside backward is activation checkpointing at work."""
+        """Note the start of a call, and return whether it is an outermost one.
+
+        A call from inside the backward pass is not: that is activation checkpointing repeating a call.
+        """
         if _is_compiling() or self._in_call or self.stopped or torch._C._current_graph_task_id() != -1:
             return False
         self._in_call = True
@@ -104,14 +111,21 @@ class StepFinder:
         self._intercept_calls()
 
     def _count(self, callee: Any) -> None:
+        """Count a call of something that could be the model, and make it the marker once it is seen to be in a loop."""
         address = id(callee)
         self._calls[address] += 1
-        if address in self.called or self.unit == "module" or not isinstance(callee, nn.Module) or _has_weights(callee):
+        if (
+            address in self.called
+            or self.step_kind == "module"
+            or not isinstance(callee, nn.Module)
+            or _has_weights(callee)
+        ):
             self.called[address] = callee
             if self._calls[address] >= _CALLS_IN_A_LOOP and not self.expects_training:
                 self._choose(callee)
 
     def _choose(self, marker: Any) -> None:
+        """Make this the marker, and from now on intercept only the classes whose calls still matter."""
         self.marker = marker
         self._restore_calls()
         followed = self.called.values() if self.marks_training else [marker]
@@ -120,7 +134,11 @@ class StepFinder:
             self._intercept_calls()
 
     def _intercept_optimizers(self) -> None:
-        """A step hook runs inside the optimizer's own range in the trace, which a step's end must not cut in two."""
+        """Note each new optimizer, and wrap its `step`.
+
+        A step hook would not do. It runs inside the optimizer's own range in the trace, which the end of a profiled
+        step must not cut in two.
+        """
         initialise, add_hooks = Optimizer.__init__, Optimizer.profile_hook_step
 
         @functools.wraps(initialise)
@@ -150,7 +168,7 @@ class StepFinder:
         Optimizer.profile_hook_step = staticmethod(add_hooks_and_boundary)  # type: ignore[assignment]
 
     def _intercept_scalers(self) -> None:
-        """An iteration in which a GradScaler skips the optimizer is a step all the same."""
+        """End a step also when a GradScaler skips the optimizer because the gradients overflowed."""
         scaler_class: Any = getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler
         step_unless_overflow = scaler_class.step
         after = torch._disable_dynamo(lambda optimizer: self._after_optimizer(optimizer))
@@ -166,9 +184,9 @@ class StepFinder:
         scaler_class.step = step
 
     def _after_optimizer(self, optimizer: Optimizer) -> None:
-        """Of several optimizers, the first to step marks the steps, which then hold one step of each."""
+        """End a step if this optimizer is the marker. Of several, the first to step becomes the marker."""
         self._has_stepped = True
-        if self.stopped or self.unit not in ("auto", "optimizer"):
+        if self.stopped or self.step_kind not in ("auto", "optimizer"):
             return
         if not self.marks_training:
             self._choose(optimizer)
@@ -176,7 +194,7 @@ class StepFinder:
             self._on_boundary()
 
     def _intercept_compiled_functions(self) -> None:
-        """The modules inside a compiled function are never called, so the function counts as the model."""
+        """Count each compiled function as a model, since the modules inside it are never called."""
         compile_ = torch.compile
 
         @functools.wraps(compile_)
@@ -201,7 +219,10 @@ class StepFinder:
 
 
 def _has_weights(module: nn.Module) -> bool:
-    """False for a loss or a transform of the data. Quantised and frozen modules hold weights that are no parameters."""
+    """Whether a module has weights, which tells a model from a loss or a transform of the data.
+
+    Quantised and TorchScript modules count too, although their weights may not be parameters.
+    """
     return any(
         any(parameter is not None for parameter in part._parameters.values())
         or isinstance(part, torch.jit.ScriptModule)

@@ -18,7 +18,10 @@ def find_accelerators(model: nn.Module) -> list[torch.device]:
 
 
 def _devices(model: nn.Module) -> Iterator[torch.device]:
-    """Offloaded weights rest on the CPU, so only whatever offloads them knows where they are used."""
+    """Yield the devices of the model's weights and buffers.
+
+    Offloaded weights rest on the CPU, so FSDP and accelerate are asked where they compute.
+    """
     for tensor in chain(model.parameters(), model.buffers()):
         mesh = getattr(tensor, "device_mesh", None)  # FSDP2
         yield torch.device(mesh.device_type) if mesh is not None and tensor.is_cpu else tensor.device
@@ -42,7 +45,7 @@ def synchronize(accelerators: list[torch.device]) -> None:
 
 
 def is_capturing_graph() -> bool:
-    """While a device graph is being captured no work runs, and a copy to the host would end the capture."""
+    """Whether a device graph is being captured. No work runs then, and a copy to the host would break the capture."""
     backends = (torch.cuda, getattr(torch, "npu", None))
     return any(
         backend and backend.is_initialized() and getattr(backend, "is_current_stream_capturing", bool)()

@@ -14,7 +14,10 @@ from torch.utils._pytree import tree_flatten
 
 
 def save_model_memory(model: nn.Module, folder: Path) -> None:
-    """Call it between two steps. Storage that several tensors share counts once."""
+    """Write the bytes of weights, gradients and optimizer state on each device.
+
+    Call it between two steps. Storage that several tensors share counts once.
+    """
     parameters = list(model.parameters())
     tensors: dict[str, Iterable[object]] = {
         "weights": [*parameters, *model.buffers()],
@@ -32,7 +35,7 @@ def save_model_memory(model: nn.Module, folder: Path) -> None:
 
 
 def _optimizers_of(parameters: list[nn.Parameter]) -> Iterator[torch.optim.Optimizer]:
-    """Searches the heap, because a hook on the optimizer would run inside the timed steps."""
+    """Find the optimizers of these parameters on the heap, because a hook would run inside the timed steps."""
     ours = set(map(id, parameters))
     for found in gc.get_objects():
         if issubclass(type(found), torch.optim.Optimizer) and ours.intersection(map(id, vars(found).get("state", ()))):
@@ -40,7 +43,7 @@ def _optimizers_of(parameters: list[nn.Parameter]) -> Iterator[torch.optim.Optim
 
 
 def _storages(values: Iterable[object]) -> Iterator[torch.UntypedStorage]:
-    """Looks inside sharded and quantised tensors, which keep their data in other tensors."""
+    """Yield the storage of each tensor, looking inside sharded and quantised ones, which keep their data in others."""
     for value in values:
         if isinstance(value, torch.Tensor) and hasattr(value, "__tensor_flatten__"):
             yield from _storages(getattr(value, name) for name in value.__tensor_flatten__()[0])

@@ -1,4 +1,7 @@
-"""Build `modules.json`, whose n-th entry of a class is the trace's `nn.Module: <class>_<n>`."""
+"""Builds `modules.json`, which gives the modules in a trace their dotted names.
+
+A trace labels a module only as `nn.Module: <class>_<n>`. The file's n-th entry of that class holds its name.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +12,8 @@ from torch import nn
 
 
 class TracedModule(NamedTuple):
+    """The module that one label of a trace stands for."""
+
     class_name: str
     address: int | None
     """The module's `id`, or None where the trace gives several modules the same label."""
@@ -17,7 +22,7 @@ class TracedModule(NamedTuple):
 def read_traced_modules(profiler: Any) -> list[TracedModule]:
     """Ask a finished `torch.profiler.profile` which object each label stands for.
 
-    Counting calls in the hooked step would go wrong whenever the timed steps take another path: routed experts,
+    Counting calls in the called step would go wrong whenever the timed steps take another path: routed experts,
     dropped layers, compiled regions, or a loss object built afresh in each step.
     """
     frames = []
@@ -37,12 +42,15 @@ def read_traced_modules(profiler: Any) -> list[TracedModule]:
 
 
 def list_modules(
-    modules: dict[str, nn.Module], traced: list[TracedModule], hooked: Iterable[nn.Module]
+    modules: dict[str, nn.Module], traced: list[TracedModule], called: Iterable[nn.Module]
 ) -> list[dict[str, str | None]]:
-    """The trace's modules, then those that only have tensors; placed last, they cannot shift a label."""
+    """Return the entries of `modules.json`: the trace's modules, and then those that were called but not traced.
+
+    The untraced ones come last, so that they cannot shift the numbers of the others.
+    """
     names: dict[int | None, str] = {id(module): name for name, module in modules.items()}
-    only_hooked = names.keys() - {module.address for module in traced}
-    listed = traced + as_traced(module for module in hooked if id(module) in only_hooked)
+    not_traced = names.keys() - {module.address for module in traced}
+    listed = traced + as_traced(module for module in called if id(module) in not_traced)
     return [{"name": names.get(module.address), "class": module.class_name} for module in listed]
 
 

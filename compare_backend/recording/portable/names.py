@@ -1,4 +1,4 @@
-"""Dotted names that are the same whether or not the model, or a part of it, is wrapped."""
+"""Gives modules and parameters dotted names that stay the same when DDP, FSDP or the compiler wraps the model."""
 
 from __future__ import annotations
 
@@ -47,7 +47,10 @@ def unwrap(module: nn.Module) -> nn.Module:
 
 
 def name_parameters(modules: Mapping[str, nn.Module]) -> dict[str, nn.Parameter]:
-    """The parameters as they are between steps, which under FSDP is sharded. A shared one has its first name."""
+    """Return the parameters by dotted name, as they are between steps (under FSDP, sharded).
+
+    A shared parameter has its first name.
+    """
     found: dict[int, tuple[str, nn.Parameter]] = {}
     for name, module in modules.items():
         for attribute, parameter in module._parameters.items():

@@ -1,4 +1,7 @@
-"""The profiled steps. A profiler that fails costs the trace and nothing else."""
+"""Runs PyTorch's or torch_npu's profiler over a few steps, and writes the trace.
+
+A profiler that fails does not raise. Its message is kept in `failure`, so that the rest of the recording can be saved.
+"""
 
 from __future__ import annotations
 
@@ -54,6 +57,7 @@ class ProfiledSteps:
         return None
 
     def abandon(self) -> None:
+        """Stop the profiler, and remove whatever it has written."""
         profiler, self._profiler = self._profiler, None
         if profiler:
             with suppress(Exception):
@@ -63,6 +67,7 @@ class ProfiledSteps:
 
     @contextmanager
     def _surviving(self) -> Iterator[None]:
+        """Keep the message of an error in this block as `failure`, and give up the trace."""
         try:
             yield
         except Exception as error:  # a vendor's profiler may raise anything

@@ -40,7 +40,7 @@ class RecordingError(ValueError):
 
 
 def write_whole(path: Path, text: str) -> None:
-    """A reader finds the earlier file or the new one, even if the process is killed meanwhile."""
+    """Write a file atomically: a reader finds the earlier text or the new, even if this process is killed."""
     partial = path.with_name(f".{path.name}.partial")
     partial.write_text(text, encoding="utf-8")
     partial.replace(path)
@@ -78,6 +78,7 @@ def remove_other_layouts(out_dir: Path, ranks: int) -> None:
 
 
 def _refuse_foreign_entries(folder: Path) -> None:
+    """Raise if the folder holds something that has one of our names, but that no recording wrote."""
     ours = _recorded_entries(folder)
     foreign = [entry for entry in _entries(folder) if entry not in ours]
     if (folder / "tensors").is_file():
@@ -110,7 +111,7 @@ def _remove_recording(folder: Path) -> None:
 
 
 def _entries(folder: Path) -> list[str]:
-    """What in the folder is named like a part of a recording."""
+    """List what in the folder is named like a part of a recording."""
     return [path.relative_to(folder).as_posix() for pattern in _ENTRY_PATTERNS for path in folder.glob(pattern)]
 
 

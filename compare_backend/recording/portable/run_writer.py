@@ -1,4 +1,4 @@
-"""One run folder in the making, whoever drives the steps."""
+"""Writes one rank's run folder, with its trace and `modules.json`. `record()`, `Recorder` and the probe all use it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from .run_folder import RecordingError, remove_other_layouts, staged_run
 
 
 class RunWriter:
-    """Files go into `staging`: a scratch folder inside `staged()`, and the run folder itself after it."""
+    """Knows the model's names, its rank and its folder.
+
+    Write files into `staging`. Inside `staged()` that is a scratch folder, and afterwards it is the run folder itself.
+    """
 
     def __init__(self, model: nn.Module, out_dir: Path, profiles: bool = True) -> None:
         if not isinstance(model, nn.Module):
@@ -78,6 +81,6 @@ class RunWriter:
         self._write_modules(self.staging, self._traced, list(called))
 
     def _write_modules(self, folder: Path, traced: list[TracedModule] | None, called: list[nn.Module]) -> None:
-        """torch_npu does not say which object a label stands for, so there the order of calls must serve."""
+        """Write `modules.json`. torch_npu gives no `traced` modules, so there the order of calls must serve."""
         listed = list_modules(self.modules, as_traced(called) if traced is None else traced, called)
         (folder / "modules.json").write_text(json.dumps(listed, indent=1), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""The versions and switches that change a step's speed: a fixed list, since the environment may hold secrets."""
+"""Reads the versions and switches that change a step's speed. The list is fixed: the environment may hold secrets."""
 
 from __future__ import annotations
 

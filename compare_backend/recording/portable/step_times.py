@@ -16,11 +16,11 @@ from .run_folder import FORMAT_VERSION, STEP_TIMES, write_whole
 
 
 class StepTimer:
-    """On an accelerator it reads the device's clock through events, so the host may run ahead as usual."""
+    """Times steps. On an accelerator it reads the device's clock through events, so the host may run ahead as usual."""
 
     def __init__(self, accelerators: list[torch.device]) -> None:
         self._accelerators = accelerators
-        self._steps: list[list[Any]] = []  # the marks at which each step's clock started and stopped, in turn
+        self._steps: list[list[Any]] = []  # for each step, the clock's readings: start, stop, start, stop...
         self._marks: list[Any] = []
 
     def __len__(self) -> int:
@@ -51,7 +51,7 @@ class StepTimer:
             self._marks = [*marks, self._mark()]
 
     def step_ns(self) -> list[int]:
-        """Waits for the device."""
+        """Wait for the device, and return the nanoseconds of each finished step."""
         synchronize(self._accelerators)
         return [sum(map(self._between, marks[::2], marks[1::2])) for marks in self._steps]
 
@@ -71,7 +71,7 @@ class StepTimer:
 def write_step_times(
     folder: Path, step_ns: Sequence[int], warm_up_ns: int, settings: Mapping[str, str], round: str | None = None
 ) -> None:
-    """`round` pairs this recording with the other side's of the same label, when two commands took turns."""
+    """Write the file. When two commands took turns, `round` is a label that both their recordings carry."""
     document = {
         "format_version": FORMAT_VERSION,
         "step_ns": list(step_ns),

@@ -19,7 +19,7 @@ _WATCHED_PARAMETERS = 8  # enough to see a hand-written update, and few enough t
 
 
 def is_recomputing() -> bool:
-    """A forward call made from inside backward is activation checkpointing at work."""
+    """Whether a backward pass is running. A module that is called then is repeated by activation checkpointing."""
     return torch._C._current_graph_task_id() != -1
 
 
@@ -89,7 +89,10 @@ def _with_subclasses(parent: type) -> list[type]:
 
 
 class UpdateSign:
-    """Whether an iteration of training has ended: the weights were updated, or a GradScaler chose not to."""
+    """Notices that an iteration of training has ended: the weights were updated, or a GradScaler skipped that.
+
+    An update written by hand is noticed through the version counters of a few parameters.
+    """
 
     def __init__(self) -> None:
         self._parameters: list[nn.Parameter] = []

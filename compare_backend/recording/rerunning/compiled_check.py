@@ -1,4 +1,4 @@
-"""Holds what compiled code really produces against the same code run eagerly, on the same inputs and weights."""
+"""Checks what compiled code computes against the same code run eagerly, on the same inputs and weights."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack
@@ -18,19 +18,18 @@ from compare_backend.recording.seeding import generator_state, seeded
 from compare_backend.recording.watching.crossings import GRADIENT_OF, Crossings, Frame
 from compare_backend.recording.watching.dump import TensorDump
 from compare_backend.recording.watching.first_call import FirstCall
-from compare_backend.recording.watching.hooked_pass import HookedPass
 from compare_backend.recording.watching.interception import around_calls_of
 from compare_backend.recording.watching.keys import tensors_in
-from compare_backend.recording.watching.loss_scale import LossScale
 from compare_backend.recording.watching.outer_calls import checksum
-from compare_backend.recording.watching.parameters import ParameterWatch
+from compare_backend.recording.watching.parameters import LossScale, ParameterWatch
 from compare_backend.recording.watching.taps import has_gradient, tapped
+from compare_backend.recording.watching.watched_step import WatchedStep
 
 _GRADIENT_ELEMENTS = 1 << 16
 
 
 class _EagerRun(Crossings):
-    """Keeps, whole and in memory, what crosses the boundaries of the compiled modules."""
+    """Keeps whole copies of the compiled modules' inputs, outputs and gradients during an eager step."""
 
     def __init__(self, boundaries: Mapping[str, nn.Module]) -> None:
         super().__init__(boundaries)
@@ -60,16 +59,18 @@ class _EagerRun(Crossings):
 
 
 def check_compiled(
-    modules: Mapping[str, nn.Module], hooked: HookedPass, step: Callable[[], object], accelerators: list[torch.device]
+    modules: Mapping[str, nn.Module], watched: WatchedStep, step: Callable[[], object], accelerators: list[torch.device]
 ) -> CompiledCheck:
-    compiled = hooked.compiled
+    """Run the step eagerly and then compiled, and return each compiled region's error, or why it cannot be known."""
+    compiled = watched.compiled
     names = {id(module): name for name, module in modules.items()}
     inner = {names[id(unwrap(module))]: module for module in compiled.modules.values() if id(unwrap(module)) in names}
     # Where the whole step is one compiled function, only its result and the parameters' gradients can be seen.
     whole = not inner
 
     def run(watchers: list[AbstractContextManager]) -> tuple[dict[str, torch.Tensor], int]:
-        with without_training(modules, hooked.trained), seeded(accelerators), ExitStack() as stack:
+        """Run the step once without training. Return what it returned, and a checksum of the random generators."""
+        with without_training(modules, watched.trained), seeded(accelerators), ExitStack() as stack:
             for watcher in watchers:
                 stack.enter_context(watcher)
             result, kept = step(), TensorDump(None)
@@ -94,7 +95,7 @@ def check_compiled(
     replay = Replay(inner, reference, _GRADIENT_ELEMENTS)
     produced, state = run([replay.watching_gradients(modules, False), around_calls_of(inner.values(), replay)])
     replay.measure_gradients(otherwise="" if whole else None)
-    if hooked.facts.draws and state != eager_state:
+    if watched.facts.draws and state != eager_state:
         return CompiledCheck(unchecked="random")
     errors = replay.errors
     if whole:

@@ -1,9 +1,11 @@
-"""What each module's own error does to the model's output.
+"""Estimates each module's effect: how much its own error, taken alone, changes the model's output.
 
-For a module's own difference d and the gradient g of the output's log-probability there, the effect is (g . d) squared,
-averaged over labels drawn from the model's own distribution. Halved and taken per token, that is the second-order
-estimate of the KL divergence that the module causes alone. Squaring the sum over tokens is exact but noisy; summing
-each token's square is steady but misses what tokens share. Their mean ranks layers better than either.
+Let d be the difference between the module's output and the reference's, and g the gradient of a label's log-probability
+at that output. The effect is (g . d) squared, averaged over labels drawn from the model's own distribution. Halved and
+taken per token, that is the second-order estimate of the KL divergence that the module causes.
+
+Squaring the sum over tokens is exact but noisy. Summing each token's square is steady, but misses what tokens share.
+The mean of the two ranks layers better than either.
 """
 
 from collections import defaultdict
@@ -24,15 +26,18 @@ from compare_backend.recording.watching.taps import is_plain, stand_in
 DRAWS = 16
 
 
-class _Probe(Crossings):
-    """Adds each difference times a zero per token. That changes nothing, and the zeros' gradients are g . d."""
+class _DifferenceInjector(Crossings):
+    """Adds each difference to its tensor, multiplied by a zero for each token.
+
+    That changes no value, but the gradients of those zeros are g . d, for all modules in one backward pass.
+    """
 
     def __init__(
         self, modules: Mapping[str, nn.Module], differences: Mapping[Key, Difference], values: Mapping[Key, Expected]
     ) -> None:
         super().__init__(modules)
         self._differences, self._values = differences, values
-        self.dials: list[tuple[str, torch.Tensor]] = []
+        self.zeros: list[tuple[str, torch.Tensor]] = []
 
     def cross(self, frame: Frame, key: Key, tensor: torch.Tensor, fixed: bool) -> torch.Tensor:
         owner, difference = self._differences.get(key, ("", None))
@@ -42,11 +47,11 @@ class _Probe(Crossings):
             tensor = stand_in(tensor, in_dtype(self._values[key].load(), tensor.dtype).reshape(tensor.shape))
         per_token = tensor.dim() <= 3  # an image's pixels share one label
         shape = (*tensor.shape[:-1], 1) if per_token else (len(tensor), *[1] * (tensor.dim() - 1))
-        dial = torch.zeros(shape, device=tensor.device, requires_grad=True)
+        zero = torch.zeros(shape, device=tensor.device, requires_grad=True)
         if not frame.recomputed:
-            self.dials.append((owner, dial))
+            self.zeros.append((owner, zero))
         difference = difference.to(tensor.device, copy=difference.is_inference())
-        return tensor + (dial * difference.reshape(tensor.shape)).to(tensor.dtype)
+        return tensor + (zero * difference.reshape(tensor.shape)).to(tensor.dtype)
 
 
 def measure_effects(
@@ -56,19 +61,23 @@ def measure_effects(
     values: Mapping[Key, Expected],
     returns_logits: bool,
 ) -> dict[str, float]:
-    """By the differences' owners. `values` are put in place first, to move a candidate to where the base was."""
-    probe = _Probe(modules, differences, values)
-    with torch.inference_mode(False), torch.enable_grad(), around_calls_of(modules.values(), probe):
+    """Repeat the model's call, and return the effect of each module that caused one of the `differences`.
+
+    `values` are the base's tensors. They are put in place first, so that a candidate's gradients are taken where the
+    base was.
+    """
+    injector = _DifferenceInjector(modules, differences, values)
+    with torch.inference_mode(False), torch.enable_grad(), around_calls_of(modules.values(), injector):
         result = call.again()
         logits = find_logits(result, returns_logits)
         floats = [tensor for tensor in tensors_in(result).values() if tensor.requires_grad]
         output = logits if logits is not None else max(floats, key=torch.numel, default=None)
-        if output is None or not output.requires_grad or not probe.dials:
+        if output is None or not output.requires_grad or not injector.zeros:
             return {}
-        owners, dials = zip(*probe.dials, strict=True)
+        owners, zeros = zip(*injector.zeros, strict=True)
         effects: dict[str, float] = defaultdict(float)
         for direction in _directions(output.detach().float(), logits is not None):
-            moves = torch.autograd.grad(output, dials, direction.to(output.dtype), True, allow_unused=True)
+            moves = torch.autograd.grad(output, zeros, direction.to(output.dtype), True, allow_unused=True)
             for owner, move in zip(owners, moves, strict=True):
                 if move is not None:
                     effects[owner] += float(move.square().sum() + move.sum().square()) / 2
@@ -79,7 +88,11 @@ def measure_effects(
 
 
 def _directions(output: torch.Tensor, are_logits: bool) -> Iterator[torch.Tensor]:
-    """Gradients at the output. For other than logits, the effect is then the output's squared relative error."""
+    """Yield random gradients to send back from the output.
+
+    For logits they stand for drawn labels. For any other output they are random signs, which makes the effect the
+    output's squared relative error.
+    """
     generator = torch.Generator().manual_seed(0)
     root = output.softmax(-1).sqrt() if are_logits else None
     for _ in range(DRAWS if output.dim() else 1):

@@ -1,4 +1,4 @@
-"""Runs each module on the tensors that a recorded base gave it."""
+"""Isolation: runs each module on the inputs that it had in a recorded base, so that it inherits no earlier error."""
 
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -30,14 +30,19 @@ _AT_BOUNDARIES = (TensorRole.INPUT, TensorRole.OUTPUT, TensorRole.OUTPUT_GRADIEN
 
 @dataclass(frozen=True)
 class LiveBase:
-    """The base model itself, whose gradients weigh an error better than the candidate's, which may have none."""
+    """The base model itself, if it is in memory.
+
+    Effects are measured on it, since a candidate may have no gradients.
+    """
 
     modules: Mapping[str, nn.Module]
     call: FirstCall
 
 
 @dataclass(frozen=True)
-class Base:
+class IsolationBase:
+    """The recorded run whose tensors are put in place of the candidate's."""
+
     folder: Path
     dump: Dump
     options: AccuracyOptions = field(default_factory=AccuracyOptions)
@@ -45,11 +50,12 @@ class Base:
 
     @property
     def max_elements(self) -> int | None:
-        """Parameters' gradients may be samples, and the candidate's must then be the same ones."""
+        """The size of the base's samples of parameters' gradients. The candidate must take the same samples."""
         return self.dump.step.facts.max_elements if self.dump.step else None
 
 
-def open_base(folder: Path) -> Base:
+def open_base(folder: Path) -> IsolationBase:
+    """Open a run folder as a base for isolation. It must hold its modules' inputs and outputs whole, not as samples."""
     if (
         not (folder / FILE_OF_ROLE[TensorRole.OUTPUT]).is_file()
         or not (folder / FILE_OF_ROLE[TensorRole.INPUT]).is_file()
@@ -62,12 +68,14 @@ def open_base(folder: Path) -> Base:
                 f"{folder}: holds only a sample of {key.name}, and isolation needs whole tensors; "
                 "record the base again with max_elements=None"
             )
-    return Base(folder, dump)
+    return IsolationBase(folder, dump)
 
 
 class Isolator:
-    def __init__(self, base: Base, recorded: Path, modules: Mapping[str, nn.Module], files: ExitStack) -> None:
-        """`recorded` is the candidate's own step, by which its tensors are paired with the base's."""
+    """Measures each module's own error with `run()`, and then what that error does to the output with `effects()`."""
+
+    def __init__(self, base: IsolationBase, recorded: Path, modules: Mapping[str, nn.Module], files: ExitStack) -> None:
+        """`recorded` is the folder of the candidate's watched step, whose tensors are paired with the base's."""
         self._base, self._modules = base, modules
         paths = {role: base.folder / FILE_OF_ROLE[role] for role in (*_AT_BOUNDARIES, TensorRole.GRADIENT)}
         opened = {role: files.enter_context(safe_open(path, "pt")) for role, path in paths.items() if path.is_file()}
@@ -93,6 +101,7 @@ class Isolator:
         return Isolation(fingerprint(self._base.folder / "tensors"), replay.errors)
 
     def effects(self, returns_logits: bool) -> dict[str, float]:
+        """Return each module's effect by name. If the model has no backward pass, warn and return none."""
         differences, live = self._replay.differences, self._base.live
         if not differences:
             return {}
@@ -115,7 +124,10 @@ class Isolator:
 
 @contextmanager
 def _as_recorded(modules: Collection[nn.Module]) -> Iterator[None]:
-    """Eagerly, and with a hook: without one, `nn.TransformerEncoderLayer` runs a fused kernel and calls no child."""
+    """Make the modules take the path that they took in the watched step: eager, and with a hook.
+
+    Without a hook, `nn.TransformerEncoderLayer` runs a fused kernel and calls none of its children.
+    """
     with run_eagerly(modules), ExitStack() as hooks:
         for module in modules:
             if not isinstance(module, torch.jit.ScriptModule):

@@ -33,7 +33,11 @@ class ModelState:
 
 @contextmanager
 def without_training(modules: Mapping[str, nn.Module], trains: bool) -> Iterator[None]:
-    """Afterwards the model is as it was. Optimizers find no gradients meanwhile, so their state stays too."""
+    """Put the model's weights, buffers and gradients back after this block.
+
+    Optimizers find no gradients inside it, so their state does not change either. `trains` says whether the weights
+    need to be copied at all.
+    """
     state = ModelState(modules, trains)
     gradients = [(parameter, parameter.grad) for parameter in trained_parameters(modules).values()]
     for parameter, _ in gradients:

@@ -1,4 +1,4 @@
-"""Measures a tensor against its reference where both lie, so that a replay stores figures instead of tensors."""
+"""Measures a tensor's error against its reference on the device, so that a replay stores figures, not tensors."""
 
 import math
 from typing import Any
@@ -19,7 +19,11 @@ _SHARE_OF_WORST_ROW = 0.1  # rows with a smaller relative error than this times 
 def own_error(
     key: Key, owner: str, name: str, reference: torch.Tensor, values: torch.Tensor, scale: float = 1.0
 ) -> tuple[OwnError, torch.Tensor | None]:
-    """The figures, and the difference if it is finite and not zero. `values` are `scale` times too large."""
+    """Return the error's figures, and the difference itself unless it is zero or cannot be measured.
+
+    `owner` is the module whose code made the tensor, and `name` the reference's name for it. `values` are divided by
+    `scale`, a GradScaler's factor.
+    """
     dtypes = dtype_name(reference.dtype), dtype_name(values.dtype)
     role: Any = key.role.value
     figures = OwnError(key.call.module, key.call.number, role, key.slot, owner, name, dtypes, 0.0, 0.0, 0.0)
@@ -56,5 +60,6 @@ def own_error(
 
 
 def _few(wrong: torch.Tensor) -> list[int]:
+    """List the rows that are marked wrong, or none if there are too many for the list to say anything."""
     rows = wrong.reshape(-1).nonzero().reshape(-1)
     return rows.tolist() if len(rows) <= min(wrong.numel() / 2, _MOST_ROWS) else []

@@ -1,4 +1,8 @@
-"""Runs a step with a reference's tensors put in place at every boundary, so that each error is one module's own."""
+"""Runs a step in which every tensor that enters or leaves a module is measured and replaced by a reference's.
+
+No error can then travel from one module to the next, so each error that is measured is one module's own. The reference
+is a recorded base in isolation, and an eager run in the check of compiled code.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -16,22 +20,27 @@ from compare_backend.accuracy.tensors import as_tensor
 from compare_backend.recording.rerunning.own_errors import own_error
 from compare_backend.recording.watching.crossings import GRADIENT_OF, Crossings, Frame
 from compare_backend.recording.watching.dump import TensorDump
-from compare_backend.recording.watching.loss_scale import LossScale
-from compare_backend.recording.watching.parameters import ParameterWatch
+from compare_backend.recording.watching.parameters import LossScale, ParameterWatch
 from compare_backend.recording.watching.taps import has_gradient, is_plain, stand_in, tapped
 
 
 class Expected(NamedTuple):
+    """One tensor of the reference, which is loaded only when it is needed."""
+
     key: Key  # in the reference's names
     load: Callable[[], torch.Tensor]
 
 
 class Difference(NamedTuple):
+    """A tensor minus its reference, and the name of the module whose code made that tensor."""
+
     owner: str
     values: torch.Tensor
 
 
 class Replay(Crossings):
+    """Does the replacing, forward and backward, and collects the `errors`. Install it with `around_calls_of`."""
+
     def __init__(
         self,
         modules: Mapping[str, nn.Module],
@@ -42,7 +51,7 @@ class Replay(Crossings):
         super().__init__(modules)
         self._reference, self._keeps_differences = reference, keeps_differences
         self._scale, self._gradients = LossScale(), TensorDump(max_elements)
-        self._set_back: set[str] = set()  # modules whose output's gradient was set to the reference's
+        self._given_gradient: set[str] = set()  # modules whose output's gradient was set to the reference's
         self._outer_calls = 0
         self._real_tokens: np.ndarray | None = None
         self.errors: list[OwnError] = []
@@ -50,6 +59,7 @@ class Replay(Crossings):
 
     @contextmanager
     def watching_gradients(self, modules: Mapping[str, nn.Module], while_called: bool = True) -> Iterator[None]:
+        """Collect the parameters' gradients in this block, if the reference has any gradients."""
         if not any(
             key.role is TensorRole.GRADIENT or key.role is TensorRole.OUTPUT_GRADIENT for key in self._reference
         ):
@@ -65,13 +75,17 @@ class Replay(Crossings):
             self._gradients.tensors.clear()
 
     def measure_gradients(self, otherwise: str | None = None) -> None:
-        """A parameter's gradient is the doing of the nearest module around it whose output's gradient was set."""
+        """Measure the parameters' gradients against the reference's.
+
+        Each error is charged to the nearest module around the parameter that was given the reference's output gradient.
+        If there is none, it is charged to `otherwise`, or left out.
+        """
         for name, gradient in self._gradients.tensors.items():
             module, _, attribute = name.rpartition(".")
             key = Key(ModuleCall(module), TensorRole.GRADIENT, attribute)
-            while module and module not in self._set_back:
+            while module and module not in self._given_gradient:
                 module = module.rpartition(".")[0]
-            owner = module if module in self._set_back else otherwise
+            owner = module if module in self._given_gradient else otherwise
             if owner is not None and (reference := self._load(key, gradient)) is not None:
                 self._measure(key, owner, reference, gradient)
 
@@ -88,7 +102,7 @@ class Replay(Crossings):
             return tensor
         if key.slot.rpartition(".")[2] == "attention_mask" and reference.dim() in (1, 2):
             self._real_tokens = padding_mask(Record.of(as_tensor(reference)))
-        if (owner := _answering(frame.owner(key.role))) is not None and not frame.recomputed:
+        if (owner := _nearest_isolated(frame.owner(key.role))) is not None and not frame.recomputed:
             difference = self._measure(key, owner, reference, tensor.detach())
             if difference is not None and self._keeps_differences and self._outer_calls == 1:
                 self.differences[key] = Difference(owner, difference)
@@ -104,21 +118,23 @@ class Replay(Crossings):
                 tensor, shared = stand_in(tensor, wanted), False
         back = key._replace(role=GRADIENT_OF[key.role])
         if back in self._reference and has_gradient(tensor):
-            return tapped(tensor, partial(self._crossing_back, back, _answering(frame.owner(back.role))), shared)
+            return tapped(tensor, partial(self._crossing_back, back, _nearest_isolated(frame.owner(back.role))), shared)
         return tensor
 
     def _crossing_back(self, key: Key, owner: str | None, gradient: torch.Tensor) -> torch.Tensor | None:
+        """Measure a gradient that passes a module's boundary, and return the reference's to use instead."""
         reference = self._load(key, gradient) if is_plain(gradient) else None
         if reference is None:
             return None
         if key.role is TensorRole.OUTPUT_GRADIENT:
-            self._set_back.add(key.call.module)
+            self._given_gradient.add(key.call.module)
         if owner is not None:
             self._measure(key, owner, reference, gradient.detach(), self._scale.factor)
         scaled = reference if self._scale.factor == 1 else reference.float() * self._scale.factor
         return scaled.to(gradient.dtype, copy=True)
 
     def _load(self, key: Key, like: torch.Tensor) -> torch.Tensor | None:
+        """Return the reference's tensor in the shape and on the device of `like`, or None if it has none that fits."""
         reference = self._reference[key].load() if key in self._reference else None
         if reference is None or like.is_complex() or reference.is_floating_point() != like.is_floating_point():
             return None
@@ -140,14 +156,18 @@ class Replay(Crossings):
 
 
 def in_dtype(reference: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """A mask of the lowest number stays one: minus infinity would turn a row that is all masked into NaNs."""
+    """Cast a reference to another dtype, turning a mask's lowest number into that dtype's lowest number.
+
+    A plain cast could give minus infinity, which would turn a fully masked row into NaNs.
+    """
     if dtype == reference.dtype or not dtype.is_floating_point:
         return reference.to(dtype)
     is_mask = reference == torch.finfo(reference.dtype).min
     return torch.where(is_mask, torch.finfo(dtype).min, reference.to(dtype)) if is_mask.any() else reference.to(dtype)
 
 
-def _answering(frame: Frame | None) -> str | None:
+def _nearest_isolated(frame: Frame | None) -> str | None:
+    """Name the module of this call, or of its nearest caller, whose input was replaced by the reference's."""
     while frame and not frame.isolated:
         frame = frame.caller
     return frame.call.module if frame else None

@@ -1,4 +1,7 @@
-"""Follows the calls of a model's modules, and shows a subclass each tensor that enters or leaves one."""
+"""Follows the calls of a model's modules, and shows a subclass each tensor that crosses into or out of one.
+
+The watched step stores those tensors, and a replay replaces them.
+"""
 
 import weakref
 from collections import Counter
@@ -19,8 +22,8 @@ from compare_backend.recording.watching.taps import share_memory
 GRADIENT_OF = {TensorRole.INPUT: TensorRole.INPUT_GRADIENT, TensorRole.OUTPUT: TensorRole.OUTPUT_GRADIENT}
 
 
-class Given(NamedTuple):
-    """An input, as the caller passed it and as the module received it."""
+class CallInput(NamedTuple):
+    """One input of a call: the tensor that the caller passed, and the one that we gave the module in its place."""
 
     passed: torch.Tensor
     received: torch.Tensor
@@ -31,24 +34,28 @@ class Given(NamedTuple):
         return self.version is None or self.version != self.received._version
 
     def pass_on_changes(self) -> None:
-        """The caller holds the original, and may rely on what the module did in place."""
+        """If the module changed our substitute in place, copy the change into the caller's tensor."""
         if self.received is not self.passed and not share_memory(self.passed, self.received) and self.changed:
             self.passed.copy_(self.received)
 
 
 @dataclass
 class Frame:
-    """A call in progress."""
+    """One call of a module that has begun and not yet returned."""
 
     call: ModuleCall
     module: nn.Module
     caller: "Frame | None"
-    recomputed: bool  # by activation checkpointing; `call` is the call that it repeats
-    inputs: list[Given] = field(default_factory=list)
+    recomputed: bool  # whether activation checkpointing made it; `call` is then the call that it repeats
+    inputs: list[CallInput] = field(default_factory=list)
     isolated: bool = False  # whether its input was set to a reference's
 
     def owner(self, role: TensorRole) -> "Frame | None":
-        """A module's code makes its outputs and its children's inputs, and the gradients that go the other way."""
+        """Return the call whose own code made this call's tensor of that role.
+
+        A call makes its outputs and the gradients of its inputs. Its caller makes its inputs and the gradients of its
+        outputs.
+        """
         return self if role in (TensorRole.OUTPUT, TensorRole.INPUT_GRADIENT) else self.caller
 
     def shares_memory_with_input(self, tensor: torch.Tensor) -> bool:
@@ -56,23 +63,27 @@ class Frame:
 
 
 class Crossings:
-    """A handler for `interception`. Subclasses override what they need."""
+    """A handler for `around_calls_of` that numbers the calls. Subclasses override `cross`, `starting` and `ended`."""
 
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:
         self._names = {id(module): name for name, module in modules.items()}
         self._calls: Counter[str] = Counter()
-        self._calls_before: Counter[str] = Counter()  # the latest outer call
+        self._calls_before: Counter[str] = Counter()  # the counts as the latest outer call began
         self.open: Frame | None = None
 
     def cross(self, frame: Frame, key: Key, tensor: torch.Tensor, fixed: bool) -> torch.Tensor:
-        """Returns the tensor to go on with. `fixed` ones lie in a container that only a replay may copy."""
+        """Called for each input and output. Returns the tensor to go on with, which may be another.
+
+        A `fixed` tensor should be replaced only if its values must change: it was already seen in this call, or it lies
+        in the caller's list or dict.
+        """
         return tensor
 
     def starting(self, frame: Frame, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Before the inputs cross."""
+        """Called before a call's inputs cross."""
 
     def ended(self, frame: Frame, result: object) -> None:
-        """After the outputs have crossed."""
+        """Called after a call's outputs have crossed."""
 
     def __call__(
         self, module: nn.Module, proceed: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -98,7 +109,8 @@ class Crossings:
         return result
 
     def _frame(self, name: str, module: nn.Module) -> Frame | None:
-        if is_recomputing():  # which call it repeats is only plain if the latest outer call held just one
+        """Number a call that is beginning. Return None for a recomputed call whose original is not known."""
+        if is_recomputing():  # we know which call it repeats only if the latest outer call made just one
             repeats_one = self._calls[name] - self._calls_before[name] == 1
             return Frame(ModuleCall(name, self._calls[name] - 1), module, self.open, True) if repeats_one else None
         if self.open is None:
@@ -114,7 +126,7 @@ class Crossings:
             fixed = id(tensor) in swapped or (role is TensorRole.INPUT and bool((live := weak()) and live.in_mutable))
             crossed = swapped.setdefault(id(tensor), self.cross(frame, Key(frame.call, role, slot), tensor, fixed))
             if role is TensorRole.INPUT:
-                frame.inputs.append(Given(tensor, crossed, None if crossed.is_inference() else crossed._version))
+                frame.inputs.append(CallInput(tensor, crossed, None if crossed.is_inference() else crossed._version))
             return crossed
 
         swapper = Swapper(swap)

@@ -1,4 +1,4 @@
-"""One safetensors file in the making: host copies of tensors, sampled to a bounded size."""
+"""Collects copies of tensors on the host, sampled to a bounded size, and writes them as one safetensors file."""
 
 import json
 from contextlib import suppress
@@ -14,13 +14,14 @@ FORMAT_VERSION = "1"
 
 
 def sample(values: torch.Tensor, limit: int | None) -> torch.Tensor:
+    """Return the tensor, or an evenly spaced sample of it if it has more than `limit` elements."""
     if limit is None or values.numel() <= limit:
         return values
     return values.reshape(-1)[:: sample_stride(values.numel(), limit)]
 
 
 class TensorDump:
-    """Tensors by key, in order of arrival."""
+    """Copies of tensors by key, in the order in which they were added."""
 
     def __init__(self, max_elements: int | None) -> None:
         self._max_elements = max_elements
@@ -84,7 +85,7 @@ def plain_values(tensor: torch.Tensor) -> torch.Tensor | None:
 
 @torch.no_grad()
 def _unwrapped(tensor: torch.Tensor) -> torch.Tensor | None:
-    """The numbers that a tensor subclass stands for."""
+    """Return the numbers that a tensor subclass stands for as a plain tensor, or None if it will not give them."""
     if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:  # it holds its own data
         return tensor.as_subclass(torch.Tensor).detach()
     # A DTensor gives this rank's part: gathering the others would be a collective. torchao's tensors dequantize.

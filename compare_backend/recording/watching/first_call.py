@@ -13,7 +13,7 @@ from compare_backend.recording.watching.taps import is_plain
 
 
 class FirstCall:
-    """A handler for `interception`."""
+    """A handler for `around_calls_of` that keeps the first call's module, arguments and autocast settings."""
 
     def __init__(self) -> None:
         self._arguments: tuple[tuple[Any, ...], dict[str, Any]] = (), {}
@@ -34,7 +34,7 @@ class FirstCall:
         return list(tensors_in(self._arguments).values())
 
     def again(self) -> Any:
-        """Once only, since the call may change its arguments."""
+        """Make the call again. Do so only once, since the call may change its arguments."""
         assert self.module is not None
         with ExitStack() as modes:
             for kind, dtype in self._autocast.items():
@@ -44,7 +44,10 @@ class FirstCall:
 
 
 def _copied(arguments: tuple[tuple[Any, ...], dict[str, Any]]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Objects are copied too, since the call will write into a key-value cache."""
+    """Copy a call's arguments.
+
+    Objects are copied as well as tensors, since the call may write into a key-value cache.
+    """
 
     def own(value: Any) -> Any:
         if isinstance(value, torch.Tensor | nn.Module) or callable(value) or tensors_in(value):

@@ -19,9 +19,10 @@ _SLOT = "_compiled_call_impl"
 
 @contextmanager
 def around_calls_of(modules: Iterable[nn.Module], handler: Handler) -> Iterator[None]:
-    """Uses the slot of `Module.compile()`.
+    """Send every call of these modules through `handler` in this block.
 
-    A later handler goes outside an earlier one. Calls inside a compiled region are not seen.
+    It uses the attribute in which `Module.compile()` keeps its function. A later handler goes outside an earlier one.
+    Calls inside a compiled region are not seen.
     """
 
     def intercepted(module: nn.Module, proceed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -50,9 +51,10 @@ def around_calls_of(modules: Iterable[nn.Module], handler: Handler) -> Iterator[
 
 @contextmanager
 def around_outer_calls(modules: Iterable[nn.Module], handler: Handler) -> Iterator[None]:
-    """Follows the calls of the model's entry: the first module called that is one of `modules` or wraps one.
+    """Send the loop's calls of the model through `handler` in this block.
 
-    The handler runs outside the frame that the profiler labels with the module, which only the module's class can do.
+    The model is taken to be the first module called that is one of `modules` or wraps one. Its class's `__call__` is
+    replaced, so that the handler runs outside the range that the profiler labels with the module.
     """
     parts, depth = {id(module) for module in modules}, [0]
 
@@ -92,7 +94,7 @@ def around_outer_calls(modules: Iterable[nn.Module], handler: Handler) -> Iterat
 
 @contextmanager
 def before_any_call(note: Callable[[nn.Module], None]) -> Iterator[None]:
-    """Also sees modules that nobody has told us of, such as a wrapper or a loss."""
+    """Call `note(module)` before any module is called, even one outside the model, such as a wrapper or a loss."""
     tell = torch._dynamo.disable(note)
 
     def hook(module: nn.Module, _args: object) -> None:
@@ -106,6 +108,7 @@ def before_any_call(note: Callable[[nn.Module], None]) -> Iterator[None]:
 
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
+    """Set an attribute to `value` for the length of the block."""
     earlier = getattr(owner, name)
     setattr(owner, name, value)
     try:

@@ -1,4 +1,7 @@
-"""Finds the tensors in a call's arguments or result, names their slots, and puts others in their place."""
+"""Finds the tensors in a call's arguments or result, names each by its slot, and can put others in their place.
+
+A slot is the path to a tensor, such as `1`, `mask` or `states.0`. The first tensor's slot is the empty string.
+"""
 
 import copy
 import dataclasses
@@ -15,9 +18,9 @@ Substitute = Callable[[str, torch.Tensor], torch.Tensor]
 
 
 class Swapper:
-    """Calls `swap(slot, tensor)` for each tensor in a value; the first one's slot is empty.
+    """Replaces each tensor in a nested value by `swap(slot, tensor)`.
 
-    A container is copied only if one of its tensors was swapped.
+    A container is copied only if one of its tensors was replaced.
     """
 
     def __init__(self, swap: Substitute) -> None:
@@ -28,7 +31,7 @@ class Swapper:
     def arguments(
         self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Keywords follow `forward`'s signature, so the first tensor does not depend on the call's wording."""
+        """Swap a call's arguments. Keywords are visited in `forward`'s order, however the caller ordered them."""
         args = tuple(self._visit(value, str(place), (), False) for place, value in enumerate(args))
         order = dict.fromkeys([*_declared(module), *sorted(kwargs)]) if len(kwargs) > 1 else kwargs
         return args, kwargs | {name: self._visit(kwargs[name], name, (), False) for name in order if name in kwargs}
@@ -37,7 +40,7 @@ class Swapper:
         return self._visit(value, "", (), False)
 
     def write_back(self) -> None:
-        """What the receiver did to a copied list or dict must reach the original."""
+        """If the module changed a list or dict that we had copied, make the same change in the caller's original."""
         for original, copied, given in self._copies:
             now = list(_members(copied))
             if [(label, id(member)) for label, member in now] != [(label, id(member)) for label, member in given]:
@@ -64,6 +67,7 @@ class Swapper:
 
 
 def tensors_in(value: object) -> dict[str, torch.Tensor]:
+    """Return the tensors in a nested value, by slot."""
     found: dict[str, torch.Tensor] = {}
     Swapper(found.setdefault).result(value)
     return found
@@ -77,7 +81,10 @@ def _declared(module: nn.Module) -> list[str]:
 
 
 def _members(value: object) -> Iterable[tuple[Any, Any]]:
-    """Other objects stay closed: a key-value cache passed to every layer would be stored once per layer."""
+    """Return the labels and members of a mapping, tuple, list or dataclass.
+
+    Other objects are not searched: a key-value cache that is passed to every layer would be stored once per layer.
+    """
     if isinstance(value, Mapping):
         return value.items()
     if isinstance(value, tuple | list):
@@ -88,6 +95,7 @@ def _members(value: object) -> Iterable[tuple[Any, Any]]:
 
 
 def _rebuilt(value: Any, changed: dict[Any, Any]) -> Any:
+    """Return a copy of a container in which the `changed` members are replaced."""
     if isinstance(value, tuple):
         members = [changed.get(place, member) for place, member in enumerate(value)]
         return getattr(value, "_make", type(value))(members)

@@ -1,4 +1,4 @@
-"""Sketches of the calls that come too late to be stored, as most of a long generation's do.
+"""Keeps a small sketch of each tensor from calls that come too late to be stored, as in a long generation.
 
 A sketch sums a tensor's elements, with fixed random signs, into a few buckets. The relative distance between two
 sketches estimates that between their tensors.
@@ -15,7 +15,7 @@ from compare_backend.accuracy.checks.masks import HIGHEST_MASK
 from compare_backend.accuracy.dumps.dump import Key
 from compare_backend.recording.watching.dump import TensorDump, plain_values, sample
 
-SKETCHED_CALLS = 1024  # of one module; after that, only the outermost module's
+SKETCHED_CALLS = 1024  # calls of one module; beyond these, only the outermost module is sketched
 _BUCKETS = 16
 _MOST_ELEMENTS = 1 << 16
 _BATCH = 4096  # sketches that are moved to the host together
@@ -23,12 +23,14 @@ _BATCH = 4096  # sketches that are moved to the host together
 
 @lru_cache
 def _signs(device: torch.device) -> torch.Tensor:
-    """Stored sketches depend on these, and numpy keeps `RandomState`'s numbers the same for good."""
+    """The fixed random signs. Stored sketches depend on them, and numpy promises never to change `RandomState`."""
     with torch.inference_mode(False):
         return torch.from_numpy(np.random.RandomState(0).randint(2, size=_MOST_ELEMENTS) * 2 - 1).float().to(device)
 
 
 class LateSketches:
+    """Collects the sketches of one step, and writes them as one file."""
+
     def __init__(self) -> None:
         self._series: dict[tuple[str, str, str, str], int] = {}
         self._index: list[tuple[int, int, int]] = []

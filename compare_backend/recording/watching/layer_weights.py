@@ -1,4 +1,4 @@
-"""How each module stores its weights: their bytes, and the quantisation that they show."""
+"""Describes how each module stores its weights: how many bytes they take, and how coarsely they are quantised."""
 
 from collections.abc import Iterator, Mapping
 
@@ -15,7 +15,7 @@ _LONGEST_ROW = 1 << 14
 
 
 def describe_weights(modules: Mapping[str, nn.Module]) -> tuple[dict[str, LayerWeights], int]:
-    """The modules that hold a matrix, and the bytes of all parameters and buffers."""
+    """Describe each module that holds a weight matrix, and count the bytes of all parameters and buffers."""
     layers, total = {}, 0
     counted: dict[int, torch.Tensor] = {}
     for name, module in modules.items():
@@ -30,7 +30,7 @@ def describe_weights(modules: Mapping[str, nn.Module]) -> tuple[dict[str, LayerW
 
 
 def _stored(module: nn.Module) -> Iterator[torch.Tensor]:
-    """What a checkpoint would hold. torch.ao's layers hand out their packed weights through a method."""
+    """Yield the module's own tensors that a checkpoint would hold, unpacking those of torch.ao's quantised layers."""
     buffers = (buffer for name, buffer in module._buffers.items() if name not in module._non_persistent_buffers_set)
     tensors = [*module._parameters.values(), *buffers]
     if _is_packed_by_torch(module):
@@ -52,6 +52,11 @@ def _bytes(tensor: torch.Tensor) -> int:
 
 
 def _described(module: nn.Module, weight: torch.Tensor, size: int) -> LayerWeights | None:
+    """Describe a module by its largest matrix, or return None if that does not look like a weight.
+
+    The description says how much the values were rounded, which is None if that cannot be read, and whether the module
+    also rounds its input.
+    """
     layer, values = LayerWeights(size, tuple(weight.shape)), plain_values(weight)
     is_subclass = type(weight).__module__.startswith("torchao.")
     if _is_packed_by_torch(module):

@@ -1,24 +1,48 @@
-"""Each module's weights and buffers as its code sees them, and the gradients that they get."""
+"""Watches a model's weights and buffers during one step, and collects the parameters' gradients."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
 
 from compare_backend.recording.portable.devices import is_capturing_graph
 from compare_backend.recording.portable.names import dotted, is_shard
+from compare_backend.recording.portable.training_events import before_scaler_calls
 from compare_backend.recording.watching.dump import TensorDump
-from compare_backend.recording.watching.loss_scale import LossScale
 
-STATE_ELEMENTS = 8192  # of a weight or an update: they only explain an error that the outputs show
+STATE_ELEMENTS = 8192  # kept of each weight or update. Few will do: they only explain errors that outputs show.
 _FLAT = "_flat_param"  # FSDP1 keeps a unit's parameters in one, and gives each module views of it while it runs
 
 
+class LossScale:
+    """Finds the factor by which a `GradScaler` multiplies every gradient of a step, so that it can be divided out."""
+
+    def __init__(self) -> None:
+        self.factor = 1.0
+        self._scaler: Any = None
+
+    def watching(self) -> AbstractContextManager[None]:
+        return before_scaler_calls("scale", self._note)
+
+    def _note(self, scaler: Any, *_outputs: object) -> None:
+        self._scaler, self.factor = scaler, scaler.get_scale()
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether the step's gradients were not finite, which shows in the scaler lowering its factor."""
+        return self._scaler is not None and self._scaler.get_scale() < self.factor
+
+
 class ParameterWatch:
-    """Lazy and sharded modules only have their real parameters once they are called, so it looks again then."""
+    """Copies weights and gradients into dumps. Name the dumps with the `keep_` methods, and then call `begin()`.
+
+    Lazy and sharded modules have their real parameters only while they are called, so each module is looked at again
+    then.
+    """
 
     def __init__(self, modules: Mapping[str, nn.Module], scale: LossScale, hooks: ExitStack) -> None:
         self._modules, self._hooks = modules, hooks
@@ -29,10 +53,13 @@ class ParameterWatch:
         self._on_gradient: list[Callable[[str, torch.Tensor, float], None]] = []
         self._main_gradients: dict[str, tuple[torch.Tensor, torch.Tensor | None]] = {}
         self._awaiting_backward_end = False
-        self.holders: dict[str, list[str]] = defaultdict(list)
+        self.modules_holding: dict[str, list[str]] = defaultdict(list)  # by parameter; several if it is shared
 
     def keep_gradients(self, dump: TensorDump) -> None:
-        """The sum of what autograd sends: `.grad` may hold older gradients, and the step usually clears it."""
+        """Sum into `dump` the gradients that autograd sends.
+
+        `.grad` would not do: it may hold older gradients, and the step usually clears it.
+        """
         self._on_gradient.append(
             lambda name, gradient, scale: (dump.add if name in self._main_gradients else dump.accumulate)(
                 name, gradient, scale
@@ -40,6 +67,8 @@ class ParameterWatch:
         )
 
     def keep_weights(self, dump: TensorDump, shards: set[str]) -> None:
+        """Copy the weights into `dump`, and add to `shards` the names of which only this rank's part was seen."""
+
         def keep(name: str, tensor: torch.Tensor) -> None:
             if name not in dump.tensors or name in shards:
                 dump.sampled_shapes.pop(name, None)
@@ -60,12 +89,19 @@ class ParameterWatch:
                 self._hooks.enter_context(hook)
 
     def during_backward(self) -> None:
-        """Megatron's layers add a gradient to `main_grad` themselves, and send autograd nothing or a dummy."""
+        """Arrange for `main_grad` to be read when this backward pass ends.
+
+        Megatron's layers add their gradients there themselves, and send autograd nothing or a dummy.
+        """
         if self._main_gradients and not self._awaiting_backward_end:
             self._awaiting_backward_end = True
             torch.autograd.Variable._execution_engine.queue_callback(self._read_main_gradients)
 
     def _look(self, module_name: str, module: nn.Module, at_rest: bool = False) -> None:
+        """Start watching those of the module's own tensors that are new.
+
+        `at_rest` means that it is not being called.
+        """
         if is_capturing_graph():
             return
         for attribute, tensor in self._own_tensors(module):
@@ -76,8 +112,8 @@ class ParameterWatch:
                 continue
             is_new = id(tensor) not in self._seen
             name, _ = self._seen.setdefault(id(tensor), (dotted(module_name, attribute), tensor))
-            if module_name not in self.holders[name]:
-                self.holders[name].append(module_name)
+            if module_name not in self.modules_holding[name]:
+                self.modules_holding[name].append(module_name)
             if is_new:
                 self._watch(name, tensor, attribute not in module._buffers)
 

@@ -1,4 +1,7 @@
-"""Nodes in the autograd graph at a module's boundary, where one module's share of a gradient can be seen."""
+"""Adds nodes to the autograd graph at a module's boundary, so that the gradient there can be read or replaced.
+
+A hook on the tensor itself would see the sum of the gradients from all its users, not one module's share.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +25,7 @@ class _StandIn(torch.autograd.Function):
 
 
 def is_plain(tensor: torch.Tensor) -> bool:
-    """Whether another tensor can take its place."""
+    """Whether this is an ordinary dense tensor, which a copy can replace without the model noticing."""
     ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     is_packed = tensor.dtype == getattr(torch, "float4_e2m1fn_x2", None)  # no operator converts or compares it
     special = tensor.is_meta or tensor.is_nested or tensor.is_quantized or is_packed
@@ -34,20 +37,23 @@ def share_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
 
 
 def has_gradient(tensor: torch.Tensor) -> bool:
-    """A tensor that carries attributes is left alone, since a node in its place would lack them."""
+    """Whether the tensor will get a gradient that `tapped` can see.
+
+    A tensor that carries attributes is left alone, since its substitute would lack them.
+    """
     wanted = tensor.requires_grad and torch.is_grad_enabled()
     return wanted and is_plain(tensor) and not vars(tensor) and not torch._C._are_functorch_transforms_active()
 
 
 def stand_in(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """A copy of `values`, laid out as the tensor is, which takes its place in the graph."""
+    """Return a copy of `values` that has the tensor's layout, and sends its gradient on to the tensor."""
     with torch.inference_mode(False), torch.no_grad():  # only an ordinary tensor counts its in-place changes
         copy = torch.empty_like(tensor).copy_(values)
     return _StandIn.apply(tensor, copy) if tensor.requires_grad and torch.is_grad_enabled() else copy
 
 
 def tapped(tensor: torch.Tensor, on_gradient: OnGradient, shared: bool) -> torch.Tensor:
-    """The same values in the same memory. `on_gradient` sees their gradient, and may return another.
+    """Return a substitute for the tensor, in the same memory, whose gradient `on_gradient` sees and may replace.
 
     A `shared` tensor is still in use elsewhere, so an in-place change must reach its graph: that takes a view. Autograd
     drops a view's node once it is changed in place, so the others get a node that is no view.

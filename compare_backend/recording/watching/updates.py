@@ -1,4 +1,4 @@
-"""What a step does to each parameter, and what the optimizer had to go on."""
+"""Records how one step changes each parameter, with the gradients and settings that the optimizer used."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -28,12 +28,12 @@ def trained_parameters(modules: Mapping[str, nn.Module]) -> dict[str, nn.Paramet
 
 
 class UpdateWatch:
-    """An update is the change over the whole step, so it also sees a loop that uses no optimizer."""
+    """Takes samples of the weights before and after a step, so it also sees a loop that uses no optimizer."""
 
     def __init__(self) -> None:
         self._before = TensorDump(STATE_ELEMENTS)
         self._parameters: dict[str, nn.Parameter] = {}
-        self.gradients = TensorDump(STATE_ELEMENTS)  # backward's, until an optimizer shows what it was given
+        self.gradients = TensorDump(STATE_ELEMENTS)  # from backward; replaced by those that an optimizer is given
         self.groups: list[ParameterGroup] = []
 
     def begin(self, modules: Mapping[str, nn.Module], hooks: ExitStack) -> None:
@@ -47,7 +47,7 @@ class UpdateWatch:
         return {name for name, parameter in self._parameters.items() if is_shard(parameter)}
 
     def save(self, folder: Path, only_if_moved: bool = False) -> bool:
-        """Returns whether any weight moved."""
+        """Write the updates, with the earlier weights and the gradients, and return whether any weight moved."""
         updates = TensorDump(STATE_ELEMENTS)
         for name, before in self._before.tensors.items():
             updates.add(name, self._parameters[name])
@@ -63,6 +63,7 @@ class UpdateWatch:
 
     @torch._dynamo.disable
     def _stepping(self, optimizer: torch.optim.Optimizer, _args: object, _kwargs: object) -> None:
+        """Note an optimizer's settings and the gradients that it is about to apply, after any clipping."""
         if is_capturing_graph():
             return
         names = {id(parameter): name for name, parameter in self._parameters.items()}
@@ -80,6 +81,8 @@ class UpdateWatch:
 
 
 def _setting(name: str, value: Any) -> Setting | None:
+    """Return an optimizer's setting as plain numbers, or None if it is not numeric or cannot change the update."""
+
     def is_number(value: Any) -> bool:
         return isinstance(value, Real) or (isinstance(value, torch.Tensor) and value.numel() == 1)
 

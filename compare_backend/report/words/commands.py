@@ -1,4 +1,4 @@
-"""Words for how we ran the user's commands."""
+"""Words the remark that says how the user's commands were run: how often, whether in turns, and what a step was."""
 
 from __future__ import annotations
 

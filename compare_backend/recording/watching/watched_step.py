@@ -1,4 +1,4 @@
-"""One step under watch: what each module received and returned, the gradients that went back, and the update."""
+"""Stores one step's tensors: each module's inputs and outputs, their gradients, the weights, and their update."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -22,14 +22,15 @@ from compare_backend.recording.watching.dump import TensorDump
 from compare_backend.recording.watching.interception import around_calls_of, before_any_call
 from compare_backend.recording.watching.late_calls import SKETCHED_CALLS, LateSketches
 from compare_backend.recording.watching.layer_weights import describe_weights
-from compare_backend.recording.watching.loss_scale import LossScale
 from compare_backend.recording.watching.outer_calls import OuterCalls, find_logits
-from compare_backend.recording.watching.parameters import STATE_ELEMENTS, ParameterWatch
+from compare_backend.recording.watching.parameters import STATE_ELEMENTS, LossScale, ParameterWatch
 from compare_backend.recording.watching.taps import has_gradient, is_plain, share_memory, tapped
 from compare_backend.recording.watching.updates import UpdateWatch
 
 
-class HookedPass(Crossings):
+class WatchedStep(Crossings):
+    """Run the step inside `watching()`, and then call `save()`. `facts` hold what is known besides the tensors."""
+
     def __init__(self, modules: Mapping[str, nn.Module], max_elements: int | None) -> None:
         super().__init__(modules)
         self._modules, self._hooks = modules, ExitStack()
@@ -46,8 +47,8 @@ class HookedPass(Crossings):
         self.outer = OuterCalls()
         self.facts = StepFacts(max_elements)
         self.compiled = CompiledCode()
-        self.called: dict[int, nn.Module] = {}  # the model's or not, by `id` in order of first call
-        self.entry: nn.Module | None = None  # the first that is a part of the model, or wraps it
+        self.called: dict[int, nn.Module] = {}  # every module that was called, by `id`, in order of first call
+        self.entry: nn.Module | None = None  # the first called module that is part of the model or wraps it
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -61,7 +62,10 @@ class HookedPass(Crossings):
         return self._expects_backward or self._updated
 
     def save(self, folder: Path) -> None:
-        """Writes the tensors and lets go of them. `facts` are then ready to be written too."""
+        """Write the tensors, free them, and complete `facts`.
+
+        Gradients that overflowed or are ambiguous are left out.
+        """
         facts, self._updated = self.facts, self._sign.happened
         facts.overflowed = self._parameters.scale.overflowed
         for role, dump in self._dumps.items():
@@ -73,7 +77,7 @@ class HookedPass(Crossings):
         self.update_was_idle = not moved and (facts.overflowed or bool(self._updates.groups))
         self._late.save(diagnosis / step_facts.LATE_CALLS)
         self.outer.logits.save(diagnosis / step_facts.LOGITS)
-        facts.holders = {name: holders for name, holders in self._parameters.holders.items() if len(holders) > 1}
+        facts.holders = {name: names for name, names in self._parameters.modules_holding.items() if len(names) > 1}
         facts.weights, facts.weight_bytes = describe_weights(self._modules)
         facts.sharded_weights, facts.sharded_updates = sorted(self._shards), sorted(self._updates.shards)
         facts.groups, facts.outer_calls = self._updates.groups, self.outer.calls
@@ -86,7 +90,10 @@ class HookedPass(Crossings):
             self._begin(module)
 
     def _begin(self, entry: nn.Module) -> None:
-        """Only now: a trainer may move and wrap the model after the recording has started."""
+        """Start watching the parameters.
+
+        This waits for the first call, as a trainer may move or wrap the model first.
+        """
         self.entry, self._accelerators = entry, find_accelerators(entry)
         self._generator_state = generator_state(self._accelerators)
         self._parameters.keep_weights(self._dumps[TensorRole.PARAMETER], self._shards)
@@ -134,12 +141,14 @@ class HookedPass(Crossings):
         return tapped(tensor, partial(self._crossing_back, key), shared)
 
     def _crossing_back(self, key: Key, gradient: torch.Tensor) -> None:
+        """Store a gradient as it passes a module's boundary."""
         self._parameters.during_backward()
         dump = self._dumps[GRADIENT_OF[key.role]]
         self._crossed_back_twice |= key.name in dump.tensors
         dump.add(key.name, gradient, self._parameters.scale.factor)
 
     def _note_draws(self, running: Frame | None, at: Frame) -> None:
+        """If random numbers were drawn since the last look, note that the `running` module drew them."""
         if at.call.number < STORED_CALLS:
             before, self._generator_state = self._generator_state, generator_state(self._accelerators)
             if running and before != self._generator_state:
