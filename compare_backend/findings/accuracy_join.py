@@ -1,4 +1,7 @@
-"""Which module of the traces each module of the tensors is."""
+"""Matches the modules whose tensors were checked with the modules of the traces, by their dotted names.
+
+That lets one finding say both that a module got slower and that an error begins in it.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +17,13 @@ _WORST_FIRST: tuple[Accuracy, ...] = ("origin", "inherited", "ok", "unknown")
 
 @dataclass(frozen=True)
 class AccuracyJoin:
+    """The accuracy of each module pair of the traces, by its row; and the checked modules that match none."""
+
     by_row: dict[int, ModuleAccuracy]
     unjoined: list[ModuleAccuracy]
 
     def verdict(self, rows: Iterable[int]) -> Accuracy:
+        """Return the worst accuracy among these module pairs."""
         verdicts = (self.by_row[row].verdict for row in rows if row in self.by_row)
         return min(verdicts, key=_WORST_FIRST.index, default="unknown")
 

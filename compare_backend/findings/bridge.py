@@ -1,4 +1,7 @@
-"""From the base's mean step to the comparison's, row by row, with nothing left over."""
+"""Builds the bridge: the rows under `Step` in a report, whose changes add up exactly to the change in the step.
+
+Each finding on compute or idle time has its own row. What no finding covers goes into rows such as "other compute".
+"""
 
 from __future__ import annotations
 
@@ -24,26 +27,28 @@ PARTS: tuple[StepPart, ...] = ("compute", "communication", "idle")
 
 
 class RestOfCompute(Notice, frozen=True):
+    """Names the row of compute work that no finding covers. `is_all` says that no other row has compute work."""
+
     is_all: bool
 
 
 class IgnoredWork(Notice, frozen=True):
-    pass
+    """Names the row of the modules that `--ignore` leaves out."""
 
 
 class ProfilerOverhead(Notice, frozen=True):
-    pass
+    """Names the row that holds the difference between profiled and unprofiled steps."""
 
 
 class EitherName(Notice, frozen=True):
-    """What the sides call one thing, in an order that does not depend on which is the base."""
+    """Both sides' names for one thing, sorted so that swapping the runs gives the same row."""
 
     names: tuple[Subject, ...]
 
 
 @dataclass(frozen=True)
 class BridgeRow:
-    """Nanoseconds of the mean step."""
+    """One share of the mean step on both sides, in nanoseconds."""
 
     part: StepPart
     subject: Subject
@@ -56,14 +61,14 @@ class BridgeRow:
 
 
 def bridge(pair: ProfilePair, levels: Levels, findings: Sequence[Finding], host: HostChanges) -> list[BridgeRow]:
-    """Compute, then communication, then idle time; in each, the largest changes first."""
+    """List the rows for compute, then communication, then idle time. Within each, the largest change comes first."""
     believed = {finding.subject for finding in findings if finding.kind == "communication" and not finding.hidden}
     rows = [*_compute(pair, levels, findings), *_communication(pair, believed), *_idle(host)]
     return sorted((row for row in rows if any(row.times)), key=lambda row: (PARTS.index(row.part), -abs(row.diff)))
 
 
 def overhead_rows(changes: StepChanges) -> list[BridgeRow]:
-    """Where the step was timed without the profiler, what takes the traces' rows to those times."""
+    """If the step was timed without the profiler, return the row that makes the traces' rows add up to that time."""
     step, profiled = changes.step, changes.profiled
     if profiled is None:
         return []

@@ -1,4 +1,4 @@
-"""What an outcome was drawn from, kept for the outputs that picture it."""
+"""Keeps the profiles and trees behind an outcome, for the outputs that draw them, such as the page and the timeline."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from compare_backend.trees.tree import Tree
 
 @dataclass(frozen=True)
 class Evidence:
-    """In a job, that of the rank which the report shows in detail."""
+    """The data behind an outcome. In a job, it is that of the rank which the report shows in detail."""
 
     pair: ProfilePair
     trees: Both[Tree | None]  # of each side's first recording; a saved profile has none
@@ -27,6 +27,6 @@ class Evidence:
     accuracy: AccuracyJoin
 
     def own(self, finding: Finding) -> Finding | None:
-        """The same finding as this rank has it, since a job's findings may come from any rank."""
+        """Look up this rank's version of a finding, since a job's findings may come from any rank."""
         key = finding.kind, finding.subject, finding.serving
         return next((own for own in self.findings if (own.kind, own.subject, own.serving) == key), None)

@@ -1,4 +1,4 @@
-"""One thing that changed."""
+"""Defines a finding, which is one thing that changed between the runs, such as a module that got slower."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ WORSE, BETTER = ("slower", "added"), ("faster", "removed")
 
 @dataclass(frozen=True)
 class Link:
-    """Where the workbook shows a finding: the first row of this kind with this name, or this row of the tensors."""
+    """Where the workbook shows a finding. `row` is the name of a row in that table, or the number of a tensor's row."""
 
     table: Literal["modules", "outside_modules", "operators", "kernels", "collectives", "idle", "tensors", "workloads"]
     row: Subject | int = ""
@@ -35,7 +35,7 @@ class Link:
 
 @dataclass(frozen=True)
 class Finding:
-    """Times are nanoseconds in the mean step."""
+    """One thing that changed, with its size and its reasons. Times are nanoseconds in the mean step."""
 
     kind: FindingKind
     subject: Subject
@@ -59,6 +59,7 @@ class Finding:
         return self.times[1] - self.times[0] if self.times else 0
 
     def of_sites(self, pair: ProfilePair, sites: Both[np.ndarray]) -> Finding:
+        """Attach the sites whose work this finding is about, and take its size from their share of the step."""
         walls = both(lambda side: float(pair.site_wall[side][sites[side]].sum()))
         inferred = any((pair[side].sites.placement[own] >= Placement.BORROWED).any() for side, own in enumerate(sites))
         # Its size is its bridge row's. A collective keeps its own time, since most of that may be hidden.
@@ -69,5 +70,5 @@ class Finding:
 
 
 def ranked(findings: Iterable[Finding]) -> list[Finding]:
-    """Error origins first, in the order of a step; then by time."""
+    """Sort findings: origins of error in the order in which a step runs, then the largest changes in time."""
     return sorted(findings, key=lambda finding: (_PHASES.index(finding.phase), -abs(finding.diff)))

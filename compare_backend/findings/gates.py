@@ -1,4 +1,4 @@
-"""`--fail_on`: conditions that fail a CI job. A gate fails, passes, or cannot be judged."""
+"""Judges the conditions of `--fail_on`, which are called gates. A gate fails, passes, or cannot be judged."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _DOUBTS = NotShown, MemoryUnseen
 
 @dataclass(frozen=True)
 class Gate:
-    """A gate that lacks data, or whose data is unfit, has neither passed nor failed."""
+    """One condition of `--fail_on` and its result. If data is missing or unfit, it neither passes nor fails."""
 
     given: str  # `step:3%`
     kind: str
@@ -40,14 +40,17 @@ class Gate:
 
 
 def judge_gates(outcome: Outcome, gates: Sequence[str]) -> list[Gate]:
-    """A rank that was not compared fails every gate."""
+    """Judge each gate. If any rank of a job could not be compared, every gate fails."""
     unjudged = any(rank.is_gap for rank in outcome.ranks)
     judged = (_judged(outcome, given) for given in dict.fromkeys(gates))
     return [replace(gate, failed=gate.failed or unjudged) for gate in judged]
 
 
 def undecided_gate(gates: Sequence[Gate]) -> Gate | None:
-    """The one that keeps the gates from giving an answer. A failure is an answer, whatever else is not shown."""
+    """Return a gate that cannot be judged, which makes the command exit with 2.
+
+    A gate that is merely in doubt does not count if another has failed, since a failure is an answer.
+    """
     failed = any(gate.failed for gate in gates)
     return next((gate for gate in gates if gate.unfit and not (failed and isinstance(gate.unfit, _DOUBTS))), None)
 
@@ -73,6 +76,7 @@ def _judged(outcome: Outcome, given: str) -> Gate:
 
 
 def _quality(gate: Gate, tensors: Checked, budget: float) -> Gate:
+    """Judge a budget for the KL divergence or the perplexity of the logits."""
     quality = tensors.quality
     measured = None if quality is None else quality.kl if gate.kind == "kl" else quality.perplexity_growth
     if measured is None:
@@ -81,7 +85,7 @@ def _quality(gate: Gate, tensors: Checked, budget: float) -> Gate:
 
 
 def _memory(gate: Gate, outcome: Outcome, budget: float) -> Gate:
-    """Bytes are counted, not timed, so a rise that is measured is shown."""
+    """Judge a budget for peak memory. Bytes are counted exactly, so a measured rise needs no confirming."""
     base, comparison = (run.peak_memory for run in outcome.runs)
     if any(one.ran_out[1] for one in (outcome.memory, outcome.snapshots) if one):
         return replace(gate, failed=True, ran_out=True)
@@ -94,6 +98,10 @@ def _memory(gate: Gate, outcome: Outcome, budget: float) -> Gate:
 
 
 def _slower(gate: Gate, outcome: Outcome, every: Sequence[StepChanges]) -> Gate:
+    """Judge the gate `slower`, which fails if a total or a finding is shown slower.
+
+    It is undecided if a total measured longer, and the host's drift cannot explain that.
+    """
     totals = (total for changes in every for total in (changes.step, changes.device))
     shown = any(total.answer == "slower" for total in totals) or any(f.timing in WORSE for f in outcome.findings)
     if shown or outcome.timing_verdict == "regressed":
@@ -106,6 +114,7 @@ def _slower(gate: Gate, outcome: Outcome, every: Sequence[StepChanges]) -> Gate:
 
 
 def _budget(gate: Gate, change: Change, budget: float) -> Gate:
+    """Judge a budget such as `step:3%`. A change over the budget fails if it is shown, and is otherwise undecided."""
     gate = replace(gate, growth=change.growth)
     if round(change.growth, 12) <= budget:
         # A lone slow step of the base can pull the mean within the budget while the usual step is shown to exceed it.

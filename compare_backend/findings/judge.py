@@ -1,4 +1,4 @@
-"""Puts the answer for one pair of runs together."""
+"""Puts the answer for one pair of runs together: the findings, the bridge, the warnings and the verdict."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ from compare_backend.trees.steps.notices import ColdStart
 
 @dataclass(frozen=True)
 class Judgement:
-    """An outcome, and the modules behind it for a sheet that lists them all."""
+    """An outcome, together with the results for every module, which the TimingVsAccuracy sheet lists."""
 
     outcome: Outcome
     modules: ModuleFindings | None
@@ -53,6 +53,7 @@ class Judgement:
 def judge(
     paths: Both[str], pair: ProfilePair | None, accuracy: AccuracyReport | None, ignores: Ignores | None
 ) -> Judgement:
+    """Judge two runs by their profiles, their tensors or both. `ignores` tells which names the user wants left out."""
     runs = both(lambda side: RunSummary.of(paths[side], pair[side]) if pair else RunSummary(paths[side]))
     outcome, modules = Outcome(runs, [], list(setup_notices(pair)) if pair else []), None
     fit_accuracy = None if accuracy is None or accuracy.unfit else accuracy
@@ -79,6 +80,7 @@ def judge(
 def _with_timing(
     outcome: Outcome, pair: ProfilePair, accuracy: AccuracyReport | None, ignores: Ignores | None
 ) -> tuple[Outcome, ModuleFindings | None]:
+    """Add the timing half to the outcome. Runs that are unfit to compare may get findings, but no verdict."""
     on_device = both(lambda side: pair.on_cpu or pair[side].capture.platform != "CPU")
     if without_work := tuple(side for side in SIDES if not (pair[side].steps.typical.any() and on_device[side])):
         nothing = NoDeviceWork(without_work)
@@ -133,6 +135,7 @@ def _with_timing(
 def _timing_findings(
     pair: ProfilePair, levels: Levels, host: HostChanges, accuracy: AccuracyReport | None
 ) -> tuple[list[Finding], ModuleFindings | None]:
+    """Collect the findings on modules, operators, kernels, collectives and the host."""
     by_module = levels.finest == Level.MODULE
     join = join_accuracy(pair.module_pairs if by_module else None, accuracy)
     modules = ModuleFindings(ModuleTimes(pair, levels), join) if by_module else None
@@ -150,7 +153,7 @@ def _timing_findings(
 def _phase_by_phase(
     overall: list[Finding], phases: list[ProfilePair], levels: Levels, accuracy: AccuracyReport | None
 ) -> list[Finding]:
-    """A decode step and a prefill have little in common, so each has its own findings."""
+    """Make a server's findings for each phase apart, since a decode step and a prefill have little in common."""
     findings = []
     for pair in phases:
         own = _timing_findings(pair, levels, host_changes(pair, levels), accuracy)[0] if len(phases) > 1 else overall

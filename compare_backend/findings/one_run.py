@@ -1,4 +1,8 @@
-"""A run that is looked at alone goes through the comparison against itself. This keeps what that says of one run."""
+"""Adapts an outcome for a run that is looked at alone.
+
+Such a run is compared with itself, so that no stage needs a second path. The functions here then drop what only makes
+sense for two runs, and add where the run's time goes.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +27,7 @@ _OF_TWO_RUNS = (
 
 
 def of_one_run(outcome: Outcome, pair: ProfilePair | None) -> Outcome:
+    """Turn the outcome of comparing a run with itself into a description of that run."""
     if pair is None:  # an allocator snapshot
         return replace(outcome, shares=Shares([], [], by_kernel=False))
     warnings = [unfit] if (pair[0].lost_work or pair[0].cold_start) and (unfit := unfit_alone(pair[0])) else []
@@ -39,14 +44,14 @@ def of_one_run(outcome: Outcome, pair: ProfilePair | None) -> Outcome:
 
 
 def unfit_alone(profile: Profile) -> Notice | None:
-    """Why a recording cannot be judged, whatever it is compared with."""
+    """Return the reason why a recording cannot be judged against any other, or None if it can."""
     if not (len(profile.sites) and profile.steps.typical.any()):
         return notices.NoDeviceWork((0,))
     return profile.lost_work or (ColdStart((), (profile.warm_up,)) if profile.cold_start else None)
 
 
 def least_waiting_rank(outcomes: dict[int, Outcome], straggling: Straggling | None) -> int:
-    """The straggler, even if it is late in few steps; else by the median step."""
+    """Choose the rank to show in detail: a straggler if there is one, or else the one that waits least for others."""
     if straggling and straggling.ranks:
         return straggling.ranks[0]
     splits = {rank: outcome.runs[0].split for rank, outcome in sorted(outcomes.items())}

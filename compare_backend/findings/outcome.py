@@ -1,4 +1,7 @@
-"""The whole answer, ready to be worded. Without its sheets it is small enough to keep for every rank of a job."""
+"""The whole answer for two runs, as values that every output is made from.
+
+An outcome without its sheets is small, so a job keeps one for each rank.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ from compare_backend.trees.ledger import Ledger
 
 
 class StepSplit(NamedTuple):
-    """Nanoseconds of the step of median length. Copies count as compute."""
+    """How the step of median length divides, in nanoseconds. Copies count as compute."""
 
     compute: float
     exposed_communication: float
@@ -36,7 +39,7 @@ class StepSplit(NamedTuple):
 
 @dataclass(frozen=True)
 class RunSummary:
-    """All but the path are absent for a run that is only tensors."""
+    """The facts about one side that a report shows. A run that holds only tensors has just its path."""
 
     path: str
     capture: Capture | None = None
@@ -83,7 +86,7 @@ class RunSummary:
 
 @dataclass(frozen=True)
 class Timed:
-    """The timing half of the answer."""
+    """The timing half of the answer: the totals, the bridge and their verdict."""
 
     measured: StepChanges
     judged: StepChanges  # the same, without what the user ignores
@@ -100,7 +103,7 @@ class Timed:
 
 @dataclass(frozen=True)
 class Checked:
-    """The accuracy half."""
+    """The accuracy half of the answer: how many tensors were compared, and how they fared."""
 
     compared: int = 0
     failed: int = 0
@@ -114,6 +117,8 @@ class Checked:
 
 @dataclass(frozen=True)
 class RankSummary:
+    """The result of one rank, as a job's table of ranks shows it."""
+
     rank: int
     verdict: Verdict
     roles: tuple[Notice, ...]
@@ -127,6 +132,8 @@ class RankSummary:
 
 @dataclass(frozen=True)
 class Outcome:
+    """Everything that is known about the two runs. `verdict` combines timing, accuracy and memory."""
+
     runs: Both[RunSummary]
     findings: list[Finding]
     warnings: list[Notice]
@@ -145,7 +152,7 @@ class Outcome:
 
     @property
     def memory_verdict(self) -> Verdict | None:
-        """Only allocator snapshots whose runs were not timed are judged by their memory."""
+        """The verdict by peak memory. There is one only if two allocator snapshots are all that is compared."""
         memory = None if self.timed or self.timing_unfit else self.memory
         return memory.verdict if memory and all(one and one.is_snapshot for one in memory.sides) else None
 
@@ -171,7 +178,7 @@ class Outcome:
 
     @property
     def accuracy_unfit(self) -> Notice | None:
-        """A fault in the tensors or in training decides, whatever the other could not judge."""
+        """Why accuracy cannot be judged. It is None if the tensors or the training curves show a fault anyway."""
         return None if self.inaccurate else self.tensors.unfit or (self.training.unfit if self.training else None)
 
     @property

@@ -17,21 +17,21 @@ How = Literal["adds", "drops", "more_calls", "fewer_calls", "other_shapes", "oth
 
 
 class Cause(Notice, frozen=True, kw_only=True):
-    """A difference between the runs that has a name."""
+    """A difference between the runs that a user would name. Unlike other reasons, it words itself."""
 
     diff: float = 0  # the time that it adds to a step, where that is known
 
     def words(self) -> str:
-        """A clause without a capital or a full stop."""
+        """Describe the cause in one clause, without a capital or a full stop."""
         raise NotImplementedError
 
     def brief(self) -> str:
-        """The same among a finding's reasons, where there is less room."""
+        """Describe it among a finding's other reasons, where there is less room."""
         return self.words()
 
 
 class Because(Notice, frozen=True):
-    """A cause of the whole run, as the reason of one finding."""
+    """Cites a cause that is stated under the verdict as a reason of one finding."""
 
     cause: Cause
 
@@ -40,7 +40,7 @@ class Because(Notice, frozen=True):
 
 
 class ModuleGroup(Notice, frozen=True):
-    """Instances of one class that are called by modules of another."""
+    """`count` of the `of` instances of class `name` that modules of class `parent` call."""
 
     name: str
     parent: str
@@ -49,47 +49,59 @@ class ModuleGroup(Notice, frozen=True):
 
 
 class ModuleNames(Notice, frozen=True):
+    """Many modules, named in a few groups."""
+
     groups: tuple[ModuleGroup | str, ...]
 
 
 class Instances(Notice, frozen=True):
+    """The finding covers `count` of the `of` instances of a class."""
+
     count: int
     of: int
     names: ModuleNames
 
 
 class InModules(Notice, frozen=True):
+    """The modules in which an operator's change lies."""
+
     count: int
     names: ModuleNames  # the largest change first
 
 
 class CalledBy(Notice, frozen=True):
-    """Places a module that has only the profiler's name, such as Linear_23."""
+    """Names the parent of a module that has only the profiler's name, such as Linear_23."""
 
     parent: str
 
 
 class Beside(Notice, frozen=True):
+    """The modules next to which unplaced kernels run."""
+
     modules: ModuleNames
 
 
 class Remainder(Notice, frozen=True):
-    """Some of the module's work is in a finding by cause."""
+    """Part of this module's work is left out, because a finding on an operator covers it."""
 
 
 # What happened to a module
 
 
 class OneSided(Notice, frozen=True):
+    """Only this side has the module."""
+
     side: int
 
 
 class NewClass(Notice, frozen=True):
+    """The comparison has a module of another class in this place."""
+
     name: str
 
 
 class Absorbs(Notice, frozen=True):
-    """Submodules that only one run calls count as their parent's own."""
+    """The module's time includes submodules that only one run calls. `gone` and `new` are their classes."""
 
     count: int
     gone: tuple[str, ...]
@@ -104,14 +116,18 @@ class Fused(Notice, frozen=True):
 
 
 class Recomputed(Notice, frozen=True):
+    """Only this side runs the module again in the backward pass."""
+
     side: int
 
 
 class Routed(Notice, frozen=True):
-    pass
+    """The finding covers siblings that are called by routing, such as the experts of a mixture."""
 
 
 class WrongTensor(Notice, frozen=True):
+    """A tensor fails its accuracy check."""
+
     reason: str  # as in AccuracyCompare
     name: str = ""
 
@@ -129,23 +145,27 @@ class WorkChange(Notice, frozen=True):
 
 
 class ByOperators(Notice, frozen=True):
+    """The operators or kernels that changed most within the finding."""
+
     changes: tuple[WorkChange, ...]
 
 
 class Itself(Notice, frozen=True):
-    """The finding's subject is the work that changed."""
+    """What happened to the operator or kernel that is itself the finding's subject."""
 
     change: WorkChange
 
 
 class Replacements(Notice, frozen=True):
+    """The operators or kernels that came and went in a swap."""
+
     noun: str
     added: tuple[WorkChange, ...]
     dropped: tuple[WorkChange, ...]
 
 
 class TypicalCall(Notice, frozen=True):
-    """One call of a workload, on one side. Zero and empty stand for what is not known."""
+    """One call of an operator on one shape, in one run. Zero and empty text stand for what is not known."""
 
     operator: str
     kind: int
@@ -161,22 +181,26 @@ class TypicalCall(Notice, frozen=True):
 
 
 class CallChange(Notice, frozen=True):
+    """The same call in both runs, so that its rate, types and kernel can be compared."""
+
     calls: tuple[TypicalCall, TypicalCall]
     named: bool = True  # False if it is the finding's subject
 
 
 class CopiesWithoutOperators(Notice, frozen=True):
-    pass
+    """Copies are judged together, because a capture does not say which operator asked for them."""
 
 
 # Collectives and ranks
 
 
 class IncludesWaiting(Notice, frozen=True):
-    pass
+    """A collective's time includes waiting for other ranks."""
 
 
 class UnevenAcrossRanks(Notice, frozen=True):
+    """Every rank has this finding, but it is largest on rank `most_on` and only `least` on another."""
+
     most_on: int
     least: float
 
@@ -185,6 +209,8 @@ class UnevenAcrossRanks(Notice, frozen=True):
 
 
 class CallCount(NamedTuple):
+    """How often a step makes one call in each run."""
+
     name: str
     base: float  # calls a step
     comparison: float
@@ -225,6 +251,6 @@ class OtherCalls(Notice, frozen=True):
 
 
 class LaunchingItCosts(Notice, frozen=True):
-    """What the host's launching of changed work adds to the idle time."""
+    """Launching the changed work also changes the device's idle time, by `cost`."""
 
     cost: float

@@ -1,4 +1,4 @@
-"""Where one run's step goes."""
+"""Lists the module classes and operators that take the most time in a run that is looked at alone."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Shares:
-    """Each list has the largest first."""
+    """Where the step's time goes. Each list has the largest share first."""
 
     modules: list[Share]  # by class, without submodules
     work: list[Share]  # by operator, or by kernel
@@ -33,7 +33,7 @@ class Shares:
 
 
 def shares_of(pair: ProfilePair) -> Shares:
-    """`pair` has the run on both sides."""
+    """Add up the step's time by module class and by operator. `pair` has the same run on both sides."""
     profile, sites = pair[0], pair[0].sites
     wall = pair.site_wall[0] * (sites.kind != Kind.COMMUNICATION)
     by_module = np.bincount(pair.module_rows[0], wall * (sites.module != NO_MODULE), len(pair.module_pairs))

@@ -1,4 +1,4 @@
-"""Whether the step changed, and its device time, and each phase of a serving engine."""
+"""Measures how the totals changed: the step, its device time, and each phase of a serving engine."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _UNMATCHED = 0.01  # of a run's time; likewise for serving batches that the othe
 
 @dataclass(frozen=True)
 class StepChanges:
+    """The change in each total, from which the verdict and the gates are decided."""
+
     step: Change
     device: Change
     busy: Change  # the step without its idle time, whose jitter can drown a change in communication
@@ -42,7 +44,7 @@ class StepChanges:
 def step_changes(
     pair: ProfilePair, findings: Sequence[Finding], host: HostChanges, ignoring: Levels | None = None
 ) -> StepChanges:
-    """`ignoring` leaves out the modules that the user told us to."""
+    """Judge every total. The findings tell a real change from drift, and `ignoring` leaves out ignored modules."""
     split = _split(pair, ignoring)
     totals = _Totals(pair, pair.sampling, split, [f for f in findings if f.serving == Phase.NONE], host)
     phases: dict[Phase, Change | None] = {}
@@ -61,7 +63,7 @@ def step_changes(
 
 @dataclass(frozen=True)
 class _Split:
-    """Nanoseconds in each step of each side. The first three sum to the step."""
+    """Each step's time in nanoseconds. Device work, exposed collectives and idle time sum to the step."""
 
     device: Both[np.ndarray]
     exposed: Both[np.ndarray]
@@ -98,7 +100,7 @@ def _split(pair: ProfilePair, ignoring: Levels | None) -> _Split:
 
 @dataclass(frozen=True)
 class _Totals:
-    """The totals of some of the steps, with the findings on those steps."""
+    """Judges the totals over some of the steps, such as the decode steps, with the findings on those steps."""
 
     pair: ProfilePair
     sampling: Sampling
@@ -125,6 +127,7 @@ class _Totals:
 
     @cached_property
     def step_evidence(self) -> HostEvidence:
+        """Divide the step's change into what findings confirm, what is in doubt, and what may be the host's drift."""
         on_host = [finding for finding in self.findings if finding.kind == "idle"]
         shown, doubted = _cost(on_host, (*WORSE, *BETTER)), _cost(on_host, ("unknown",))
         drift = self._diff(self.split.idle) - shown - doubted
@@ -138,7 +141,7 @@ class _Totals:
         return replace(self._evidence(self.split.step, shown, drift), doubted=doubted)
 
     def _cpu_evidence(self, times: Both[np.ndarray]) -> HostEvidence:
-        """Where the CPU is the device, all of its time drifts, but for the findings'."""
+        """Where the CPU is the device, treat any change that no finding confirms as possible drift."""
         shown = _cost([finding for finding in self.findings if finding.kind != "idle"], (*WORSE, *BETTER))
         return self._evidence(times, shown, self._diff(times) - shown)
 
@@ -158,7 +161,10 @@ class _Totals:
         )
 
     def _for_other_ranks(self) -> float:
-        """Where the host holds a device up, other ranks' hosts hold up its collectives, and by about as much."""
+        """Estimate how much of the change in exposed communication is only waiting for other ranks' hosts.
+
+        Where a host holds its own device up, the other ranks' hosts hold up its collectives by about as much.
+        """
         exposed, idle = self._diff(self.split.exposed), self._means(self.split.idle)
         sign = float(np.sign(exposed))
         return sign * max(min(sign * exposed, sign * self._diff(self.split.collectives), max(idle)), 0)
@@ -184,10 +190,12 @@ class _Totals:
 
 
 def _cost(findings: Sequence[Finding], timings: tuple[str, ...]) -> float:
+    """Sum up what the findings with one of these timings add to the step."""
     return sum(finding.cost or 0 for finding in findings if finding.timing in timings)
 
 
 def step_notices(pair: ProfilePair, measured: StepChanges, judged: StepChanges) -> Iterator[Notice]:
+    """Warn of time that the step's figure leaves out: ignored modules, pauses between steps, and unmatched batches."""
     step = measured.profiled or measured.step
     if abs(ignored := step.diff - (judged.profiled or judged.step).diff) > pair.least_change:
         yield IgnoredTime(ignored)
@@ -203,7 +211,7 @@ def step_notices(pair: ProfilePair, measured: StepChanges, judged: StepChanges) 
 
 
 def unmatched_shares(pair: ProfilePair) -> Both[float]:
-    """Of each side's time, what is in batches that the other lacks."""
+    """Return the share of each side's time that is in serving batches which the other side lacks."""
     durations = both(lambda side: pair[side].steps.duration * pair[side].steps.typical)
     return both(
         lambda side: 1 - float(durations[side][pair.sampling.steps[side]].sum() / max(durations[side].sum(), 1))

@@ -24,11 +24,11 @@ class Swap(Notice, frozen=True):
 
 
 class AllCopies(Notice, frozen=True):
-    pass
+    """All copies to, from and on the device, taken together."""
 
 
 class Workload(Notice, frozen=True):
-    """One operator, under each name that the runs have for it, on one shape or several."""
+    """One operator on one shape or several, under each name that the runs have for it."""
 
     operators: tuple[str, ...]
     shapes: int
@@ -38,6 +38,8 @@ class Workload(Notice, frozen=True):
 
 
 class IdlePlace(Notice, frozen=True):
+    """Time in which the device waits for the host, named for what the host was doing and where."""
+
     cause: IdleCause
     place: str = ""  # a module, a range, a Python function or an operator
     before: str = ""  # where there is no place, the call that the device waited for
@@ -45,8 +47,8 @@ class IdlePlace(Notice, frozen=True):
 
 
 class UnplacedWork(Notice, frozen=True):
-    pass
+    """Kernels of a compiled or replayed run that could not be placed in any module."""
 
 
 class WholeDevice(Notice, frozen=True):
-    """The subject of the finding."""
+    """All kernels together, when they slowed down by about the same factor."""

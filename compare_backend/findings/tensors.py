@@ -1,4 +1,7 @@
-"""Findings that only the tensors give: origins that no trace module answers for, and failures without an origin."""
+"""Makes the findings on accuracy that cannot be attached to a module of the traces.
+
+Those are modules in which an error begins but which no trace shows, and failing tensors where no origin is known.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,6 +17,7 @@ _LISTED_FAILURES = 5
 
 
 def origin_findings(origins: list[ModuleAccuracy], report: AccuracyReport) -> Iterator[Finding]:
+    """Yield a finding for each module in which an error begins, or for a class if that is so for most instances."""
     instances = Counter(module.class_name for module in report.modules)
     by_class = defaultdict(list)
     for module in origins:
@@ -34,7 +38,7 @@ def origin_findings(origins: list[ModuleAccuracy], report: AccuracyReport) -> It
 
 
 def failure_findings(report: AccuracyReport) -> Iterator[Finding]:
-    """The first few failures, when no module is an origin, as with plain tensor files."""
+    """Yield the first few failing tensors if no module is an origin of error, as with plain tensor files."""
     verdicts = {module.name: module.verdict for module in report.modules}
     worst: dict[object, TensorFailure] = {}
     for failure in report.failures if "origin" not in verdicts.values() else ():

@@ -19,10 +19,14 @@ from compare_backend.statistics.totals import Change, HostEvidence, change_in_tu
 
 
 class SettingsDiffer(Notice, frozen=True):
+    """The runs were recorded under different settings, such as the number of threads."""
+
     settings: tuple[tuple[str, str, str], ...]  # each one's name, and its value on each side
 
 
 class UnprofiledOnOneSide(Notice, frozen=True):
+    """Only one run was also timed without the profiler, so those times cannot be used."""
+
     side: int
 
 
@@ -32,7 +36,10 @@ class UnprofiledChange(NamedTuple):
 
 
 def unprofiled_change(pair: ProfilePair, traced: HostEvidence) -> UnprofiledChange | None:
-    """`traced` is what the traces show, which tells a change in the code from a drift of the host."""
+    """Judge the unprofiled step times, or return None if they cannot be used.
+
+    `traced` is what the traces show, which tells a change in the code from a drift of the host.
+    """
     processes = _processes(pair)
     # A server's steps are only alike batch by batch, and one run alone is described by its trace.
     if not all(processes) or pair.serves or pair[0].unprofiled is pair[1].unprofiled:
@@ -46,7 +53,7 @@ def unprofiled_change(pair: ProfilePair, traced: HostEvidence) -> UnprofiledChan
 
 
 def _in_turns(steps: Both[list[np.ndarray]], floor_share: float, traced: HostEvidence) -> Change:
-    """Where the rounds are too few to decide alone, the traces may show a cause, or that there is none."""
+    """Judge processes that took turns. With too few rounds, the traces may show a cause or that there is none."""
     change = change_in_turns(*steps, floor_share)
     if change.answer != "unknown":
         return change
@@ -57,6 +64,7 @@ def _in_turns(steps: Both[list[np.ndarray]], floor_share: float, traced: HostEvi
 
 
 def _apart(steps: Both[list[np.ndarray]], floor_share: float, ranks: int, traced: HostEvidence) -> Change:
+    """Judge processes that ran at different times, so that the host's speed may have drifted between them."""
     every = both(lambda side: np.concatenate(steps[side]))
     base, comparison = (float(one.mean()) for one in every)
     # These steps ran at another time than the profiled ones, so they may show a usual drift that the traces do not.

@@ -1,4 +1,4 @@
-"""The verdict. The step decides, then device time, then the parts by their net change."""
+"""Chooses the verdict on timing. The step decides first, then device time, and then the net change of the findings."""
 
 from __future__ import annotations
 
@@ -40,6 +40,7 @@ UNFIT = TimingVerdict("inconclusive", Ground.UNFIT)
 
 
 def timing_verdict(changes: StepChanges, findings: Sequence[Finding]) -> TimingVerdict:
+    """Apply the first rule that fits. `docs/findings.md` lists the rules in the same order."""
     step, device = changes.step, changes.device
     if step.is_shown:
         return TimingVerdict("regressed" if step.answer == "slower" else "improved", Ground.STEP)
@@ -71,7 +72,7 @@ def timing_verdict(changes: StepChanges, findings: Sequence[Finding]) -> TimingV
 
 
 def unknown_totals(changes: StepChanges) -> dict[str, Change]:
-    """Those that stand in the way of a verdict: the step, device time, and a serving phase that may be slower."""
+    """Return the totals whose change is in doubt and so prevents a verdict, by name."""
     phases = {phase.name.lower(): one for phase, one in changes.phases.items() if one and one.may_be_slower}
     totals = {"step": changes.step, **{name: one for name, one in phases.items() if not one.is_drift}}
     if not changes.on_cpu:  # a CPU's is only the step without its gaps
@@ -80,7 +81,7 @@ def unknown_totals(changes: StepChanges) -> dict[str, Change]:
 
 
 def _net_changes(changes: StepChanges, findings: Sequence[Finding]) -> tuple[float, float]:
-    """What the parts that are shown to have changed add to the step: those on a device, and those on the host."""
+    """Sum up what the confirmed findings add to the step: first those on the device, then those on the host."""
     shown = [finding for finding in findings if finding.timing in (*WORSE, *BETTER) and not finding.hidden]
     costs = [finding.cost or 0 for finding in shown if finding.kind != "idle"]
     on_host, net = _net_on_host([finding.cost or 0 for finding in shown if finding.kind == "idle"]), changes.net
@@ -97,12 +98,12 @@ def _net_changes(changes: StepChanges, findings: Sequence[Finding]) -> tuple[flo
 
 
 def _net_on_host(costs: Sequence[float]) -> float:
-    """Gains and losses that differ by no more than the host drifts cancel out."""
+    """Sum the costs, but return 0 if gains and losses differ by no more than the host usually drifts."""
     gain, loss = (sum(max(sign * cost, 0) for cost in costs) for sign in (-1, 1))
     return 0 if abs(loss - gain) < USUAL_DRIFT * min(gain, loss) else loss - gain
 
 
 def overall_verdict(timing: Verdict | None, accuracy: Verdict | None) -> Verdict:
-    """None is a half that the runs do not hold; "inconclusive" one that cannot be judged."""
+    """Combine the verdicts on timing and accuracy into the worse of the two. None means that it was not compared."""
     order: tuple[Verdict, ...] = ("regressed", "inconclusive", "improved", "unchanged")
     return next((verdict for verdict in order if verdict in (timing, accuracy)), "inconclusive")

@@ -1,7 +1,11 @@
-"""Lower bounds on how much longer one set of samples is than another, each for one shape that a change can take.
+"""Statistical tests, each of which gives a lower bound on how much longer one set of samples is than another.
 
-Every table is samples x items. No bound falls when a sample of `longer` grows, or rises when one of `shorter` does,
-given the scatter. That is why a regression cannot hide in the noise that it makes itself.
+A slowdown can take several shapes: every step a little longer, some steps much longer, or every n-th step longer. Each
+`by_` function looks for one shape, and returns no bound if there are too few samples for it. A *spike* is a sample that
+is far too long for no reason, as when the machine was busy.
+
+Every table is samples x items. For a given scatter, no bound falls when a sample of `longer` grows. That is why a
+regression cannot hide in the noise that it makes itself.
 """
 
 from __future__ import annotations
@@ -33,24 +37,25 @@ _MOST_RANKED = 24  # samples a side; more are stood for by as many quantiles, so
 
 
 class Bound(NamedTuple):
-    """Per item: the change that a test measures, which no single sample sways, and the least that it can be."""
+    """For each item, the change that a test measures and the least that this change can be."""
 
     measured: np.ndarray
     least: np.ndarray
 
 
 class Scatter(NamedTuple):
-    """Per item, the standard deviation of one sample."""
+    """For each item, the standard deviation of one sample; and the degrees of freedom that it was measured with."""
 
     deviation: np.ndarray
     freedom: int
 
     def margin(self, error_rate: float) -> np.ndarray:
+        """Return how far one sample may stray from the mean by chance, by Student's t."""
         return min(student_quantile(self.freedom, error_rate), LARGEST_T) * self.deviation
 
 
 def by_ranks(longer: np.ndarray, shorter: np.ndarray, error_rate: float) -> list[Bound]:
-    """Most samples moved: the interval of Hodges and Lehmann, which holds whatever the noise looks like."""
+    """Test whether most samples moved, by the Hodges-Lehmann interval, which holds for noise of any shape."""
     sizes = len(longer), len(shorter)
     if 1 / math.comb(sum(sizes), min(*sizes, _MOST_RANKED)) > error_rate:
         return []
@@ -66,27 +71,29 @@ def by_ranks(longer: np.ndarray, shorter: np.ndarray, error_rate: float) -> list
 
 
 def _quantiles(samples: np.ndarray) -> np.ndarray:
+    """Sort the samples, and thin them to evenly spaced quantiles if there are many."""
     kept = min(len(samples), _MOST_RANKED)
     return np.sort(samples, axis=0)[((np.arange(kept) + 0.5) * len(samples) / kept).astype(np.int64)]
 
 
 def by_means(longer: np.ndarray, shorter: np.ndarray, margin: np.ndarray) -> list[Bound]:
-    """The mean moved, even without as many of the longest samples as could be spikes that fell on one side by chance.
+    """Test whether the mean moved, even after leaving out the longest samples, which could be spikes.
 
-    `margin` is how far one sample may stray. This is the test for few samples, and for a change in only some.
+    `margin` is how far one sample may stray. This is the test for few samples, and for a change in only some of them.
     """
     measured = mean_without_spikes(longer, len(shorter)) - shorter.mean(axis=0)
     return [Bound(measured, measured - margin * math.sqrt(1 / len(longer) + 1 / len(shorter)))]
 
 
 def mean_without_spikes(samples: np.ndarray, others: int) -> np.ndarray:
+    """Average the samples without as many of the longest as could be spikes. `others` is the other side's count."""
     on_one_side = longest_by_chance(len(samples), others, SPIKES_ON_ONE_SIDE)
     kept = len(samples) - min(on_one_side, binomial_quantile(len(samples), SPIKE_RATE, TOO_MANY_SPIKES))
     return np.sort(samples, axis=0)[:kept].mean(axis=0)
 
 
 def _winsorised(samples: np.ndarray) -> np.ndarray:
-    """In order, with the longest quarter cut down to the next."""
+    """Sort the samples, and cut the longest quarter down to the length of the next longest."""
     ordered = np.sort(samples, axis=0)
     return np.minimum(ordered, ordered[-1 - len(samples) // 4])
 
@@ -98,7 +105,10 @@ def usual_scatter(samples: np.ndarray) -> Scatter:
 
 
 def by_usual_samples(longer: np.ndarray, shorter: np.ndarray, base: np.ndarray, error_rate: float) -> list[Bound]:
-    """The test of means for when both sides have spikes, which would swell the scatter: Yuen's, trimmed at one end."""
+    """Compare the means without each side's longest quarter. This is Yuen's test, trimmed at one end.
+
+    It finds a change when both sides have spikes, which would inflate the scatter in `by_means`.
+    """
     if len(base) < 4:
         return []
     usual = np.sort(longer, axis=0)[: len(longer) - len(longer) // 4]
@@ -106,9 +116,9 @@ def by_usual_samples(longer: np.ndarray, shorter: np.ndarray, base: np.ndarray, 
 
 
 def by_recurrence(recordings: Sequence[np.ndarray], shorter: np.ndarray, chance: float) -> list[Bound]:
-    """Every sample, or every n-th of each recording, is clearly longer than the other side's longest.
+    """Test whether every sample, or every n-th of each recording, is clearly longer than all of the other side's.
 
-    A period is tried only if random spikes would fall into such a pattern with no more than this chance.
+    A period n is tried only if random spikes would fall into such a pattern with no more than this `chance`.
     """
     longest, fewest, bounds = shorter.max(axis=0), min(map(len, recordings)), []
     most_above = min(int((one > longest).sum(axis=0).max()) for one in recordings)
@@ -133,7 +143,7 @@ def by_recurrence(recordings: Sequence[np.ndarray], shorter: np.ndarray, chance:
 def by_pairs(
     differences: np.ndarray, least_scatter: np.ndarray | float, error_rate: float, robust: bool
 ) -> list[Bound]:
-    """Each sample has a partner, and their differences agree: Student's interval.
+    """Test whether the differences between paired samples agree, by Student's interval.
 
     With `robust`, the largest differences are first cut down to whichever level gives the best bound, so that one very
     large difference cannot weaken what the others show.

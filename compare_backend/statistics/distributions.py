@@ -12,7 +12,7 @@ AS_GOOD_AS_NORMAL = 200  # degrees of freedom
 
 @cache
 def student_quantile(freedom: int, tail: float) -> float:
-    """The value that Student's t exceeds with probability `tail`."""
+    """Return the value that Student's t exceeds with probability `tail`."""
     freedom, low, high = min(freedom, AS_GOOD_AS_NORMAL), 0.0, math.pi / 2
     for _ in range(40):
         angle = (low + high) / 2
@@ -25,7 +25,7 @@ def normal_quantile(tail: float) -> float:
 
 
 def _student_within(angle: float, freedom: int) -> float:
-    """The probability that |t| is under sqrt(freedom) tan(angle): Abramowitz and Stegun, 26.7.3 and 26.7.4."""
+    """Return the chance that abs(t) < sqrt(freedom) tan(angle): Abramowitz and Stegun, 26.7.3 and 26.7.4."""
     cosine, odd = math.cos(angle), freedom % 2
     term, total = cosine**odd, 0.0
     for power in range(odd, freedom - 1, 2):
@@ -36,8 +36,10 @@ def _student_within(angle: float, freedom: int) -> float:
 
 @cache
 def rank_sum_quantile(one: int, other: int, tail: float) -> int:
-    """How many pairs of two samples of these sizes may be out of order in Mann and Whitney's test; -1 if even none is
-    too likely."""
+    """Return the critical value of the Mann-Whitney test for two samples of these sizes.
+
+    That is how many pairs may be out of order. It is -1 if the samples are too small to show anything.
+    """
     ways = np.zeros(one * other + 1)
     ways[0] = 1
     for count in range(1, one + 1):  # the coefficients of the Gaussian binomial
@@ -49,7 +51,7 @@ def rank_sum_quantile(one: int, other: int, tail: float) -> int:
 
 @cache
 def binomial_quantile(trials: int, chance: float, tail: float) -> int:
-    """The number of hits that is exceeded with probability `tail` at most."""
+    """Return the number of hits that is exceeded with probability `tail` at most."""
     hits = np.arange(trials)
     ratios = np.log((trials - hits) / (hits + 1) * chance / (1 - chance))
     likelihood = np.exp(trials * math.log1p(-chance) + np.append(0, ratios.cumsum()))
@@ -58,7 +60,7 @@ def binomial_quantile(trials: int, chance: float, tail: float) -> int:
 
 @cache
 def longest_by_chance(own: int, other: int, tail: float) -> int:
-    """How many of the longest samples may all be on one side, which has `own` of them, by chance alone."""
+    """Return how many of the longest samples may all fall on one side by chance. The sides have these sizes."""
     chance = 1.0
     for count in range(own):
         chance *= (own - count) / (own + other - count)

@@ -1,7 +1,8 @@
 """The one estimator: did a quantity get slower or faster, stay the same, or can we not tell?
 
-It judges the mean, for many items at once. The scatter is always the base's, so lengthening a sample of the comparison
-never makes an answer greener. `benchmarks/calibration.py` measures its false alarms and what it detects.
+It compares the two sides' means, for many items (such as modules) at once. It runs each test of `bounds.py` and keeps
+the strongest bound. The noise is always taken from the base, so making a step of the comparison longer can never make
+the answer more favourable. `benchmarks/calibration.py` measures its false alarms and what it detects.
 """
 
 from __future__ import annotations
@@ -44,7 +45,10 @@ _MEANS_RATE, _RECURRENCE_RATE = 3.6, 5
 
 @dataclass(frozen=True)
 class Estimate:
-    """Per item: both sides' means, and the interval of their difference. It is infinite where nothing bounds it."""
+    """For each item, both sides' means and a confidence interval for their difference.
+
+    An end of the interval is infinite if there are too few samples to bound it.
+    """
 
     base: np.ndarray
     comparison: np.ndarray
@@ -63,14 +67,17 @@ class Estimate:
 
     @cached_property
     def signs(self) -> np.ndarray:
-        """1 if shown slower, -1 if shown faster, else 0."""
+        """For each item, 1 if it is shown slower, -1 if it is shown faster, and otherwise 0."""
         return ((self.diff > self.floor) & (self.low > 0)).astype(np.int64) - (
             (self.diff < -self.floor) & (self.high < 0)
         )
 
     @cached_property
     def unknown(self) -> np.ndarray:
-        """Measured beyond the floor but not confirmed; or most samples are slower, which a spike of the base hides."""
+        """Mark the items whose measured change exceeds the floor but is not confirmed.
+
+        An item also counts if most of its samples are slower and only a spike in the base hides that from the mean.
+        """
         return (self.signs == 0) & ((np.abs(self.diff) > self.floor) | (self.low > self.floor))
 
     def answer(self, item: int = 0) -> Answer:
@@ -79,7 +86,7 @@ class Estimate:
 
 
 def error_rate_among(parts: int) -> float:
-    """For each of this many parts that are tested at once."""
+    """Return the chance of a false alarm that each part may have when this many are tested at once."""
     return min(ERROR_RATE, max(ERROR_RATE_OF_ALL_PARTS / max(parts, 1), LEAST_ERROR_RATE))
 
 
@@ -93,7 +100,7 @@ def estimate(
     drift: float = 0,
     scatter: Scatter | None = None,
 ) -> Estimate:
-    """Each side is a list of recordings, and each recording an array of steps, or of steps x items, in their order.
+    """Compare two sides. Each is a list of recordings, and a recording is an array of steps or of steps x items.
 
     `floor` is in the samples' unit. `error_rate` is about the chance, for each direction, of showing a change where
     there is none. With `paired`, the sides' recordings took turns, first with first, and each pair is one sample.
@@ -109,7 +116,7 @@ def estimate(
         return Estimate(*means, floors, floors, floors)
 
     def least(longer: int) -> np.ndarray:
-        """The least by which this side is the longer."""
+        """Return, for each item, the least amount by which the side `longer` is shown to take longer."""
 
         def best(bounds: list[Bound]) -> np.ndarray:
             confirmed = (np.where(one.measured > floors, one.least, np.minimum(one.least, 0)) for one in bounds)
@@ -126,6 +133,7 @@ def estimate(
 
 
 def scatter_of(samples: np.ndarray) -> Scatter:
+    """Measure the samples' standard deviation. A single sample is assumed to scatter as device time does."""
     if len(samples) == 1:
         return Scatter(LONE_STEP_SCATTER * np.abs(samples[0]), AS_GOOD_AS_NORMAL)
     return Scatter(samples.std(axis=0, ddof=1), len(samples) - 1)
@@ -134,6 +142,7 @@ def scatter_of(samples: np.ndarray) -> Scatter:
 def _of_samples(
     recordings: Sequence[np.ndarray], longer: np.ndarray, shorter: np.ndarray, margin: np.ndarray, error_rate: float
 ) -> list[Bound]:
+    """Run the tests that suit any kind of sample, whether steps or whole recordings."""
     return [
         *by_ranks(longer, shorter, error_rate),
         *by_means(longer, shorter, margin),
@@ -144,6 +153,7 @@ def _of_samples(
 def _of_steps(
     sides: Both[list[np.ndarray]], steps: Both[np.ndarray], longer: int, error_rate: float, known: Scatter | None
 ) -> list[Bound]:
+    """Run every test that takes single steps as its samples."""
     own, other, scatter = steps[longer], steps[1 - longer], known or scatter_of(steps[0])
     bounds = _of_samples(sides[longer], own, other, scatter.margin(_MEANS_RATE * error_rate), error_rate)
     bounds += by_usual_samples(own, other, steps[0], error_rate)
@@ -163,12 +173,13 @@ def _of_steps(
 
 
 def _of_pairs(levels: Both[np.ndarray], longer: int, error_rate: float) -> list[Bound]:
+    """Run the test for recordings that took turns, in which each pair of recordings is one sample."""
     level = levels[0].mean(axis=0)
     return by_pairs(_growth(levels[longer], levels[1 - longer]) * level, PAIR_SCATTER * level, error_rate, robust=True)
 
 
 def _growth(longer: np.ndarray, shorter: np.ndarray) -> np.ndarray:
-    """As a share of the two's mean, so that noise alone averages to nothing."""
+    """Return each difference as a share of the pair's mean, so that noise alone averages to zero."""
     return 2 * (longer - shorter) / np.where(longer + shorter > 0, longer + shorter, 1)
 
 
@@ -182,7 +193,11 @@ def _with_repeats(
     drift: float,
     best: Callable[[list[Bound]], np.ndarray],
 ) -> np.ndarray:
-    """What the steps show must hold for every recording. With enough recordings, each is a sample of its own."""
+    """Adjust `within`, the bound that the steps gave, for sides that have several recordings.
+
+    What the steps show must hold for every recording. With three or more recordings on a side, each recording also
+    counts as one sample, which can show a change that the steps alone cannot.
+    """
     own, other = levels[longer], levels[1 - longer]
     within = np.minimum(within, own.min(axis=0) - other.max(axis=0))
     repeated = next((side for side in levels if len(side) >= RECORDINGS_FOR_PROOF), None)

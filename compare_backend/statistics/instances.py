@@ -1,4 +1,4 @@
-"""Whether the instances of one class changed alike."""
+"""Decides whether the instances of one module class changed alike, so that one finding can stand for them all."""
 
 import numpy as np
 
@@ -7,11 +7,15 @@ from compare_backend.statistics.thresholds import CLEARLY_MOVED, INSTANCES_FOR_C
 
 
 def is_most(count: int, of: int) -> bool:
+    """Tell whether `count` instances out of `of` are enough to speak of the whole class."""
     return count >= INSTANCES_FOR_CLASS and count > of / 2
 
 
 def changed_alike(changes: Changes, rows: np.ndarray) -> list[int]:
-    """Those of `rows` that moved together, however little each; without any that moved far more than the rest."""
+    """Pick those of a class's `rows` that changed in the same way, however little each of them changed.
+
+    An instance that changed far more than the rest is left out, so that it gets a finding of its own.
+    """
     lighter = np.maximum(np.minimum(*changes.means), 1)
     for sign in (1, -1):
         moved = rows[changes.moved[rows] & (np.sign(changes.diff[rows]) == sign)]

@@ -1,4 +1,8 @@
-"""Whether the parts of a step changed: modules, operators, kernels."""
+"""Decides whether the parts of a step changed: its modules, operators or kernels.
+
+A part's change must exceed two floors, a share of the part's own time and a share of the whole step, and the estimator
+must confirm it. Where the CPU is the device, the floors are higher, since a CPU's speed drifts.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ from compare_backend.statistics.thresholds import (
 
 @dataclass(frozen=True)
 class CpuEvidence:
-    """Where the CPU is the device, its speed drifts between recordings, but the work that it is given does not."""
+    """What tells a change from drift where the CPU is the device. Its speed drifts, but its work does not."""
 
     factor: float  # the comparison's time for the same operators over the base's
     other_work: np.ndarray  # per item, the time that is added by calls or shapes that only one run has
@@ -34,7 +38,7 @@ class CpuEvidence:
 
 @dataclass(frozen=True)
 class Changes:
-    """Per item, in nanoseconds of the mean step."""
+    """How each of some items, such as all modules, changed between the runs. Times are nanoseconds of the mean step."""
 
     samples: Both[np.ndarray]  # samples x items
     sampling: Sampling
@@ -57,33 +61,34 @@ class Changes:
 
     @cached_property
     def exceeds_own_floor(self) -> np.ndarray:
-        """As measured, whether or not that is confirmed."""
+        """Mark the items whose measured change is a large enough share of their own time, confirmed or not."""
         return np.abs(self.diff) > self._own_floor
 
     @cached_property
     def moved(self) -> np.ndarray:
-        """Shown to have changed beyond its own floor, though perhaps too small to matter alone."""
+        """Mark the items that are shown to have changed, even if they are too small to matter to the step."""
         return self._estimate.signs != 0
 
     @cached_property
     def matters(self) -> np.ndarray:
+        """Mark the items that are shown to have changed by enough to matter to the step."""
         return self.moved & self._is_large
 
     @cached_property
     def unknown(self) -> np.ndarray:
-        """Measured beyond both floors, but not confirmed."""
+        """Mark the items whose measured change exceeds both floors, but is not confirmed."""
         return self._estimate.unknown & self._is_large
 
     @cached_property
     def signs(self) -> np.ndarray:
-        """1 if shown slower, -1 if shown faster, else 0."""
+        """For each item, 1 if it is shown slower by enough to matter, -1 if it is shown faster, and otherwise 0."""
         return self._estimate.signs * self._is_large
 
     def answer(self, item: int = 0) -> Answer:
         return self._estimate.answer(item) if self._is_large[item] else "same"
 
     def summed(self, items: np.ndarray | list[int]) -> Changes:
-        """These items as one."""
+        """Add these items up, and return the change of their sum as a single item."""
         samples = both(lambda side: self.samples[side][:, items].sum(axis=1, keepdims=True))
         cpu = self.cpu and replace(self.cpu, other_work=self.cpu.other_work[items].sum(keepdims=True))
         return replace(self, samples=samples, cpu=cpu, picked_from=self._parts)
@@ -93,6 +98,7 @@ class Changes:
 
     @cached_property
     def _parts(self) -> int:
+        """How many items are large enough to become findings, and so share the chance of a false alarm."""
         return max(self.picked_from, int((np.maximum(*self.means) > self._floors[1] * self.step_time).sum()))
 
     @cached_property
@@ -125,7 +131,10 @@ class Changes:
 
     @cached_property
     def _usual_scatter(self) -> np.ndarray:
-        """What each part would have if it scattered as most do. Among many, a few steps of one always agree by luck."""
+        """The scatter that each item would have if it varied as much as the median item does.
+
+        No item is taken to scatter less, because among many items, a few steps of one always agree by luck.
+        """
         level, deviation = self.means[0], self.sampling.scatter(self.samples).deviation
         large = level > self._floors[1] * self.step_time
         return level * (median(deviation[large] / level[large]) if large.sum() > 2 else 0)
@@ -139,7 +148,7 @@ class Changes:
         return np.where(self.cpu.other_work * self.diff > 0, floor, np.maximum(floor, interruption))
 
     def _floor_for(self, share: np.ndarray | float) -> np.ndarray:
-        """On a CPU, a change must exceed it both with the common factor and without."""
+        """Turn a share of each item's time into a floor. On a CPU, the change in the machine's speed raises it."""
         factor = self.cpu.factor if self.cpu else 1
         drift = np.maximum(np.where(self.diff > 0, factor, 1 / factor), 1)
         return ((1 + share) * drift - 1) * np.minimum(*self.means)
@@ -150,6 +159,7 @@ class Changes:
 
     @cached_property
     def _floors(self) -> tuple[np.ndarray | float, np.ndarray | float]:
+        """The two floors, as shares of an item's own time and of the step."""
         if self.cpu is None:
             floors = self.chosen_floors.instead_of(DEVICE_FLOORS)
             return floors.own, floors.whole
@@ -172,12 +182,15 @@ def _evened_out(samples: Both[np.ndarray]) -> Both[np.ndarray]:
 
 
 def signs_of(values: Both[np.ndarray], floors: Floors, whole: float, noise: np.ndarray | float = 0) -> np.ndarray:
-    """`Changes.signs` for figures that are known only once a side. `noise` is the estimator's, from their kind."""
+    """Do what `Changes.signs` does for figures that have only one value a side. The caller supplies the `noise`."""
     diff = values[1] - values[0]
     least = np.maximum(np.maximum(floors.own * np.minimum(*values), floors.whole * whole), noise)
     return np.sign(diff).astype(np.int64) * (np.abs(diff) > least)
 
 
 def is_replacement(gained: float, lost: float) -> bool:
-    """Whether new work took the place of old. Judged apart, a faster replacement would count as a regression."""
+    """Tell whether new work took the place of old work, from the time that was gained and lost.
+
+    If the two were judged apart, a faster replacement would count as a regression.
+    """
     return min(gained, lost) > REPLACES * max(gained, lost)

@@ -1,4 +1,8 @@
-"""Which steps stand for each side, and what each counts for."""
+"""Chooses which steps of each side are compared, and how much each one weighs.
+
+Steps are only comparable if they do the same work. A *stratum* is a group of such steps: a server's batches of one
+size, say, or the steps that run the optimizer under gradient accumulation. Most training runs have only one.
+"""
 
 from __future__ import annotations
 
@@ -17,9 +21,10 @@ _FEW_STRATA = 4  # are also judged one by one; with more, the sum of their inter
 
 @dataclass(frozen=True)
 class Sampling:
-    """Steps meet only those of their stratum, which is a serving batch. Strata are weighted by the base's mix.
+    """The steps to compare. A step is compared only with the other side's steps of the same stratum.
 
-    Each field has a value for every step of a side.
+    Both sides' strata are weighted as in the base, so that another mix of batches is not taken for a change in speed.
+    `stratum` and `recording` have a value for every step of a side.
     """
 
     stratum: Both[np.ndarray]  # -1 leaves the step out
@@ -29,14 +34,14 @@ class Sampling:
 
     @cached_property
     def steps(self) -> Both[np.ndarray]:
-        """The samples: the steps whose stratum both sides have."""
+        """The steps that serve as samples, which are those whose stratum both sides have."""
         return both(
             lambda side: np.flatnonzero((self.stratum[side] >= 0) & np.isin(self.stratum[side], self.stratum[1 - side]))
         )
 
     @cached_property
     def strata(self) -> list[tuple[float, Both[np.ndarray]]]:
-        """Each stratum's weight, and its samples."""
+        """For each stratum, its weight and its samples on both sides."""
         rows = both(lambda side: dict(members(self.stratum[side][self.steps[side]])))
         pairs = [(own, rows[1][stratum]) for stratum, own in rows[0].items()]
         counts = [len(base) + self.common_mix * len(comparison) for base, comparison in pairs]
@@ -44,6 +49,7 @@ class Sampling:
 
     @cached_property
     def weights(self) -> Both[np.ndarray]:
+        """The weight of each sample in its side's mean. They sum to 1."""
         weights = both(lambda side: np.zeros(len(self.steps[side])))
         for weight, rows in self.strata:
             for side, own in enumerate(rows):
@@ -52,21 +58,22 @@ class Sampling:
 
     @cached_property
     def recordings(self) -> Both[list[np.ndarray]]:
-        """The samples of each recording."""
+        """The samples of each side, split by recording."""
         return both(lambda side: [rows for _, rows in members(self.recording[side][self.steps[side]])])
 
     def only(self, chosen: Both[np.ndarray]) -> Sampling:
+        """Narrow the sampling to the chosen steps, such as a server's decode steps."""
         return replace(self, stratum=both(lambda side: np.where(chosen[side], self.stratum[side], -1)))
 
     def table(self, side: int, step: np.ndarray, item: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-        """Samples x items: the sums of the values. Item -1 is left out."""
+        """Sum the values into a table of samples x items. Each value has a step and an item; item -1 is left out."""
         count = len(self.steps[side])
         sample = pick(inverse(self.steps[side], len(self.stratum[side])), step)
         cells = np.where((sample >= 0) & (item >= 0), sample * size + item, -1)
         return np.bincount(cells + 1, values, count * size + 1)[1:].reshape(count, size)
 
     def mean_by(self, side: int, step: np.ndarray, item: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-        """The weighted mean of `table`'s rows, without making it."""
+        """Return the weighted mean of the rows of `table`, without building that table."""
         weight = np.zeros(len(self.stratum[side]))
         weight[self.steps[side]] = self.weights[side]
         return np.bincount(item + 1, values * pick(weight, step, 0), size + 1)[1:]
@@ -84,7 +91,7 @@ class Sampling:
         error_rate: float | None = None,
         least_scatter: np.ndarray | float = 0,
     ) -> Estimate:
-        """The estimator's answer for tables of samples x items, of which `parts` are tested at once."""
+        """Ask the estimator about tables of samples x items. `parts` is how many tests share the error rate."""
         tables = both(lambda side: np.asarray(tables[side], float).reshape(len(tables[side]), -1))
         rate = error_rate or error_rate_among(parts * self.ranks)
 
@@ -108,11 +115,11 @@ class Sampling:
         return replace(pooled, low=np.maximum(pooled.low, low), high=np.minimum(pooled.high, high))
 
     def scatter(self, tables: Both[np.ndarray]) -> Scatter:
-        """Of the base's steps within their strata."""
+        """Measure how far the base's steps scatter within their strata."""
         return self._levelled(tables)[1] if len(self.strata) > 1 else scatter_of(tables[0])
 
     def _levelled(self, tables: Both[np.ndarray]) -> tuple[Both[np.ndarray], Scatter]:
-        """The samples as if all were of one stratum, with each side's weighted mean kept; and the base's scatter."""
+        """Shift the samples as if all were of one stratum, keeping each side's mean. Also return the base's scatter."""
         level = self.weights[0] @ tables[0]
         excess = both(lambda side: np.empty_like(tables[side]))
         for _, rows in self.strata:
@@ -126,6 +133,6 @@ class Sampling:
 
 
 def median(samples: np.ndarray, axis: int = 0) -> np.ndarray:
-    """`np.median` takes 20 times as long on a small table, and imports `numpy.ma`."""
+    """Take the median. `np.median` needs 20 times as long on a small table, and imports `numpy.ma`."""
     ordered, count = np.sort(samples, axis), samples.shape[axis]
     return (ordered.take((count - 1) // 2, axis) + ordered.take(count // 2, axis)) / 2

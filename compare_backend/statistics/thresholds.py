@@ -1,4 +1,7 @@
-"""Every threshold that judges a change, with the measurement behind it. `gpt` is the H200 job of the samples."""
+"""The thresholds that decide whether a time changed, each with the measurement behind it.
+
+In the comments, `gpt` is the small training job in `sample_traces/`, which was recorded on an H200.
+"""
 
 from __future__ import annotations
 
@@ -75,17 +78,18 @@ HOST_FLOORS = Floors(own=1.0, whole=0.2)  # one call's host time; a synchronize 
 
 @dataclass(frozen=True)
 class FloorChoice:
-    """The floors that the user set, as shares. They hold for any work."""
+    """The floors that the user set with `--min_change` and `--min_step_share`. None keeps the default."""
 
     own: float | None = None
     whole: float | None = None
 
     @property
     def of_totals(self) -> float:
-        """A floor can be raised for the whole step too, but not lowered under what two recordings agree to."""
+        """The floor of a total such as the step. The user can raise it, but not lower it under the default."""
         return max(DEVICE_REPEATS_TO, self.own or 0, self.whole or 0)
 
     def instead_of(self, default: Floors) -> Floors:
+        """Return the default floors, with each one that the user set in its place."""
         return Floors(
             default.own if self.own is None else self.own, default.whole if self.whole is None else self.whole
         )

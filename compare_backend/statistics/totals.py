@@ -1,4 +1,9 @@
-"""The change in a total, such as the step or its device time, allowing for a host that drifts between recordings."""
+"""Decides whether a total changed, such as the step or its device time.
+
+There is one function for each kind of total. `steady_change` is for device time, which repeats between recordings.
+`drifting_change` is for a step, which follows the speed of the host. `change_in_turns` is for steps that were timed in
+processes that took turns.
+"""
 
 from __future__ import annotations
 
@@ -31,14 +36,14 @@ Basis = Literal["steps", "recordings", "rounds", "same options"]
 
 
 class Estimator(Protocol):
-    """`estimate`, with the samples of one total already chosen."""
+    """The function `estimate`, with the samples of one total already filled in."""
 
     def __call__(self, floor: float, *, drift: float = 0, error_rate: float = ...) -> Estimate: ...
 
 
 @dataclass(frozen=True)
 class Change:
-    """Nanoseconds of the mean step."""
+    """How one total changed between the runs. Times are nanoseconds of the mean step."""
 
     base: float
     comparison: float
@@ -70,11 +75,11 @@ class Change:
 
     @property
     def may_be_slower(self) -> bool:
-        """It measured longer, in its mean or in most steps, and that is not confirmed."""
+        """Whether it measured longer, in its mean or in most of its steps, without that being confirmed."""
         return self.answer == "unknown" and max(self.diff, self.low) > self.floor
 
     def without(self, echo: float) -> Change:
-        """For a rank whose step changed by `echo` only because it waits for another, which answers for that."""
+        """Call the change `same` if `echo` explains it: the time that this rank only spends waiting for another."""
         sign = float(np.sign(self.diff))
         if sign * echo <= 0 or sign * (self.diff - echo) - max(sign * self.drift, 0) > self.floor:
             return self
@@ -97,19 +102,19 @@ class HostEvidence:
 
 
 def steady_change(estimator: Estimator, floor: float) -> Change:
-    """Of a total that repeats between recordings, as device time does."""
+    """Judge a total that repeats from one recording to the next, as device time does."""
     return _with_fine_rise(lambda least: _change(estimator(least)), floor)
 
 
 def drifting_change(estimator: Estimator, floor: float, host: HostEvidence) -> Change:
-    """Of a total that follows the host's speed. Its steps may all agree and still show only a busier machine."""
+    """Judge a total that follows the host's speed. Its steps may all agree and still show only a busier machine."""
     return _with_fine_rise(lambda least: _drifting(estimator, least, host), floor)
 
 
 def change_in_turns(
     base: Sequence[np.ndarray], comparison: Sequence[np.ndarray], floor_share: float = DEVICE_REPEATS_TO
 ) -> Change:
-    """Of step times from processes that took turns, first with first. A pair of processes is one sample.
+    """Judge step times from processes that took turns, first with first. Each pair of processes is one sample.
 
     It may be asked again after each further pair: `benchmarks/calibration.py` measures its false alarms that way.
     """
@@ -143,10 +148,12 @@ def _change(one: Estimate) -> Change:
 
 
 def _confirmed(change: Change, by: Estimate) -> Change:
+    """Give the change the answer and the interval of the estimate that confirmed it."""
     return replace(change, answer=by.answer(), low=float(by.low[0]), high=float(by.high[0]))
 
 
 def _with_fine_rise(judged: Callable[[float], Change], floor: float) -> Change:
+    """Judge the change, and also note whether a rise under the floor is shown, for a budget such as `device:1%`."""
     change = judged(floor)
     finest = FINEST_BUDGET * min(change.base, change.comparison)
     rose = change.answer == "slower" or (change.diff > finest and judged(finest).answer == "slower")
@@ -154,6 +161,7 @@ def _with_fine_rise(judged: Callable[[float], Change], floor: float) -> Change:
 
 
 def _drifting(estimator: Estimator, floor: float, host: HostEvidence) -> Change:
+    """Confirm a change only if repeats show it, or it exceeds all known drift, or the traces show a cause for it."""
     change = _change(estimator(floor))
     sign = 1 if change.diff > 0 or change.may_be_slower else -1
     if host.same_options and abs(change.diff) > floor:
@@ -178,7 +186,7 @@ def _drifting(estimator: Estimator, floor: float, host: HostEvidence) -> Change:
 
 
 def _unconfirmed(change: Change, sign: int, drift: float, host: HostEvidence) -> Change:
-    """`same` if it is small, or if only the host's speed moved it, by no more than is usual. Else `unknown`."""
+    """Answer `same` if the change is small or is no more than the host's usual drift, and otherwise `unknown`."""
     if host.doubted > change.floor:
         return replace(change, answer="unknown")
     if change.answer == "same":

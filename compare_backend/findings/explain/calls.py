@@ -1,4 +1,7 @@
-"""The single calls that account for a change, each with its shape, kernel and rate on both sides."""
+"""Finds the single calls that account for a finding's change, with their shape, kernel and rate in both runs.
+
+This gives reasons such as "aten::mm 4096x4096x1024: 610 -> 380 TFLOP/s".
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,10 @@ _NAMED_CALLS = 2
 
 
 def changed_calls(work: ChangedWork, named: bool = True) -> Iterator[CallChange]:
-    """The largest first. A call counts if it changed itself, and not if it is only made more or less often."""
+    """Yield the calls whose time changed most. A call that is only made more or less often does not count.
+
+    `named` is False if the call is the finding's subject, so that its name need not be repeated.
+    """
     joined = Joined.by(both(lambda side: work.pair.workloads.of_site[side][work.sites[side]]))
     times = joined.sums(both(lambda side: work.time[side] * (work.workload[side] >= 0)))
     diffs, shared = np.abs(times[1] - times[0]), np.minimum(*times) > 0
@@ -40,7 +46,7 @@ def changed_calls(work: ChangedWork, named: bool = True) -> Iterator[CallChange]
 
 
 def _is_reshaped(work: ChangedWork, chosen: Both[np.ndarray]) -> bool:
-    """Whether the chosen rows are one operator on another shape: called as often, and a good part of its time."""
+    """Tell whether the chosen rows of the two runs are the same calls of one operator, on another shape."""
     operator = both(lambda side: work.operator[side][chosen[side]][0])
     begun = both(lambda side: work.kernels[side] * work.column(side, "begins"))
     return (
@@ -54,7 +60,7 @@ def _is_reshaped(work: ChangedWork, chosen: Both[np.ndarray]) -> bool:
 
 
 def _typical_call(work: ChangedWork, side: int, chosen: np.ndarray) -> TypicalCall | None:
-    """Of the costliest operator and shape among the chosen rows."""
+    """Describe one call of the costliest operator and shape among the chosen rows."""
     profile, table = work.pair[side], work.pair[side].workloads
     device = profile.site_device[work.sites[side]] * chosen
     row = work.workload[side][np.argmax(device)]

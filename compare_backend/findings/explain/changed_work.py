@@ -1,4 +1,4 @@
-"""The device work of both runs that an explanation is about, with the facts that causes are read from."""
+"""Gives causes and reasons easy access to the device work that they explain, in both runs."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ _SAME_CALLS = 0.05  # mean counts differ by this much when a recording catches o
 
 @dataclass(frozen=True)
 class ChangedWork:
-    """Some rows of each run's `Sites`. Arrays have a value for each of those rows; figures are a mean step's."""
+    """Some rows of each run's `Sites` table, such as those of one finding.
+
+    Each array here has one value for each of those rows, and figures are for the mean step. A cause usually picks rows
+    with `named` or `flagged`, and then compares their `time_in` or `kernels_in` between the runs.
+    """
 
     pair: ProfilePair
     sites: Both[np.ndarray]
@@ -33,13 +37,15 @@ class ChangedWork:
         return cls(pair, both(lambda side: np.flatnonzero(pair.site_kernels[side] > 0)))
 
     def column(self, side: int, name: str) -> np.ndarray:
+        """Return one column of `Sites` for one side's rows."""
         return getattr(self.pair[side].sites, name)[self.sites[side]]
 
     def flagged(self, name: str) -> Both[np.ndarray]:
+        """Return one column of `Sites`, such as `backward`, for both sides' rows."""
         return both(lambda side: self.column(side, name))
 
     def named(self, pattern: str, *columns: str) -> Both[np.ndarray]:
-        """Where one of these text columns holds the pattern, in either case."""
+        """Mark the rows in which one of these text columns matches the pattern, ignoring case."""
         search = re.compile(pattern, re.IGNORECASE).search
         return both(
             lambda side: np.any(
@@ -54,7 +60,7 @@ class ChangedWork:
         return both(lambda side: float(self.kernels[side][chosen[side]].sum()))
 
     def share_in(self, chosen: Both[np.ndarray]) -> Both[float]:
-        """Of each side's time."""
+        """Return the chosen rows' share of each side's time."""
         return both(lambda side: self.time_in(chosen)[side] / max(float(self.time[side].sum()), 1))
 
     @cached_property
@@ -80,6 +86,8 @@ class ChangedWork:
 
     @cached_property
     def in_optimizer(self) -> Both[np.ndarray]:
+        """Mark the rows that run inside the optimizer's step."""
+
         def of(side: int) -> np.ndarray:
             profile = self.pair[side]
             updates = profile.map_text(profile.modules.frame, lambda frame: OPTIMIZER_STEP in frame, bool)
@@ -93,7 +101,7 @@ class ChangedWork:
 
     @cached_property
     def operator(self) -> Both[np.ndarray]:
-        """An id that is equal for operators that do the same job."""
+        """For each row, an id that is equal in both runs for operators that do the same job."""
         return both(lambda side: pick(self.pair.workloads.operators[side], self.workload[side]))
 
     @cached_property
@@ -102,18 +110,18 @@ class ChangedWork:
 
     @cached_property
     def converts(self) -> Both[np.ndarray]:
-        """CAST or COPY where the kernel's name says so, else OTHER."""
+        """For each row, CAST or COPY if the kernel's name says that it is one, and otherwise OTHER."""
         return both(lambda side: self.pair[side].map_text(self.column(side, "type"), _conversion, np.int8))
 
 
 def side_with_more(counts: Both[float]) -> int | None:
-    """None if both make about as many calls."""
+    """Return the side that makes clearly more calls, or None if both make about as many."""
     differ = abs(counts[1] - counts[0]) > max(1 / 2, _SAME_CALLS * min(counts))
     return int(counts[1] > counts[0]) if differ else None
 
 
 @cache
 def _conversion(kernel_type: str) -> WorkKind:
-    """Libraries convert inside a matrix operator's call, where only the kernel shows it."""
+    """Recognise a cast or a copy by its kernel, since libraries also convert inside a matrix operator's call."""
     kind = WorkKind.COPY if CHANGES_LAYOUT.search(kernel_type) else kernel_formulas.kind_of(kernel_type)
     return kind if kind in (WorkKind.CAST, WorkKind.COPY) else WorkKind.OTHER

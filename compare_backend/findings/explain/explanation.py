@@ -1,4 +1,4 @@
-"""The reasons of one finding: the causes that have a name, the operators that changed, and their calls."""
+"""Lists the reasons of a finding: the causes that have a name, the operators that changed, and their single calls."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _WORTH_NAMING = 0.1  # of the largest contribution
 
 
 def explain(pair: ProfilePair, sites: Both[np.ndarray]) -> Iterator[Notice]:
-    """By operator; by kernel where a side's work was replayed, or much of it has no operator."""
+    """Yield the reasons for the change in these sites. They name kernels if the operators are not known."""
     sites = running(pair, sites)
     blind = any(_is_blind(pair, side, own) for side, own in enumerate(sites))
     work = NamedWork(pair, sites, pair.kernel_column if blind else "operator")
@@ -40,12 +40,16 @@ def explain(pair: ProfilePair, sites: Both[np.ndarray]) -> Iterator[Notice]:
 
 
 def _is_blind(pair: ProfilePair, side: int, own: np.ndarray) -> bool:
+    """Tell whether the operators of these sites are unknown, because a graph replayed them or none was recorded."""
     sites, time = pair[side].sites, pair.site_time[side][own]
     return bool(sites.replayed[own].any() or time[sites.leaf[own] == 0].sum() > _WITHOUT_OPERATOR * time.sum())
 
 
 def explain_named(kind: str, pair: ProfilePair, sites: Both[np.ndarray], reason: Notice) -> tuple[Notice, ...]:
-    """For a finding on an operator, kernel or collective. A kernel may be only part of a call, so it has no rate."""
+    """Add causes and calls to the `reason` of a finding on an operator, a kernel or a collective.
+
+    A kernel may be only part of an operator's call, so it gets no rate.
+    """
     changed = ChangedWork(pair, sites)
     if kind == "operator":
         return *implementation_changes(changed), reason, *changed_calls(changed)
@@ -96,7 +100,7 @@ def _touches(work: ChangedWork, found: Found, finding: Finding) -> bool:
 
 
 def _changes_launches(work: ChangedWork, found: Found, direction: float) -> bool:
-    """Whether the cause is behind most of a change in the number of kernels, and that goes this way."""
+    """Tell whether a setting accounts for most of a change in the number of kernels, in this direction."""
     own = work.kernels_in(found.rows) if found.rows else (0, 0)
     more, more_of_all = own[1] - own[0], work.kernels[1].sum() - work.kernels[0].sum()
     return bool(side_with_more(own) is not None and more * direction > 0 and abs(more) > abs(more_of_all - more))

@@ -14,7 +14,7 @@ _NUMBER = re.compile(r"(?<![^. ])\d+(?![^.])")
 
 
 def name_modules(pairs: ModulePairs, rows: Sequence[int]) -> ModuleNames:
-    """The groups keep the order of `rows`."""
+    """Name these module pairs in a few groups, which keep the order of `rows`."""
     names = [pairs.name(row) for row in rows]
     if len(rows) <= _LISTED_SINGLY or all(pairs.dotted_name(row) for row in rows):
         return dotted_names(names)
@@ -25,14 +25,14 @@ def name_modules(pairs: ModulePairs, rows: Sequence[int]) -> ModuleNames:
 
 
 def whereabouts(pairs: ModulePairs, row: int) -> Iterator[CalledBy]:
-    """Nothing if the module's name says where it is, or its caller is the whole model."""
+    """Name a module's parent, unless the module's own name says where it is or the parent is the whole model."""
     parent = _telling_parent(pairs, row)
     if not pairs.dotted_name(row) and parent >= 0 and pairs.parent[parent] >= 0:
         yield CalledBy(pairs.name(parent))
 
 
 def dotted_names(names: Sequence[str]) -> ModuleNames:
-    """Names that differ only in their first number become one."""
+    """Merge names that differ only in their first number, as in `layers.{0-11}.mlp`."""
     numbers: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for name in names:
         found = _NUMBER.search(name) if len(names) > _LISTED_SINGLY else None
@@ -41,7 +41,7 @@ def dotted_names(names: Sequence[str]) -> ModuleNames:
 
 
 def _telling_parent(pairs: ModulePairs, row: int) -> int:
-    """A Sequential says nothing, so the module around it is named."""
+    """Return the nearest ancestor that is not a Sequential, whose name would tell the reader nothing."""
     parent = pairs.parent[row]
     while parent >= 0 and pairs.classes[0][parent] == "Sequential" and pairs.parent[parent] >= 0:
         parent = pairs.parent[parent]
@@ -49,7 +49,7 @@ def _telling_parent(pairs: ModulePairs, row: int) -> int:
 
 
 def _ranges(numbers: list[int]) -> str:
-    """`{0-3,7}`"""
+    """Write sorted numbers as ranges, such as `{0-3,7}`."""
     present = set(numbers)
     firsts, lasts = ([number for number in numbers if number + way not in present] for way in (-1, 1))
     text = ",".join(

@@ -1,4 +1,4 @@
-"""Work of both runs, grouped by the name of its operator or kernel."""
+"""Groups some work of both runs by operator or kernel name, and says how each group changed."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _OPERATOR_COLUMNS = ("operator", "top_operator", "leaf")
 
 @dataclass(frozen=True)
 class NamedWork:
-    """Some sites, grouped by a column that names them."""
+    """Some sites of both runs, grouped by a text column such as `operator`. Each group is called an item."""
 
     pair: ProfilePair
     sites: Both[np.ndarray]
@@ -31,7 +31,7 @@ class NamedWork:
 
     @cached_property
     def names(self) -> Both[np.ndarray]:
-        """Per item; on the side that lacks it, the other's."""
+        """Each item's name on each side. A side that lacks the item uses the other side's name."""
         texts = both(lambda side: self.pair[side].text[getattr(self.pair[side].sites, self.column)[self.sites[side]]])
         own = self.joined.firsts(texts)
         return both(lambda side: np.where(self.joined.first[side] >= 0, own[side], own[1 - side]))
@@ -54,12 +54,14 @@ class NamedWork:
         return both(lambda side: self.sites[side][np.isin(self.joined.rows[side], items)])
 
     def change(self, item: int) -> WorkChange:
+        """Describe how one item changed."""
         pair, sites, diff = self.pair, self.sites_of([item]), float(self.changes.diff[item])
         counts = pair.site_calls if self.column in _OPERATOR_COLUMNS else pair.site_kernels
         calls = both(lambda side: round(float(counts[side][sites[side]].sum()), 1))
         return WorkChange(self.names[0][item] or NO_LAUNCH_NAME, self._how(sites, calls, diff), diff, calls)
 
     def _how(self, sites: Both[np.ndarray], calls: Both[float], diff: float) -> How:
+        """Choose the likeliest way in which an item changed: in presence, calls, shapes, kernel or speed."""
         pair = self.pair
         if not len(sites[0]) or not len(sites[1]):
             return "adds" if len(sites[1]) else "drops"
@@ -78,5 +80,5 @@ class NamedWork:
 
 
 def running(pair: ProfilePair, sites: Both[np.ndarray]) -> Both[np.ndarray]:
-    """Those of the sites that have work in the steps that are compared."""
+    """Keep the sites that have work in the steps that are compared."""
     return both(lambda side: sites[side][pair.site_kernels[side][sites[side]] > 0])

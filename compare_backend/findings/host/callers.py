@@ -1,4 +1,4 @@
-"""One run's idle time by the function or range in which the host was meanwhile."""
+"""Splits one run's idle time by the function or range that the host was in meanwhile."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _THE_CALLERS_OWN = (IdleCause.PYTHON, IdleCause.CPU_OPERATOR, IdleCause.SYNCHRON
 
 
 def idle_by_caller(profile: Profile) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The step, cause, name and length of idle time. A profile of format 1 knows only ranges."""
+    """Return four columns for the idle time: its step, its cause, the caller's name and its length.
+
+    A saved profile of format 1 has no functions, so it gives only ranges.
+    """
     if not len(host := profile.host_times):
         return profile.idle.step, profile.idle.cause, profile.idle.label, profile.idle.wall
     host = host.take(host.wall > 0)
@@ -28,7 +31,10 @@ def idle_by_caller(profile: Profile) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 
 def idle_places_of_one_run(pair: ProfilePair) -> Counter[IdlePlace]:
-    """The mean step's idle time by cause, with each function apart that has much of it. Both sides are the one run."""
+    """Sum the mean step's idle time by cause, and list apart each function that has much of it.
+
+    `pair` has the same run on both sides.
+    """
     profile, sampling = pair[0], pair.sampling
     step, cause, name, wall = idle_by_caller(profile)
     rows, first = group(cause, name * np.isin(cause, _THE_CALLERS_OWN))

@@ -50,7 +50,7 @@ class HostRemainder:
 
 @dataclass(frozen=True)
 class HostChanges:
-    """The remainders' times and the rest sum to each run's idle time."""
+    """How the host changed. The remainders' times and the `rest`, by cause, sum to each run's idle time."""
 
     factor: float | None  # the comparison's time for the same calls over the base's
     same_calls: bool
@@ -59,6 +59,7 @@ class HostChanges:
 
 
 def host_changes(pair: ProfilePair, levels: Levels) -> HostChanges:
+    """Measure the host's common factor, and find the calls that changed beyond it and make the device wait."""
     calls = PairedCalls(pair, levels.ignored_modules)
     has_steps = all(map(len, pair.sampling.steps))
     factor = _common_factor(calls) if has_steps else None
@@ -70,7 +71,7 @@ def host_changes(pair: ProfilePair, levels: Levels) -> HostChanges:
 
 
 def _common_factor(calls: PairedCalls) -> float | None:
-    """The median ratio of time over the calls that both runs make equally often, whoever calls them."""
+    """Return the median ratio of time over the calls that both runs make equally often, or None if it is unknown."""
     blocking = max(own[calls.whole_cause == IdleCause.BLOCKING_LAUNCH].sum() for own in calls.own)
     # An operator's time includes its launches, except those that block.
     comparable = calls.call == 0 if blocking > SHARED_CALL_FLOOR * min(calls.step_times) else calls.whole_cause < 0
@@ -97,7 +98,7 @@ def _charged(
     calls = search.calls
 
     def idle_during(items: np.ndarray) -> np.ndarray:
-        """Sides x causes."""
+        """Return the idle time during these items' calls, as a table of sides x causes."""
         walls = both(lambda side: calls.rows[side].wall * np.isin(calls.item[side], items))
         return np.array(both(lambda side: calls.mean_by(side, calls.rows[side].cause, walls[side], len(IdleCause))))
 

@@ -1,4 +1,4 @@
-"""Findings on the time in which the device waits for the host."""
+"""Makes findings of the changes in the time for which the device waits for the host."""
 
 from __future__ import annotations
 
@@ -31,7 +31,10 @@ def host_findings(host: HostChanges, accuracy: AccuracyJoin) -> Iterator[Finding
 
 
 def with_launching_folded(pair: ProfilePair, findings: Sequence[Finding], host: HostChanges) -> list[Finding]:
-    """Launching work that has a finding is part of that change, so it becomes a reason. Its bridge row stays."""
+    """Merge a finding on launching more or fewer kernels into the finding on those kernels.
+
+    They are one change, so the launching becomes one of its reasons. The idle time keeps its row in the bridge.
+    """
 
     def more_kernels(finding: Finding) -> float:
         if finding.sites is None or finding.timing not in (*WORSE, *BETTER):

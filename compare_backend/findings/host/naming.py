@@ -24,7 +24,10 @@ _STRIKE_ANYWHERE = (IdleCause.GARBAGE_COLLECTION, IdleCause.BLOCKING_LAUNCH)
 
 
 class _Excess:
-    """The time by which a suspect's rows on one side exceed those on the other, by the values of any column."""
+    """The amount by which a suspect's calls in one run exceed those in the other, in one column such as host time.
+
+    Its methods find which cause, function or call accounts for most of that excess.
+    """
 
     def __init__(self, calls: PairedCalls, suspect: Suspect, column: str) -> None:
         self.calls, self.side = calls, suspect.side
@@ -39,7 +42,7 @@ class _Excess:
         return getattr(table, column)[rows] * weight[table.step[rows]]
 
     def by(self, keys: Both[np.ndarray]) -> Both[Counter[object]]:
-        """Each side's sums. `keys` has a value for every row of a side."""
+        """Sum each side's amounts by key. `keys` has a value for every row of a side."""
         sums: Both[Counter[object]] = Counter(), Counter()
         for side, rows in enumerate(self.rows):
             for key, amount in zip(keys[side][rows].tolist(), self.amounts[side].tolist(), strict=True):
@@ -47,7 +50,7 @@ class _Excess:
         return sums
 
     def leading_row(self, keys: Both[np.ndarray], share: float = _STANDS_FOR_ALL) -> int | None:
-        """The heaviest row with the key that has most of the excess, if that is at least `share` of it."""
+        """Return the heaviest row of the key with the largest excess, or None if that is under `share` of all."""
         sums, rows = self.by(keys), self.rows[self.side]
         key, most = next(iter((sums[self.side] - sums[1 - self.side]).most_common(1)), (None, 0))
         if most <= max(share * self.total, 0):
@@ -55,6 +58,7 @@ class _Excess:
         return int(rows[np.argmax(self.amounts[self.side] * (keys[self.side][rows] == key))])
 
     def text(self, column: str, keys: Both[np.ndarray] | None = None, share: float = _STANDS_FOR_ALL) -> str:
+        """Return the name in this column that accounts for most of the excess, or "" if no single name does."""
         row = self.leading_row(keys or self.calls.names(column), share)
         return "" if row is None else self.calls.pair[self.side].text[getattr(self.calls.rows[self.side], column)[row]]
 
@@ -65,7 +69,7 @@ class _Excess:
 
 
 def named(calls: PairedCalls, suspect: Suspect, levels: Levels) -> tuple[IdlePlace, Notice, str | None, int]:
-    """The subject, the reason, the source, and the module pair that it lies in or -1."""
+    """Describe a suspect as a finding's subject, its reason, its source line, and its module pair or -1."""
     side, items = suspect.side, suspect.items
     idle, host = _Excess(calls, suspect, "wall"), _Excess(calls, suspect, "own")
     host = host if host.total > 0 else idle
@@ -112,7 +116,10 @@ def named(calls: PairedCalls, suspect: Suspect, levels: Levels) -> tuple[IdlePla
 
 
 def _module(calls: PairedCalls, excess: _Excess) -> int:
-    """A range inside a module says more than the module."""
+    """Return the module pair that holds nearly all of the excess, or -1.
+
+    Time in a range inside a module does not count, because the range is the better name for it.
+    """
     modules = both(lambda side: np.where(calls.rows[side].label == 0, calls.rows[side].module, NO_MODULE))
     pairs = both(lambda side: calls.pair.module_pairs.rows[side][modules[side]])
     row = excess.leading_row(pairs, _IN_ONE_MODULE)
@@ -120,7 +127,7 @@ def _module(calls: PairedCalls, excess: _Excess) -> int:
 
 
 def _counts(calls: PairedCalls, suspect: Suspect) -> tuple[CallCount, ...]:
-    """The calls whose number changed most, in the suspect's direction."""
+    """List the calls whose number rose most on the suspect's side."""
     names = both(lambda side: calls.pair[side].text[calls.rows[side].call])
     sums = _Excess(calls, suspect, "calls").by(names)
     more = [
@@ -130,7 +137,7 @@ def _counts(calls: PairedCalls, suspect: Suspect) -> tuple[CallCount, ...]:
 
 
 def _steps_that_show_it(calls: PairedCalls, suspect: Suspect, column: str) -> tuple[int, int]:
-    """How many steps lie above the other run's mean by a good part of the mean change, and how many there are."""
+    """Count the steps in which the suspect clearly takes longer than in the other run, and all the steps."""
     chosen = np.where(np.isin(np.arange(calls.size), suspect.items), 0, -1)
     tables = calls.by_step(column, chosen, 1)
     own, other = tables[suspect.side][:, 0], tables[1 - suspect.side].mean()

@@ -1,4 +1,4 @@
-"""Both runs' host calls under shared numbers, with their times step by step."""
+"""Lines up the host calls of two runs, so that the same call from the same function can be compared step by step."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ _DEEPEST_CALLER = 64  # ends a walk outwards that recursion would make endless
 
 
 class Pauses(NamedTuple):
-    """Per item, the time that it has in some steps far beyond what it takes in the others."""
+    """The pauses of one run: time that an item takes in some steps far beyond what it takes in the others."""
 
     time: np.ndarray  # of the mean step
     steps: np.ndarray  # an id that is equal for items that pause in the same steps
@@ -40,12 +40,17 @@ class Pauses(NamedTuple):
     table: np.ndarray  # steps x `items`
 
     def in_most_steps(self, chosen: np.ndarray) -> float:
-        """The time that these items lose together in more than half of the steps."""
+        """Return the time that the chosen items together lose to pauses in at least half of the steps."""
         return float(np.sort(self.table @ chosen[self.items])[(len(self.table) - 1) // 2])
 
 
 class PairedCalls:
-    """An item is one call from one caller. Rows are those of each side's `HostTimes`; amounts are of the mean step."""
+    """Both runs' host calls, numbered alike. An *item* is one call, such as `aten::mm`, from one caller.
+
+    `rows` are each side's `HostTimes`, and `item` maps those rows to items. For each item and side, `own` is its time
+    on the host, `wall` the device's idle time meanwhile, and `calls` its count, all in the mean step. `changed` marks
+    the items whose count differs, and `timed` those whose own time means something, which a wait's does not.
+    """
 
     def __init__(self, pair: ProfilePair, ignored_modules: np.ndarray) -> None:
         self.pair = pair
@@ -96,7 +101,7 @@ class PairedCalls:
             self.outermost_changed = np.where(climbs, outer, self.outermost_changed)
 
     def _leading_outers(self, caller: Both[np.ndarray], outer: Both[np.ndarray]) -> np.ndarray:
-        """For each function, the caller under which its time changed most; 0 for none."""
+        """For each function, find the caller under which its time changed most, or 0 if it has none."""
         joined = Joined.by(caller, outer)
         inner, around = joined.either(caller), joined.either(outer)
         base, comparison = both(lambda side: self.mean_by(side, joined.rows[side], self.rows[side].own, joined.size))
@@ -130,16 +135,16 @@ class PairedCalls:
 
     @cached_property
     def unmatched_pauses(self) -> Both[np.ndarray]:
-        """Per item, less those that the other run has there too, as a periodic job has."""
+        """Each item's pauses, less those that the other run has in the same item, as a periodic job would."""
         return both(lambda side: np.maximum(self.pauses[side].time - self.pauses[1 - side].time, 0))
 
     def answers(self, tables: Both[np.ndarray], floors: np.ndarray, drift: float = 0) -> list[Answer]:
-        """The estimator's answer for each column of steps."""
+        """Ask the estimator about each column of these tables of steps."""
         estimated = self.pair.sampling.estimate(tables, floors, drift=drift, parts=len(floors))
         return [estimated.answer(column) for column in range(len(floors))]
 
     def names(self, column: str) -> Both[np.ndarray]:
-        """Per row, an id that is equal where both runs mean the same call."""
+        """Give each row an id for the name in this column, which is equal where both runs mean the same call."""
         known = Interner("")
         return both(
             lambda side: self.pair[side].map_text(
@@ -151,7 +156,7 @@ class PairedCalls:
         return self.pair.sampling.mean_by(side, self.rows[side].step, group, amounts, size)
 
     def by_step(self, column: str, group_of_item: np.ndarray, size: int) -> Both[np.ndarray]:
-        """Steps x groups of items. Group -1 is left out."""
+        """Sum a column into a table of steps x groups of items. Group -1 is left out."""
         rows, sampling = self.rows, self.pair.sampling
         return both(
             lambda side: sampling.table(
@@ -163,11 +168,11 @@ class PairedCalls:
         return both(lambda side: self.mean_by(side, self.item[side], getattr(self.rows[side], column), self.size))
 
     def functions(self, column: str) -> Both[np.ndarray]:
-        """Like `names`, for a column that holds Python frames."""
+        """Do what `names` does for a column of Python frames, whose line numbers may differ between the runs."""
         return both(lambda side: self._function_of_text[side][getattr(self.rows[side], column)])
 
     def frame_of(self, function: int, side: int) -> str:
-        """Its name in this run; empty if the run does not call it."""
+        """Return a function's name in one run, or "" if that run does not call it."""
         return self.pair[side].text[np.argmax(self._function_of_text[side] == function)]
 
     @cached_property
@@ -182,9 +187,9 @@ class PairedCalls:
 
 
 def function_keys(names: Both[list[str]]) -> Both[dict[str, Hashable]]:
-    """For each side's frames and ranges, a key that survives an edit of the file, or its being copied to another name.
+    """Give each frame or range a key that stays the same if its file is edited or copied to another name.
 
-    Functions of one name in one file, such as `forward`, pair in the order of their lines if both have as many.
+    Functions of one name in one file, such as `forward`, pair in the order of their lines if both runs have as many.
     """
     functions = both(lambda side: {name: python_function(name) for name in names[side]})
     files = both(lambda side: {_file(one) for one in functions[side].values() if one})
@@ -209,7 +214,7 @@ def function_keys(names: Both[list[str]]) -> Both[dict[str, Hashable]]:
 
 
 def without_counters(name: str) -> str:
-    """So that `iteration 17` meets `iteration 18`. A Python frame keeps its line."""
+    """Blank out running numbers, so that `iteration 17` matches `iteration 18`. A Python frame keeps its line."""
     return name if python_function(name) else _COUNTER.sub("#", name)
 
 
@@ -218,7 +223,7 @@ def _file(function: PythonFunction) -> str:
 
 
 def _host_times(profile: Profile, has_own_times: bool) -> HostTimes:
-    """Where a run does not show its host, or was saved in format 1, only the device's idle time can be compared."""
+    """Return a run's host calls. If either run lacks their times, stand in for them with the device's idle time."""
     if has_own_times:
         return profile.host_times
     idle = profile.idle

@@ -32,7 +32,7 @@ _LEVELS_UP = 8  # callers; further out a function is the loop itself, and names 
 
 @dataclass(frozen=True)
 class Suspect:
-    """Items of `PairedCalls` that changed together."""
+    """A group of host calls (items of `PairedCalls`) that changed together, and may become one finding."""
 
     answer: Answer
     side: int  # the run in which they take longer
@@ -44,7 +44,10 @@ class Suspect:
 
 
 class Search:
-    """Goes from the most particular explanation to the most general. Each item goes to one suspect at most."""
+    """Looks for suspects, from the most particular explanation to the most general.
+
+    Each item goes to one suspect at most. `free` marks the items that none has taken yet.
+    """
 
     def __init__(self, calls: PairedCalls, factor: float) -> None:
         self.calls, self.factor, self.step = calls, factor, min(calls.step_times)
@@ -56,6 +59,7 @@ class Search:
         self.unexplained = calls.judged & calls.timed  # like `free`, with a CPU's operators
 
     def suspects(self) -> list[Suspect]:
+        """Run the search: first causes such as data loading, then functions, then scattered calls, waits and pauses."""
         calls, every = self.calls, np.arange(self.calls.size)
         whole = self._blocking_launches()
         whole += self._standing_out(np.where(calls.timed & (calls.whole_cause >= 0), every, -1))
@@ -85,12 +89,13 @@ class Search:
         return [*whole, *merged, *self._stray_pauses(ordinary)]
 
     def _launches_other_work(self, suspect: Suspect) -> bool:
+        """Tell whether a good part of a suspect's change comes from launching other kernels."""
         calls, items = self.calls, suspect.items
         change = np.abs(calls.own[1] - calls.own[0])[items]
         return bool(change @ (calls.changed & calls.launches)[items] > _LAUNCHING * change.sum())
 
     def _rearranged(self, changed: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
-        """The items that are one change of the whole program, such as compiling it, and get no name each."""
+        """Mark the items that belong to one change of the whole program, such as compiling it."""
         calls = self.calls
         # Time can also move between a function's own Python and what it calls, as when a helper is inlined.
         callers = np.where(calls.call > 0, calls.caller, calls.outer[calls.caller])[changed]
@@ -110,7 +115,7 @@ class Search:
         )
 
     def _by_function(self, chosen: np.ndarray) -> list[Suspect]:
-        """New functions with all that they call; then single calls; then functions; then those that call them."""
+        """Look for suspects in new functions, then in single calls, then in whole functions, then in their callers."""
         calls, function = self.calls, self.calls.outermost_changed[self.calls.caller]
 
         def of(groups: np.ndarray, among: np.ndarray, doubts: bool = False) -> list[Suspect]:
@@ -132,7 +137,10 @@ class Search:
     def _standing_out(
         self, group_of_item: np.ndarray, column: Literal["own", "wall"] = "own", doubts: bool = True
     ) -> list[Suspect]:
-        """The groups of free items that changed. With `doubts`, also large changes that their own drift may explain."""
+        """Make a suspect of each group of free items that changed by more than a call's own drift.
+
+        With `doubts`, a large change that such drift could explain is also returned, as `unknown`.
+        """
         calls, items = self.calls, np.flatnonzero((group_of_item >= 0) & self.free)
         groups, first = group(group_of_item[items])
         base, comparison = (np.bincount(groups, times[items], len(first)) for times in getattr(calls, column))
@@ -170,7 +178,7 @@ class Search:
         return found
 
     def _may_be_chance(self, suspect: Suspect, floor: float) -> bool:
-        """On a busy machine any call can be hit by a pause, and a long call is hit in every step."""
+        """Tell whether the pauses of a busy machine could explain a suspect, judging by how they hit other calls."""
         calls, side, others = self.calls, suspect.side, self.unexplained.copy()
         others[suspect.items] = False
         # Where every step is interrupted, the interruptions can fall in step with the loop and always hit one call.
@@ -190,7 +198,7 @@ class Search:
         return usual > before and after <= before * stretched / usual + floor
 
     def _stray_pauses(self, ordinary: np.ndarray) -> list[Suspect]:
-        """Pauses that hit another call each time, of which one run has far more."""
+        """Make one suspect of pauses that hit another call each time, if one run has far more of them."""
         calls = self.calls
         totals = both(lambda side: float(calls.unmatched_pauses[side][self.unexplained].sum()))
         side = int(totals[1] > totals[0])
@@ -205,6 +213,7 @@ class Search:
         return [Suspect("unknown" if answer == "same" else answer, side, items, left, spread="pauses")]
 
     def _blocking_launches(self) -> list[Suspect]:
+        """Make a suspect of launches that wait for their kernels in one run only."""
         calls, pair = self.calls, self.calls.pair
         items = np.flatnonzero((calls.whole_cause == IdleCause.BLOCKING_LAUNCH) & self.free)
         self.free[items] = False
@@ -214,7 +223,7 @@ class Search:
         return self._by_idle_time(side, items) if share[side] - share[1 - side] > _BLOCKING_SHARE else []
 
     def _added_waits(self) -> list[Suspect]:
-        """Synchronisations that one run makes more often, and in which its host gives up its lead over the device."""
+        """Make a suspect of synchronisations that one run makes more often, which cost its host its lead."""
         calls = self.calls
         waits = np.flatnonzero(calls.waits & calls.changed & self.free)
         more = calls.calls[1][waits] - calls.calls[0][waits]
@@ -225,7 +234,10 @@ class Search:
         return self._by_idle_time(side, items) if calls.own[side][items].sum() > self.floor else []
 
     def _by_idle_time(self, side: int, items: np.ndarray) -> list[Suspect]:
-        """A wait costs little in itself, but leaves the device idle during the host's other calls."""
+        """Judge waits by all the idle time that is still unexplained.
+
+        A wait costs little in itself, but it leaves the device idle during the host's next calls.
+        """
         idle = self.free.copy()
         idle[items] = True
         base, comparison = self.calls.by_step("wall", np.where(idle, 0, -1), 1)
@@ -239,7 +251,7 @@ class Search:
 
 
 def _merged(suspects: list[Suspect]) -> list[Suspect]:
-    """One suspect for each function, since a function is what the user would change."""
+    """Merge the suspects of each function into one, since a function is what the user would change."""
     alike: dict[tuple[object, int], list[Suspect]] = defaultdict(list)
     for one in suspects:
         alike[one.spread or one.function or -1 - int(one.items[0]), one.side].append(one)

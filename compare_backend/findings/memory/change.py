@@ -1,4 +1,4 @@
-"""How peak memory changed between two sides, and what of that is news."""
+"""Decides how peak memory changed between two sides, and which of the differences are worth reporting."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _GROWS_ALIKE = 0.1  # how far two rates may differ, as a share of the larger
 
 @dataclass(frozen=True)
 class MemoryChange:
-    """A side without memory records is None, and a run that is looked at alone is on both sides."""
+    """Both sides' memory. A side without memory records is None, and a run that is looked at alone is on both sides."""
 
     sides: Both[SideMemory | None]
 
@@ -38,7 +38,7 @@ class MemoryChange:
 
     @property
     def median_rise(self) -> float | None:
-        """The same for each side's median recording, which one high recording of the base cannot hide."""
+        """The rise between the sides' median recordings, which one high recording of the base cannot hide."""
         base, comparison = (median(one.peaks) if one else 0 for one in self.sides)
         return comparison / base - 1 if base and comparison else None
 
@@ -48,7 +48,7 @@ class MemoryChange:
         return bool(base and comparison and abs(comparison - base) > PEAK_MOVED * min(base, comparison))
 
     def doubt(self, budget: float = PEAK_MOVED) -> MemoryUnseen | None:
-        """Why it cannot be told whether the peak rose by more than this share."""
+        """Return the reason why we cannot tell whether the peak rose by more than this share, or None if we can."""
         base, comparison = self.sides
         return doubt_about(base, comparison, budget) if base and comparison else None
 
@@ -62,7 +62,7 @@ class MemoryChange:
 
     @cached_property
     def views(self) -> list[Grouping]:
-        """Those in which every side has something to show, the most telling first."""
+        """The groupings for which both sides have data, with the most telling first."""
         present = [one for one in self.sides if one]
         shows = {
             Grouping.MODULE: lambda one: one.has_modules,
@@ -112,7 +112,7 @@ class MemoryChange:
 
     @property
     def verdict(self) -> Literal["regressed", "improved", "unchanged", "inconclusive"]:
-        """For runs that hold nothing else. A run that ran out of memory needed more than its peak shows."""
+        """The verdict for runs that hold nothing but memory. A run that ran out needed more than its peak shows."""
         if self.ran_out[1]:
             return "inconclusive" if self.ran_out[0] else "regressed"
         if self.rise is None:
@@ -129,7 +129,7 @@ class MemoryChange:
 def compare_memory(
     recordings: Both[Sequence[MemoryUse]], names: Both[Mapping[str, str]] = ({}, {})
 ) -> MemoryChange | None:
-    """`names` maps each side's module frames to names that both sides share."""
+    """Compare both sides' recordings. `names` maps each side's module frames to names that both sides share."""
     if not any(recordings):
         return None
     source = model_source([use for side in recordings for use in side])
@@ -139,7 +139,7 @@ def compare_memory(
 
 
 def of_fullest_ranks(ranks: Mapping[int, MemoryChange | None]) -> MemoryChange | None:
-    """A job's memory: on each side, that of a rank that ran out, or else of the rank that needs most."""
+    """Stand for a job's memory, on each side, by a rank that ran out, or else by the rank that needs most."""
 
     def fullest(side: int) -> SideMemory | None:
         known = [replace(one, rank=rank) for rank, own in sorted(ranks.items()) if own and (one := own.sides[side])]

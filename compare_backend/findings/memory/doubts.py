@@ -1,4 +1,8 @@
-"""Tells when two CPU runs may differ in memory that their traces neither show nor give the size of."""
+"""Tells when two CPU runs may differ in memory that their traces do not show.
+
+A CPU's trace lacks whatever was allocated before it began, such as the weights and the optimizer's state. If there are
+signs that those changed by an unknown amount, a memory gate must not pass.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ class MemoryUnseen(Notice, frozen=True):
 
 
 def doubt_about(base: SideMemory, comparison: SideMemory, budget: float) -> MemoryUnseen | None:
-    """Why the true peaks may lie on the other side of `budget`, a share of the base's, than those that we have."""
+    """Return the reason why unseen memory could decide whether the peak rose by over the share `budget`."""
     if not (base.hints and comparison.hints):
         return None
     old, new = base.hints, comparison.hints

@@ -44,6 +44,8 @@ class Grouping(Enum):
 
 @dataclass(frozen=True)
 class MemoryRow:
+    """One named row of a memory table, with its owners on both sides."""
+
     name: str
     owners: Owners
 
@@ -61,7 +63,7 @@ class MemoryRow:
 
 
 def rows_of(view: Grouping, owners: Owners, by_instance: bool = True) -> list[MemoryRow]:
-    """First the rows that moved as the total did, then those that moved against it, then the rest; largest first.
+    """Group the owners into rows. Those that moved as the peak did come first, and the largest change leads.
 
     When the peak falls elsewhere in the step, one module's temporaries give way to another's, and neither is the cause.
     So a row ranks no higher than the net change of its half of the step: the backward pass, or all the rest.
@@ -89,7 +91,7 @@ def rows_of(view: Grouping, owners: Owners, by_instance: bool = True) -> list[Me
 
 
 def largest_part(owners: Iterable[Owner], name: Callable[[Owner], str]) -> str:
-    """The name that holds most of these owners' memory, of those that have one."""
+    """Return the name under which these owners hold the most memory. Empty names do not count."""
     sizes = Counter[str]()
     for owner in owners:
         sizes[name(owner)] += owner.size
@@ -101,7 +103,10 @@ def source_of(owner: Owner) -> str:
 
 
 def _is_named_by_purpose(owner: Owner, view: Grouping) -> bool:
-    """An optimizer's state is one row, whether or not the recording saw it being made."""
+    """Tell whether an owner's row is named for its purpose, such as "weights", rather than for who allocated it.
+
+    That holds for memory whose allocation was not recorded, and for the optimizer's state, which is always one row.
+    """
     is_state = owner.purpose is Purpose.OPTIMIZER_STATE and view is not Grouping.PASS
     return view is Grouping.PURPOSE or is_state or not owner.was_seen
 
@@ -127,7 +132,7 @@ def _pass(owner: Owner) -> str:
 
 
 def _by_module(owners: Owners, by_instance: bool) -> Iterator[MemoryRow]:
-    """A row for each class, and another for its backward pass. A change in a few instances is theirs by name."""
+    """Yield a row for each class and another for its backward pass, or rows for the few instances that changed."""
     classes = _grouped(owners, lambda owner: (owner.module_class, owner.step_pass is StepPass.BACKWARD))
     for (name, backward), members in classes.items():
         suffix = ", backward" * backward
@@ -149,7 +154,7 @@ def _by_module(owners: Owners, by_instance: bool) -> Iterator[MemoryRow]:
 
 
 def _by_line(owners: Owners) -> Iterator[MemoryRow]:
-    """Lines are paired within their file and function, because their numbers move between commits."""
+    """Yield a row for each source line. Lines are paired within their function, since edits renumber them."""
     functions = _grouped(owners, lambda owner: (owner.file, owner.function, owner.callee))
     for (file, function, callee), members in functions.items():
         if not file:
@@ -164,7 +169,11 @@ def _by_line(owners: Owners) -> Iterator[MemoryRow]:
 
 
 def _paired_lines(lines: dict[int, Both[list[Owner]]]) -> Iterator[tuple[int | None, int | None]]:
-    """By number if one run's lines are all among the other's. Else in order, with equal sizes as the anchors."""
+    """Pair the lines of one function across the runs.
+
+    They pair by number if one run's lines are all among the other's. Otherwise they pair in order, starting from the
+    lines that allocate the same amount in both.
+    """
     numbers = both(lambda side: sorted(line for line, owners in lines.items() if owners[side]))
     if len(lines) == max(map(len, numbers)):
         return ((line if lines[line][0] else None, line if lines[line][1] else None) for line in lines)

@@ -1,4 +1,4 @@
-"""One side's memory as plain values: the recording that peaks highest, and what all its recordings say together."""
+"""Sums up the memory of one side. Of several recordings, the one that peaks highest gives the owners."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _MODEL_PARTS = {"weights": Purpose.WEIGHTS, "gradients": Purpose.GRADIENTS, "opt
 
 @dataclass(frozen=True)
 class Owner:
-    """A row of `MemoryOwners`, with its text spelt out."""
+    """Some memory and who allocated it. This is a row of `MemoryOwners`, with text in place of ids."""
 
     size: int
     purpose: Purpose
@@ -38,6 +38,8 @@ class Owner:
 
 @dataclass(frozen=True)
 class OutOfMemory:
+    """An allocation that failed, with the state of the allocator at that moment. Sizes are bytes."""
+
     requested: int
     device_free: int | None
     allocated: int
@@ -47,7 +49,7 @@ class OutOfMemory:
 
 @dataclass(frozen=True)
 class Hints:
-    """What a CPU's trace suggests of memory that its peak lacks. See `MemoryTotals`."""
+    """What a CPU's trace suggests about memory from before the recording. `MemoryTotals` explains the fields."""
 
     is_inferred: bool  # or else only the optimizer is known, as in a saved profile of format 1
     optimizer: str
@@ -70,6 +72,8 @@ class ModelSource(Enum):
 
 @dataclass(frozen=True)
 class SideMemory:
+    """One side's peak memory, its owners and its growth. Sizes are bytes."""
+
     peaks: list[int]  # of each recording
     reserved: int
     growth: int | None  # bytes a step; None if there are too few steps to tell
@@ -94,9 +98,10 @@ class SideMemory:
 
 
 def model_source(uses: Sequence[MemoryUse]) -> ModelSource:
-    """One source serves all recordings, since what only one knows of its model would pass for a change.
+    """Choose where the model's sizes come from, for all recordings alike.
 
-    Inferred sizes are used only if they differ. Otherwise the peaks stay as the profiler measured them.
+    If only one recording knew the size of its model, that would look like a change. Inferred sizes are used only if
+    they differ between the recordings; otherwise the peaks stay as the profiler measured them.
     """
     if all(use.totals.weights[0] >= 0 for use in uses):
         return ModelSource.RECORDED
@@ -105,7 +110,7 @@ def model_source(uses: Sequence[MemoryUse]) -> ModelSource:
 
 
 def side_memory(recordings: Sequence[MemoryUse], names: Mapping[str, str], source: ModelSource) -> SideMemory:
-    """`names` maps a trace's module frames to their names."""
+    """Combine one side's recordings. `names` maps a trace's module frames to their names."""
     each = [_of_recording(use, names, source) for use in recordings]
     highest = max(each, key=lambda one: one.peak)
     rates = [one.growth for one in each if one.growth is not None]
@@ -178,7 +183,7 @@ def _out_of_memory(use: MemoryUse, names: Mapping[str, str]) -> OutOfMemory | No
 
 
 def _with_model_named(owners: list[Owner], model: list[Owner]) -> list[Owner]:
-    """Takes the model's parts out of what was there before the recording, as far as that goes."""
+    """Name the weights, gradients and optimizer state within the memory that predates the recording."""
     named = [owner for owner in owners if owner.purpose is not Purpose.BEFORE_RECORDING]
     left = sum(owner.size for owner in owners) - sum(owner.size for owner in named)
     for part in model:

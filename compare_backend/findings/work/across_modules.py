@@ -1,4 +1,7 @@
-"""One operator that accounts for a change in many modules is one finding, in place of theirs."""
+"""Reports an operator that accounts for the change in many modules as one finding, in place of one for each module.
+
+If a matrix multiplication of one shape got slower in twelve different modules, the user wants to hear of it once.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +46,7 @@ _TAKEN = -1  # in place of a level
 
 
 def module_findings(modules: ModuleFindings, is_port: bool) -> list[Finding]:
-    """The findings by cause, and those on what is then left in each module."""
+    """Return the findings on operators that changed across modules, and then those on what is left in each module."""
     own = list(modules.findings())
     cells = _Cells(modules, own)
     shared = list(filter(None, map(cells.finding, cells.of_a_port() if is_port else cells.that_account())))
@@ -64,7 +67,11 @@ def module_findings(modules: ModuleFindings, is_port: bool) -> list[Finding]:
 
 @dataclass(frozen=True)
 class _Cells:
-    """A cell is one problem in one module. Its times are means, and only decide what is judged together."""
+    """Splits the modules' work into cells, and picks those that should be reported together.
+
+    A *cell* is the work of one problem in one module, and a *problem* is one operator on one shape. The cells' times
+    are plain means, which only decide what is grouped. The estimator then judges each group.
+    """
 
     modules: ModuleFindings
     findings: list[Finding]
@@ -74,7 +81,10 @@ class _Cells:
         return self.modules.times.pair
 
     def that_account(self) -> Iterator[np.ndarray]:
-        """For each problem, the cells that are most of their module's change, unless one finding has them already."""
+        """For each problem, yield the cells that make up most of their module's change.
+
+        Cells that a single finding on a class already covers are not yielded.
+        """
         units, unit, diff = self.modules.times.units, self.unit, self.time[1] - self.time[0]
         finding = np.full(len(units.diff), -1)
         for number, (_, rows) in enumerate(self.modules.groups):
@@ -99,9 +109,10 @@ class _Cells:
                     yield cells
 
     def of_a_port(self) -> Iterator[np.ndarray]:
-        """A shape that is much of all change; of each operator's others, those that got slower, and faster.
+        """Group the cells of a port to another device, in which nearly everything changes.
 
-        A cell that is unlike its peers stays with its module.
+        A shape that is much of all the change forms its own group. An operator's other shapes form two: those that got
+        slower and those that got faster. A cell that is unlike its peers stays with its module.
         """
         calls = self._sums(both(lambda side: self.pair.site_kernels[side] * self.pair[side].sites.begins))
         alike = (np.abs(calls[1] - calls[0]) <= _SAME_CALL_COUNT * np.minimum(*calls)) & (np.minimum(*self.time) > 0)
@@ -132,6 +143,7 @@ class _Cells:
         )
 
     def finding(self, cells: np.ndarray) -> Finding | None:
+        """Make one finding of these cells, or return None if their change is not shown or is too small."""
         pair, changes = self.pair, self._changes([cells])
         if not changes.matters[0]:
             return None
@@ -160,7 +172,10 @@ class _Cells:
 
     @cached_property
     def free(self) -> np.ndarray:
-        """An origin of error stays its module's, and so does a change in what the module is or when it runs."""
+        """Mark the cells that may be taken out of their module's finding.
+
+        A module keeps all its work if an error begins in it, or if it was added, replaced or is now recomputed.
+        """
         pair, unit = self.pair, self.modules.times.site_unit
         kept = [row for row, module in self.modules.accuracy.by_row.items() if module.verdict == "origin"]
         for finding in self.findings:
@@ -193,7 +208,7 @@ class _Cells:
         return Joined.by(self.modules.times.site_unit, self.pair.workloads.of_site)
 
     def _replaces(self) -> np.ndarray:
-        """Cells that only one run has, in a module where other work went the other way. Those are one change."""
+        """Mark the cells that only one run has and that replace other work in their module, which is one change."""
         lone = both(lambda side: self.time[side] * (self.time[1 - side] == 0))
         in_unit = both(lambda side: np.bincount(self.unit + 1, lone[side])[self.unit + 1])
         return (np.add(*lone) > 0) & (np.minimum(*in_unit) > REPLACES * np.maximum(*in_unit))
@@ -202,6 +217,7 @@ class _Cells:
         return both(lambda side: np.bincount(self._joined.rows[side], values[side], self._joined.size))
 
     def _fact(self, column: str) -> np.ndarray:
+        """Return a column of the `Workloads` table for each cell."""
         pair = self.pair
         return self._joined.either(
             both(lambda side: pick(getattr(pair[side].workloads, column), pair[side].sites.workload, 0))

@@ -19,7 +19,7 @@ _COUNTS_SHOWN = 3
 
 
 class WorkDiffers(Notice, frozen=True):
-    """The runs do other work, although no finding shows that it took another time."""
+    """The runs call some operators a different number of times, and no finding covers those calls."""
 
     totals: tuple[float, float]  # kernels a step; on a CPU, operators
     on_cpu: bool
@@ -50,13 +50,16 @@ def call_count_notices(pair: ProfilePair, explained: Sequence[Both[np.ndarray]])
 
 
 def _counts_by_operator(pair: ProfilePair, sites: Both[np.ndarray]) -> tuple[Both[Counter[str]], Counter[str]]:
-    """Each side's kernels a step, and by how many they differ."""
+    """Count each side's kernels in a step by operator, and also return by how many they differ."""
     names = both(lambda side: pair[side].text[pair[side].sites.leaf[sites[side]]])
     counts = both(lambda side: sums_by_name(names[side], pair.site_kernels[side][sites[side]]))
     return counts, (counts[1] - counts[0]) + (counts[0] - counts[1])
 
 
 def _same_in_every_step(pair: ProfilePair) -> bool:
-    """In one run at least. Where the counts follow the data in both, their means differ by chance."""
+    """Tell whether at least one run launches as many kernels in every step.
+
+    If the counts follow the data in both runs, their means differ by chance.
+    """
     kernels = both(lambda side: pair[side].by_step(pair[side].costs.kernels, pair[side].sites.kind == Kind.COMPUTE))
     return any(np.ptp(own[steps]) == 0 for own, steps in zip(kernels, pair.sampling.steps, strict=True) if len(steps))

@@ -1,4 +1,4 @@
-"""Says of a collective that changed whether its waiting did, or its transfer."""
+"""Adds to a finding on a collective whether the waiting for other ranks changed, or the transfer itself."""
 
 from __future__ import annotations
 
@@ -14,11 +14,13 @@ from compare_backend.profiles.building.collectives import CollectiveSplit, StepS
 
 
 class WaitingAndTransfer(Notice, frozen=True):
+    """How a collective's time divides into waiting and transfer in each run."""
+
     splits: tuple[CollectiveSplit, CollectiveSplit]
 
 
 def with_splits(outcome: Outcome, splits: Both[StepSplits]) -> Outcome:
-    """In a job this is done again, once every rank has been seen."""
+    """Put the splits into the outcome and its findings. In a job this is done again once every rank has been read."""
 
     def explained(finding: Finding) -> Finding:
         base, comparison = (own.get((str(finding.subject), finding.serving)) for own in splits)
@@ -38,7 +40,7 @@ def with_splits(outcome: Outcome, splits: Both[StepSplits]) -> Outcome:
 
 
 def changes_of(finding: Finding) -> tuple[float, float]:
-    """Of a collective's waiting and its transfer; NaN if unknown."""
+    """Return the change in a collective's waiting and in its transfer. They are NaN if unknown."""
     for reason in finding.reasons:
         if isinstance(reason, WaitingAndTransfer):
             base, comparison = reason.splits

@@ -1,4 +1,7 @@
-"""Decides for each site whether a module, an operator or only its kernel can be blamed for it."""
+"""Decides for each piece of device work whether it is compared by module, by operator or only by kernel.
+
+Modules say most, but a trace may lack them, and a replayed graph hides even its operators.
+"""
 
 from __future__ import annotations
 
@@ -25,6 +28,8 @@ Ignores = Callable[[str], bool]
 
 
 class Level(IntEnum):
+    """What a site's work is compared by. The first three go from the most telling to the least."""
+
     MODULE = 0
     OPERATOR = 1
     KERNEL = 2
@@ -35,6 +40,8 @@ class Level(IntEnum):
 
 @dataclass(frozen=True)
 class Levels:
+    """The level of every site in both runs. `finest` is the most telling level that the two runs allow."""
+
     finest: Level
     of_site: Both[np.ndarray]
     unpaired_modules: Both[float]  # the share of each side's time in modules that the other lacks
@@ -43,12 +50,17 @@ class Levels:
 
 
 def time_shares(pair: ProfilePair, chosen: Both[np.ndarray], kind: Kind = Kind.COMPUTE) -> Both[float]:
+    """Return the chosen sites' share of each side's time in this kind of work."""
     among = both(lambda side: pair.site_time[side] * (pair[side].sites.kind == kind))
     return both(lambda side: float(among[side][chosen[side]].sum() / max(among[side].sum(), 1)))
 
 
 def choose_levels(pair: ProfilePair, ignores: Ignores | None) -> Levels:
-    """A level is usable only if both runs attribute about as much to it; else time would seem to change level."""
+    """Give every site its level.
+
+    A level is used only if both runs attribute about as much work to it. Otherwise work that merely moved to another
+    level would look like a change in time.
+    """
     sites = both(lambda side: pair[side].sites)
     blind = both(lambda side: sites[side].replayed | (sites[side].leaf == 0))
     in_module = both(lambda side: sites[side].module != NO_MODULE)
@@ -102,7 +114,7 @@ def choose_levels(pair: ProfilePair, ignores: Ignores | None) -> Levels:
 
 
 def _ignored_modules(pair: ProfilePair, ignores: Ignores | None) -> np.ndarray:
-    """By either side's name or class, with everything that they call."""
+    """Mark the modules whose name or class `--ignore` matches in either run, and everything that they call."""
     pairs = pair.module_pairs
     if ignores is None:
         return np.zeros(len(pairs), bool)

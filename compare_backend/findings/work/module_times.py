@@ -1,4 +1,4 @@
-"""Each module's own time per step, and how it changed."""
+"""Measures each module's own device time, without its submodules, and how that changed."""
 
 from __future__ import annotations
 
@@ -18,14 +18,18 @@ from compare_backend.statistics.parts import Changes, is_replacement
 
 @dataclass(frozen=True)
 class ModuleTimes:
-    """Per module pair. A unit is what a finding is about: a module, with any one-sided ones that count as its own."""
+    """The change in the own time of each module pair.
+
+    Findings are about *units*. A unit is a module together with any submodules that count as part of it, because only
+    one run calls them or because one run fuses them into it.
+    """
 
     pair: ProfilePair
     levels: Levels
 
     @cached_property
     def site_row(self) -> Both[np.ndarray]:
-        """-1 for work that is judged on another level."""
+        """For each site, the row of its module pair, or -1 if it is not compared by module."""
 
         def rows(side: int) -> np.ndarray:
             level, row = self.levels.of_site[side], self.pair.module_rows[side]
@@ -49,11 +53,11 @@ class ModuleTimes:
 
     @cached_property
     def unit(self) -> np.ndarray:
-        """The row that answers for each row.
+        """For each module pair, the row of the unit that it belongs to.
 
-        A one-sided subtree is one unit. It joins its parent's if its work has only moved there, or to a new sibling:
-        compiling or fusing makes submodules vanish and their parent grow, which is one change. So is
-        a submodule whose work one run fuses into its parent's kernels.
+        A subtree that only one run has is one unit. It joins its parent's unit if its work has only moved to the parent
+        or to a new sibling: compiling or fusing makes submodules vanish and their parent grow, which is one change. A
+        submodule whose work one run fuses into its parent's kernels joins the parent too.
         """
         parent, paired, own = self.pair.module_pairs.parent, self.pair.module_pairs.paired, self.own
         wraps_a_pair = subtree_sums(parent, paired.astype(np.int64)) > 0

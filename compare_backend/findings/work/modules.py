@@ -1,4 +1,4 @@
-"""Findings on modules whose own time or own error changed."""
+"""Makes the findings on modules whose own time changed, or in which an error begins."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ from compare_backend.statistics.thresholds import INSTANCES_FOR_CLASS
 
 @dataclass(frozen=True)
 class ModuleFindings:
+    """The timing and accuracy of every module pair, and the findings that follow from them."""
+
     times: ModuleTimes
     accuracy: AccuracyJoin
 
@@ -35,7 +37,7 @@ class ModuleFindings:
 
     @cached_property
     def groups(self) -> list[tuple[Timing, list[int]]]:
-        """The units that changed; several together where they are instances of one class that changed alike."""
+        """The units that changed, each with its timing. Instances of one class that changed alike form one group."""
         pairs, units, by_class = self.pairs, self.times.units, defaultdict(list)
         for row in np.flatnonzero(np.maximum(*units.means) > 0).tolist():
             presence = "added" if pairs.modules[0][row] < 0 else "removed" if pairs.modules[1][row] < 0 else ""
@@ -53,7 +55,7 @@ class ModuleFindings:
 
     @cached_property
     def timing(self) -> list[Timing]:
-        """Per module pair. A module that only one run has is added or removed however little it costs."""
+        """The answer for each module pair. A module that only one run has is added or removed, however small it is."""
         modules = self.pairs.modules
         cases = [modules[0] < 0, modules[1] < 0, self.times.units.unknown]
         timing = np.select(cases, ["added", "removed", "unknown"], "same").astype(object)
@@ -64,7 +66,10 @@ class ModuleFindings:
 
     @cached_property
     def remaining_levels(self) -> Levels:
-        """A layer is so large that one kernel can change unnoticed in it. Those that did not change go by kernel."""
+        """The levels, with the work of inferred layers that did not change handed down to be compared by kernel.
+
+        A layer is so large that one kernel can change in it unnoticed.
+        """
         levels, pair = self.times.levels, self.times.pair
         if not pair[0].layers:
             return levels
@@ -77,6 +82,7 @@ class ModuleFindings:
         return self.times.fused_into != np.arange(len(self.pairs))
 
     def findings(self) -> Iterator[Finding]:
+        """Yield a finding for each group whose time changed, and then for the remaining origins of error."""
         origins = {row for row, module in self.accuracy.by_row.items() if module.verdict == "origin"}
         timed = {row for _, rows in self.groups for row in rows}
         for timing, rows in self.groups:
@@ -95,6 +101,7 @@ class ModuleFindings:
         return Counter(self.pairs.classes[0])
 
     def _finding(self, rows: list[int], timing: Timing, is_origin: bool, owns_its_sites: bool) -> Finding:
+        """Make the finding on these modules. `owns_its_sites` is False if another finding already counts their time."""
         pairs, verdict, many = self.pairs, self.accuracy.verdict, len(rows) > 1
         names = both(lambda side: pairs.classes[side][rows[0]] if many else pairs.name(rows[0], side))
         reasons: list[Notice] = []

@@ -1,4 +1,4 @@
-"""Findings on work that no module answers for: by operator, by kernel, or by kind of collective."""
+"""Makes the findings on work that is not compared by module: on operators, kernels and kinds of collective."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def kernel_findings(pair: ProfilePair, levels: Levels) -> Iterator[Finding]:
 
 
 def _linked_to_kernel(pair: ProfilePair, finding: Finding) -> Finding:
-    """KernelCompare has a row for each full name and shape, of which the finding's is its costliest."""
+    """Link a finding to its costliest row of KernelCompare, which has a row for each full name and shape."""
     assert finding.sites
     side = int(not len(finding.sites[0]))
     site, sites = finding.sites[side][np.argmax(pair.site_time[side][finding.sites[side]])], pair[side].sites
@@ -53,7 +53,7 @@ def _linked_to_kernel(pair: ProfilePair, finding: Finding) -> Finding:
 
 
 def _by_mix_of_calls(pair: ProfilePair, finding: Finding) -> float:
-    """A kernel's calls differ in size, so catching other ones changes their mean by up to this much."""
+    """Return how much of a kernel's change could come from the two captures having caught different calls of it."""
     assert finding.sites
     if isinstance(finding.subject, Swap) or finding.timing in ("added", "removed"):
         return 0
@@ -79,6 +79,7 @@ def _sites(pair: ProfilePair, levels: Levels, level: Level) -> Both[np.ndarray]:
 
 
 def _findings(kind: FindingKind, work: NamedWork, link: Callable[[str], Link]) -> Iterator[Finding]:
+    """Yield a finding for each name whose time changed. Names that replace each other form one finding, a swap."""
     changes, items = work.changes, work.largest_first
     added, dropped = (items[work.joined.first[side][items] < 0] for side in (0, 1))
     if kind == "kernel":  # a few copies or fills around a graph keep the name of a kernel that it replaced

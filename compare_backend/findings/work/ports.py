@@ -1,4 +1,8 @@
-"""A port changes nearly everything, so it is told by kind of work and by what departs from the trend."""
+"""Sums up a port, which is the same model on another device or in another precision.
+
+A port changes nearly every kernel. So the report gives the time by kind of work, and names the operators that depart
+from the overall trend.
+"""
 
 from __future__ import annotations
 
@@ -30,18 +34,20 @@ _NAMED_OUTLIERS = 2
 
 
 class AgainstTheTrend(Notice, frozen=True):
-    """Ratios of the comparison's time to the base's."""
+    """The operators whose change is far from that of all work. Figures are the comparison's time over the base's."""
 
     trend: float
     outliers: tuple[tuple[Workload, float], ...]
 
 
 class ByKindOfWork(Notice, frozen=True):
+    """Both runs' time in each kind of work, such as matrix multiplications."""
+
     times: tuple[tuple[WorkKind, float, float], ...]
 
 
 def is_port(pair: ProfilePair) -> bool:
-    """The same problems on another device, or mostly under other kernels, as in another precision."""
+    """Tell whether the runs are on different devices, or do the same work mostly with other kernels."""
     time = both(lambda side: pair.site_time[side] * (pair[side].sites.kind == Kind.COMPUTE))
 
     def mostly_shared(keys: Both[np.ndarray]) -> list[bool]:
@@ -74,7 +80,7 @@ def port_remarks(pair: ProfilePair, levels: Levels) -> Iterator[Notice]:
 
 
 def workload_of(pair: ProfilePair, sites: Both[np.ndarray]) -> Workload:
-    """What the work of these sites is called, whichever side is the base."""
+    """Name the work of these sites by its operators and shapes, in a way that is the same if the runs are swapped."""
     found, names = {}, Counter[str]()
     for side, profile in enumerate(pair):
         table = profile.workloads
@@ -89,7 +95,10 @@ def workload_of(pair: ProfilePair, sites: Both[np.ndarray]) -> Workload:
 
 
 def _outliers(pair: ProfilePair, time: Both[np.ndarray], trend: float) -> tuple[tuple[Workload, float], ...]:
-    """Those that lose or gain most beyond the trend, with a call's ratio; the first that loses always has a place."""
+    """Find the operators that lose or gain most against the trend, each with the ratio of its time per call.
+
+    The one that loses most always comes first.
+    """
     joined = Joined.by(pair.workloads.of_site)
     sums = joined.sums(both(lambda side: time[side] * (pair[side].sites.workload >= 0)))
     calls = joined.sums(both(lambda side: 1e3 * pair.site_kernels[side] * pair[side].sites.begins * (time[side] > 0)))
@@ -110,7 +119,7 @@ def _outliers(pair: ProfilePair, time: Both[np.ndarray], trend: float) -> tuple[
 
 
 def _kinds(pair: ProfilePair, time: Both[np.ndarray]) -> Both[np.ndarray]:
-    """Per site. Where much work has no operator, only matrix work is told apart, as kernels' names allow."""
+    """Give each site its kind of work. If much work has no operator, kernel names can only tell matrix work apart."""
     nameless = both(lambda side: (pair[side].sites.workload < 0) & (pair[side].sites.kind == Kind.COMPUTE))
     coarse = any(time[side][nameless[side]].sum() > _WITHOUT_OPERATOR * time[side].sum() for side in SIDES)
 

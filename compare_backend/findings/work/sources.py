@@ -21,7 +21,10 @@ def with_source(finding: Finding, pair: ProfilePair) -> Finding:
 
 
 def leading_source(pair: ProfilePair, sites: Both[np.ndarray], amounts: Both[np.ndarray]) -> str | None:
-    """The function whose work changed most in the direction of the whole. Its line is the comparison's if possible."""
+    """Return the file and line of the function whose work changed most in the direction of the whole.
+
+    The line is the comparison's if that run calls the function.
+    """
     sums = both(
         lambda side: sums_by_name(pair[side].text[pair[side].sites.source[sites[side]]], amounts[side][sites[side]])
     )

@@ -1,4 +1,7 @@
-"""New work that could not be placed is often many small kernels, none of which matters alone."""
+"""Makes one finding of the kernels of a compiled or replayed run that could not be placed in any module.
+
+New work of that kind is often many small kernels, none of which would be a finding alone.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,7 @@ from compare_backend.trees.modules import NO_MODULE_NAME
 
 
 def unplaced_findings(pair: ProfilePair, levels: Levels, found: Sequence[Finding]) -> Iterator[Finding]:
+    """Yield a finding if the unplaced kernels that no other finding covers changed as a whole."""
     if levels.finest != Level.MODULE or pair[0].layers or not any(len(profile.claims) for profile in pair):
         return
     rest = both(lambda side: levels.of_site[side] == Level.KERNEL)

@@ -1,4 +1,7 @@
-"""When the same kernels all take longer by about one factor, that is one finding on the device, and no module's."""
+"""Recognises a device that is slower as a whole, as under throttling.
+
+When the same kernels all take longer by about one factor, no module is to blame, so their findings become one.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +27,8 @@ _FEWEST_KERNELS = 4  # distinct ones; fewer may well have changed together for a
 
 
 class DeviceSlowed(Cause, frozen=True):
+    """The same kernels take `factor` times as long in one run, in all steps or from some step on."""
+
     side: int  # the slower one
     factor: float
     from_step: int | None  # its number in the trace; None if all steps are slow
@@ -46,7 +51,7 @@ class DeviceSlowed(Cause, frozen=True):
 def with_whole_device(
     pair: ProfilePair, levels: Levels, findings: Sequence[Finding]
 ) -> tuple[list[Finding], tuple[Notice, ...]]:
-    """Merges the findings that only follow the device's factor, and returns the cause. Others keep their findings."""
+    """Merge the findings that only follow the device's factor into one, and also return that cause if there is one."""
     work = _same_work(pair, levels)
     slowed = _slowed(work) if work else None
     if not work or not slowed:
@@ -73,12 +78,12 @@ def with_whole_device(
 
 
 def _like(factor: float) -> tuple[float, float]:
-    """The range of factors that a device which is slower by this one gives its kernels."""
+    """Return the range of factors that single kernels show on a device which is slower by this factor."""
     return max(factor ** (1 / 3), (1 + _SLOWED) / 2), factor**1.5
 
 
 def _same_work(pair: ProfilePair, levels: Levels) -> ChangedWork | None:
-    """The compute kernels, if both runs are on one kind of device and may have run the same ones."""
+    """Return both runs' compute kernels, or None unless the runs are on the same kind of device."""
     if pair.on_cpu or pair.serves or pair[0].capture.device != pair[1].capture.device:
         return None
     judged = both(lambda side: (levels.of_site[side] != Level.IGNORED) & (pair.site_kernels[side] > 0))
@@ -87,6 +92,7 @@ def _same_work(pair: ProfilePair, levels: Levels) -> ChangedWork | None:
 
 
 def _slowed(work: ChangedWork) -> DeviceSlowed | None:
+    """Test whether most kernels slowed down by about one factor, and find the step at which that began."""
     pair, slow = work.pair, work.slower_side
     shapes = both(lambda side: pair.shapes[side][work.column(side, "kernel_shapes")])
     same_shapes = all(map(np.any, shapes))

@@ -1,4 +1,4 @@
-"""Words for what a finding is about, and why."""
+"""Words the subjects and reasons of findings on modules, operators and kernels."""
 
 from __future__ import annotations
 
@@ -35,6 +35,7 @@ def finding_name(finding: Finding) -> str:
 
 
 def reason_of(finding: Finding) -> str:
+    """Join a finding's reasons into the text that stands under it."""
     parts = [f"in {finding.serving.name.lower()} steps"] * bool(finding.serving)
     parts += [say(reason) for reason in finding.reasons]
     if finding.hidden:
@@ -48,7 +49,7 @@ def reason_of(finding: Finding) -> str:
 
 
 def finding_fields(finding: Finding) -> dict[str, Any]:
-    """As the JSON report and the public `Finding` have them."""
+    """Return a finding's fields as the JSON report and the public `Finding` have them."""
     base, comparison = (time / 1e6 for time in finding.times) if finding.times else (None, None)
     return {
         "kind": finding.kind,

@@ -1,4 +1,4 @@
-"""Words for what the host did while the device waited, and for work that differs."""
+"""Words what the host did while the device waited, and the warning on calls that changed in number."""
 
 from __future__ import annotations
 
@@ -29,14 +29,14 @@ IDLE_CAUSES = {
 
 
 def place_name(place: subjects.IdlePlace) -> str:
-    """The name of a finding on idle time."""
+    """Return the name of a finding on idle time."""
     if place.spread:
         return _idle_place(place)
     return place.place or (f"before {short_name(place.before)}" if place.before else IDLE_CAUSES[place.cause])
 
 
 def caller_name(caller: str) -> str:
-    """`make_batch (train.py:41)` for a Python frame; a range keeps its name."""
+    """Write a Python frame as `make_batch (train.py:41)`. A range keeps its name."""
     function = python_function(caller)
     return f"{function.name} ({function.source})" if function else short_name(caller)
 
@@ -60,7 +60,7 @@ def _count(calls: float) -> str:
 
 
 def waited_for(delay: reasons.HostDelay) -> str:
-    """What follows "waits for"."""
+    """Return the words that follow "the device waits for"."""
     call, caller = short_name(function_name(delay.call)), caller_name(delay.caller)
     in_caller, asker = caller and f" in {caller}", call and f" that {call} asks for"
     mostly = f", mostly in {call}" if call not in ("", function_name(delay.caller)) else ""

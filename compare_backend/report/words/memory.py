@@ -1,4 +1,4 @@
-"""Words for peak memory: what moved it, what grows, and why a run ran out."""
+"""Words the report on peak memory: what moved it, what grows, and why a run ran out."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _WORTH_NAMING = 0.2  # of the first leader's amount
 
 
 def memory_clauses(outcome: Outcome) -> Iterator[str]:
-    """For the verdict's sentence."""
+    """Yield the clauses on memory for the verdict's sentence."""
     if (change := outcome.memory) is None:
         return
     yield from (f"{_who(outcome, side)} ran out of memory" for side, _ in _failures(outcome))
@@ -56,7 +56,7 @@ def memory_clauses(outcome: Outcome) -> Iterator[str]:
 
 
 def memory_remarks(outcome: Outcome) -> Iterator[str]:
-    """For under the verdict."""
+    """Yield the remarks on memory that stand under the verdict."""
     if (change := outcome.memory) is None:
         return
     for side, failure in _failures(outcome):
@@ -108,7 +108,7 @@ def out_of_memory(failure: OutOfMemory) -> str:
 
 
 def peak_place(change: MemoryChange, alone: bool) -> str:
-    """In which pass the peaks fall, and in a job on which ranks; empty if that is not known."""
+    """Say in which pass the peaks fall, and in a job on which ranks. It is empty if that is not known."""
     base, comparison = (_place(one) if one else "" for one in change.sides)
     if alone or base == comparison:
         return base
@@ -116,14 +116,14 @@ def peak_place(change: MemoryChange, alone: bool) -> str:
 
 
 def origin_of(owners: Sequence[Owner]) -> str:
-    """The operator and the source line that allocated most of it."""
+    """Name the operator and the source line that allocated most of these owners' memory."""
     operator = largest_part(owners, lambda owner: owner.operator)
     source = largest_part((owner for owner in owners if owner.operator == operator), source_of)
     return ", ".join(filter(None, [short_name(operator), source]))
 
 
 def growth_rows(change: MemoryChange) -> list[MemoryRow]:
-    """Who gains how much in a step, fastest first. The owners are named as for one run, so by class."""
+    """Return rows of how much memory each owner gains in a step, fastest first. Modules are named by class."""
     sizes = [[replace(owner, size=owner.growth) for owner in one.growing] if one else [] for one in change.sides]
     return rows_of(change.views[0], (sizes[0], sizes[1]), by_instance=False)
 
@@ -156,7 +156,7 @@ def _movement(change: MemoryChange) -> str:
 
 
 def _leading_purpose(change: MemoryChange) -> Iterator[str]:
-    """Unless the headline has named it already."""
+    """Yield the purpose whose memory changed most, such as activations, unless the headline has named it."""
     if Grouping.PURPOSE in change.views and (row := change.rows_by(Grouping.PURPOSE)[0]).name != change.rows[0].name:
         yield f"by purpose, the largest change is {'+' * (row.diff > 0)}{memory(row.diff)} ({row.name})"
 
@@ -201,7 +201,7 @@ def _growth(change: MemoryChange, side: int) -> str:
 
 
 def _other_ranks(outcome: Outcome, fullest: MemoryChange) -> Iterator[str]:
-    """What the rank that needs most does not show."""
+    """Yield what changed on other ranks, if the rank that needs most does not show it."""
     ranks = {rank.rank: rank.memory for rank in outcome.ranks if rank.memory}
     moved = {rank: own for rank, own in ranks.items() if own.moved and not (fullest.moved and _alike(own, fullest))}
     if moved:

@@ -1,4 +1,4 @@
-"""Words for the runs, and for what was and was not looked at."""
+"""Words the lines at the foot of a report, which describe the runs and say what was compared."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The verdict as one sentence that leads with what decided, and what stands under it."""
+"""Words the verdict as one sentence that leads with whatever decided it, and also the remarks and gates under it."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ def verdict_sentence(outcome: Outcome) -> str:
 
 
 def remarks(outcome: Outcome) -> list[str]:
-    """What stands under the verdict."""
+    """Return the sentences that stand under the verdict, such as a changed setting."""
     lines = [say(highlight) for highlight in outcome.tensors.highlights]
     lines += map(say, outcome.timed.remarks if outcome.timed else ())
     lines += training_remarks(outcome)
@@ -95,6 +95,7 @@ def _(lone: UnprofiledOnOneSide) -> str:
 
 
 def _wrong(outcome: Outcome) -> Iterator[str]:
+    """Yield the clause on tensors that fail or cannot be judged."""
     tensors = outcome.tensors
     if tensors.unfit:
         yield f"the tensors cannot be judged: {as_clause(say(tensors.unfit))}"
@@ -108,6 +109,7 @@ def _wrong(outcome: Outcome) -> Iterator[str]:
 
 
 def _sound(outcome: Outcome) -> Iterator[str]:
+    """Yield the clauses on tensors and training curves that pass, and on missing tensors."""
     tensors = outcome.tensors
     if tensors.quantised and tensors.quantised.passed and not outcome.inaccurate and not tensors.unfit:
         yield say(tensors.quantised)
@@ -130,7 +132,7 @@ def _timing(outcome: Outcome) -> Iterator[str]:
 
 
 def _judged(timed: Timed, findings: Sequence[Finding]) -> Iterator[str]:
-    """What decided, then the step if it did not, then what the reader would otherwise miss."""
+    """Yield the clauses on timing: what decided, then the step, then anything that points the other way."""
     ground, verdict, changes = timed.verdict.ground, timed.verdict.verdict, timed.judged
     worse, better = (list(_largest(findings, timings)) for timings in (WORSE, BETTER))
     phases = [
@@ -185,7 +187,7 @@ def _step(timed: Timed) -> str:
 
 
 def _rows_behind(step: Change, timed: Timed) -> list[BridgeRow]:
-    """Without those that the host's drift or the profiler may have made."""
+    """Return the bridge's rows without those that the host's drift or the profiler may have made."""
     rows = [row for row in timed.bridge if not isinstance(row.subject, ProfilerOverhead)]
     traced = timed.judged.profiled
     if traced and not traced.is_shown:
@@ -212,7 +214,7 @@ def _unconfirmed(name: str, total: Change, timed: Timed) -> str:
 
 
 def _why_no_gain(timed: Timed) -> str:
-    """The profiler slows the host, so only steps without it show what sets the pace."""
+    """Say why less device work did not shorten the step. Only unprofiled steps can show what sets the pace."""
     if not timed.judged.profiled:
         return "but under the profiler the step gains nothing"
     change = {part: sum(row.diff for row in timed.bridge if row.part == part) for part in PARTS}
@@ -220,6 +222,7 @@ def _why_no_gain(timed: Timed) -> str:
 
 
 def _largest(findings: Sequence[Finding], timings: tuple[str, ...]) -> Iterator[str]:
+    """Yield a clause on the largest finding with one of these timings, if there is any."""
     if changed := [finding for finding in findings if finding.timing in timings]:
         largest = max(changed, key=lambda finding: (not finding.hidden, abs(finding.diff)))
         hidden = " but hidden behind compute" if largest.hidden else ""
@@ -233,6 +236,7 @@ def _from_to(change: Change, timed: Timed) -> str:
 
 
 def _largest_cause(rows: Sequence[BridgeRow], direction: float) -> str:
+    """Return ", led by ..." for the row that contributes most in this direction, or "" if none does."""
     part = max(PARTS, key=lambda part: sum(row.diff * direction for row in rows if row.part == part))
     row = max((row for row in rows if row.part == part), key=lambda row: row.diff * direction, default=None)
     if row is None or row.diff * direction <= 0:

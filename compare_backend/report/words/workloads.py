@@ -1,4 +1,4 @@
-"""Words for operators on shapes: the calls that changed, the causes that have a name, and what a port did."""
+"""Words the findings on operators and their shapes, the causes that have a name, and the remarks on a port."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _called_by(reason: reasons.CalledBy) -> str:
 
 @say.register
 def _module_names(names: reasons.ModuleNames) -> str:
-    """Whole groups of one class share their noun: the Linears in Attention and MLP."""
+    """Join groups of modules. Whole groups of one class share their noun, as in "the Linears in Attention and MLP"."""
     phrases: dict[str, list[str]] = {}
     for group in names.groups[:_LISTED_MODULES]:
         if isinstance(group, str):
@@ -76,6 +76,7 @@ def _call_change(change: reasons.CallChange) -> str:
 
 
 def _differences(old: reasons.TypicalCall, new: reasons.TypicalCall) -> Iterator[str]:
+    """Yield what differs between two calls: their rate or time, then their type, layout and kernel."""
     if old.flops and new.flops:
         yield f"{_figure(old.flops / old.time / 1e3)} -> {_figure(new.flops / new.time / 1e3)} TFLOP/s"
     elif old.bytes and new.bytes:

@@ -21,14 +21,18 @@ _FEWEST_PIECES = 3  # distinct operators; with two, one may simply have replaced
 
 
 class ImplementationChange(Cause, frozen=True):
+    """A change in how the work of one finding is carried out. Subclasses define `find` and `words`."""
+
     needs_operators: ClassVar[bool] = True  # or else kernels alone can show it
 
     @classmethod
     def find(cls, work: ChangedWork) -> Iterator[ImplementationChange]:
+        """Yield the cause if it shows in this work."""
         raise NotImplementedError
 
 
 def implementation_changes(work: ChangedWork, has_operators: bool = True) -> Iterator[ImplementationChange]:
+    """Try every known cause on one finding's work."""
     for cause in ImplementationChange.__subclasses__():
         if has_operators or not cause.needs_operators:
             yield from cause.find(work)
@@ -87,7 +91,7 @@ class OnChipCpu(ImplementationChange, frozen=True):
 
 
 class Conversions(ImplementationChange, frozen=True):
-    """Casts or copies came or went."""
+    """One side runs more casts or copies than the other."""
 
     casts: bool  # or else copies
     count: int  # kernels a step

@@ -17,9 +17,10 @@ _TELLING_RANK = 4  # [batch, heads, tokens, width] and [batch, channels, height,
 
 
 def batch_sizes(work: ChangedWork) -> Both[int] | None:
-    """None unless most of the forward pass makes the same calls on inputs that differ by one factor on one axis.
+    """Return both runs' batch sizes if they differ, and otherwise None.
 
-    Inputs with fewer axes cannot tell a batch from a sequence, since they may be flattened or have the sequence first.
+    Most of the forward pass must make the same calls, on inputs that differ by one factor on one axis. The inputs with
+    the most axes decide, since the others may be flattened or have the sequence first.
     """
     inputs = both(lambda side: _forward_inputs(work, side))
     if not all(inputs):
@@ -42,7 +43,7 @@ def batch_sizes(work: ChangedWork) -> Both[int] | None:
 
 
 def sequence_lengths(work: ChangedWork, side: int) -> Counter[int]:
-    """How many calls of a step take [batch, tokens, width] inputs of each length."""
+    """Count a step's calls on [batch, tokens, width] inputs, by their number of tokens."""
     lengths: Counter[int] = Counter()
     for (_, shape), (_, calls) in _forward_inputs(work, side).items():
         if len(shape) == 3:
@@ -51,6 +52,7 @@ def sequence_lengths(work: ChangedWork, side: int) -> Counter[int]:
 
 
 def _forward_inputs(work: ChangedWork, side: int) -> _Inputs:
+    """Sum the time and the calls of the forward pass, by operator and the shape of its first input."""
     profile, sites = work.pair[side], work.sites[side]
     operator, shapes = work.pair.operators("operator")[side][sites], work.column(side, "shapes")
     alike, first = group(operator, shapes)
@@ -66,6 +68,7 @@ def _forward_inputs(work: ChangedWork, side: int) -> _Inputs:
 
 
 def _usual_first_axis(inputs: _Inputs, rank: int) -> int:
+    """Return the first axis that takes the most time among inputs with at least `rank` axes."""
     votes: Counter[int] = Counter()
     for (_, shape), (time, _) in inputs.items():
         votes[shape[0]] += round(time) + 1 if len(shape) >= rank else 0

@@ -1,4 +1,4 @@
-"""The number format of each matrix multiplication, from its operator's recorded types or else its kernel's name."""
+"""Reads the number format of each matrix multiplication from its recorded types, or else from its kernel's name."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _IN_KERNEL_NAMES = {
 
 
 def matrix_precisions(work: ChangedWork) -> Both[np.ndarray]:
-    """For each row a format's name; empty for other work, and where the capture does not tell."""
+    """Name the format of each row. It is empty for other work, and where the capture does not tell."""
 
     def of(side: int) -> np.ndarray:
         table, text = work.pair[side].workloads, work.pair[side].text

@@ -1,6 +1,7 @@
-"""Causes that are a setting of the whole run. Every subclass of `SettingChange` here is tried, in this order.
+"""Causes that are a setting of the whole run, such as the batch size or gradient checkpointing.
 
-They are read from what ran and how often, which has no noise, so they hold even where the times prove nothing.
+Every subclass of `SettingChange` in this file is tried on every comparison, in the order in which they stand. They are
+read from what ran and how often, which has no noise, so they hold even where the times prove nothing.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ _ONLY_FORWARD = (
 
 
 class Found(NamedTuple):
-    """A cause, and what it touches. Findings on those rows, or on those kinds of waiting, give it as their reason."""
+    """A changed setting and what it touches. Findings on those rows or kinds of waiting give it as their reason."""
 
     cause: SettingChange
     rows: Both[np.ndarray] | None = None  # a mask for each side
@@ -45,8 +46,11 @@ class Found(NamedTuple):
 
 
 class SettingChange(Cause, frozen=True):
+    """A setting that differs between the runs. Subclasses define `find` and `words`."""
+
     @classmethod
     def find(cls, work: ChangedWork) -> Iterator[Found]:
+        """Yield the setting if it changed. `work` is all the device work of both runs."""
         raise NotImplementedError
 
 
@@ -56,6 +60,8 @@ def setting_changes(work: ChangedWork) -> Iterator[Found]:
 
 
 class BatchSize(SettingChange, frozen=True):
+    """The batch size changed, so the time per sample says more than the time per step."""
+
     sizes: Both[int]
     step: Both[float] | None  # nanoseconds a sample; None after a cold start
     device: Both[float] | None
@@ -86,7 +92,7 @@ class BatchSize(SettingChange, frozen=True):
 
 
 class MatmulPrecision(SettingChange, frozen=True):
-    """The format in which matrices are multiplied."""
+    """Matrices are multiplied in another number format."""
 
     old: str
     new: str
@@ -114,7 +120,7 @@ class MatmulPrecision(SettingChange, frozen=True):
 
 
 class Autocast(SettingChange, frozen=True):
-    """Autocast casts an operator's inputs inside its call, which shows even where no types are recorded."""
+    """Autocast is on in one run. It casts inputs inside an operator's call, which shows even without recorded types."""
 
     on: bool
 
@@ -129,7 +135,7 @@ class Autocast(SettingChange, frozen=True):
 
 
 class KeyValueCache(SettingChange, frozen=True):
-    """One side generates from a single token, and the other from a sequence that grows."""
+    """One run has a KV cache: it generates from a single token, and the other from a sequence that grows."""
 
     on: bool
 
@@ -144,13 +150,18 @@ class KeyValueCache(SettingChange, frozen=True):
 
     @staticmethod
     def _by_shapes(lengths: Both[Counter[int]]) -> int | None:
+        """Return the side with the cache, judging by the lengths of the inputs; or None."""
         single = both(lambda side: lengths[side][1] > lengths[side].total() / 2)
         grows = both(lambda side: sum(length + 1 in lengths[side] for length in lengths[side]) > 1)
         return next((side for side in SIDES if single[side] and not single[1 - side] and grows[1 - side]), None)
 
     @staticmethod
     def _by_calls(work: ChangedWork) -> int | None:
-        """Each attention call appends to its keys and values, in one or two calls, and the same layers do less work."""
+        """Return the side with the cache where no shapes were recorded; or None.
+
+        With a cache, each attention call appends to its keys and values in one or two calls of `cat`, and the same
+        layers do less work.
+        """
         attention, appends, layers = (
             np.array([sum(_host_calls(profile, f"aten::{name}") for name in names) for profile in work.pair])
             for names in (("scaled_dot_product_attention", "softmax"), ("cat",), ("linear", "addmm"))
@@ -169,7 +180,7 @@ class KeyValueCache(SettingChange, frozen=True):
 
 
 class EagerAttention(SettingChange, frozen=True):
-    """One side has more fused attention, and the other more softmax."""
+    """One run computes attention unfused: it has more softmax kernels, and the other more fused attention kernels."""
 
     side: int  # the eager one
     by_sdpa: bool  # it still asks for sdpa, which found no fused kernel for the call
@@ -199,7 +210,7 @@ class EagerAttention(SettingChange, frozen=True):
 
 
 class Checkpointing(SettingChange, frozen=True):
-    """Modules, or operators that only a forward pass has, run again in the backward pass."""
+    """Gradient checkpointing is on in one run: its backward pass runs modules or forward operators again."""
 
     on: bool
 
@@ -224,7 +235,7 @@ class Checkpointing(SettingChange, frozen=True):
 
 
 class OptimizerKernels(SettingChange, frozen=True):
-    """The same optimizer, in another of PyTorch's three implementations."""
+    """The same optimizer runs in another of PyTorch's three implementations: a loop, foreach or fused."""
 
     old: str
     new: str
@@ -257,6 +268,8 @@ class OptimizerKernels(SettingChange, frozen=True):
 
 
 class Dropout(SettingChange, frozen=True):
+    """One run has more dropout than the other."""
+
     side: int  # the one with more of it
     only: bool  # the other has none
 
@@ -286,7 +299,7 @@ class Dropout(SettingChange, frozen=True):
 
 
 class PageableMemory(SettingChange, frozen=True):
-    """Copies between host and device, which are slower and block the host unless its memory is pinned."""
+    """One run copies through pageable host memory, which is slower than pinned memory and blocks the host."""
 
     side: int  # the pageable one
     to_device: bool
@@ -307,6 +320,8 @@ class PageableMemory(SettingChange, frozen=True):
 
 
 class Compilation(SettingChange, frozen=True):
+    """Only one run uses `torch.compile`."""
+
     on: bool
 
     @classmethod
@@ -326,7 +341,7 @@ class Compilation(SettingChange, frozen=True):
 
 
 class GraphReplay(SettingChange, frozen=True):
-    """Steps that are launched as CUDA graphs on one side, and kernel by kernel on the other."""
+    """One run launches more of its steps as CUDA graphs, where the other launches them kernel by kernel."""
 
     replayed: Both[int]
     steps: Both[int]
@@ -356,7 +371,7 @@ class GraphReplay(SettingChange, frozen=True):
 
 
 def _replayed_steps(profile: Profile) -> np.ndarray:
-    """For each step, whether a graph ran in it. Of a server only decode steps count, since prefills seldom have one."""
+    """Mark the steps in which a graph ran. For a server only decode steps count, since prefills seldom have one."""
     steps = profile.steps
     decodes = steps.typical & (steps.phase == Phase.DECODE)
     replayed, whole = (
@@ -366,7 +381,7 @@ def _replayed_steps(profile: Profile) -> np.ndarray:
 
 
 def _host_calls(profile: Profile, name: str, callers: tuple[str, ...] = ()) -> float:
-    """How often a step calls this operator, from anywhere or else from these operators."""
+    """Count how often a step calls this operator. With `callers`, only calls from those operators count."""
     calls = profile.host_calls
     inside = profile.map_text(calls.caller, lambda caller: not callers or caller in callers, bool)
     return float(calls.calls[(profile.text[calls.name] == name) & inside].sum() / profile.captured_steps)
@@ -381,7 +396,7 @@ def _matmuls(work: ChangedWork) -> Both[np.ndarray]:
 
 
 def _is_opaque(work: ChangedWork, side: int) -> bool:
-    """Whether so much of a side's work hides its operators that an operator's absence shows nothing."""
+    """Tell whether so much of a side's work hides its operators that an operator's absence proves nothing."""
     hidden = both(
         lambda each: work.column(each, "compiled") | work.column(each, "replayed") | (work.column(each, "leaf") == 0)
     )
@@ -389,7 +404,7 @@ def _is_opaque(work: ChangedWork, side: int) -> bool:
 
 
 def _called_differently(work: ChangedWork, chosen: Both[np.ndarray]) -> Both[np.ndarray]:
-    """Those of the chosen rows whose kernel the two sides run a different number of times."""
+    """Keep those of the chosen rows whose kernel the two sides run a different number of times."""
     rows, size = work.by_kernel.rows, work.by_kernel.size
     counts = both(lambda side: np.bincount(rows[side], work.kernels[side] * chosen[side], size))
     return both(lambda side: chosen[side] & ~np.isclose(*counts)[rows[side]])
