@@ -118,7 +118,81 @@ def test_one_pass_of_a_deeper_model_is_judged(tmp_path):
     assert compare(*paths).verdict == "regressed"
 
 
+def sweep(path, factor):
+    trace = Kineto()
+    for size in (1, 2, 4, 8, 16, 32):
+        trace.op("aten::mm", factor * size**2, shapes=[[size]])
+        wait(trace)
+    return trace.write(path)
+
+
+def test_a_sweep_over_sizes_is_judged_as_a_whole(tmp_path):
+    result = compare(sweep(tmp_path / "a.json", 100), sweep(tmp_path / "b.json", 130))
+    assert result.verdict == "regressed"
+    assert (result.step.base_ms, result.step.comparison_ms) == pytest.approx((136.5, 177.45), abs=0.1)
+
+
+def stack(path, pause, duration, count=32):
+    """A cold run of four equal layers with nothing around them. Only a pause over 10 us shows where a pass begins."""
+    trace = Kineto()
+    for number in range(count):
+        trace.wait(10 if number % 4 else pause)
+        for name in ("layer_norm", "mm", "softmax", "add", "layer_norm", "addmm", "gelu", "add_"):
+            trace.op(f"aten::{name}", duration)
+        if number == 0:
+            load_kernels(trace, 500_000)
+    return trace.write(path)
+
+
+def test_layers_are_joined_into_passes_like_those_of_the_other_run(tmp_path):
+    result = compare(stack(tmp_path / "a.json", 30, 100), stack(tmp_path / "b.json", 10, 200))
+    assert (result.verdict, result.base.steps, result.comparison.steps) == ("regressed", 8, 8)
+    assert (result.step.base_ms, result.step.comparison_ms) == pytest.approx((3.2, 6.4), rel=0.02)
+
+
+def test_cold_blocks_that_repeat_unequally_often_are_not_called_one_cold_pass(tmp_path):
+    result = compare(stack(tmp_path / "a.json", 10, 100, 16), stack(tmp_path / "b.json", 10, 100))
+    assert result.verdict == "inconclusive"
+    assert "16 times in the base and 32" in summary(result)
+
+
+@pytest.mark.parametrize(("kernel", "verdict", "warm_up_ms"), [("new", "unchanged", 42), (None, "inconclusive", 0)])
+def test_a_later_step_is_warm_up_only_if_it_stalls_to_load_a_new_kernel(tmp_path, kernel, verdict, warm_up_ms):
+    trace = Kineto()
+    for number in range(8):
+        forward(trace)
+        if number == 5:
+            trace.synchronize()
+            with trace.span("cuda_runtime", "cudaLaunchKernel", correlation=9999):
+                trace.wait(40_000)
+            trace.kernel(kernel or "fp32_mm", 1, api=None)["args"]["correlation"] = 9999
+        wait(trace)
+    result = compare(passes(tmp_path / "a.json", 8), trace.write(tmp_path / "b.json"))
+    assert (result.verdict, result.comparison.warm_up_ms) == (verdict, pytest.approx(warm_up_ms, abs=0.5))
+
+
+@pytest.mark.parametrize(("kernel", "verdict"), [("encoder", "inconclusive"), ("fp32_mm", "unchanged")])
+def test_new_work_before_the_loop_is_a_change_unless_it_is_more_of_the_loops_own(tmp_path, kernel, verdict):
+    trace = Kineto()
+    trace.op("aten::conv2d", *[500] * 8, kernel=kernel)
+    trace.synchronize()
+    for _ in range(6):
+        forward(trace)
+        wait(trace)
+    assert compare(passes(tmp_path / "a.json"), trace.write(tmp_path / "b.json")).verdict == verdict
+
+
 PAIRS = {
+    "more repeats, each of them slower": (
+        lambda path: blocks(path, 8),
+        lambda path: blocks(path, 16, duration=150),
+        "regressed",
+    ),
+    "more repeats, each of them faster, but longer in all": (
+        lambda path: blocks(path, 8),
+        lambda path: blocks(path, 16, duration=70),
+        "inconclusive",
+    ),
     "one pass meets one step": (lambda path: passes(path), lambda path: passes(path, 1, duration=200), "regressed"),
     "a longer benchmark": (lambda path: passes(path), lambda path: passes(path, 9), "unchanged"),
     "a longer benchmark of one operator": (

@@ -338,6 +338,157 @@ def test_a_perceptron_is_cut_by_passes_though_no_operator_runs_only_once(cut, wi
     assert len(cut(trace).steps) == 5
 
 
+def resnet50(trace):
+    """With torchvision's operators. Each stage has kernels of its own, and the classifier takes next to no time."""
+    for name in ("conv2d", "batch_norm", "relu_", "max_pool2d"):
+        trace.op(f"aten::{name}", 40)
+    for stage, blocks in enumerate((3, 4, 6, 3)):
+        for block in range(blocks):
+            for closing in (["relu_"], ["relu_"], ["conv2d", "batch_norm"] * (block == 0) + ["add_", "relu_"]):
+                for name in ("conv2d", "batch_norm", *closing):
+                    trace.op(f"aten::{name}", 30, kernel=f"conv_{'abcd'[stage]}" if name == "conv2d" else None)
+    trace.op("aten::adaptive_avg_pool2d", 3)
+    trace.op("aten::linear", 3)
+
+
+@pytest.mark.parametrize("hidden", [(), (Role.OPERATOR,)])
+@pytest.mark.parametrize("cold", [False, True])
+@pytest.mark.parametrize(("passes", "expected"), [(1, []), (5, [174] * 5)])
+def test_residual_blocks_are_no_steps(tmp_path, hidden, cold, passes, expected):
+    trace = Kineto()
+    stall(trace, 500_000 * cold)
+    for _ in range(passes):
+        resnet50(trace)
+    assert sizes(with_steps(unmarked(read(trace.write(tmp_path / "a.json")), *hidden))) == expected
+
+
+@pytest.mark.parametrize(("widths", "steps"), [((8, 8, 8), 3), ((8, 16, 32), 0), ((8, 8), 0)])
+def test_a_block_with_nothing_around_it_must_repeat_three_times_unchanged(cut, widths, steps):
+    trace = Kineto()
+    for width in widths:
+        for name in ("conv2d", "relu", "max_pool2d"):
+            trace.op(f"aten::{name}", 10, shapes=[[width]])
+    assert len(cut(trace).steps) == steps
+
+
+@pytest.mark.parametrize("picks_inside", [False, True])
+def test_replays_of_a_shallow_model_are_steps_though_the_prefill_takes_most_of_the_time(cut, picks_inside):
+    trace = Kineto()
+    forward(trace)
+    trace.op("aten::linear", 50_000)
+    for _ in range(11):
+        graph(trace, ["embed", *LAYER * 2, "head", *["reduce_kernel<ArgMaxOps>"] * picks_inside])
+        trace.op("aten::argmax", *[5] * (not picks_inside))
+    assert sizes(cut(trace)) == [11] * 11
+
+
+def test_what_generate_prepares_between_two_prompts_is_no_step(cut):
+    trace = Kineto()
+    for _ in range(2):
+        for _ in range(2):
+            trace.op("aten::eq", 1)
+            trace.op("aten::is_nonzero")
+        for _ in range(7 if trace.now > 2000 else 3):
+            forward(trace, count=6)
+            trace.op("aten::argmax", 1)
+            trace.op("aten::is_nonzero")
+        trace.wait(2000)
+    assert sum(size >= 27 for size in sizes(cut(trace))) == len(cut(trace).steps) == 10
+
+
+def test_tokens_are_found_in_kernels_alone_though_every_token_picks_other_variants(tmp_path):
+    trace = Kineto()
+    for token in range(12):
+        for _ in range(4):
+            trace.op("aten::layer_norm", 5)
+            for width in (64, 128, 256):
+                trace.op("aten::mm", 20, kernel=f"ampere_sgemm_{width}x{32 * (1 + token // 3)}_tn")
+            trace.op("aten::gelu", 5)
+        trace.op("aten::argmax", 5, kernel="reduce_kernel<ArgMaxOps>")
+    assert sizes(with_steps(unmarked(read(trace.write(tmp_path / "a.json")), Role.OPERATOR))) == [21] * 12
+
+
+def stall(trace, duration):
+    with trace.span("cuda_runtime", "cudaMalloc"):
+        trace.synchronize()
+        trace.wait(duration)
+
+
+@pytest.mark.parametrize("in_compiler", [False, True])
+def test_the_loop_is_found_behind_autotuning_that_computes_for_longer(cut, in_compiler):
+    trace = Kineto()
+    with trace.annotation("compile_fx (dynamo_timed)") if in_compiler else nullcontext():
+        for candidate in "abc":
+            for _ in range(5):
+                trace.kernel(f"candidate_{candidate}", 1000)
+    if not in_compiler:
+        trace.synchronize()
+        stall(trace, 50_000)
+    for _ in range(6):
+        forward(trace, count=4)
+    assert sizes(cut(trace)) == [18] * 6
+
+
+@pytest.mark.parametrize("module", [None, "UNet_0"])
+@pytest.mark.parametrize(("loading", "expected"), [(0, []), (500_000, [48] * 5)])
+def test_a_cold_loop_is_cut_though_work_follows_it_since_it_could_not_be_judged_whole(cut, module, loading, expected):
+    trace = Kineto()
+    stall(trace, loading)
+    for _ in range(5):
+        with trace.module(module) if module else nullcontext():
+            layers(trace, 12)
+            synchronize(trace)
+    with trace.module("Decoder_0") if module else nullcontext():
+        trace.op("aten::conv2d", 800)
+    assert sizes(cut(trace)) == expected
+
+
+def test_denoising_between_a_text_encoder_and_a_small_decoder_is_a_loop(cut):
+    trace = Kineto()
+    forward(trace, count=12)
+    for _ in range(8):
+        for name in ("conv2d", *("group_norm", "silu", "conv2d") * 12, "sub"):
+            trace.op(f"aten::{name}", 20)
+    trace.op("aten::upsample_nearest2d", 200)
+    assert sizes(cut(trace)) == [38] * 8
+
+
+def test_a_report_after_two_of_the_iterations_does_not_hide_the_loop(cut):
+    trace = Kineto()
+    for number in range(12):
+        forward(trace, count=4)
+        for metric in range(12 * (number in (2, 7))):
+            trace.op(f"metrics::{'abcdefghijkl'[metric]}", 1)
+    assert len(cut(trace).steps) == 12
+
+
+def test_a_benchmark_of_copies_has_steps(cut):
+    trace = Kineto()
+    for _ in range(6):
+        with trace.operator("aten::copy_"):
+            trace.kernel("Memcpy HtoD (Pinned -> Device)", 100, "gpu_memcpy", api="cudaMemcpyAsync")
+    assert sizes(cut(trace)) == [1] * 6
+
+
+@pytest.mark.parametrize(("pause", "expected"), [(30, [32] * 8), (10, [8] * 32)])
+def test_longer_pauses_show_the_passes_through_a_bare_stack_of_equal_layers(cut, pause, expected):
+    trace = Kineto()
+    for number in range(32):
+        trace.wait(10 if number % 4 else pause)
+        for name in ("layer_norm", "mm", "softmax", "add", "layer_norm", "addmm", "gelu", "add_"):
+            trace.op(f"aten::{name}", 10)
+    assert sizes(cut(trace)) == expected
+
+
+@pytest.mark.parametrize(("number", "expected"), [(0, [10] * 4), (3, [40])])
+def test_a_loop_that_never_steps_the_profiler_is_cut_inside_its_one_marker(cut, number, expected):
+    trace = Kineto()
+    with trace.step(number):
+        for _ in range(4):
+            forward(trace)
+    assert sizes(cut(trace)) == expected
+
+
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 5), min_size=3, max_size=40), st.integers(3, 9), st.integers(0, 7))
 def test_the_outermost_repeat_of_any_body_is_found(body, count, before):

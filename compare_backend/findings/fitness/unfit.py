@@ -70,10 +70,10 @@ def unjudged_phase(pair: ProfilePair) -> Notice | None:
 
 
 def change_outside_steps(pair: ProfilePair, verdict: str) -> Notice | None:
-    """Whether the work that was set aside, such as a prefill, contradicts the verdict.
+    """Report a change in the work that was set aside, such as a prefill, if it contradicts the verdict.
 
-    It must be as many kernels, or else ones that no step runs, since more warm-up is no change. A compiler's trials
-    are such kernels too, and are let pass.
+    More warm-up iterations are no change. So the work must be as many kernels in both runs, or else kernels that no
+    step runs. A compiler's trials are such kernels too, so a compiled run is let pass.
     """
     times, kernels, wholes, apart = [], [], [], []
     for profile in pair:

@@ -1,4 +1,4 @@
-"""What the name of an operator, a kernel or a range tells of its place in a script."""
+"""Tells from the name of an operator, a kernel or a range what part it plays in a script, for finding its loop."""
 
 import re
 
@@ -11,7 +11,9 @@ _MAKES_TENSORS = re.compile(
 )
 _FILLS = re.compile(r"distribution_\w*kernel|FillFunctor|arange_cuda|direct_copy_kernel|float16_copy_kernel")
 _OPENS_PASS = re.compile(r"aten::embedding(_bag)?$")
-_CONCLUDES_PASS = re.compile(r"aten::(argmax|multinomial|\w+_loss(_nd)?|binary_cross_entropy\w*)$|ArgMaxOps|nll_loss")
+_CONCLUDES_PASS = re.compile(
+    r"aten::(multinomial|\w+_loss(_nd)?|binary_cross_entropy\w*)$|ArgMaxOps|argmax|nll_loss|mse_kernel"
+)
 _NORMALISES = re.compile(r"(layer|rms|batch|group|instance)_?norm|bn_fw", re.IGNORECASE)
 _FAMILIES = {
     "attention": re.compile(r"flash|fmha|attention", re.IGNORECASE),
@@ -27,6 +29,7 @@ def only_prepares(name: str) -> bool:
 
 
 def opens_pass(operator: str) -> bool:
+    """Whether the operator is an embedding, with which a pass through a language model begins."""
     return bool(_OPENS_PASS.match(operator))
 
 
@@ -40,7 +43,7 @@ def normalises(name: str) -> bool:
 
 
 def kernel_family(kernel: str) -> str:
-    """What stays the same when a library picks another kernel for inputs of another size."""
+    """Return the part of a kernel's name that stays the same when a library picks another variant for other sizes."""
     return next((family for family, names in _FAMILIES.items() if names.search(kernel)), re.sub(r"\d+", "", kernel))
 
 

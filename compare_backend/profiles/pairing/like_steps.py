@@ -1,6 +1,7 @@
-"""Sees to it that a step of one run is like a step of the other. Where it is not, whole captures are compared.
+"""Makes sure that a step of one run is like a step of the other. Where it is not, whole captures are compared.
 
-This works on profiles, so that a saved one is treated as its trace is.
+Each run's steps were found without looking at the other, so one may be cut into passes and the other into layers, or
+not at all. This works on profiles, so that a saved one is treated as its trace is. A cycle is one file of a run.
 """
 
 from __future__ import annotations
@@ -28,7 +29,10 @@ _TELLING_COUNT = 8  # kernels; with fewer, a vectorised loop may launch as many 
 
 
 def in_like_steps(recordings: Both[Sequence[Profile]]) -> Both[list[Profile]]:
-    """Steps that were guessed give way first, and then the steps of a run that faces a capture without any."""
+    """Return the profiles with their steps joined where needed.
+
+    Guessed steps give way first, and then the steps of a run that faces a capture without any.
+    """
     sides = both(lambda side: list(recordings[side]))
     for side in (0, 1):
         if (depth := _layers_a_step(sides[side][0], sides[1 - side][0])) > 1:
@@ -53,7 +57,7 @@ def _steps_a_cycle(profile: Profile) -> float:
 
 
 def _kernels(profile: Profile) -> float:
-    """How many compute kernels a cycle has."""
+    """Return how many compute kernels a cycle has."""
     return float(profile.site_kernels[profile.sites.kind == Kind.COMPUTE].sum()) / _cycles(profile)
 
 
@@ -70,7 +74,7 @@ def _faces_whole_loop(profile: Profile, other: Profile) -> bool:
 
 
 def _layers_a_step(profile: Profile, other: Profile) -> int:
-    """How many of the repeats that may be layers make one step of the other run, if both runs are equally long."""
+    """Return how many of the repeats that may be layers make one step of the other run, if both do the same work."""
     if not profile.steps.unsure.all() or other.steps.unsure.any() or _is_uncut(other):
         return 1
     depth, left = divmod(len(profile.steps), len(other.steps))
@@ -78,7 +82,7 @@ def _layers_a_step(profile: Profile, other: Profile) -> int:
 
 
 def _are_sweeps(profile: Profile, other: Profile) -> bool:
-    """Whether both try a few operators on sizes that lie far apart, so that no step stands for another."""
+    """Whether both runs try a few operators on sizes that lie far apart, so that no step stands for another."""
     return len(profile.steps) == len(other.steps) and _is_sweep(profile) and _is_sweep(other)
 
 
@@ -125,7 +129,7 @@ def _is_same_work(profile: Profile, other: Profile) -> bool:
 
 
 def _calls_ratio(profile: Profile, other: Profile) -> float:
-    """How many times as often `profile` runs the kernels that both run."""
+    """Return how many times as often `profile` runs the kernels that both run."""
     calls = []
     for side in (profile, other):
         counts = sum_by(side.sites.type, side.site_kernels, len(side.text))
@@ -142,7 +146,7 @@ def _operators_a_step(profile: Profile) -> int:
 
 
 def _as_one_step(profile: Profile) -> Profile:
-    """With one step for each cycle. Work before or after the steps joins them, as it is in a capture without steps."""
+    """Join each cycle's steps into one. Work before or after them joins too, as in a capture without steps."""
     steps, costs, count = profile.steps, profile.costs, _cycles(profile)
     outside = (costs.step < 0) & (count == 1) & (not profile.ledger.queued_before_recording)
     joined = _joined(profile, steps.cycle)
@@ -171,6 +175,7 @@ def _as_one_step(profile: Profile) -> Profile:
 
 
 def _one_off(profile: Profile) -> int:
+    """Return how much longer the warm-up steps took than usual ones."""
     steps = profile.steps
     return int((steps.duration[steps.warm_up] - np.median(steps.duration[~steps.warm_up])).sum())
 
@@ -181,7 +186,7 @@ def _is_cold_as_whole(profile: Profile) -> bool:
 
 
 def _in_passes(profile: Profile, depth: int) -> Profile:
-    """With every `depth` repeats as one step. A pass is warm-up if any of its layers was."""
+    """Join every `depth` repeats into one step. A pass is warm-up if any of its layers was."""
     steps = profile.steps
     if len(steps) % depth:
         return profile
@@ -200,7 +205,7 @@ def _in_passes(profile: Profile, depth: int) -> Profile:
 
 
 def _joined(profile: Profile, into: np.ndarray) -> Profile:
-    """With neighbouring steps added up. `into` has the new row of each."""
+    """Add up neighbouring steps. `into` has the new row of each."""
     steps, costs, count = profile.steps, profile.costs, int(into[-1]) + 1
     tables: dict[str, Any] = {
         name: replace(table, step=np.where(table.step >= 0, into[table.step], -1).astype(table.step.dtype))

@@ -1,7 +1,9 @@
 """Finds the iterations of a loop that nothing marks, from the sequence of its calls.
 
-A model's layers repeat too. So what repeats at the outermost level counts only if it looks like an iteration, or if
-nothing else is computed.
+repetition.py finds what repeats. This file decides whether those repeats are iterations, since a model's layers repeat
+too, and where exactly each begins. They count if they do what only a script does (load a batch, pick a token, wait for
+the device), if each is a whole pass through a model, or if nothing else is computed around them. A model shows itself
+by a stem and a head: the work before its first layer and after its last.
 """
 
 from __future__ import annotations
@@ -19,14 +21,23 @@ from compare_backend.parsers.names.script_parts import names_layer, opens_pass, 
 from compare_backend.trees.steps.call_sequence import CallSequence, call_sequence
 from compare_backend.trees.steps.launches import Launches
 from compare_backend.trees.steps.notices import StepSign
-from compare_backend.trees.steps.repetition import ALIKE, Repeats, common_start, follows, layer_count, repeats_in
+from compare_backend.trees.steps.repetition import (
+    ALIKE,
+    Repeats,
+    common_start,
+    follows,
+    layer_count,
+    repeats_in,
+    signatures,
+)
 from compare_backend.trees.steps.warm_up import warm_since
 
 HEAD_SHARE = 0.05  # of one repeat's time; a final norm and a head take more than this of a layer's
 _STEM_SHARE = 0.01  # likewise, for the embedding or the first convolution before the layers
 AFTER_LOOP_SHARE = 0.1  # of the loop's time; more than this after it, as a VAE after denoising, must not go unjudged
 _SURELY_LAYERS = 3  # two alike halves also make up one layer, or a pair of layers that alternate
-_NORMS_IN_LAYER, _MOST_LAYERS = 2, 128
+_NORMS_IN_LAYER = 2  # at least, in a layer that has any
+_MOST_LAYERS = 128  # in a pass that only the host's pauses show
 NORMS_IN_PASS = 12  # the layers with most have 8, and ResNet-18 has 20
 _NAMES_IN_PASS = 50  # distinct ones that compute
 _ALIKE_TAKE = 0.25  # of the loop's time, at least; an evaluation between two epochs may take the rest
@@ -34,7 +45,7 @@ _FORWARD_SHARE = 0.1  # of an iteration with a backward pass
 _REPLAYED_SHARE = 0.9
 _LOGGING_CALLS = 8  # that some iterations make and others do not
 _STRAY_SHARE = 0.01  # of its calls or its time, which an iteration may lack and still be whole
-_FIRST_SHARES = 1 / 3  # of the usual calls, in a first iteration that differs
+_LEAST_CALLS = 1 / 3  # the share of the usual calls that even an iteration that differs, as a prefill does, must have
 _FIRST_LONGEST = 2  # times the calls of the others
 _NEARLY_ALL = 0.75  # of the calls; a loop that holds less may be a part of one whose kernels change
 _DWARFS = 4  # times as many calls as another loop, which then is autotuning
@@ -43,34 +54,49 @@ _PAUSED_PASSES, _BY_CHANCE = 0.8, 0.005  # the share of passes that must follow 
 
 
 def bare_loop(trace: Trace, launches: Launches) -> tuple[Steps, StepSign] | None:
-    """By the operators, which stay the same when shapes and kernels change; failing that, by the launches."""
+    """Return the loop's steps and how sure they are, or None if there is no loop.
+
+    Operators are tried first, since they stay the same when shapes and kernels change, and then launches. Without
+    operators, kernels are also tried by family, since a growing sequence makes a library pick other kernels.
+    """
     on_device, warm = trace.capture.platform != "CPU", warm_since(trace)
     has_operators = on_device and bool((trace.host.role == Role.OPERATOR).any())
     loop = _loop_in(trace, call_sequence(trace, launches, with_operators=True), warm)
     if has_operators and not loop:
         loop = _loop_in(trace, call_sequence(trace, launches, with_operators=False), warm)
-    if on_device and not has_operators and _held(loop) < _NEARLY_ALL:
+    if on_device and not has_operators and _share_in_steps(loop) < _NEARLY_ALL:
         other = _loop_in(trace, call_sequence(trace, launches, with_operators=False, by_family=True), warm)
-        loop = other if other and other.is_sure and _held(other) > _held(loop) else loop
+        loop = other if other and other.is_scripted and _share_in_steps(other) > _share_in_steps(loop) else loop
     return loop.steps() if loop and loop.sign else None
 
 
-def _held(loop: _Loop | None) -> float:
-    """The share of all calls that is in iterations."""
+def _share_in_steps(loop: _Loop | None) -> float:
+    """Return the share of all calls that lies in the loop's iterations."""
     return float(loop.cuts[-1] - loop.cuts[0]) / len(loop.calls) if loop and loop.sign else 0
 
 
 def _loop_in(trace: Trace, calls: CallSequence, warm: int | None) -> _Loop | None:
-    """Autotuning repeats too, and may compute for longer than the loop. So what follows the one-off work is tried."""
+    """Find the loop in these calls. `warm` is when the one-off work of a cold capture ends.
+
+    Autotuning repeats too, and may compute for longer than the loop. So if the loop found is small, the search is made
+    again with only the work after `warm` counted.
+    """
     loop = _outermost(trace, calls, warm is not None)
-    if warm is None or _held(loop) * _DWARFS >= 1 or not (computing := calls.computing * (calls.start > warm)).any():
+    if (
+        warm is None
+        or _share_in_steps(loop) * _DWARFS >= 1
+        or not (computing := calls.computing * (calls.start > warm)).any()
+    ):
         return loop
     later = _outermost(trace, replace(calls, computing=computing), starts_cold=False)
-    return later if later and later.is_sure and _held(later) > _DWARFS * _held(loop) else loop
+    return later if later and later.is_sure and _share_in_steps(later) > _DWARFS * _share_in_steps(loop) else loop
 
 
 def _outermost(trace: Trace, calls: CallSequence, starts_cold: bool) -> _Loop | None:
-    """Logging in every tenth iteration makes ten of them repeat as one, which is no loop of its own."""
+    """Return the outermost repeats that are a loop of their own.
+
+    Logging in every tenth iteration makes ten iterations repeat as one, so inner repeats may replace outer ones.
+    """
     found = None
     for repeats in repeats_in(calls.name, calls.computing, calls.detail):
         inner = _Loop(trace, calls, repeats, starts_cold)
@@ -83,6 +109,8 @@ def _outermost(trace: Trace, calls: CallSequence, starts_cold: bool) -> _Loop | 
 
 @dataclass(frozen=True)
 class _Loop:
+    """One level of repetition, examined as a possible loop. Positions are rows of `calls`."""
+
     trace: Trace
     calls: CallSequence
     repeats: Repeats
@@ -90,39 +118,77 @@ class _Loop:
 
     @cached_property
     def sign(self) -> StepSign | None:
-        """ "sequence" for sure iterations, "block" for what may be iterations or layers, and None for layers."""
-        cuts, elapsed = self.cuts, self.calls.elapsed
-        before, after = elapsed[self._reach[0]], elapsed[-1] - elapsed[self._reach[1]]
-        most_after = 1 if self.starts_cold else AFTER_LOOP_SHARE
-        if len(cuts) < 3 or after >= most_after * (within := elapsed[cuts[-1]] - elapsed[cuts[0]]):
+        """Return "sequence" for sure iterations, "block" for what may be iterations or layers, and None for layers."""
+        if not self._holds_the_work:
             return None
-        usual, between = self.repeats.usual, np.diff(elapsed[self.repeats.marks])
-        if between[self.repeats.likeness > ALIKE].sum() <= _ALIKE_TAKE * between.sum():
-            return None  # a few trifles repeat, and the work lies between them
-        if self._turns or self._any(usual, opens_pass) or self._is_between_models:
+        usual = self.repeats.usual
+        if (
+            self._does_what_scripts_do
+            or self._has_call(usual, opens_pass)
+            or (self._is_between_models and self._are_identical)
+        ):
             return "sequence"
-        if self._in_named_layers or self._any(slice(self._reach[0]), opens_pass) or self._are_two_halves:
+        if self._in_named_layers or self._has_call(slice(self._extent[0]), opens_pass) or self._are_two_halves:
             return None
-        one = self.calls.computing[usual].sum()
-        has_stem, has_head = before > _STEM_SHARE * one, before > 0 and after > HEAD_SHARE * one
-        if self._is_whole_pass or self.calls.concludes[usual].any():
+        has_stem, has_head = self._stem_and_head()
+        if self.calls.concludes[usual].any():
             return None if has_stem and has_head else "sequence"
-        is_lone = self._is_one_operator and before <= AFTER_LOOP_SHARE * within
-        if (has_stem or has_head) and not is_lone:
+        if self._is_whole_pass:
+            return None if has_stem and (has_head or not self._are_identical) else "sequence"
+        before, within, _ = self._times
+        if (has_stem or has_head) and not (self._is_one_operator and before <= AFTER_LOOP_SHARE * within):
             return None
-        is_one_layer = 0 < self.calls.normalises[usual].sum() <= _NORMS_IN_LAYER  # whose two halves are much alike
-        return "sequence" if (self._layers and not is_one_layer) or self._waits else "block"
+        if self._layers or self._waits:
+            return "sequence"
+        return "block" if len(self.cuts) > 3 and self._are_identical else None
+
+    @cached_property
+    def _times(self) -> tuple[int, int, int]:
+        """The time spent computing before the loop, in its whole repeats, and after it."""
+        elapsed, (begin, end) = self.calls.elapsed, self._extent
+        return elapsed[begin], elapsed[self.cuts[-1]] - elapsed[self.cuts[0]], elapsed[-1] - elapsed[end]
+
+    @property
+    def _holds_the_work(self) -> bool:
+        """Whether there are two repeats or more, and little is computed after them or between them."""
+        if len(self.cuts) < 3:
+            return False
+        _, within, after = self._times
+        between = np.diff(self.calls.elapsed[self.repeats.marks])
+        most_after = 1 if self.starts_cold else AFTER_LOOP_SHARE
+        in_alike = between[self.repeats.likeness > ALIKE].sum()
+        return bool(after < most_after * within and in_alike > _ALIKE_TAKE * between.sum())
+
+    def _stem_and_head(self) -> tuple[bool, bool]:
+        """Whether enough is computed before the repeats, and after them, to be the two ends of a model."""
+        calls, usual, (before, _, after) = self.calls, self.repeats.usual, self._times
+        first = slice(self.cuts[0], self._extent[0])  # a first iteration that differs, as by casting the weights
+        before -= calls.computing[first][np.isin(calls.detail[first], calls.detail[usual])].sum()
+        one = calls.computing[usual].sum()
+        return before > _STEM_SHARE * one, before > 0 and after > HEAD_SHARE * one
+
+    @property
+    def _are_identical(self) -> bool:
+        """Whether most repeats compute with the same shapes and kernels. The stages of a convolutional net do not."""
+        rows = np.flatnonzero(self.calls.computing)
+        count, repeat = len(self.cuts) - 1, np.searchsorted(self.cuts, rows, "right") - 1
+        kinds = signatures(np.where(repeat < count, repeat, -1), self.calls.detail[rows], count)
+        return bool(2 * np.unique(kinds, return_counts=True)[1].max() > count)
 
     @property
     def is_sure(self) -> bool:
         """Whether the repeats are iterations by what they hold, whatever lies around them."""
-        concludes = self.calls.concludes[self.repeats.usual].any()
-        return bool(self.sign and (self._turns or self._is_whole_pass or concludes))
+        return bool(self.is_scripted or (self.sign and self._is_whole_pass))
+
+    @property
+    def is_scripted(self) -> bool:
+        """Whether each repeat does something that no layer does, such as picking a token or loading a batch."""
+        return bool(self.sign and (self._does_what_scripts_do or self.calls.concludes[self.repeats.usual].any()))
 
     @property
     def _is_between_models(self) -> bool:
         """Whether each repeat is a deep model and another one runs before or after, as in a diffusion pipeline."""
-        parts = slice(self._reach[0]), self.repeats.usual, slice(self._reach[1], None)
+        parts = slice(self._extent[0]), self.repeats.usual, slice(self._extent[1], None)
         before, one, after = (self.calls.normalises[part].sum() for part in parts)
         return bool(min(one, max(before, after)) >= NORMS_IN_PASS and not self._in_named_layers)
 
@@ -133,24 +199,27 @@ class _Loop:
         is_graph = calls.replayed[usual].sum() > _REPLAYED_SHARE * calls.computing[usual].sum()
         is_varied = len(np.unique(calls.name[usual][calls.computing[usual] > 0])) >= _NAMES_IN_PASS
         is_deep = calls.normalises[usual].sum() >= NORMS_IN_PASS or self._layers >= _SURELY_LAYERS
-        return bool(is_graph or is_varied or is_deep or self._trains or self._any(usual, opens_pass))
+        return bool(is_graph or is_varied or is_deep or self._trains or self._has_call(usual, opens_pass))
 
     def replaces(self, outer: _Loop) -> bool:
-        """Whether the outer loop is several of these repeats give or take a few calls, or a chance part of them."""
+        """Whether these repeats are the real loop, and `outer` only several of them or a chance part of them."""
         marks, period = self.repeats.marks, self.repeats.period
-        (begin, end), (outer_begin, outer_end) = self._reach, outer._reach
+        (begin, end), (outer_begin, outer_end) = self._extent, outer._extent
         goes_further = end - begin > outer_end - outer_begin + 2 * period
         if not outer.sign and goes_further and 2 * (outer_end - outer_begin) < end - begin:
             return True
-        if not outer.sign and goes_further and len(outer.repeats.marks) == 2 and self.is_sure:
-            return True
+        if not outer.sign and len(outer.repeats.marks) == 2 and end - begin >= outer_end - outer_begin and self.is_sure:
+            return True  # something happened twice during the loop, such as a report
         unlike = (1 - self.repeats.likeness) * np.maximum(np.diff(marks), period)
         covers = begin - period <= outer.repeats.marks[0] and end + period >= outer.repeats.marks[-1]
         is_even = covers and unlike[1:].max(initial=0) <= max(_LOGGING_CALLS, _STRAY_SHARE * period)
         return bool(is_even and (goes_further or self._is_whole_pass) and self.sign)
 
     def steps(self) -> tuple[Steps, StepSign]:
-        """Each lasts until the next begins, and the last is followed by the usual pause."""
+        """Return the steps and their sign.
+
+        Each lasts until the next begins, and the last is followed by the usual pause.
+        """
         depth = self._layers_between_pauses()
         calls, cuts = self.calls, self.cuts[::depth]
         ends = np.maximum.reduceat(calls.end[: cuts[-1]], cuts[:-1])
@@ -162,7 +231,11 @@ class _Loop:
         return steps, "block" if self.sign == "block" and depth == 1 else "sequence"
 
     def _layers_between_pauses(self) -> int:
-        """How many repeats make a pass. In a bare stack of equal layers only the host shows it, by pausing longer."""
+        """Return how many repeats make one pass through a bare stack of equal layers, or 1 if nothing shows that.
+
+        Only the host shows it, by pausing longer between passes. A depth counts if nearly every pass at that depth
+        follows a longer pause, and chance is unlikely to have put them there.
+        """
         calls, cuts, count = self.calls, self.cuts, len(self.cuts) - 1
         if self.sign != "block" or not calls.normalises[self.repeats.usual].any():
             return 1
@@ -189,28 +262,34 @@ class _Loop:
             if common_start(usual, names[marks[odd] : marks[odd + 1]]) < closing:
                 cuts[odd] = max(marks[odd + 1] - (period - closing), marks[odd] + 1)
         cuts = np.minimum(cuts, np.append(marks[1:], cuts[-1]))
-        end = self._reach[1]
+        end = self._extent[1]
         if not self._computes_nothing(end - marks[-1], closing):
             cuts = cuts[:-1]
         elif end < cuts[-1]:  # the last iteration ends in a way of its own
             cuts[-1] = len(names) if len(names) - end <= _LOGGING_CALLS else end
+        # A few calls between two runs of the loop, as `generate()` makes to prepare, join the iteration after them.
+        follows_stub = np.append(False, np.diff(cuts[:-1]) < _LEAST_CALLS * period)[: len(cuts) - 1]
+        cuts = np.delete(cuts, np.flatnonzero(follows_stub))
         return np.append(self._first_calls(int(cuts[0])), cuts).astype(np.int64)
 
     @cached_property
-    def _reach(self) -> tuple[int, int]:
-        """How far before the first mark and after the last the calls are still those of the loop."""
+    def _extent(self) -> tuple[int, int]:
+        """The first call that follows the loop's pattern, and the call after the last.
+
+        Both may lie beyond the marks.
+        """
         names, marks = self.calls.name, self.repeats.marks
         usual = names[self.repeats.usual]
         before, after = follows(usual[::-1], names[: marks[0]][::-1]), follows(usual, names[marks[-1] :])
         return int(marks[0] - before), int(marks[-1] + after)
 
     def _closing_calls(self) -> int:
-        """How many calls an iteration has from its mark on.
+        """Return how many calls an iteration has from its mark to its end.
 
-        The end of the last one shows that. If the recording begins or ends midway, the longest pause does.
+        The end of the last iteration shows that. If the recording begins or ends midway, the longest pause does.
         """
         calls, marks, period = self.calls, self.repeats.marks, self.repeats.period
-        begin, end = self._reach
+        begin, end = self._extent
         before, after = int(marks[0] - begin), int(end - marks[-1])
         if before + after < period and self._computes_nothing(after, period - before):
             return period - before
@@ -225,13 +304,13 @@ class _Loop:
         return int(np.median(pauses, axis=0).argmax()) + 1
 
     def _computes_nothing(self, start: int, stop: int) -> bool:
-        """Whether these calls of the usual stretch, if there are any, are of no weight."""
+        """Whether this part of a usual repeat takes a negligible share of its computing time."""
         time = self.calls.computing[self.repeats.usual]
         return bool(time[start:stop].sum() <= _STRAY_SHARE * time.sum())
 
     def _first_calls(self, cut: int) -> list[int]:
-        """Of the whole iterations before `cut`. The very first may differ from the others, as a prefill does."""
-        calls, period, begin = self.calls, self.repeats.period, self._reach[0]
+        """Return the first call of each whole iteration before `cut`. The very first may differ, as a prefill does."""
+        calls, period, begin = self.calls, self.repeats.period, self._extent[0]
         found = [max(cut - period, begin)] if cut - begin >= (1 - _STRAY_SHARE) * period else []
         cut, first = min([cut, *found]), int((calls.computing > 0).argmax())
         if begin <= first or cut <= first:  # nothing precedes the loop, or the recording began in an iteration
@@ -243,11 +322,11 @@ class _Loop:
         held, usual = (
             np.bincount(calls.name[part], minlength=len(calls)) for part in (slice(first, cut), self.repeats.usual)
         )
-        return [first, *found] if np.minimum(held, usual).sum() >= _FIRST_SHARES * period else found
+        return [first, *found] if np.minimum(held, usual).sum() >= _LEAST_CALLS * period else found
 
     @property
     def _are_two_halves(self) -> bool:
-        """Any deep model's two halves are much alike, so a loop of two must repeat exactly."""
+        """Whether there are only two repeats and they differ. Any deep model's two halves are much alike."""
         names, cuts = self.calls.name, self.cuts
         return len(cuts) == 3 and not np.array_equal(
             np.sort(names[cuts[0] : cuts[1]]), np.sort(names[cuts[1] : cuts[-1]])
@@ -255,7 +334,13 @@ class _Loop:
 
     @cached_property
     def _layers(self) -> int:
-        return layer_count(self.calls.name[self.repeats.usual])
+        """How many layers one repeat holds.
+
+        A layer has two norms or none. Parts with one each are the halves of a transformer's layer, or the
+        convolutions of a residual block.
+        """
+        count, norms = layer_count(self.calls.name[self.repeats.usual]), self.calls.normalises[self.repeats.usual].sum()
+        return 0 if 0 < norms < _NORMS_IN_LAYER * count else count
 
     @property
     def _spans(self) -> np.ndarray:
@@ -263,15 +348,16 @@ class _Loop:
 
     @property
     def _trains(self) -> bool:
+        """Whether each repeat has a forward and a backward pass."""
         time = self.calls.computing[self.repeats.usual]
         backward = pick(self.trace.host.role, self._spans, Role.LAUNCH) == Role.AUTOGRAD
         return bool(backward.any() and time[~backward].sum() > _FORWARD_SHARE * time.sum())
 
     @property
-    def _turns(self) -> bool:
-        """Whether each repeat does what only a script's own loop does."""
+    def _does_what_scripts_do(self) -> bool:
+        """Whether each repeat loads a batch, trains, or synchronises the device."""
         loads = (pick(self.trace.host.activity, self._spans, Activity.OTHER) == Activity.DATA_LOADING).any()
-        return bool(loads or self._trains or self._any(self.repeats.usual, waits_for_device))
+        return bool(loads or self._trains or self._has_call(self.repeats.usual, waits_for_device))
 
     @property
     def _waits(self) -> bool:
@@ -291,6 +377,7 @@ class _Loop:
         labels, calls = np.unique(host.name[np.isin(host.role, (Role.ANNOTATION, Role.MODULE))], return_counts=True)
         return sum(map(names_layer, self.trace.text[labels[2 * calls <= count]])) >= max(count - 1, 2)
 
-    def _any(self, calls: slice, test: Callable[[str], bool]) -> bool:
+    def _has_call(self, calls: slice, test: Callable[[str], bool]) -> bool:
+        """Whether the name of any of these calls passes the test."""
         names = np.unique(pick(self.trace.host.name, self.calls.span[calls], 0))
         return any(map(test, self.trace.text[names]))

@@ -1,4 +1,4 @@
-"""A trace as one sequence of calls, in which a loop can be looked for."""
+"""Flattens a trace into one sequence of calls, in which a loop can be looked for."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from compare_backend.trees.steps.repetition import signatures
 
 @dataclass(frozen=True)
 class CallSequence(Columns):
-    """The outermost operators, with the launches, waits and ranges that lie in none; or else the kernels alone."""
+    """One row for each outermost operator, and for each launch, wait and range that lies in no operator.
+
+    In a trace without launches, each kernel is a row.
+    """
 
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
@@ -36,7 +39,7 @@ class CallSequence(Columns):
 
 
 def call_sequence(trace: Trace, launches: Launches, with_operators: bool, by_family: bool = False) -> CallSequence:
-    """`by_family` names a launch by what its kernels do, whichever variants of them were picked."""
+    """Build the sequence. With `by_family`, launches of different variants of a kernel get the same name."""
     host, work = trace.host, trace.work
     launch = work.launch[launches.work]
     if 2 * (launch >= 0).sum() > len(launch):
@@ -73,7 +76,7 @@ def call_sequence(trace: Trace, launches: Launches, with_operators: bool, by_fam
 
 
 def computing_time(trace: Trace) -> np.ndarray:
-    """Per piece of work its duration, or 0 for copies, collectives, the making of tensors and a compiler's trials.
+    """Return each piece of work's duration, or 0 for copies, collectives, making tensors and a compiler's trials.
 
     Where that leaves nothing, as in a benchmark of copies, all of it counts.
     """
@@ -91,6 +94,7 @@ def _while_compiling(trace: Trace, times: np.ndarray) -> np.ndarray:
 
 
 def _spans(trace: Trace, launches: np.ndarray, with_operators: bool) -> np.ndarray:
+    """Choose the host spans that become rows of the sequence."""
     host = trace.host
     chosen = host.activity == Activity.SYNCHRONISATION
     if with_operators:

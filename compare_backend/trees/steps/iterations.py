@@ -17,6 +17,7 @@ _SEVERAL_STEPS = 1.5  # times a found step's work
 
 
 def with_steps(trace: Trace) -> Trace:
+    """Return the trace with its steps. If they had to be found, a warning says how."""
     trace = _with_late_markers_moved(trace)
     found = _in_each_recording(trace) if trace.steps.recording.any() else _in_recording(trace)
     if not found:
@@ -28,7 +29,10 @@ def with_steps(trace: Trace) -> Trace:
 
 
 def _with_late_markers_moved(trace: Trace) -> Trace:
-    """Under `with_stack=True`, PyTorch up to 2.5 starts each `ProfilerStep#` only after that step's work."""
+    """Extend step markers back over their work.
+
+    Under `with_stack=True`, PyTorch up to 2.5 starts each `ProfilerStep#` only after that step's work.
+    """
     steps, host = trace.steps, trace.host
     if not len(steps) or not trace.capture.options.get("with_stack"):
         return trace
@@ -44,6 +48,7 @@ def _with_late_markers_moved(trace: Trace) -> Trace:
 
 
 def _in_recording(trace: Trace) -> FoundSteps | None:
+    """Find the steps of one file's trace. Return None if its own markers should stay, or if it has no loop."""
     marked = trace.steps.take(~trace.steps.unmarked)
     if len(steps := serving_steps(replace(trace, steps=marked))):
         return FoundSteps(steps, "serving")
@@ -63,6 +68,7 @@ def _never_stepped(trace: Trace) -> bool:
 
 
 def _in_each_recording(trace: Trace) -> FoundSteps | None:
+    """Find the steps of each file that was joined into the trace. Return None unless they are of like size."""
     labels = np.unique(trace.host.name[trace.host.role == Role.ANNOTATION])
     if not trace.steps.unmarked.any() and not any(map(SERVING_LABEL.match, trace.text[labels])):
         return None
@@ -83,7 +89,7 @@ def _in_each_recording(trace: Trace) -> FoundSteps | None:
 
 
 def _recordings(trace: Trace) -> Iterator[tuple[Trace, int, int]]:
-    """Each file's part of the trace, and the time that is its own."""
+    """Yield each file's part of the trace, with the times at which that part begins and ends."""
     host, asked = trace.host, trace.asked_at()
     files = [trace.steps.take(rows) for _, rows in members(trace.steps.recording)]
     bounds = np.array([np.iinfo(np.int64).min, *(steps.start[0] for steps in files[1:]), np.iinfo(np.int64).max])

@@ -1,4 +1,4 @@
-"""A trace's work in the order in which it was asked for."""
+"""Orders a trace's device work by the time at which the host asked for it."""
 
 from __future__ import annotations
 
@@ -22,11 +22,12 @@ class Launches:
         return cls(rows, time[rows])
 
     def between(self, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+        """Count the launches between each start and end."""
         return np.searchsorted(self.time, end) - np.searchsorted(self.time, start)
 
 
 def not_inside_another(spans: HostSpans, rows: np.ndarray) -> np.ndarray:
-    """Those of `rows` whose middle no earlier one covers, on whichever thread."""
+    """Keep those of `rows` that lie inside no other of them, on whichever thread. A span's middle decides."""
     start, end = spans.start[rows], spans.end[rows]
     outer = np.ones(len(rows), bool)
     outer[1:] = (start + (end - start + 1) // 2)[1:] > np.maximum.accumulate(end)[:-1]

@@ -1,4 +1,8 @@
-"""Finds the iterations of a loop from what happens once in each: a range, an update, a batch, a module or a graph."""
+"""Finds the iterations of a loop from a call that happens once in each, which is called its anchor.
+
+An anchor is a range such as `iteration 17`, an optimizer's step, a call of the data loader or of the outermost module,
+or the launch of a graph. If there is none, bare_loops.py looks for what repeats.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +14,7 @@ import numpy as np
 from compare_backend.model.columns import Interner, count_by, group, members, sum_by
 from compare_backend.model.trace import Activity, Role, Steps, Trace
 from compare_backend.parsers.names.range_names import iteration_family, iteration_number
-from compare_backend.parsers.names.script_parts import normalises
+from compare_backend.parsers.names.script_parts import concludes_pass, normalises
 from compare_backend.trees.modules import bare
 from compare_backend.trees.steps.bare_loops import AFTER_LOOP_SHARE, HEAD_SHARE, NORMS_IN_PASS, bare_loop
 from compare_backend.trees.steps.call_sequence import computing_time
@@ -37,13 +41,14 @@ class FoundSteps:
 
 @dataclass(frozen=True)
 class _Anchors:
-    """Something that happens once an iteration."""
+    """The calls of one kind that happen once an iteration."""
 
     sign: StepSign
     rows: np.ndarray  # host spans
 
 
 def loop_steps(trace: Trace) -> FoundSteps | None:
+    """Return the steps around the first kind of anchor that gives believable ones, or else those of a bare loop."""
     launches = Launches.of(trace)
     if not len(launches.time):
         return None
@@ -60,7 +65,10 @@ def loop_steps(trace: Trace) -> FoundSteps | None:
 
 
 def _whole_iterations(trace: Trace, launches: Launches, count: int) -> Steps | None:
-    """Where much follows the optimizer, only the calls themselves show that the iterations at the ends are whole."""
+    """Return the bare loop's steps if there are `count` equal ones.
+
+    Where much work follows the optimizer, only the calls themselves show that the first and last iterations are whole.
+    """
     steps, _ = bare_loop(trace, launches) or (Steps.of(), "")
     if len(steps) != count:
         return None
@@ -69,6 +77,7 @@ def _whole_iterations(trace: Trace, launches: Launches, count: int) -> Steps | N
 
 
 def _is_believable(trace: Trace, launches: Launches, anchors: _Anchors) -> bool:
+    """Whether the steps are iterations, rather than layers or phases, and leave little work unjudged."""
     steps, sign = trace.steps, anchors.sign
     if len(steps) == 1:  # with nothing to compare it to, what lies on either side must at least be shorter
         before, until = np.searchsorted(launches.time, (steps.start[0], steps.end[0]))
@@ -92,7 +101,7 @@ def _is_believable(trace: Trace, launches: Launches, anchors: _Anchors) -> bool:
 
 
 def _common_share(trace: Trace) -> float:
-    """The share of device time in kernels that most steps run."""
+    """Return the share of device time in kernels that most steps run."""
     work, kinds, step = trace.work, len(trace.text), steps_of_work(trace)
     ran = np.unique(step[step >= 0] * kinds + work.type[step >= 0]) % kinds
     common = count_by(ran, kinds)[work.type] > len(trace.steps) / 2
@@ -111,7 +120,7 @@ def _candidates(trace: Trace, launches: Launches) -> Iterator[_Anchors]:
 
 
 def _updates(trace: Trace, launches: Launches) -> np.ndarray:
-    """The last optimizer step of each update. One inside the backward pass updates a single parameter."""
+    """Return the last optimizer step of each update. Steps inside the backward pass, one a parameter, are skipped."""
     host = trace.host
     rows = np.flatnonzero(np.isin(host.role, (Role.OPTIMIZER, Role.AUTOGRAD)))
     rows = not_inside_another(host, rows[trace.map_text(host.name[rows], lambda name: "zero_grad" not in name, bool)])
@@ -123,7 +132,7 @@ def _updates(trace: Trace, launches: Launches) -> np.ndarray:
 
 
 def _iteration_ranges(trace: Trace, launches: Launches) -> np.ndarray:
-    """The outermost ranges that are named as iterations and hold most of the work."""
+    """Return the outermost ranges that are named as iterations and hold most of the work."""
     host, families = trace.host, Interner("")
     rows = np.flatnonzero(host.role == Role.ANNOTATION)
     family = trace.map_text(host.name[rows], lambda name: families.id(iteration_family(name)), np.int64)
@@ -136,7 +145,7 @@ def _iteration_ranges(trace: Trace, launches: Launches) -> np.ndarray:
 
 
 def _loader_calls(trace: Trace, launches: Launches) -> np.ndarray:
-    """The calls for a batch that work follows, which leaves out prefetching and the one that finds the loader empty."""
+    """Return the loader's calls that work follows, so not prefetching or the call that finds the loader empty."""
     host = trace.host
     rows = not_inside_another(host, np.flatnonzero(host.activity == Activity.DATA_LOADING))
     if len(rows) < 2 or (host.thread[rows] != host.thread[rows[0]]).any():
@@ -146,7 +155,7 @@ def _loader_calls(trace: Trace, launches: Launches) -> np.ndarray:
 
 
 def _root_calls(trace: Trace, launches: Launches) -> np.ndarray:
-    """The calls of the outermost module that launches most, if modules launch most of the forward pass."""
+    """Return the calls of the outermost module that launches most, if modules launch most of the forward pass."""
     host = trace.host
     rows = not_inside_another(host, np.flatnonzero(np.isin(host.role, (Role.MODULE, Role.AUTOGRAD))))
     held, is_module = launches.between(host.start[rows], host.end[rows]), host.role[rows] == Role.MODULE
@@ -157,20 +166,25 @@ def _root_calls(trace: Trace, launches: Launches) -> np.ndarray:
 
 
 def _model_graphs(trace: Trace) -> np.ndarray:
-    """The launches of the first graph that holds a whole model, as opposed to a piece between two attentions."""
+    """Return the launches of the first graph that holds a whole model, rather than a piece between two attentions.
+
+    It does if it has three layers or more, or if a token is picked for each of its launches.
+    """
     work = trace.work
     rows = np.flatnonzero(work.replayed & (work.launch >= 0))
     calls, of_work = np.unique(work.launch[rows], return_inverse=True)
     graph, first_calls = group(signatures(of_work, work.label[rows], len(calls)))
     sizes = np.bincount(of_work)
+    tokens = trace.map_text(work.name, concludes_pass, bool).sum() if len(rows) else 0
     for first in first_calls[2 * sizes[first_calls] >= sizes.max(initial=0)][:8].tolist():
-        if layer_count(work.label[rows[of_work == first]]) > 2:
-            return calls[graph == graph[first]]
+        replays = calls[graph == graph[first]]
+        if 1 < len(replays) <= tokens or layer_count(work.label[rows[of_work == first]]) > 2:
+            return replays
     return calls[:0]
 
 
 def _once_a_cycle(trace: Trace, launches: Launches, rows: np.ndarray) -> np.ndarray:
-    """Every so many of `rows`, from the first: a GAN has two updates an iteration, and twin networks two calls."""
+    """Keep one of `rows` for each iteration: a GAN has two updates an iteration, and twin networks two calls."""
     host = trace.host
     counts = np.abs(launches.between(host.start[rows[:-1]], host.start[rows[1:]]))
     names, longest = host.name[rows], min(max(len(counts) - 1, 1), _LONGEST_CYCLE)
@@ -179,7 +193,10 @@ def _once_a_cycle(trace: Trace, launches: Launches, rows: np.ndarray) -> np.ndar
 
 
 def _recurs(counts: np.ndarray, length: int = 1) -> bool:
-    """A longer cycle must be nearly exact, or iterations of varying size would form one by chance."""
+    """Whether the numbers of launches repeat every `length` places.
+
+    A longer cycle must be nearly exact, or iterations of varying size would form one by chance.
+    """
     earlier, later = counts[:-length], counts[length:]
     alike = np.abs(earlier - later) <= (_ALIKE_COUNTS if length == 1 else _EQUAL_COUNTS) * np.maximum(earlier, later)
     return bool(alike.sum() >= _RECURRING * len(alike))
@@ -196,7 +213,7 @@ def _steps_around(trace: Trace, launches: Launches, anchors: _Anchors) -> Steps:
 
 
 def _calls_of_thread(trace: Trace, anchors: np.ndarray, launches: Launches) -> tuple[Calls, np.ndarray]:
-    """The outermost calls on the anchors' thread, and which of them holds each anchor."""
+    """Return the outermost calls on the anchors' thread, and which of them holds each anchor."""
     host = trace.host
     on_thread = host.thread == host.thread[anchors[0]]
     on_thread[anchors] = True
@@ -210,6 +227,6 @@ def _calls_of_thread(trace: Trace, anchors: np.ndarray, launches: Launches) -> t
 
 
 def _numbers(trace: Trace, ranges: np.ndarray) -> np.ndarray | None:
-    """The ranges' own counters, if they rise."""
+    """Return the counters in the ranges' names, if they rise."""
     numbers = trace.map_text(trace.host.name[ranges], iteration_number, np.int64)
     return numbers if (np.diff(numbers, prepend=-1) > 0).all() else None

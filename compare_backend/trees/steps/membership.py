@@ -1,4 +1,4 @@
-"""Which step each thing belongs to. Device work goes with its launch, since the device can lag a whole step."""
+"""Assigns spans and device work to steps. Work goes with its launch, since the device can lag a whole step behind."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from compare_backend.model.trace import Steps, Trace
 
 
 def step_at(steps: Steps, times: np.ndarray) -> np.ndarray:
-    """The row of the step open at each time. Without steps, the whole capture is step 0."""
+    """Return the row of the step that is open at each time, or -1. Without steps, the whole capture is step 0."""
     if not len(steps):
         return np.zeros(len(times), np.int64)
     step = np.searchsorted(steps.start, times, "right") - 1
@@ -18,6 +18,7 @@ def step_at(steps: Steps, times: np.ndarray) -> np.ndarray:
 
 
 def steps_of_work(trace: Trace) -> np.ndarray:
+    """Return the row of the step that each piece of work belongs to, or -1."""
     work, steps = trace.work, trace.steps
     launched = work.launch >= 0
     step = np.where(launched, step_at(steps, pick(trace.host.start, work.launch)), find(steps.number, work.step_number))
@@ -32,7 +33,7 @@ def steps_of_work(trace: Trace) -> np.ndarray:
 
 
 def select_step(trace: Trace, number: int) -> Trace:
-    """The part of a trace that one step launched."""
+    """Return the part of a trace that one step launched, or refuse a step that the trace lacks."""
     if number not in trace.steps.number:
         valid = ", ".join(map(str, trace.steps.number.tolist()))
         known = f"its steps are {valid}" if valid else "it has no steps; record it with a profiler schedule"
@@ -54,7 +55,7 @@ def select_step(trace: Trace, number: int) -> Trace:
 
 
 def with_only(trace: Trace, spans: np.ndarray, items: np.ndarray) -> Trace:
-    """With these host spans and this work alone."""
+    """Return the trace with only these host spans and these items of work."""
     host, work, new_span = trace.host.take(spans), trace.work.take(items), inverse(spans, len(trace.host))
     host = replace(host, forward=pick(new_span, host.forward))
     return replace(trace, host=host, work=replace(work, launch=pick(new_span, work.launch)))

@@ -1,4 +1,4 @@
-"""What was noticed while finding a trace's steps."""
+"""The warnings given while finding a trace's steps and its warm-up. report/words/steps.py words them."""
 
 from typing import Literal
 
@@ -16,6 +16,8 @@ class StepsFound(Notice, frozen=True):
 
 
 class StepsMerged(Notice, frozen=True):
+    """A run's steps were joined into one, since the other run has no steps like them."""
+
     steps: int
 
 

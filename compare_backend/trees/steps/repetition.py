@@ -29,7 +29,7 @@ _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class Stretches:
-    """What lies between each mark and the next, held against the usual stretch."""
+    """Compares each stretch between two marks with the usual stretch."""
 
     lengths: np.ndarray
     shared: np.ndarray  # how many of its names the usual stretch has too
@@ -49,6 +49,8 @@ class Stretches:
 
 @dataclass(frozen=True)
 class Repeats:
+    """One level of repetition in a sequence."""
+
     marks: np.ndarray  # one place in each repeat
     usual: slice  # a stretch of the usual length
     likeness: np.ndarray  # of each stretch to that one
@@ -59,7 +61,7 @@ class Repeats:
 
 
 def repeats_in(names: np.ndarray, time: np.ndarray, details: np.ndarray | None = None) -> Iterator[Repeats]:
-    """Each level of repetition, from the outermost inwards.
+    """Yield each level of repetition, from the outermost inwards. `time` is the weight of each item.
 
     `details` tell equal names apart, as shapes do. They can mark a repeat, but do not make two stretches unlike.
     """
@@ -74,7 +76,7 @@ def repeats_in(names: np.ndarray, time: np.ndarray, details: np.ndarray | None =
 
 
 def layer_count(names: np.ndarray) -> int:
-    """How many layers make up most of a sequence, as they do of a pass through a model; 0 if none do."""
+    """Return how many layers make up most of a sequence, as they do of a pass through a model, or 0 if none do."""
     counts = [0]
     for found in repeats_in(names, np.ones(len(names))):
         if len(np.unique(names[found.usual])) < NAMES_IN_LAYER:
@@ -84,18 +86,18 @@ def layer_count(names: np.ndarray) -> int:
 
 
 def signatures(groups: np.ndarray, kernels: np.ndarray, size: int) -> np.ndarray:
-    """Equal for groups of the same kernels in any order, since a graph's branches run side by side."""
+    """Hash each group's kernels regardless of their order, since a graph's branches run side by side."""
     return sum_by(groups, (kernels.astype(np.int64) + 1) ** 3 % 1_000_003 + 1, size)
 
 
 def common_start(one: np.ndarray, other: np.ndarray) -> int:
-    """For how many names two sequences agree."""
+    """Return for how many names two sequences agree from their start."""
     size = min(len(one), len(other))
     return int(np.append(one[:size] != other[:size], True).argmax())
 
 
 def follows(usual: np.ndarray, names: np.ndarray) -> int:
-    """For how many of `names` they go on as `usual` does, give or take a stray or swapped one."""
+    """Return for how many items `names` goes on as `usual` does, give or take a stray or swapped one."""
     same = common_start(usual, names)
     size = min(len(usual), len(names)) - same
     if size < _RESUMES:
@@ -107,7 +109,7 @@ def follows(usual: np.ndarray, names: np.ndarray) -> int:
 
 
 def _phrases(names: np.ndarray) -> Iterator[np.ndarray]:
-    """At each place, a hash of the few names that begin there."""
+    """Yield, for each of a few lengths, a hash of the run of names that begins at each place."""
     hashes, length = names.astype(np.uint64), 1
     while length < min(max(_PHRASE_LENGTHS), len(hashes)):
         mixed = (hashes[:-length] + np.uint64(length)) * _HASH_MULTIPLIER
@@ -117,7 +119,7 @@ def _phrases(names: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _possible_marks(spellings: list[np.ndarray], time: np.ndarray) -> Iterator[np.ndarray]:
-    """The places of the keys that recur most evenly over much of the time."""
+    """Yield the places of each key that recurs evenly over much of the time."""
     elapsed = np.append(0, np.cumsum(time))
     for keys in spellings:
         order = np.argsort(keys, kind="stable")
@@ -138,6 +140,8 @@ def _possible_marks(spellings: list[np.ndarray], time: np.ndarray) -> Iterator[n
 
 @dataclass(frozen=True)
 class _Spacing:
+    """A possible mark, with how evenly it is spaced."""
+
     marks: np.ndarray
     period: int  # the median length of their stretches
     even: int  # how many stretches are about that long
@@ -151,6 +155,7 @@ class _Spacing:
 
 
 def _repeats_at(names: np.ndarray, spacing: _Spacing) -> Repeats | None:
+    """Return the repeats that these marks cut out, or None if too few of the stretches are alike."""
     marks, lengths = spacing.marks, np.diff(spacing.marks)
     usual = int(np.flatnonzero(lengths == spacing.period)[-1])  # a late one, since the first may be a prefill
     neighbour = marks[usual - 1 if usual else 1]

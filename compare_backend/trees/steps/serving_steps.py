@@ -1,4 +1,4 @@
-"""A serving engine's steps: one for each batch, from its annotation to the next."""
+"""Cuts a serving engine's trace into one step for each batch, from its annotation to the next."""
 
 import numpy as np
 
@@ -30,10 +30,11 @@ def serving_steps(trace: Trace) -> Steps:
 def _bounds(
     trace: Trace, opened: np.ndarray, closed: np.ndarray, phase: np.ndarray, marked: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Sampling and scheduling follow an annotation and are part of its step. Waiting for requests is not.
+    """Return each step's start and end.
 
-    An engine can only have waited before a batch without decodes. There, and where the recording breaks off, a step
-    ends the usual time after its own work.
+    Sampling and scheduling after an annotation are part of its step, but waiting for requests is not. An engine can
+    only have waited before a batch without decodes. There, and where the recording breaks off, a step ends the usual
+    time after its own work.
     """
     launches = Launches.of(trace)
     broken = (pick(trace.steps.start, marked[1:]) - pick(trace.steps.end, marked[:-1]) > _BREAK_NS) & (marked[:-1] >= 0)

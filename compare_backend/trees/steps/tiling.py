@@ -1,4 +1,8 @@
-"""From something that happens once an iteration to steps that tile the time, each cut at the same place."""
+"""Turns the anchors of a loop (see loops.py) into steps that follow each other without gaps.
+
+An anchor such as the optimizer's step is only near the end of its iteration. The calls before the first anchor and
+after the last show where the loop's body really begins, and every iteration is cut at that place.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ _NEIGHBOURS = 32  # how many iterations an end is compared with
 
 @dataclass(frozen=True)
 class Calls(Columns):
-    """What one thread did, one thing after another."""
+    """The outermost calls of one thread, in order."""
 
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
@@ -26,12 +30,14 @@ class Calls(Columns):
 
 @dataclass(frozen=True)
 class Loop:
+    """A thread's calls, with the anchors among them."""
+
     calls: Calls
     anchors: np.ndarray  # the calls that happen once an iteration; at least two
     launches: np.ndarray  # sorted times, of all threads
 
     def mirrored(self) -> Loop:
-        """With time running backwards, so that what holds for the last iteration serves for the first."""
+        """Return the loop with time running backwards, so that code for the last iteration serves for the first."""
         calls = Calls(-self.calls.end[::-1], -self.calls.start[::-1], self.calls.name[::-1])
         return Loop(calls, len(calls) - 1 - self.anchors[::-1], -self.launches[::-1])
 
@@ -40,9 +46,9 @@ class Loop:
 
 
 def tile(loop: Loop, closing: bool, ends_are_whole: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """The bounds of the whole iterations, and the place of each one's anchor among the anchors.
+    """Return the bounds of the whole iterations, and the index of each one's anchor among the anchors.
 
-    An anchor closes its iteration or opens it, give or take a few calls.
+    `closing` says that an anchor is near the end of its iteration, rather than near its start.
     """
     anchors, count = loop.anchors, len(loop.anchors)
     if closing:
@@ -57,7 +63,10 @@ def tile(loop: Loop, closing: bool, ends_are_whole: bool = False) -> tuple[np.nd
 
 
 def _trailing_calls(loop: Loop) -> int:
-    """How many calls after an anchor are still its iteration: those that the recording has last, but not first."""
+    """Count the calls after an anchor that are still its iteration.
+
+    A recording ends with these, but does not begin with them.
+    """
     names, anchors, start = loop.calls.name, loop.anchors, loop.calls.start
     first, second, last = anchors[0], anchors[1], anchors[-1]
     tail, lead = names[last + 1 :], names[:first][::-1]
@@ -72,9 +81,9 @@ def _trailing_calls(loop: Loop) -> int:
 
 
 def _last_bound(loop: Loop, opening: np.ndarray, cuts: np.ndarray) -> tuple[int, bool]:
-    """Where the next iteration would have begun, and whether the last one is whole.
+    """Return where the next iteration would have begun, and whether the last one is whole.
 
-    It is followed as far as it does what an earlier one did, and then given the time that those still took.
+    The last is followed as far as it does what an earlier one did, and then given the time that those still took.
     """
     calls, last = loop.calls, loop.anchors[-1]
     anchors, opening, cuts = (values[-_NEIGHBOURS:] for values in (loop.anchors[:-1], opening, cuts))

@@ -1,4 +1,4 @@
-"""The steps that stand for a run."""
+"""Chooses the steps that stand for a run."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from compare_backend.trees.tree import Tree
 
 
 def typical_steps(tree: Tree) -> np.ndarray:
-    """Every step with device work, less a stub at either end, where the profiler started or stopped midway."""
+    """Return every step with device work, except a stub at either end, where the profiler started or stopped midway."""
     counts = count_by(tree.work_step, max(len(tree.trace.steps), 1))
     steps = np.flatnonzero(counts)
     for end in (-1, 0):
@@ -21,7 +21,7 @@ def typical_steps(tree: Tree) -> np.ndarray:
 
 
 def with_cycles_as_steps(tree: Tree) -> Tree:
-    """With one step for each file that was joined, or with none."""
+    """Return the tree with each joined file as one step, or with no steps if it is a single file."""
     steps = tree.trace.steps
     firsts = np.flatnonzero(np.diff(steps.recording, prepend=-1))
     shared = {name: getattr(steps, name)[firsts] for name in ("number", "start", "phase", "recording")}
@@ -30,6 +30,7 @@ def with_cycles_as_steps(tree: Tree) -> Tree:
 
 
 def median_step(tree: Tree) -> int:
+    """Return the row of the typical step with the median device time."""
     steps = typical_steps(tree)
     if not len(steps):
         return 0

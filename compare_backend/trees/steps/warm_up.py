@@ -36,7 +36,10 @@ class WarmUp:
 
 
 def warm_up_of(trace: Trace, windows: Intervals, whole: np.ndarray) -> WarmUp:
-    """`windows` are the times of all steps, and `whole` the rows of those that the recording does not cut short."""
+    """Find the set-up and the warm-up steps, or that the capture is a cold start.
+
+    `windows` are the times of all steps, and `whole` the rows of those that the recording does not cut short.
+    """
     steps = trace.steps
     if not len(whole) or steps.phase.any():  # a server's steps differ by their batches, and it warms up when it starts
         return WarmUp()
@@ -58,7 +61,7 @@ def warm_up_of(trace: Trace, windows: Intervals, whole: np.ndarray) -> WarmUp:
 
 
 def warm_since(trace: Trace) -> int | None:
-    """When the last one-off work ends, if there is so much that the capture could not be judged as a whole."""
+    """Return when the one-off work ends, or None if it is too little to make the whole capture a cold start."""
     one_off = _one_off_work(trace, scheduled=False)
     end = int(trace.work.end[~trace.work.mistimed].max(initial=0))
     if not is_cold(one_off.length, end - _first_time(trace)):
@@ -74,7 +77,7 @@ def is_cold(one_off: int, duration: int) -> bool:
 
 
 def _opening_steps(durations: np.ndarray, one_off: np.ndarray, slow: float) -> int:
-    """How many steps are warm-up. At least one step is left, and of a longer capture at least half."""
+    """Count the opening steps that are warm-up. At least one step is left, and of a longer capture at least half."""
     if len(durations) < 2:
         return 0
     most = min(max(len(durations) // 2, 2), len(durations) - 1)
@@ -84,7 +87,7 @@ def _opening_steps(durations: np.ndarray, one_off: np.ndarray, slow: float) -> i
 
 
 def _loading_steps(durations: np.ndarray, loading: np.ndarray, one_off: np.ndarray) -> np.ndarray:
-    """The steps that are slow only because they load kernels, as a growing sequence makes them. Two must be left."""
+    """Flag the steps that are slow only because they load kernels, as when a sequence grows. Two must be left."""
     loads = loading > _ONE_OFF_SHARE * durations
     if (~loads).sum() < 2:
         return np.zeros_like(loads)
@@ -92,7 +95,7 @@ def _loading_steps(durations: np.ndarray, loading: np.ndarray, one_off: np.ndarr
 
 
 def _kernel_loads(trace: Trace) -> Intervals:
-    """The first launch of each kernel, where that stalled."""
+    """Return the time of each kernel's first launch, where that stalled to load the kernel."""
     host, work = trace.host, trace.work
     calls = work.launch[np.unique(work.name, return_index=True)[1]]
     calls = calls[calls >= 0]
@@ -102,7 +105,7 @@ def _kernel_loads(trace: Trace) -> Intervals:
 
 
 def _one_off_work(trace: Trace, scheduled: bool) -> Intervals:
-    """The time spent compiling, capturing graphs, uploading weights, or waiting for the driver with the device idle."""
+    """Return the time spent compiling, capturing graphs, uploading weights, or in the driver with the device idle."""
     host, work = trace.host, trace.work
     calls = np.flatnonzero(
         (host.role == Role.RUNTIME) & ~np.isin(host.activity, (Activity.SYNCHRONISATION, Activity.COPY))
@@ -127,7 +130,7 @@ def _graph_captures(trace: Trace) -> Intervals:
 
 
 def _upload(trace: Trace) -> Intervals:
-    """The long run of copies with which a capture opens, if it does."""
+    """Return the time of the long run of copies with which a capture opens, if it does."""
     work = trace.work
     copies = np.flatnonzero(~work.mistimed[: np.append(work.kind != Kind.COPY, True).argmax()])
     copies = copies if len(copies) >= _UPLOAD_COPIES and len(copies) < len(work) else copies[:0]
