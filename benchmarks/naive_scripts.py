@@ -184,7 +184,7 @@ def dino_features(run, changed):
             run.tick()
 
 
-# These ten were written afterwards, and are the ones that are scored.
+# These ten were written after a first version of the search was complete.
 
 
 @script("improved", "the KV cache is switched on")
@@ -306,6 +306,128 @@ def lstm_tagger(run, changed):
     with run.profile(with_stack=True), torch.no_grad():
         for _ in range(20):
             head(lstm(embedding(tokens(64, 32)))[0]).argmax(-1).tolist()
+            run.tick()
+
+
+# These ten were written after the last change to the search, and are the ones that are scored.
+
+
+@script("improved", "the KV cache is switched on")
+def gpt2_sampling_by_hand(run, changed):
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    ids, cache = tokens(1, 64), None
+    with run.profile(record_shapes=True, with_stack=True), torch.no_grad():
+        for _ in range(9):
+            output = model(ids if cache is None else ids[:, -1:], past_key_values=cache, use_cache=changed)
+            top = output.logits[:, -1].topk(40)
+            ids = torch.cat([ids, top.indices.gather(1, top.values.softmax(-1).multinomial(1))], 1)
+            cache = output.past_key_values
+            run.tick()
+
+
+@script("regressed", "eight sentences at a time in place of one")
+def t5_summarise(run, changed):
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
+    with run.profile():
+        run.generate(model, tokens(8 if changed else 1, 32), tokens=12, do_sample=True, top_k=20)
+
+
+@script("regressed", "a batch of three in place of one")
+def resnet_top_five(run, changed):
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
+    with run.profile(record_shapes=True), torch.no_grad():
+        for _ in range(6):
+            model(torch.rand(3 if changed else 1, 3, 160, 160)).logits.softmax(-1).topk(5)
+            run.tick()
+
+
+@script("improved", "dynamic quantisation to int8")
+def perceptron_quantised(run, changed):
+    model = nn.Sequential(nn.Linear(2048, 4096), nn.GELU(), nn.Linear(4096, 2048), nn.GELU(), nn.Linear(2048, 10))
+    model = torch.ao.quantization.quantize_dynamic(model) if changed else model
+    with run.profile(), torch.no_grad():
+        for _ in range(20):
+            model(torch.randn(4, 2048))
+            run.tick()
+
+
+@script("regressed", "the whole network is trained in place of its classifier")
+def resnet_transfer(run, changed):
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50").train()
+    model.resnet.requires_grad_(changed)
+    optimizer = torch.optim.SGD(model.parameters(), 1e-4)
+    with run.profile():
+        for _ in range(5):
+            loss = model(torch.rand(2, 3, 64, 64), labels=torch.randint(1000, (2,))).loss
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+            run.tick()
+
+
+@script("regressed", "four micro-batches for each update in place of one")
+def minilm_accumulation(run, changed):
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").train()
+    model.embeddings.requires_grad_(False)
+    optimizer = torch.optim.SGD(model.encoder.parameters(), 1e-4)
+    with run.profile():
+        for _ in range(5):
+            for _ in range(4 if changed else 1):
+                model(tokens(2, 32)).last_hidden_state.square().mean().backward()
+            nn.utils.clip_grad_norm_(model.encoder.parameters(), 1)
+            optimizer.step()
+            optimizer.zero_grad()
+            run.tick()
+
+
+@script("improved", "sequences of 64 in place of 256")
+def encoder_stack(run, changed):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(256, 4, 1024, batch_first=True), 4)
+    batch = torch.randn(2, 64 if changed else 256, 256)
+    with run.profile(), torch.no_grad():
+        for _ in range(10):
+            model(batch)
+            run.tick()
+
+
+@script("regressed", "images of 64 pixels in place of 32")
+def autoencoder_denoising(run, changed):
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 32, 3, 2, 1), nn.GroupNorm(4, 32), nn.SiLU(), nn.Conv2d(32, 64, 3, 2, 1), nn.GroupNorm(4, 64)),
+        *(nn.SiLU(), nn.ConvTranspose2d(64, 32, 4, 2, 1), nn.SiLU(), nn.ConvTranspose2d(32, 3, 4, 2, 1)),
+    )
+    with run.profile(), torch.no_grad():
+        images = torch.randn(16, 3, *[64 if changed else 32] * 2)
+        for left in range(15, 0, -1):
+            images = images - 0.1 * model(images)
+            if left > 1:
+                images += 0.01 * torch.randn_like(images)
+            run.tick()
+        images.clamp(-1, 1).numpy()
+
+
+@script("improved", "distances by a matrix product in place of broadcasting")
+def k_means(run, changed):
+    points = torch.randn(6000, 64)
+    with run.profile():
+        centres = points[torch.randperm(6000)[:32]]
+        for _ in range(12):
+            distances = torch.cdist(points, centres) if changed else (points[:, None] - centres).square().sum(-1)
+            nearest = distances.argmin(1)
+            sums = torch.zeros(32, 64).index_add_(0, nearest, points)
+            centres = sums / nearest.bincount(minlength=32).clamp(min=1)[:, None]
+            run.tick()
+
+
+@script("unchanged", "two warm-up passes are added inside the profile")
+def minilm_search(run, changed):
+    model = transformers.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2")
+    corpus = torch.randn(2000, 384)
+    with run.profile(), torch.inference_mode():
+        for _ in range(2 * changed):
+            model(tokens(4, 48))
+        for _ in range(12):
+            (model(tokens(4, 48)).last_hidden_state[:, 0] @ corpus.T).topk(3).indices.tolist()
             run.tick()
 
 

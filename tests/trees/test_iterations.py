@@ -338,27 +338,27 @@ def test_a_perceptron_is_cut_by_passes_though_no_operator_runs_only_once(cut, wi
     assert len(cut(trace).steps) == 5
 
 
-def resnet50(trace):
-    """With torchvision's operators. Each stage has kernels of its own, and the classifier takes next to no time."""
+def resnet50(trace, kernels):
+    """With torchvision's operators. `kernels` has a letter for each stage, and the classifier takes next to no time."""
     for name in ("conv2d", "batch_norm", "relu_", "max_pool2d"):
         trace.op(f"aten::{name}", 40)
     for stage, blocks in enumerate((3, 4, 6, 3)):
         for block in range(blocks):
             for closing in (["relu_"], ["relu_"], ["conv2d", "batch_norm"] * (block == 0) + ["add_", "relu_"]):
                 for name in ("conv2d", "batch_norm", *closing):
-                    trace.op(f"aten::{name}", 30, kernel=f"conv_{'abcd'[stage]}" if name == "conv2d" else None)
+                    trace.op(f"aten::{name}", 30, kernel=f"conv_{kernels[stage]}" if name == "conv2d" else None)
     trace.op("aten::adaptive_avg_pool2d", 3)
     trace.op("aten::linear", 3)
 
 
 @pytest.mark.parametrize("hidden", [(), (Role.OPERATOR,)])
-@pytest.mark.parametrize("cold", [False, True])
+@pytest.mark.parametrize(("kernels", "cold"), [("aaaa", False), ("abcd", False), ("abcd", True)])
 @pytest.mark.parametrize(("passes", "expected"), [(1, []), (5, [174] * 5)])
-def test_residual_blocks_are_no_steps(tmp_path, hidden, cold, passes, expected):
+def test_residual_blocks_are_no_steps(tmp_path, hidden, kernels, cold, passes, expected):
     trace = Kineto()
     stall(trace, 500_000 * cold)
     for _ in range(passes):
-        resnet50(trace)
+        resnet50(trace, kernels)
     assert sizes(with_steps(unmarked(read(trace.write(tmp_path / "a.json")), *hidden))) == expected
 
 
@@ -460,6 +460,37 @@ def test_a_report_after_two_of_the_iterations_does_not_hide_the_loop(cut):
         for metric in range(12 * (number in (2, 7))):
             trace.op(f"metrics::{'abcdefghijkl'[metric]}", 1)
     assert len(cut(trace).steps) == 12
+
+
+@pytest.mark.parametrize("skipped", [(0, 4), (0, 1, 2), range(7)])
+def test_iterations_in_which_a_grad_scaler_skips_the_optimizer_are_steps(cut, skipped):
+    trace = Kineto()
+    for number in range(8):
+        forward(trace)
+        if number not in skipped:
+            update(trace)
+        trace.op("aten::_amp_update_scale_", 1)
+    assert sizes(cut(trace)) == [11 if number in skipped else 12 for number in range(8)]
+
+
+@pytest.mark.parametrize(("first", "steps"), [("stencil", 20), ("layer_norm", 0)])
+def test_a_loop_may_follow_the_making_of_its_inputs_unless_it_looks_like_layers(cut, first, steps):
+    trace = Kineto()
+    trace.kernel("init", 50)
+    for name in (first, "swap", "residual") * 20:
+        trace.kernel(name, 100)
+    assert len(cut(trace).steps) == steps
+
+
+def test_a_first_pass_that_also_casts_the_weights_is_no_stem(cut):
+    trace = Kineto()
+    for number in range(5):
+        for name in ("cast", "gemm_wide", "relu", "gemm_wide", "relu", "gemm_narrow"):
+            if number == 0 and name.startswith("gemm"):
+                trace.kernel("float16_copy_kernel", 5)
+            trace.kernel(name, 100)
+    trace.kernel("sum", 1)
+    assert len(cut(trace).steps) == 5
 
 
 def test_a_benchmark_of_copies_has_steps(cut):

@@ -37,6 +37,7 @@ _STEM_SHARE = 0.01  # likewise, for the embedding or the first convolution befor
 AFTER_LOOP_SHARE = 0.1  # of the loop's time; more than this after it, as a VAE after denoising, must not go unjudged
 _SURELY_LAYERS = 3  # two alike halves also make up one layer, or a pair of layers that alternate
 _NORMS_IN_LAYER = 2  # at least, in a layer that has any
+_CALLS_IN_LAYER = 6  # that compute, at least: a transformer's has four products, attention and an activation
 _MOST_LAYERS = 128  # in a pass that only the host's pauses show
 NORMS_IN_PASS = 12  # the layers with most have 8, and ResNet-18 has 20
 _NAMES_IN_PASS = 50  # distinct ones that compute
@@ -135,8 +136,7 @@ class _Loop:
             return None if has_stem and has_head else "sequence"
         if self._is_whole_pass:
             return None if has_stem and (has_head or not self._are_identical) else "sequence"
-        before, within, _ = self._times
-        if (has_stem or has_head) and not (self._is_one_operator and before <= AFTER_LOOP_SHARE * within):
+        if (has_stem or has_head) and not self._is_prepared_benchmark:
             return None
         if self._layers or self._waits:
             return "sequence"
@@ -367,8 +367,15 @@ class _Loop:
         return bool((host.activity[since:until] == Activity.SYNCHRONISATION).any())
 
     @property
-    def _is_one_operator(self) -> bool:
-        return np.count_nonzero(self.calls.computing[self.repeats.usual]) == 1
+    def _is_prepared_benchmark(self) -> bool:
+        """Whether the little work before the repeats only prepares inputs, since they cannot be a model's layers.
+
+        They cannot if each is a single operator, or a few without a norm, and nothing at all follows them.
+        """
+        calls, usual, (before, within, after) = self.calls, self.repeats.usual, self._times
+        size = np.count_nonzero(calls.computing[usual])
+        are_no_layers = size == 1 or (size < _CALLS_IN_LAYER and not after and not calls.normalises[usual].any())
+        return bool(are_no_layers and before <= AFTER_LOOP_SHARE * within)
 
     @property
     def _in_named_layers(self) -> bool:

@@ -25,6 +25,7 @@ from compare_backend.trees.steps.repetition import layer_count, signatures
 from compare_backend.trees.steps.tiling import Calls, Loop, tile
 from compare_backend.trees.steps.warm_up import warm_since
 
+_SCALING = "aten::_amp_update_scale_"
 _BACK_TO_BACK = 0.1  # calls with under this share of an iteration's launches between them count as one
 _COMMON_IN_RANGES = 0.5  # of device time, in kernels that most of them run; less, and they are the phases of one pass
 _LONGEST_CYCLE = 8  # times that one sign may occur in an iteration
@@ -128,7 +129,10 @@ def _updates(trace: Trace, launches: Launches) -> np.ndarray:
     if not len(rows):
         return rows
     before = launches.between(np.append(launches.time[0], host.end[rows[:-1]]), host.start[rows])
-    return rows[np.append(before[1:] > _BACK_TO_BACK * max(np.percentile(before, 90), 1), True)]
+    rows = rows[np.append(before[1:] > _BACK_TO_BACK * max(np.percentile(before, 90), 1), True)]
+    # In float16 a GradScaler skips the optimizer whenever gradients overflow, but it always updates its own scale.
+    scalings = not_inside_another(host, np.flatnonzero(np.isin(host.name, np.flatnonzero(trace.text == _SCALING))))
+    return scalings if len(scalings) > len(rows) else rows
 
 
 def _iteration_ranges(trace: Trace, launches: Launches) -> np.ndarray:
