@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -74,3 +76,27 @@ def test_every_flag_is_documented():
     flags = set(re.findall(r"(?m)^  (?:-.*?)?(--\w+)", build_parser().format_help()))
     assert len(flags) > 40
     assert flags - set(re.findall(r"--\w+", (ROOT / "docs/usage.md").read_text("utf-8"))) == set()
+
+
+RECIPES = """
+import sys
+from compare_backend.findings.explain.causes import settings
+from compare_backend.parsers.readers import READERS
+from compare_interface.cli import main
+exec(sys.argv[1])
+READERS["toy"] = TOY
+exec(sys.argv[2], vars(settings))
+main(["base.toy", "new"])
+"""
+
+
+def test_the_recipes_for_a_format_and_a_cause_work(tmp_path):
+    (tmp_path / "new").mkdir()
+    for name, kernels in (("base.toy", ["gemm", "relu"]), ("new/run.toy", ["gemm", "relu", "radix_sort"])):
+        lines = (f"{kernel},{ms * 10**6},{(ms + 1) * 10**6}" for ms, kernel in enumerate(kernels * 10))
+        (tmp_path / name).write_text("\n".join(lines))
+    recipes = [code for language, code in blocks(ROOT / "docs/architecture.md") if language == "python"]
+    command = [sys.executable, "-c", RECIPES, *recipes]  # in a process of its own, since a cause registers itself
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.startswith("Regressed: the step went from 2.00 to 3.00 ms"), done.stdout + done.stderr
+    assert "The step now sorts" in done.stdout
