@@ -22,6 +22,7 @@ from benchmarks.planting import (
 from compare_backend.findings.gates import judge_gates
 from tests.captures import CAPTURES, SAMPLES, needs_captures
 
+STEP_COUNTS = [(1, 1), (1, 3), (3, 1), (3, 3), (5, 3), (5, 5), (8, 8)]  # of the base and of the comparison
 GATES = {"slower": None, "step:5%": 0.05, "device:5%": 0.05, "device:1%": 0.01}
 
 
@@ -38,19 +39,22 @@ def redness(outcome):
 
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
-    st.integers(0, 2**32), st.sampled_from([1, 3, 5, 8]), st.sampled_from(NOISES), st.sampled_from(["device", "host"])
+    st.integers(0, 2**32), st.sampled_from(STEP_COUNTS), st.sampled_from(NOISES), st.sampled_from(["device", "host"])
 )
 def test_lengthening_steps_never_makes_the_verdict_or_a_gate_greener(tmp_path_factory, seed, steps, noise, bound_by):
     random, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("runs")
     base, times = (
-        MODULE_US * noisy(random, noise, (2, steps, 1), 0.02) * noisy(random, "normal", (2, steps, MODULES), 0.01)
+        MODULE_US * noisy(random, noise, (count, 1), 0.02) * noisy(random, "normal", (count, MODULES), 0.01)
+        for count in steps
     )
     profile, before = recording(folder, bound_by, base), 0
     times *= random.uniform(0.9, 1.1)
     for _ in range(3):
         now = redness(judged([profile], [recording(folder, bound_by, times)]))
         assert (now >= before).all()
-        before, times = now, times * (1 + random.exponential(0.4, (steps, 1)) * (random.random((steps, 1)) < 0.5))
+        growth = random.exponential(0.4, (len(times), 1)) * (random.random((len(times), 1)) < 0.5)
+        growth[0] *= len(times) == 1  # a first step that grows long enough is set aside as warm-up
+        before, times = now, times * (1 + growth)
 
 
 def test_a_tenth_of_the_step_that_gets_15_percent_slower_is_named_however_many_steps_there_are(tmp_path):

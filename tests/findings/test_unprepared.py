@@ -242,3 +242,12 @@ def test_known_answers(folder, verdict, steps):
     assert ("cold start" in summary(result)) == (verdict == "inconclusive")
     if steps:
         assert (result.step.base_ms, result.step.comparison_ms) == pytest.approx(steps, rel=0.03)
+
+
+@needs_captures
+def test_a_cold_start_among_the_repeats_is_not_averaged_into_the_base():
+    folder = CAPTURES / "unprepared/cold_and_warm"
+    result = compare(folder / "new.json.gz", folder / "new.json.gz", base_repeats=[folder / "base.json.gz"])
+    assert result.verdict == "inconclusive"
+    assert result.base["warm_up_ms"] > 10_000  # the cold pass takes 12 s, and a warm one 26 ms
+    assert any("cold start" in warning for warning in result.warnings)
