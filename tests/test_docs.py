@@ -13,6 +13,7 @@ from tests.captures import ROOT, SAMPLES
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), SAMPLES / "README.md"]
 SELF_CONTAINED = [
+    "docs/findings.md",
     "docs/memory.md",
     "docs/one_run.md",
     "docs/porting.md",
