@@ -178,5 +178,5 @@ def ranks_by_step(outcome: Outcome, sides: Sequence[int]) -> Heatmap | None:
             row[: len(rank.own_times[side])] = np.divide(rank.own_times[side][: len(row)], MS)
         return values
 
-    note = "A step less its exposed communication. The others wait for the rank whose cell is strongest."
+    note = "Time spent only communicating is left out. In each step, the others wait for the rank with the most."
     return Heatmap("Ranks by step (ms)", note, [f"rank {rank.rank}" for rank in ranks], [table(side) for side in sides])

@@ -76,7 +76,7 @@ export class Flame {
     const marks = `${tree.origin[node] ? "◆ " : ""}${MARKS[change] ?? ""}`;
     const fitting = abridged(name, Math.floor((width - 11) / 7) - marks.length);
     // A letter or two of a name would only be clutter, unlike a layer's number.
-    const isLegible = width > 30 + 14 * marks.length || (!marks && width > 18 && /^\d+$/.test(fitting));
+    const isLegible = fitting === name || fitting.length > 3 || (!marks && width > 18 && /^…?\d+$/.test(fitting));
     const label = marks + (isLegible ? fitting : "");
     const box = element("div", `box kind${tree.kind[node]} ${change} ${tree.presence(node)}`, width > 12 ? label : "");
     if (width > 150 + 7 * Math.min(label.length, 30)) box.append(element("small", "", this.figures(node)));
@@ -99,15 +99,16 @@ export class Flame {
     const { tree } = this;
     const [base, comparison] = tree.times.map((side) => side[node]);
     const change = CHANGES[tree.change[node]];
-    const holders = tree.path(node).slice(0, -1);
-    const module = holders.findLast((above) => KINDS[tree.kind[above]] === "module");
+    const module = tree.moduleOf(node);
+    const hasSubmodules = tree.children[node].some((child) => tree.moduleOf(child) === child) && module === node;
     showDetails(this.details, tree.name[node], [
       KINDS[tree.kind[node]],
       tree.note[node],
-      module !== undefined && KINDS[tree.kind[node]] !== "module" && `in ${tree.name[module]}`,
+      module !== undefined && module !== node && `in ${tree.name[module]}`,
       `${this.figures(node)} a step${comparison === undefined ? "" : ` (${duration(comparison - base, true)})`}`,
+      hasSubmodules && "including submodules",
       tree.presence(node),
-      change && `confirmed ${change}${KINDS[tree.kind[node]] === "module" ? " in its own work" : ""}`,
+      change && `confirmed ${change}${module === node ? " in its own work" : ""}`,
       tree.origin[node] && "an error begins here",
     ]);
   }

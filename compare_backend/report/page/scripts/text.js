@@ -14,7 +14,7 @@ export function abridged(name, characters) {
   if (name.endsWith(" (backward)")) return abridged(name.slice(0, -" (backward)".length), characters);
   const [, separator, number = ""] = /([. ]|_(?!0))(\d{1,3})$/.exec(name) ?? [];
   const kept = characters - number.length - 1;
-  if (number && kept < 4 && separator !== "_") return number;
+  if (number && kept < 4) return separator === "_" && kept >= 0 ? `…${number}` : number;
   return kept < 2 ? `${name.slice(0, Math.max(characters - 1, 1))}…` : `${name.slice(0, kept)}…${number}`;
 }
 

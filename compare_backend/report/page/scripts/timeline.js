@@ -82,13 +82,16 @@ export class Timeline {
     this.onPick(found.band.lane.node[found.slice], found);
   }
 
+  /** The chosen slices of all lanes, in order of time. A band is a lane with its place on the canvas. */
   slices(isChosen) {
-    const found = this.drawing.bands.flatMap((band) =>
-      band.lane.start.flatMap((_, slice) => (isChosen(band.lane, slice) ? [{ band, slice }] : [])),
-    );
+    const found = [];
+    for (const band of this.drawing.bands) {
+      for (const slice of band.lane.start.keys()) if (isChosen(band.lane, slice)) found.push({ band, slice });
+    }
     return found.sort((one, other) => one.band.lane.start[one.slice] - other.band.lane.start[other.slice]);
   }
 
+  /** Shows this stretch of time, moved and cut to lie within the step. */
   look({ from, to }) {
     const length = Math.min(Math.max(to - from, SHORTEST_VIEW), this.whole.to - this.whole.from);
     const start = Math.min(Math.max(from, this.whole.from), this.whole.to - length);
@@ -128,7 +131,7 @@ export class Timeline {
     if (!found) return this.describeLit();
     const { lane, step } = found.band;
     const node = lane.node[found.slice];
-    const module = this.tree.path(node).findLast((above) => this.tree.kind[above] === 1);
+    const module = this.tree.moduleOf(node);
     showDetails(this.details, this.names[lane.name[found.slice]], [
       `${step.label}, ${lane.title}`,
       `${duration(lane.length[found.slice])} from ${duration(lane.start[found.slice])}`,

@@ -9,7 +9,8 @@ const FONT = "11px system-ui, sans-serif";
 export class TimelineCanvas {
   constructor(canvas, steps, names, tree) {
     Object.assign(this, { canvas, steps, names, tree });
-    this.bands = [];
+    this.width = canvas.clientWidth;
+    this.bands = []; // each lane, with its place on the canvas
     let top = AXIS;
     for (const step of steps) {
       step.top = top;
@@ -26,16 +27,17 @@ export class TimelineCanvas {
   }
 
   get plotWidth() {
-    return this.canvas.clientWidth - GUTTER;
+    return this.width - GUTTER;
   }
 
   /** `view` is the stretch of time that is shown; `isLit` is null when nothing is picked. */
   paint(view, isLit, cursor) {
     const { canvas } = this;
+    this.width = canvas.clientWidth; // asking the browser for it at each slice would take most of the time
     const style = getComputedStyle(canvas);
     this.colours = new Proxy({}, { get: (known, name) => (known[name] ??= style.getPropertyValue(`--${name}`)) });
     this.x = (time) => GUTTER + ((time - view.from) / (view.to - view.from)) * this.plotWidth;
-    canvas.width = canvas.clientWidth * devicePixelRatio;
+    canvas.width = this.width * devicePixelRatio;
     canvas.height = canvas.clientHeight * devicePixelRatio;
     const pen = canvas.getContext("2d");
     pen.scale(devicePixelRatio, devicePixelRatio);
@@ -72,13 +74,13 @@ export class TimelineCanvas {
       pen.fillStyle = this.colours.rule;
       pen.fillRect(x, 4, 1, this.canvas.clientHeight);
       pen.fillStyle = this.colours.muted;
-      if (x + 4 + pen.measureText(label).width < this.canvas.clientWidth) pen.fillText(label, x + 4, AXIS / 2);
+      if (x + 4 + pen.measureText(label).width < this.width) pen.fillText(label, x + 4, AXIS / 2);
     }
   }
 
   paintHeading(pen, step) {
     pen.fillStyle = this.colours.band;
-    pen.fillRect(0, step.top, this.canvas.clientWidth, HEADING - LANE_GAP);
+    pen.fillRect(0, step.top, this.width, HEADING - LANE_GAP);
     pen.fillStyle = this.colours.ink;
     pen.font = `600 ${FONT}`;
     pen.fillText(step.length ? `${step.title}, ${duration(step.time)}` : step.title, 8, step.top + 10);
@@ -118,7 +120,7 @@ export class TimelineCanvas {
   }
 
   edges(lane, slice) {
-    const right = Math.min(this.x(lane.start[slice] + lane.length[slice]), this.canvas.clientWidth);
+    const right = Math.min(this.x(lane.start[slice] + lane.length[slice]), this.width);
     return [Math.max(this.x(lane.start[slice]), GUTTER), right];
   }
 

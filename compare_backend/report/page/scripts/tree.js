@@ -12,17 +12,22 @@ export class Tree {
     for (let node = 1; node < this.size; node++) this.children[this.parent[node]].push(node);
   }
 
-  /** For a narrow box: `attn` under `blocks.2`, and `mm` for `aten::mm`. */
+  /** The name for a narrow box: `attn` under `blocks.2`, and `mm` for `aten::mm`. */
   shortName(node, name = this.name[node]) {
     const outer = `${this.name[this.parent[node]]}.`;
     return name.startsWith(outer) ? name.slice(outer.length) : name.replace(/^aten::/, "");
   }
 
-  /** From the root down to the node. */
+  /** The nodes from the root down to this one. */
   path(node) {
     const path = [];
     for (let above = node; above >= 0; above = this.parent[above]) path.push(above);
     return path.reverse();
+  }
+
+  /** The node itself if it is a module, or else the innermost module above it, if there is one. */
+  moduleOf(node) {
+    return this.path(node).findLast((above) => KINDS[this.kind[above]] === "module");
   }
 
   /** A flag for each node: whether it is one of these or lies under one. */
