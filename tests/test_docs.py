@@ -16,6 +16,8 @@ SELF_CONTAINED = [
     "docs/findings.md",
     "docs/memory.md",
     "docs/one_run.md",
+    "docs/page.md",
+    "docs/profile_format.md",
     "docs/porting.md",
     "docs/pull_requests.md",
     "docs/quantising.md",
