@@ -20,7 +20,7 @@ class NotShown(Notice, frozen=True):
     total: str  # `step`, `device`, or a serving phase
     growth: float
     needs: Basis
-    by_most_steps: bool = False  # the mean is within what the gate allows, but only because the base has slow steps
+    is_masked: bool = False  # the mean is within what the gate allows, but only because the base has slow steps
 
 
 _DOUBTS = NotShown, MemoryUnseen
@@ -109,7 +109,7 @@ def _slower(gate: Gate, outcome: Outcome, every: Sequence[StepChanges]) -> Gate:
     for changes in every:
         for name, total in unknown_totals(changes).items():
             if total.may_be_slower and not total.is_drift:
-                return replace(gate, unfit=NotShown(name, total.growth, total.needs, total.diff <= total.floor))
+                return replace(gate, unfit=NotShown(name, total.growth, total.needs, total.is_masked))
     return gate
 
 
@@ -118,12 +118,9 @@ def _budget(gate: Gate, change: Change, budget: float) -> Gate:
     gate = replace(gate, growth=change.growth)
     if round(change.growth, 12) <= budget:
         # A lone slow step of the base can pull the mean within the budget while the usual step is shown to exceed it.
-        is_masked = change.may_be_slower and change.low > budget * change.base
-        return (
-            replace(gate, unfit=NotShown(gate.kind, change.growth, change.needs, by_most_steps=True))
-            if is_masked
-            else gate
-        )
+        if change.may_be_slower and change.low > budget * change.base:
+            return replace(gate, unfit=NotShown(gate.kind, change.growth, change.needs, is_masked=True))
+        return gate
     if change.is_rise_shown if budget * change.base < change.floor else change.answer == "slower":
         return replace(gate, failed=True)
     return replace(gate, unfit=NotShown(gate.kind, change.growth, change.needs))

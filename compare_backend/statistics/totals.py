@@ -78,6 +78,11 @@ class Change:
         """Whether it measured longer, in its mean or in most of its steps, without that being confirmed."""
         return self.answer == "unknown" and max(self.diff, self.low) > self.floor
 
+    @property
+    def is_masked(self) -> bool:
+        """Whether most steps are longer, but a few slow steps of the base keep that out of the mean."""
+        return self.may_be_slower and self.diff <= self.floor
+
     def without(self, echo: float) -> Change:
         """Call the change `same` if `echo` explains it: the time that this rank only spends waiting for another."""
         sign = float(np.sign(self.diff))

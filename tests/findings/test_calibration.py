@@ -20,6 +20,7 @@ from benchmarks.planting import (
     synthetic,
 )
 from compare_backend.findings.gates import judge_gates
+from compare_backend.report.words.verdict import verdict_sentence
 from tests.captures import CAPTURES, SAMPLES, needs_captures
 
 STEP_COUNTS = [(1, 1), (1, 3), (3, 1), (3, 3), (5, 3), (5, 5), (8, 8)]  # of the base and of the comparison
@@ -74,6 +75,7 @@ def test_one_slow_step_of_the_base_does_not_let_a_slower_run_pass_a_budget(tmp_p
     outcome = judged([recording(tmp_path, "device", base)], [recording(tmp_path, "device", comparison)])
     for gate in judge_gates(outcome, ["slower", "step:5%", "device:5%"]):
         assert (gate.failed, gate.unfit is not None) == (False, is_undecided)
+    assert ("most steps take longer" in verdict_sentence(outcome)) == is_undecided
 
 
 @pytest.mark.parametrize("bound_by", ["device", "host"])

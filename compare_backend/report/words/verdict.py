@@ -30,6 +30,7 @@ from compare_backend.statistics.totals import Basis, Change
 
 _UNMATCHED_IN_HEADLINE = 0.1  # of a run's time
 _TOTALS = {"perplexity": "perplexity", "step": "the step", "device": "device time", "memory": "peak memory"}
+_MASKED = "but most steps take longer, which a few slow steps of the base hide"
 _TO_RECORD: dict[Basis, str] = {
     "steps": "record more steps, or repeats",
     "recordings": f"record {RECORDINGS_FOR_PROOF} or more repeats (--base_repeats, --comparison_repeats)",
@@ -70,11 +71,7 @@ def gate_sentence(gate: Gate) -> str:
 @say.register
 def _(doubt: NotShown) -> str:
     total = _TOTALS.get(doubt.total, f"the {doubt.total} step")
-    why = (
-        "but mostly takes longer, and only a few slow steps of the base hide that"
-        if doubt.by_most_steps
-        else "which is not confirmed"
-    )
+    why = _MASKED if doubt.is_masked else "which is not confirmed"
     return f"{total} measured {doubt.growth:+.1%}, {why}; {_TO_RECORD[doubt.needs]}"
 
 
@@ -204,6 +201,8 @@ def _device(timed: Timed) -> str:
 def _unconfirmed(name: str, total: Change, timed: Timed) -> str:
     who = _step_name(timed) if name == "step" else _TOTALS.get(name, f"the {name} step")
     went = f"{who} went {_from_to(total, timed)}"
+    if total.is_masked:
+        return f"{went}, {_MASKED}"
     if total.is_drift:
         speed = "" if timed.judged.profiled else timed.host_speed
         factor = f" (its calls took {speed:.2f} times as long)" if speed else ""
