@@ -12,6 +12,7 @@ import statistics
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -309,7 +310,7 @@ def lstm_tagger(run, changed):
             run.tick()
 
 
-# These ten were written after the last change to the search, and are the ones that are scored.
+# These ten were written after a second version, which was then corrected for k_means.
 
 
 @script("improved", "the KV cache is switched on")
@@ -428,6 +429,126 @@ def minilm_search(run, changed):
             model(tokens(4, 48))
         for _ in range(12):
             (model(tokens(4, 48)).last_hidden_state[:, 0] @ corpus.T).topk(3).indices.tolist()
+            run.tick()
+
+
+# These ten were written after the last change to the search, and are the ones that are scored.
+
+
+@script("improved", "greedy search in place of four beams")
+def gpt2_beams(run, changed):
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    with run.profile(record_shapes=True):
+        run.generate(model, tokens(4, 12), tokens=8, num_beams=1 if changed else 4, no_repeat_ngram_size=2)
+
+
+@script("regressed", "the KV cache is switched off")
+def t5_without_cache(run, changed):
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained("google-t5/t5-small")
+    with run.profile(with_stack=True):
+        run.generate(model, tokens(2, 96), tokens=8, use_cache=not changed)
+
+
+@script("regressed", "twice the window")
+def gpt2_perplexity(run, changed):
+    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    text, losses = tokens(1, 400), []
+    with run.profile(), torch.no_grad():
+        for start in range(0, 192, 32):
+            window = text[:, start : start + (64 if changed else 32)]
+            losses.append(model(window, labels=window).loss)
+            run.tick()
+        torch.stack(losses).mean().exp()
+
+
+@script("improved", "images of 70 pixels in place of 140")
+def dino_gallery(run, changed):
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
+    with run.profile(profile_memory=True), torch.no_grad():
+        features = []
+        for image in torch.rand(7, 1, 3, 256, 256):
+            features.append(model(functional.interpolate(image, 70 if changed else 140)).pooler_output)
+            run.tick()
+        torch.cat(features) @ torch.cat(features).T
+
+
+@script("regressed", "an attack with gradients in place of plain inference")
+def resnet_attack(run, changed):
+    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50").requires_grad_(False)
+    with run.profile():
+        for _ in range(6):
+            image = torch.rand(1, 3, 128, 128, requires_grad=changed)
+            loss = model(image, labels=torch.tensor([7])).loss
+            if changed:
+                loss.backward()
+                model(image.detach() + 0.01 * image.grad.sign())
+            run.tick()
+
+
+@script("improved", "nn.LSTM in place of a loop over nn.LSTMCell, with half the width")
+def sequence_classifier(run, changed):
+    width = 128 if changed else 256
+    recurrent, head = (nn.LSTM if changed else nn.LSTMCell)(32, width), nn.Linear(width, 4)
+    optimizer = torch.optim.RMSprop([*recurrent.parameters(), *head.parameters()])
+    with run.profile():
+        for batch in torch.randn(8, 40, 32, 32):
+            state = recurrent(batch)[1] if changed else None
+            for row in () if changed else batch:
+                state = recurrent(row, state)
+            optimizer.zero_grad()
+            functional.cross_entropy(head(state[0].squeeze(0)), torch.randint(4, (32,))).backward()
+            optimizer.step()
+            run.tick()
+
+
+@script("regressed", "twice the grid")
+def heat_equation(run, changed):
+    with run.profile():
+        grid = torch.linspace(0, 3, 1600 if changed else 800).sin()
+        grid = grid.outer(grid)
+        for _ in range(25):
+            grid = grid + 0.1 * (grid.roll(1, 0) + grid.roll(-1, 0) + grid.roll(1, 1) + grid.roll(-1, 1) - 4 * grid)
+            run.tick()
+
+
+@script("improved", "a quarter of the samples in each iteration")
+def linear_regression(run, changed):
+    inputs, targets = torch.randn(10_000 if changed else 40_000, 512), torch.randn(10_000 if changed else 40_000)
+    weights = torch.zeros(512, requires_grad=True)
+    with run.profile(record_shapes=True):
+        for number in range(20):
+            loss = functional.mse_loss(inputs @ weights, targets)
+            weights.data -= 0.01 * torch.autograd.grad(loss, weights)[0]
+            if number % 5 == 0:
+                loss.item()
+            run.tick()
+
+
+@script("regressed", "a teacher is run beside the student")
+def distillation(run, changed):
+    teacher = nn.Sequential(nn.Linear(784, 4096), nn.ReLU(), nn.Linear(4096, 2048), nn.ReLU(), nn.Linear(2048, 10))
+    student = nn.Sequential(nn.Linear(784, 512), nn.ReLU(), nn.Linear(512, 10))
+    optimizer = torch.optim.Adam(student.parameters())
+    batches = DataLoader(TensorDataset(torch.randn(384, 784), torch.rand(384, 10)), 64)
+    with run.profile(with_stack=True):
+        for _ in range(2):
+            for samples, labels in batches:
+                with torch.no_grad():
+                    targets = teacher(samples) if changed else labels
+                functional.cross_entropy(student(samples), targets.softmax(-1)).backward()
+                optimizer.step()
+                optimizer.zero_grad()
+                run.tick()
+
+
+@script("unchanged", "the model is loaded inside the profile")
+def minilm_loaded_late(run, changed):
+    load = partial(transformers.AutoModel.from_pretrained, "sentence-transformers/all-MiniLM-L6-v2")
+    model = None if changed else load()
+    with run.profile(), torch.no_grad():
+        model = model or load()
+        for _ in range(20):
+            model(tokens(2, 48))
             run.tick()
 
 

@@ -473,11 +473,14 @@ def test_iterations_in_which_a_grad_scaler_skips_the_optimizer_are_steps(cut, sk
     assert sizes(cut(trace)) == [11 if number in skipped else 12 for number in range(8)]
 
 
-@pytest.mark.parametrize(("first", "steps"), [("stencil", 20), ("layer_norm", 0)])
+@pytest.mark.parametrize(
+    ("first", "steps"),
+    [(["sgemm", "sub", "square", "sum", "argmin"], 20), (["layer_norm"], 0), ([f"sgemm_{part}" for part in "qkvo"], 0)],
+)
 def test_a_loop_may_follow_the_making_of_its_inputs_unless_it_looks_like_layers(cut, first, steps):
     trace = Kineto()
     trace.kernel("init", 50)
-    for name in (first, "swap", "residual") * 20:
+    for name in (*first, "swap", "residual") * 20:
         trace.kernel(name, 100)
     assert len(cut(trace).steps) == steps
 

@@ -126,7 +126,7 @@ def _tensors(outcomes: dict[int, Outcome], detailed: Outcome) -> Checked:
 
 
 def _merged(by_rank: dict[int, list[Finding]], detailed_rank: int) -> Iterator[Finding]:
-    """Yield the findings of all ranks. One that every rank has appears once, with its largest figures."""
+    """Yield the findings of all ranks. One that every rank has appears only once."""
     alike = defaultdict(list)
     for rank, findings in by_rank.items():
         for finding in findings:
@@ -141,10 +141,12 @@ def _merged(by_rank: dict[int, list[Finding]], detailed_rank: int) -> Iterator[F
 
 
 def _shared(largest_first: list[Finding], detailed_rank: int) -> Finding:
+    """Take the detailed rank's figures, which agree with the bridge, or the largest if the ranks differ widely."""
     largest, least = largest_first[0], largest_first[-1].diff
     uneven = (UnevenAcrossRanks(largest.rank or 0, least),) * (abs(least) < RANKS_ALIKE * abs(largest.diff))
-    link = next(finding.link for finding in largest_first if finding.rank == detailed_rank)
-    return replace(largest, rank=None, reasons=(*largest.reasons, *uneven), link=link)
+    detailed = next(finding for finding in largest_first if finding.rank == detailed_rank)
+    shown = largest if uneven else detailed
+    return replace(shown, rank=None, reasons=(*shown.reasons, *uneven), link=detailed.link)
 
 
 def merged_notices(by_rank: dict[int, list[Notice]], every: int) -> Iterator[Notice]:

@@ -30,16 +30,16 @@ def find_sources(path: Path) -> list[Source]:
         raise InputError(f"{path}: the file {problem}")
     for name, reader in READERS.items():
         if sources := reader.in_file(path):
-            return [_claimed(source, name) for source in sources]
+            return [_with_reader(source, name) for source in sources]
     if is_database(path):
         with open_database(path):  # which says so if it is damaged
             raise InputError(f"{path}: not an Ascend capture or an Nsight Systems export: it has none of their tables")
     return [Source(path, (path,))]  # reading it will say what is wrong
 
 
-def _claimed(source: Source, reader: str) -> Source:
+def _with_reader(source: Source, reader: str) -> Source:
     """Record in the source which reader will read it, how long that will take, and why it cannot if so."""
-    parts = tuple(_claimed(part, reader) for part in source.parts)
+    parts = tuple(_with_reader(part, reader) for part in source.parts)
     weight = sum(part.weight for part in parts) if parts else READERS[reader].weight(source)
     stand_ins = (f"{file.name} {what}" for file in source.files if (what := stand_in(file)))
     return replace(source, reader=reader, parts=parts, weight=weight, problem=next(stand_ins, source.problem))
@@ -51,7 +51,7 @@ def _in_folder(folder: Path, depth: int) -> list[Source]:
     listings = [_listing(output, _visible(output), folder) for output in output_folders(folder)]
     listings.append(_listing(folder, entries, folder))
     found = [
-        [_claimed(source, name) for source in sources]
+        [_with_reader(source, name) for source in sources]
         for name, reader in READERS.items()
         for listing in listings
         if (sources := reader.in_folder(listing))
@@ -116,10 +116,10 @@ def _other_gzips(entries: list[Path], sources: list[Source]) -> Iterable[Path]:
 
 def _stand_ins(entries: list[Path], sources: list[Source]) -> list[Source]:
     """Return the folder's archives and the like, unless their contents have been unpacked or exported beside them."""
-    claimed = {file for source in sources for part in source.parts or [source] for file in part.files}
-    made = {entry.name for entry in entries if entry.is_dir()} | {file.name for file in claimed}
-    made |= {file.name.rpartition(".sqlite")[0] for file in claimed}
-    files = (entry for entry in entries if may_stand_in(entry) and entry not in claimed and entry.is_file())
+    captured = {file for source in sources for part in source.parts or [source] for file in part.files}
+    made = {entry.name for entry in entries if entry.is_dir()} | {file.name for file in captured}
+    made |= {file.name.rpartition(".sqlite")[0] for file in captured}
+    files = (entry for entry in entries if may_stand_in(entry) and entry not in captured and entry.is_file())
     return [
         Source(file, problem=f"the file {what}")
         for file in files

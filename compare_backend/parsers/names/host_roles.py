@@ -46,8 +46,8 @@ def infer_annotations(host: HostSpans, strings: list[str]) -> np.ndarray:
     doubtful = operators & ~certain & (nearest(parent, certain) < 0)
     around = pick(nearest(parent, doubtful), parent)
     role = host.role.copy()
-    holders = np.unique(around[certain | (host.role == Role.MODULE)])
-    while len(holders := holders[holders >= 0]):
-        role[holders] = Role.ANNOTATION
-        holders = np.unique(around[holders])
+    ranges = np.unique(around[certain | (host.role == Role.MODULE)])
+    while len(ranges := ranges[ranges >= 0]):
+        role[ranges] = Role.ANNOTATION
+        ranges = np.unique(around[ranges])
     return role

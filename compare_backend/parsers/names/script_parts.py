@@ -17,7 +17,10 @@ _CONCLUDES_PASS = re.compile(
 _NORMALISES = re.compile(r"(layer|rms|batch|group|instance)_?norm|bn_fw", re.IGNORECASE)
 _FAMILIES = {
     "attention": re.compile(r"flash|fmha|attention", re.IGNORECASE),
-    "product": re.compile(r"gemm|gemv|matmul|nvjet|cijk_|xmma|cutlass|scudnn|winograd|dot_kernel", re.IGNORECASE),
+    "product": re.compile(
+        r"gemm|gemv|matmul|nvjet|cijk_|xmma|cutlass|scudnn|winograd|dot_kernel|mul_mat|::(add|b)?mm$|::convolution$",
+        re.IGNORECASE,
+    ),
 }
 _WAITS_FOR_DEVICE = re.compile(r"(Device|Ctx|Event)Synchronize|Synchronize(Device|Event)")
 _LAYER = re.compile(r"(?<![a-z])(layers?|blocks?)[ _.:#\[-]*\d", re.IGNORECASE)
@@ -40,6 +43,11 @@ def concludes_pass(name: str) -> bool:
 
 def normalises(name: str) -> bool:
     return bool(_NORMALISES.search(name))
+
+
+def multiplies(kernel: str) -> bool:
+    """Whether a kernel, or an operator on the CPU, is a matrix product or a convolution."""
+    return bool(_FAMILIES["product"].search(kernel))
 
 
 def kernel_family(kernel: str) -> str:

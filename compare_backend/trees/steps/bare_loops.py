@@ -17,7 +17,7 @@ import numpy as np
 
 from compare_backend.model.columns import pick
 from compare_backend.model.trace import Activity, Role, Steps, Trace
-from compare_backend.parsers.names.script_parts import names_layer, opens_pass, waits_for_device
+from compare_backend.parsers.names.script_parts import multiplies, names_layer, opens_pass, waits_for_device
 from compare_backend.trees.steps.call_sequence import CallSequence, call_sequence
 from compare_backend.trees.steps.launches import Launches
 from compare_backend.trees.steps.notices import StepSign
@@ -37,7 +37,7 @@ _STEM_SHARE = 0.01  # likewise, for the embedding or the first convolution befor
 AFTER_LOOP_SHARE = 0.1  # of the loop's time; more than this after it, as a VAE after denoising, must not go unjudged
 _SURELY_LAYERS = 3  # two alike halves also make up one layer, or a pair of layers that alternate
 _NORMS_IN_LAYER = 2  # at least, in a layer that has any
-_CALLS_IN_LAYER = 6  # that compute, at least: a transformer's has four products, attention and an activation
+_PRODUCTS_IN_LAYER = 4  # at least, in a transformer's
 _MOST_LAYERS = 128  # in a pass that only the host's pauses show
 NORMS_IN_PASS = 12  # the layers with most have 8, and ResNet-18 has 20
 _NAMES_IN_PASS = 50  # distinct ones that compute
@@ -370,12 +370,20 @@ class _Loop:
     def _is_prepared_benchmark(self) -> bool:
         """Whether the little work before the repeats only prepares inputs, since they cannot be a model's layers.
 
-        They cannot if each is a single operator, or a few without a norm, and nothing at all follows them.
+        They cannot if each is a single operator, or if each has no norm and few matrix products and nothing follows.
         """
         calls, usual, (before, within, after) = self.calls, self.repeats.usual, self._times
-        size = np.count_nonzero(calls.computing[usual])
-        are_no_layers = size == 1 or (size < _CALLS_IN_LAYER and not after and not calls.normalises[usual].any())
+        are_no_layers = np.count_nonzero(calls.computing[usual]) == 1 or (
+            not after and not calls.normalises[usual].any() and self._products < _PRODUCTS_IN_LAYER
+        )
         return bool(are_no_layers and before <= AFTER_LOOP_SHARE * within)
+
+    @property
+    def _products(self) -> int:
+        """How many matrix products and convolutions one repeat launches."""
+        trace, usual, asked = self.trace, self.repeats.usual, self.trace.asked_at()
+        within = (asked >= self.calls.start[usual.start]) & (asked < self.calls.start[usual.stop])
+        return int(trace.map_text(trace.work.name[within], multiplies, bool).sum())
 
     @property
     def _in_named_layers(self) -> bool:
