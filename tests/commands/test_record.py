@@ -75,20 +75,25 @@ def test_a_short_program_is_run_again_with_fewer_steps_and_its_slow_start_is_war
     assert len(times["step_ns"]) >= 2 and times["warm_up_ns"] > 0.5e9
 
 
-def test_a_short_training_is_stopped_before_it_saves_over_a_model(script, command):
-    program = script("""
+@pytest.mark.parametrize(("ending", "status"), [("pass", 0), ("1 / 0", 2)], ids=["short", "failing"])
+def test_a_training_that_ends_is_stopped_before_it_saves_over_a_model(script, command, ending, status):
+    program = script(f"""
         import torch
         model = torch.nn.Linear(8, 1)
         optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-        for step in range(12):
-            model(torch.ones(8)).backward()
-            optimizer.step()
-        torch.save(model.state_dict(), "model.pt")
+        try:
+            for step in range(12):
+                model(torch.ones(8)).backward()
+                optimizer.step()
+            {ending}
+        finally:
+            torch.save(model.state_dict(), "model.pt")
     """)
     Path("model.pt").write_text("a month of training")
     os.utime("model.pt", (0, 0))
-    assert command("--record", "run", "--", *program)[0] == 0
-    assert Path("model.pt").read_text() == "a month of training" and len(step_times("run")["step_ns"]) >= 2
+    ended_with, _, errors = command("--record", "run", "--", *program)
+    assert ended_with == status and ("ZeroDivisionError" in errors) == bool(status)
+    assert Path("model.pt").read_text() == "a month of training" and Path("run").exists() != bool(status)
 
 
 GUARDED = """

@@ -162,11 +162,13 @@ class TimingProbe(Probe):
         next(self._script, None)
 
     def _stop_before_saving(self, path: str) -> None:
-        """Report that the program has run out of steps, and wait to be killed."""
+        """Report that the program has failed or run out of steps, and wait to be killed."""
         if self.finder.stopped:  # this process is not the one that is measured
             return
-        if sys.exc_info()[0]:  # the loop may have failed, and the program will get no chance to say so
-            traceback.print_exc()
+        error = sys.exc_info()[1]
+        if isinstance(error, Exception) and not isinstance(error, StopIteration):
+            traceback.print_exc()  # the program will get no chance to
+            self.report({"error": f"its training loop raised {type(error).__name__}"})
         self.leave_note()
         self.report({"would_replace": path})
 
