@@ -122,7 +122,7 @@ def _processor_seconds() -> float:
 
 def stopping(count: int = 400) -> bool:
     """Each pair of processes differs by 4% for no reason, as was measured on shared cores, and each step by 10%."""
-    chance, false_alarms = np.random.default_rng(0), 0
+    chance, false_alarms, false_same = np.random.default_rng(0), 0, 0
     for percent in (0, 5, 10, 15):
         answers, rounds = Counter[str](), []
         for _ in range(count):
@@ -132,8 +132,9 @@ def stopping(count: int = 400) -> bool:
             answers[change_in_turns(base[:stop], other[:stop]).answer] += 1
             rounds.append(stop)
         false_alarms += 0 if percent else answers["slower"] + answers["faster"]
+        false_same = max(false_same, answers["same"] if percent else 0)
         print(f"+{percent}%: {dict(answers)}; the median is {np.median(rounds):g} rounds")
-    return false_alarms <= 0.02 * count
+    return false_alarms <= 0.02 * count and false_same <= 0.08 * count  # the nominal 5%, and this count's noise
 
 
 def main() -> int:

@@ -12,10 +12,13 @@ import numpy as np
 
 from compare_backend.model.sides import Both
 from compare_backend.statistics.estimate import estimate
-from compare_backend.statistics.thresholds import LEAST_DRIFT, SAME_IN_TURNS
+from compare_backend.statistics.thresholds import ERROR_RATE_OF_SAME, LEAST_DRIFT, SAME_IN_TURNS
 from compare_backend.statistics.totals import change_in_turns
 
 LOOKS = (2, 3, 4, 5, 6, 8, 10, 13, 17, 23, 32)  # after these rounds
+# Each look may also rule a real change out by chance. By Pocock's boundary for eleven looks, a quarter of the
+# verdict's rate at each look keeps the chance over all looks near that rate.
+_ERROR_RATE_OF_RULING_OUT = ERROR_RATE_OF_SAME / 4
 
 
 def can_tell(step_ns: Both[list[list[int]]], took_turns: bool, floor: float, smallest: float = SAME_IN_TURNS) -> bool:
@@ -28,9 +31,10 @@ def can_tell(step_ns: Both[list[list[int]]], took_turns: bool, floor: float, sma
     base, comparison = ([np.array(steps, float) for steps in side] for side in step_ns)
     step = min(np.mean([steps.mean() for steps in side]) for side in (base, comparison))
     if took_turns:
-        change = change_in_turns(base, comparison, floor)
-        answer, low, high = change.answer, change.low, change.high
+        answer = change_in_turns(base, comparison, floor).answer
+        interval = estimate(base, comparison, 0, paired=True, error_rate=_ERROR_RATE_OF_RULING_OUT)
     else:
-        apart = estimate(base, comparison, floor * step, drift=LEAST_DRIFT)
-        answer, low, high = apart.answer(), apart.low[0], apart.high[0]
-    return answer in ("slower", "faster") or (answer == "same" and max(-low, high) <= max(floor, smallest) * step)
+        interval = estimate(base, comparison, floor * step, drift=LEAST_DRIFT)
+        answer = interval.answer()
+    is_ruled_out = answer == "same" and max(-interval.low[0], interval.high[0]) <= max(floor, smallest) * step
+    return answer in ("slower", "faster") or bool(is_ruled_out)

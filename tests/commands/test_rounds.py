@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from compare_backend.commands import rounds
 from compare_backend.commands.program import Command, CommandError, EndedEarlyError
 from compare_backend.commands.schedule import FEWEST_STEPS
-from compare_backend.commands.stopping import can_tell
+from compare_backend.commands.stopping import LOOKS, can_tell
 from compare_backend.model.progress import unwatched
+from compare_backend.statistics.totals import change_in_turns
 from tests.commands.conftest import inference, processes_in, wait_until
 
 MS = 10**6
@@ -125,6 +126,13 @@ def test_both_sides_time_the_same_steps_however_short_the_program(length, worker
 def test_rounds_end_when_a_change_is_shown_or_ruled_out(levels, told, took_turns):
     steps = np.random.default_rng(0).normal(MS, MS / 100, (2, len(levels), 20))
     assert can_tell(steps * np.array(levels).T[:, :, None], took_turns, 0.02) == told
+
+
+def test_ruling_a_change_out_allows_for_looking_repeatedly():
+    """A true 5% may be ruled out in 5% of trials. Testing at that rate at every look would do so more often."""
+    levels = np.random.default_rng(1).normal(MS, 0.03 * MS, (150, 2, 17, 1)) * [[[1]], [[1.05]]]
+    stops = [next((trial[:, :n] for n in LOOKS[:9] if can_tell(trial[:, :n], True, 0.02)), None) for trial in levels]
+    assert sum(change_in_turns(*stop).answer == "same" for stop in stops if stop is not None) <= 10
 
 
 def test_two_real_commands_are_compared_and_their_loaders_are_frozen_between_turns(script, command, monkeypatch):
