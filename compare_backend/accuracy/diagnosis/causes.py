@@ -57,9 +57,9 @@ def _with_weights(measured: Measurements, found: Diagnosis, outputs: Outputs) ->
         if not row.failed:
             continue
         blamed = False
-        for holder in measured.facts[1].holders.get(key.name, [key.call.module]):
-            module = next((name for name in reversed(lineage(holder)) if name in outputs), "")
-            name = key.slot if holder == module else key.name.removeprefix(f"{module}.")
+        for sharer in measured.facts[1].holders.get(key.name, [key.call.module]):
+            module = next((name for name in reversed(lineage(sharer)) if name in outputs), "")
+            name = key.slot if sharer == module else key.name.removeprefix(f"{module}.")
             cause = WeightDiffers(name, Off(None, row.reason) if row.of_integers else how_off(row))
             if (origin := origins.get(module)) and origin.key.role.forward:
                 origins[module], blamed = replace(origin, causes=origin.causes or (cause,)), True
