@@ -130,6 +130,7 @@ def test_a_damaged_file_is_refused_or_unharmed(small, place, cut):
     [
         (lambda tables: tables["costs"].update(active=tables["costs"].pop("busy")), "costs lacks the column busy"),
         (lambda tables: tables["steps"]["duration"].__setitem__(0, -1), "time is negative"),
+        (lambda tables: tables["costs"]["busy"].__setitem__(0, -1), "time is negative"),
         (lambda tables: [column.clear() for column in tables["costs"].values()], "times are missing"),
         (lambda tables: tables.pop("idle"), "lacks the table idle"),
         (lambda tables: tables["costs"]["busy"].pop(), "costs.busy: there are"),

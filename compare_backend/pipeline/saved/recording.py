@@ -125,5 +125,7 @@ def _check(profile: Profile) -> None:
     )
     if not all(sound):
         raise ValueError("its modules, steps or ledger are incomplete")
-    if (steps.duration < 0).any() or (len(profile.sites) and not len(profile.costs)):
-        raise ValueError("a step's time is negative, or its kernels' times are missing")
+    if any((times < 0).any() for times in (steps.duration, profile.costs.device, profile.costs.busy)):
+        raise ValueError("a step's or a kernel's time is negative")
+    if len(profile.sites) and not len(profile.costs):
+        raise ValueError("its kernels' times are missing")

@@ -38,14 +38,15 @@ def page_html(document: Document, outcome: Outcome, redact: Callable[[str], str]
     links = [views.link_to_finding(line.finding, line.name) if views else None for line in findings]
 
     def row_link(row: Row) -> int | None:
+        """A row about a finding shares that finding's link, so that a click on either selects both."""
         if views is None:
             return None
-        if isinstance(row.about, IdlePlace):
-            return views.link_to_idle(row.about, row.name)
         subjects = row.about.names if isinstance(row.about, EitherName) else (row.about,)
         for line, link in zip(findings, links, strict=True):
             if line.finding.subject in subjects:
                 return link
+        if isinstance(row.about, IdlePlace):
+            return views.link_to_idle(row.about, row.name)
         return views.link_to_name(row.name.removesuffix(", backward"))
 
     environment = Environment(

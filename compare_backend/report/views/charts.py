@@ -107,7 +107,7 @@ def _step_times(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
 
 
 def _memory(outcome: Outcome, sides: Sequence[int]) -> Iterator[LineChart]:
-    known = {side: one for side in sides if outcome.memory and (one := outcome.memory.sides[side])}
+    known = {side: one for side in sides if outcome.memory and (one := outcome.memory.sides[side]) and len(one.curve)}
     series = [
         _as_stairs(_series(side, one.curve.position * 100, one.curve.allocated / 2**20)) for side, one in known.items()
     ]
