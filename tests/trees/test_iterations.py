@@ -485,17 +485,6 @@ def test_a_loop_may_follow_the_making_of_its_inputs_unless_it_looks_like_layers(
     assert len(cut(trace).steps) == steps
 
 
-def test_a_first_pass_that_also_casts_the_weights_is_no_stem(cut):
-    trace = Kineto()
-    for number in range(5):
-        for name in ("cast", "gemm_wide", "relu", "gemm_wide", "relu", "gemm_narrow"):
-            if number == 0 and name.startswith("gemm"):
-                trace.kernel("float16_copy_kernel", 5)
-            trace.kernel(name, 100)
-    trace.kernel("sum", 1)
-    assert len(cut(trace).steps) == 5
-
-
 def test_a_benchmark_of_copies_has_steps(cut):
     trace = Kineto()
     for _ in range(6):
@@ -596,6 +585,18 @@ def test_one_real_pass_is_never_cut(model, device):
     truth = capture(CAPTURES / f"kineto/{model}/{device}.json.gz")
     for hidden in (*HIDDEN, tuple(Role)):
         assert len(with_steps(unmarked(truth, *hidden)).steps) == 0
+
+
+@needs_captures
+def test_six_real_iterations_in_kernels_alone_are_not_taken_three_at_a_time():
+    truth = capture(CAPTURES / "kineto/trace_diff/control.json.gz")
+    assert len(with_steps(unmarked(truth, *Role)).steps) == len(truth.steps) == 6
+
+
+@needs_captures
+@pytest.mark.parametrize("name", ["cold_and_warm/base", "cold_and_warm/new", "both_cold/base", "one_stall/base"])
+def test_a_strangers_single_pass_is_never_cut(name):
+    assert len(with_steps(capture(CAPTURES / f"unprepared/{name}.json.gz")).steps) == 0
 
 
 @needs_captures

@@ -103,8 +103,8 @@ def _outermost(trace: Trace, calls: CallSequence, starts_cold: bool) -> _Loop | 
         inner = _Loop(trace, calls, repeats, starts_cold)
         if found is None or inner.replaces(found):
             found = inner
-        elif found.sign:
-            break
+        elif found.sign and not inner.is_whole_pass:
+            break  # anything smaller is a part of one pass
     return found
 
 
@@ -134,7 +134,7 @@ class _Loop:
         has_stem, has_head = self._stem_and_head()
         if self.calls.concludes[usual].any():
             return None if has_stem and has_head else "sequence"
-        if self._is_whole_pass:
+        if self.is_whole_pass:
             return None if has_stem and (has_head or not self._are_identical) else "sequence"
         if (has_stem or has_head) and not self._is_prepared_benchmark:
             return None
@@ -161,10 +161,7 @@ class _Loop:
 
     def _stem_and_head(self) -> tuple[bool, bool]:
         """Whether enough is computed before the repeats, and after them, to be the two ends of a model."""
-        calls, usual, (before, _, after) = self.calls, self.repeats.usual, self._times
-        first = slice(self.cuts[0], self._extent[0])  # a first iteration that differs, as by casting the weights
-        before -= calls.computing[first][np.isin(calls.detail[first], calls.detail[usual])].sum()
-        one = calls.computing[usual].sum()
+        (before, _, after), one = self._times, self.calls.computing[self.repeats.usual].sum()
         return before > _STEM_SHARE * one, before > 0 and after > HEAD_SHARE * one
 
     @property
@@ -178,7 +175,7 @@ class _Loop:
     @property
     def is_sure(self) -> bool:
         """Whether the repeats are iterations by what they hold, whatever lies around them."""
-        return bool(self.is_scripted or (self.sign and self._is_whole_pass))
+        return bool(self.is_scripted or (self.sign and self.is_whole_pass))
 
     @property
     def is_scripted(self) -> bool:
@@ -193,7 +190,7 @@ class _Loop:
         return bool(min(one, max(before, after)) >= NORMS_IN_PASS and not self._in_named_layers)
 
     @cached_property
-    def _is_whole_pass(self) -> bool:
+    def is_whole_pass(self) -> bool:
         """Whether one repeat is a pass through a model, and so cannot be a layer."""
         calls, usual = self.calls, self.repeats.usual
         is_graph = calls.replayed[usual].sum() > _REPLAYED_SHARE * calls.computing[usual].sum()
@@ -213,7 +210,7 @@ class _Loop:
         unlike = (1 - self.repeats.likeness) * np.maximum(np.diff(marks), period)
         covers = begin - period <= outer.repeats.marks[0] and end + period >= outer.repeats.marks[-1]
         is_even = covers and unlike[1:].max(initial=0) <= max(_LOGGING_CALLS, _STRAY_SHARE * period)
-        return bool(is_even and (goes_further or self._is_whole_pass) and self.sign)
+        return bool(is_even and (goes_further or self.is_whole_pass) and self.sign)
 
     def steps(self) -> tuple[Steps, StepSign]:
         """Return the steps and their sign.
