@@ -41,7 +41,7 @@ SCRIPTS = {
     "torchrun": ([PYTHON, "-m", "torch.distributed.run", "--nproc_per_node=2", MLP], 2, "Linear"),
     "accelerate": ([PYTHON, "-m", "accelerate.commands.launch", "--cpu", MLP], 1, "Linear"),
 }
-# The base's script and arguments, to which the comparison adds the case's name, and what the report must say.
+# The base's script and arguments, to which the comparison adds the case's name, and what a leading finding must say.
 CAUSES = {
     "eager": ([LLAMA, "long"], r"eager attention|unfused .*attention"),
     "checkpointing": ([LLAMA], r"checkpointing"),
@@ -76,15 +76,15 @@ def causes(chosen: list[str], time_limit: float) -> bool:
         (shared, words), began = CAUSES[name], time.monotonic()
         base = [PYTHON, *shared]
         result = compare_commands(base, [*base, name], time_limit=time_limit, output_path=f"{name}.xlsx")
-        said = [*result.remarks, *(f"{one.name}: {one.reason} {one.source or ''}" for one in result.findings[:3])]
+        said = [f"{one.name}: {one.reason} {one.source or ''}" for one in result.findings[:3]]
         passed.append(result.verdict == "regressed" and any(re.search(words, line, re.IGNORECASE) for line in said))
         print(f"{name}: {'ok' if passed[-1] else 'WRONG'} in {time.monotonic() - began:.0f} s; {result!r}")
-        print(*(f"    {line}" for line in said), sep="\n")
+        print(*(f"    {line}" for line in (*result.remarks, *said)), sep="\n")
     return all(passed)
 
 
 def bursts(seed: int, parent: int) -> None:
-    """Computes and rests by turns, each for 0.05 to 1 s."""
+    """Be a bursty neighbour: compute and rest by turns, each for 0.05 to 1 s, until the benchmark ends."""
     chance = random.Random(seed)
     while os.getppid() == parent:
         until = time.monotonic() + chance.uniform(0.05, 1)
@@ -116,7 +116,7 @@ def trials(counts: list[str], load: bool, time_limit: float) -> bool:
 
 
 def _processor_seconds() -> float:
-    """Ours, and those of the commands that have ended."""
+    """The processor seconds of this process, and of the commands that have ended."""
     return sum(os.times()[:4])
 
 
