@@ -22,7 +22,7 @@ _PARTS_OF_RUN = (
 
 
 def check_replaceable(path: Path, by_profile: bool) -> None:
-    """Refuses a `path` that holds a run or a part of one. Only a saved profile may give way, and only to another."""
+    """Refuse an output `path` that holds a run or a part of one. A saved profile may be replaced by another."""
     if not path.is_file() or not path.stat().st_size or is_merged_timeline(path):
         return
     if _is_capture(path) or _is_capture(path.resolve()) or (is_saved_profile(path) and not by_profile):

@@ -26,7 +26,7 @@ _LARGEST_RANK_MIB = 512  # unpacked; reading JSON takes several times its size i
 
 @dataclass(frozen=True)
 class Recorded:
-    """One rank of one side."""
+    """The profiles of one rank of one run: the run itself, its repeats, and the module source if one was given."""
 
     profiles: list[Profile]  # the run, then its repeats
     module_source: Profile | None = None  # an eager step, whose modules the others can borrow
@@ -138,7 +138,7 @@ def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, _Index]]:
 
 
 def _check_size(path: Path, archive: zipfile.ZipFile, names: list[str]) -> None:
-    """From the zip's directory, before anything is unpacked."""
+    """Refuse members that would unpack beyond the limit. The sizes come from the zip's directory."""
     if (size := sum(archive.getinfo(name).file_size for name in names) >> 20) >= _LARGEST_RANK_MIB:
         raise InputError(
             f"{path}: a rank of the profile would unpack to {size:,} MiB; the limit is {_LARGEST_RANK_MIB}"
@@ -146,5 +146,6 @@ def _check_size(path: Path, archive: zipfile.ZipFile, names: list[str]) -> None:
 
 
 def _read(archive: zipfile.ZipFile, name: str) -> bytes:
+    """Unpack one member, but never beyond the size that the zip's directory gives for it."""
     with archive.open(name) as member:  # a size stops the unpacking there, even if the directory lied
         return member.read(archive.getinfo(name).file_size + 1)
