@@ -432,7 +432,7 @@ def minilm_search(run, changed):
             run.tick()
 
 
-# These ten were written after the last change to the search, and are the ones that are scored.
+# These ten were never used to correct the search, and are the ones that are scored.
 
 
 @script("improved", "greedy search in place of four beams")

@@ -485,6 +485,14 @@ def test_a_loop_may_follow_the_making_of_its_inputs_unless_it_looks_like_layers(
     assert len(cut(trace).steps) == steps
 
 
+def test_layers_that_route_by_argmax_are_no_tokens(cut):
+    trace = Kineto()
+    trace.op("aten::conv2d", 50)
+    for name in ("layer_norm", "mm", "softmax", "layer_norm", "argmax", "bmm") * 12:
+        trace.op(f"aten::{name}", 20)
+    assert sizes(cut(trace)) == []
+
+
 def test_a_benchmark_of_copies_has_steps(cut):
     trace = Kineto()
     for _ in range(6):

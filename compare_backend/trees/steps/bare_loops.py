@@ -133,7 +133,8 @@ class _Loop:
             return None
         has_stem, has_head = self._stem_and_head()
         if self.calls.concludes[usual].any():
-            return None if has_stem and has_head else "sequence"
+            is_layer = 0 < self.calls.normalises[usual].sum() <= _NORMS_IN_LAYER  # a router picks too, in each layer
+            return None if has_stem and (has_head or is_layer) else "sequence"
         if self.is_whole_pass:
             return None if has_stem and (has_head or not self._are_identical) else "sequence"
         if (has_stem or has_head) and not self._is_prepared_benchmark:
@@ -175,11 +176,11 @@ class _Loop:
     @property
     def is_sure(self) -> bool:
         """Whether the repeats are iterations by what they hold, whatever lies around them."""
-        return bool(self.is_scripted or (self.sign and self.is_whole_pass))
+        return bool(self.sign and (self._does_what_scripts_do or self.is_whole_pass))
 
     @property
     def is_scripted(self) -> bool:
-        """Whether each repeat does something that no layer does, such as picking a token or loading a batch."""
+        """Whether each repeat shows a script at work, as by picking a token or loading a batch."""
         return bool(self.sign and (self._does_what_scripts_do or self.calls.concludes[self.repeats.usual].any()))
 
     @property
