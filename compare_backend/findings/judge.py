@@ -24,7 +24,7 @@ from compare_backend.findings.host.findings import host_findings, with_launching
 from compare_backend.findings.outcome import Checked, Outcome, RunSummary, Timed
 from compare_backend.findings.step import step_changes, step_notices, unmatched_shares
 from compare_backend.findings.tensors import failure_findings, origin_findings
-from compare_backend.findings.unprofiled import unprofiled_notices
+from compare_backend.findings.unprofiled import slow_step_remarks, unprofiled_notices
 from compare_backend.findings.verdict import UNFIT, timing_verdict
 from compare_backend.findings.work.across_modules import module_findings
 from compare_backend.findings.work.call_counts import call_count_notices
@@ -123,6 +123,7 @@ def _with_timing(
         findings = [*(finding for finding in findings if finding.accuracy == "origin"), *by_phase]
     findings = settings.added_to(findings)
     remarks = (*settings.causes, *on_the_device, *(port_remarks(pair, levels) if is_port(pair) else ()))
+    remarks += tuple(slow_step_remarks(pair, judged.step) if judged.profiled else ())
     verdict, warnings = timing_verdict(judged, findings), [*warnings, *step_notices(pair, measured, judged)]
     unfit = None if verdict.verdict == "regressed" else unjudged_phase(pair)
     if unfit := unfit or change_outside_steps(pair, verdict.verdict):

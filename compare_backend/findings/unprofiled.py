@@ -14,6 +14,7 @@ from compare_backend.model.sides import Both, both
 from compare_backend.model.unprofiled import UnprofiledSteps
 from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.statistics.estimate import error_rate_among, estimate
+from compare_backend.statistics.sampling import median
 from compare_backend.statistics.thresholds import SAME_IN_TURNS, USUAL_DRIFT, WILD_STEP
 from compare_backend.statistics.totals import Change, HostEvidence, change_in_turns, drifting_change
 
@@ -28,6 +29,14 @@ class UnprofiledOnOneSide(Notice, frozen=True):
     """Only one run was also timed without the profiler, so those times cannot be used."""
 
     side: int
+
+
+class SlowStepsNotProfiled(Notice, frozen=True):
+    """The step got longer mostly through a few slow steps of the comparison, and the traces hold none of them."""
+
+    count: int
+    of: int
+    duration: float  # their mean, in nanoseconds
 
 
 class UnprofiledChange(NamedTuple):
@@ -88,6 +97,23 @@ def unprofiled_notices(pair: ProfilePair) -> Iterator[Notice]:
         names = sorted(name for name in base.keys() | comparison.keys() if base.get(name) != comparison.get(name))
         if names and base and comparison:
             yield SettingsDiffer(tuple((name, base.get(name, ""), comparison.get(name, "")) for name in names))
+
+
+def slow_step_remarks(pair: ProfilePair, step: Change) -> Iterator[Notice]:
+    """Say so if the rise in the unprofiled `step` lies in rare slow steps that the traces missed and cannot explain."""
+    steps = both(lambda side: np.concatenate([one.step_ns for one in _processes(pair)[side]]).astype(float))
+    excess = both(lambda side: _excess_of_slow_steps(steps[side]))
+    profiled = pair[1].steps.duration[pair.sampling.steps[1]]
+    in_slow_steps = excess[1].mean() - excess[0].mean() > step.diff / 2
+    if step.diff > step.floor and step.answer != "same" and in_slow_steps and not _excess_of_slow_steps(profiled).any():
+        slow = steps[1][excess[1] > 0]
+        yield SlowStepsNotProfiled(len(slow), len(steps[1]), float(slow.mean()))
+
+
+def _excess_of_slow_steps(steps: np.ndarray) -> np.ndarray:
+    """Return by how much each step exceeds the median, or 0 for a step that drift could have made as long."""
+    usual = median(steps)
+    return np.where(steps > WILD_STEP * usual, steps - usual, 0)
 
 
 def _processes(pair: ProfilePair) -> Both[list[UnprofiledSteps]]:

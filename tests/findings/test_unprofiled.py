@@ -33,6 +33,15 @@ def test_the_step_is_judged_without_the_profiler_and_the_bridge_still_ends_at_it
     assert any("threads from 8 to 2" in warning for warning in result.warnings)
 
 
+@pytest.mark.parametrize(("base_ms", "comparison_ms", "is_said"), [(5, 5, True), (5, 50, False)])
+def test_slow_steps_that_the_traces_missed_are_stated_if_they_are_the_change(tmp_path, base_ms, comparison_ms, is_said):
+    base, new = run(tmp_path / "a", host_bound(1000), base_ms), run(tmp_path / "b", host_bound(1000), comparison_ms)
+    document = json.loads((new / "step_times.json").read_text())
+    document["step_ns"][9::10] = [100_000_000] * 2
+    (new / "step_times.json").write_text(json.dumps(document))
+    assert any("2 of 20 steps, which took 100" in remark for remark in compare(base, new).remarks) == is_said
+
+
 def test_a_saved_profile_keeps_the_step_times(tmp_path):
     analyze(run(tmp_path / "a", host_bound(1000), 5), save=tmp_path / "a.profile")
     result = compare(tmp_path / "a.profile", run(tmp_path / "b", host_bound(1000), 10))

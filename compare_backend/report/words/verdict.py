@@ -9,7 +9,7 @@ from compare_backend.findings.finding import BETTER, WORSE, Finding
 from compare_backend.findings.gates import Gate, NotShown
 from compare_backend.findings.outcome import Outcome, Timed
 from compare_backend.findings.subjects import IdlePlace, Swap
-from compare_backend.findings.unprofiled import SettingsDiffer, UnprofiledOnOneSide
+from compare_backend.findings.unprofiled import SettingsDiffer, SlowStepsNotProfiled, UnprofiledOnOneSide
 from compare_backend.findings.verdict import Ground, unknown_totals
 from compare_backend.report.words.figures import (
     SIDE_NAMES,
@@ -84,6 +84,12 @@ def _(_: ProfilerOverhead) -> str:
 def _(differ: SettingsDiffer) -> str:
     changes = (f"{name} from {base or 'unset'} to {other or 'unset'}" for name, base, other in differ.settings)
     return f"the runs' settings differ: {'; '.join(changes)}"
+
+
+@say.register
+def _(slow: SlowStepsNotProfiled) -> str:
+    took = f"which took {milliseconds(slow.duration)}{' on average' * (slow.count > 1)}"
+    return f"most of the change is in {slow.count:,} of {slow.of:,} steps, {took}; the traces hold no such step"
 
 
 @say.register
