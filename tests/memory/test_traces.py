@@ -5,7 +5,7 @@ import zipfile
 from collections import Counter
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from compare_interface import analyze, compare
@@ -51,6 +51,7 @@ _EVENTS = st.lists(st.tuples(st.sampled_from(["A_0", "A_1", "B_0", None]), st.in
 
 @settings(max_examples=15)
 @given(st.tuples(_EVENTS, _EVENTS), st.integers(0, 5000))
+@example(([], [("A_0", 449), ("A_0", 70), ("A_0", 83)]), 0)  # three calls pass for three steps that grow
 def test_every_view_sums_to_the_peak(tmp_path_factory, sides, held):
     paths, peaks, folder = [], [], tmp_path_factory.mktemp("sums")
     for side, events in enumerate(sides):
@@ -71,7 +72,8 @@ def test_every_view_sums_to_the_peak(tmp_path_factory, sides, held):
         assert (
             sum(row[f"{side}_bytes"] for row in result.peak_memory.rows) == result.peak_memory[f"{side}_bytes"] == peak
         )
-        sums = table.groupby("View")[f"{side.capitalize()} Size(MiB)"].sum().drop("largest tensors")
+        sums = table.groupby("View")[f"{side.capitalize()} Size(MiB)"].sum()
+        sums = sums.drop(["largest tensors", "growth"], errors="ignore")  # these list other things than the peak
         assert len(sums) >= 3
         assert list(sums * MIB) == pytest.approx([peak] * len(sums))
 
