@@ -1,5 +1,6 @@
 import pytest
 
+from compare_backend.beans.kernel_names import kernel_name
 from compare_interface import InputError, compare
 from tests.beans.building import AscendKernels, compared, rows, workbook
 from tests.captures import CAPTURES, needs_captures
@@ -145,3 +146,16 @@ def test_a_bad_file_is_named(tmp_path, content, complaint):
     (tmp_path / "classes.ini").write_bytes(content)
     with pytest.raises(InputError, match=f"classes.ini.*{complaint}"):
         finest_class(tmp_path, replayed("sgemm"), kernel_classes=tmp_path / "classes.ini")
+
+
+@pytest.mark.parametrize(
+    ("label", "family", "name"),
+    [
+        ("void cutlass::Kernel2<cutlass_80_tensorop_s1688gemm>(Params)", "Kernel2", "cutlass_80_tensorop_s1688gemm"),
+        ("void internal::gemvx::kernel<int, int, float>(Params)", "kernel", "gemvx"),
+        ("void internal::gemvx::kernel<__nv_bfloat16>(Params)", "kernel", "gemvx"),
+        ("void kernel<128>(float*)", "kernel", "kernel"),
+    ],
+)
+def test_a_generic_launcher_is_named_by_what_it_does(label, family, name):
+    assert kernel_name(label, family) == name
