@@ -40,7 +40,7 @@ OFF_THE_HOST_FACTOR = 1.1  # times; the steps of unchanged H200 runs changed by 
 WILD_STEP = 1.8  # times the base's longest step; between `gpt`'s reruns it is up to 1.6
 RECORDINGS_FOR_PROOF = 3  # on one side; two say too little about how far recordings scatter
 LEAST_DRIFT = 0.02  # the scatter of a host's recordings is taken to be at least this, however well a few agree
-TURNS_DRIFT_TO = 0.15  # unchanged processes that took turns on shared cores differed by 10.5% at worst
+TURNS_DRIFT_TO = 0.15  # unchanged pairs on shared cores differed by up to 10.5% in 34 trials; once, later, by 24%
 SAME_IN_TURNS = 0.05  # their step is `same` within this, if its interval is too or the traces show the same calls
 
 # Groups of modules

@@ -128,6 +128,9 @@ def change_in_turns(
     usual = both(lambda side: [np.sort(one)[: len(one) - len(one) // 4] for one in (base, comparison)[side]])
     every, reach = both(lambda side: [np.concatenate(usual[side])]), TURNS_DRIFT_TO * level
     beyond_drift = estimate(*every, max(reach, floor_share * level), error_rate=ERROR_RATE_OF_A_ROUND)
+    # One process can be far off by itself, so a change is only beyond drift if it is so in every round.
+    ratios = np.array([other.mean() / one.mean() for one, other in zip(*usual, strict=True)])
+    in_every_round = (ratios ** beyond_drift.signs[0]).min() > 1 + TURNS_DRIFT_TO
     likely = _change(estimate(base, comparison, 0, paired=True, error_rate=ERROR_RATE_OF_SAME))
 
     def judged(floor: float) -> Change:
@@ -136,7 +139,7 @@ def change_in_turns(
             for sides in ((base, comparison), usual)
         )
         change = replace(_change(by_means), needs="rounds")
-        for proof in (by_means, by_usual, beyond_drift):
+        for proof in (by_means, by_usual, *[beyond_drift] * bool(in_every_round)):
             if proof.signs[0] * change.diff > floor:
                 return _confirmed(change, proof)
         if max(-likely.low, likely.high) <= SAME_IN_TURNS * level:

@@ -112,6 +112,9 @@ def test_strata_are_weighted_by_the_base_and_lone_ones_left_out():
     [
         ([2], "slower"),
         ([1.1], "unknown"),
+        ([1.05, 1.4], "unknown"),  # one process alone is far off
+        ([0.95, 0.7], "unknown"),
+        ([1.3, 1.4], "slower"),
         ([1.08, 1.11, 1.09, 1.12, 1.1, 1.07], "slower"),
         ([1.1, 0.95, 1.12, 1.02], "unknown"),
         ([1.03, 1.01, 1.04, 1.0, 1.02, 1.03], "same"),
