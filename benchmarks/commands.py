@@ -121,19 +121,19 @@ def _processor_seconds() -> float:
 
 
 def stopping(count: int = 400) -> bool:
-    """Each pair of processes differs by 4% for no reason, as was measured on shared cores, and each step by 10%."""
+    """Each pair of processes differs by 4% for no reason, or by 11% as on a very busy machine; each step by 10%."""
     chance, false_alarms, false_same = np.random.default_rng(0), 0, 0
-    for percent in (0, 5, 10, 15):
+    for percent, scatter in ((0, 4), (5, 4), (10, 4), (15, 4), (0, 11)):
         answers, rounds = Counter[str](), []
         for _ in range(count):
-            levels = 1e7 * chance.normal(1, 0.04 / 2**0.5, (2, LOOKS[-1], 1))
+            levels = 1e7 * chance.normal(1, scatter / 100 / 2**0.5, (2, LOOKS[-1], 1))
             base, other = levels * chance.normal(1, 0.1, (2, LOOKS[-1], 50)) * [[[1]], [[1 + percent / 100]]]
             stop = next((n for n in LOOKS if can_tell((base[:n], other[:n]), True, DEVICE_REPEATS_TO)), LOOKS[-1])
             answers[change_in_turns(base[:stop], other[:stop]).answer] += 1
             rounds.append(stop)
-        false_alarms += 0 if percent else answers["slower"] + answers["faster"]
+        false_alarms = max(false_alarms, 0 if percent else answers["slower"] + answers["faster"])
         false_same = max(false_same, answers["same"] if percent else 0)
-        print(f"+{percent}%: {dict(answers)}; the median is {np.median(rounds):g} rounds")
+        print(f"+{percent}%, scatter {scatter}%: {dict(answers)}; the median is {np.median(rounds):g} rounds")
     return false_alarms <= 0.02 * count and false_same <= 0.08 * count  # the nominal 5%, and this count's noise
 
 

@@ -1,9 +1,8 @@
 """Decides when two commands have run often enough.
 
-Each round gives one sample for each side, since every process has a speed of its own. The test is the one that the
-verdict will use, so the report never disagrees with the reason for stopping. Each look at the samples is another chance
-of a false alarm, so looks grow rarer. `benchmarks/commands.py stopping` measures the false alarms of all looks
-together.
+Each round gives one sample for each side, since every process has a speed of its own. The rounds end only on an
+answer that the verdict will give too. Each look at the samples is another chance of a wrong answer, so looks grow
+rarer. `benchmarks/commands.py stopping` measures the errors of all looks together.
 """
 
 from __future__ import annotations
@@ -16,9 +15,8 @@ from compare_backend.statistics.thresholds import ERROR_RATE_OF_SAME, LEAST_DRIF
 from compare_backend.statistics.totals import change_in_turns
 
 LOOKS = (2, 3, 4, 5, 6, 8, 10, 13, 17, 23, 32)  # after these rounds
-# Each look may also rule a real change out by chance. By Pocock's boundary for eleven looks, a quarter of the
-# verdict's rate at each look keeps the chance over all looks near that rate.
-_ERROR_RATE_OF_RULING_OUT = ERROR_RATE_OF_SAME / 4
+# By Pocock's boundary for eleven looks, a quarter of the verdict's rate at each keeps their total near that rate.
+_ERROR_RATE_OF_A_LOOK = ERROR_RATE_OF_SAME / 4
 
 
 def can_tell(step_ns: Both[list[list[int]]], took_turns: bool, floor: float, smallest: float = SAME_IN_TURNS) -> bool:
@@ -32,9 +30,13 @@ def can_tell(step_ns: Both[list[list[int]]], took_turns: bool, floor: float, sma
     step = min(np.mean([steps.mean() for steps in side]) for side in (base, comparison))
     if took_turns:
         answer = change_in_turns(base, comparison, floor).answer
-        interval = estimate(base, comparison, 0, paired=True, error_rate=_ERROR_RATE_OF_RULING_OUT)
+        interval = estimate(base, comparison, 0, paired=True, error_rate=_ERROR_RATE_OF_A_LOOK)
     else:
         interval = estimate(base, comparison, floor * step, drift=LEAST_DRIFT)
         answer = interval.answer()
-    is_ruled_out = answer == "same" and max(-interval.low[0], interval.high[0]) <= max(floor, smallest) * step
-    return answer in ("slower", "faster") or bool(is_ruled_out)
+    low, high = float(interval.low[0]), float(interval.high[0])
+    if answer == "same":
+        return bool(max(-low, high) <= max(floor, smallest) * step)
+    # The verdict believes a large change from the steps alone, but one process on a busy core can make such a change.
+    # So the rounds must bear it out as well.
+    return (answer == "slower" and low > 0) or (answer == "faster" and high < 0)

@@ -120,8 +120,9 @@ def test_both_sides_time_the_same_steps_however_short_the_program(length, worker
         ([(1, 1)] * 2, False),
         ([(1, 1)] * 13, True),
         ([(0.9, 1.1), (1.1, 0.9)] * 4, False),
+        ([(11.3, 8.57), (12.86, 12.17)], False),  # measured of two identical commands on a busy machine
     ],
-    ids=["one round", "doubled", "too few to rule out", "same", "noisy"],
+    ids=["one round", "doubled", "too few to rule out", "same", "noisy", "one odd process"],
 )
 def test_rounds_end_when_a_change_is_shown_or_ruled_out(levels, told, took_turns):
     steps = np.random.default_rng(0).normal(MS, MS / 100, (2, len(levels), 20))
