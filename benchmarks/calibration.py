@@ -55,7 +55,7 @@ def turns(random: np.random.Generator, trials: int, _: Path) -> Iterator[Row]:
     yield "Change", *(f"by round {count}" for count in (1, 3, 6, ROUNDS))
     for size in (0, 0.05, 0.1, 0.3, 1):
         firsts = []
-        for _trial in range(trials if size else 5 * trials):
+        for _trial in range(trials if size else 20 * trials):
             levels = np.exp(random.normal(0, 0.04 / 2**0.5, (2, ROUNDS, 1))) * np.array([1, 1 + size])[:, None, None]
             base, other = map(list, levels * noisy(random, "spiky", (2, ROUNDS, 24), 0.05))
             looks = (n for n in range(1, ROUNDS + 1) if change_in_turns(base[:n], other[:n]).is_shown)
@@ -124,8 +124,8 @@ def ranks(random: np.random.Generator, trials: int, folder: Path) -> Iterator[Ro
         cells = []
         for steps in STEPS[:-1]:
             job, verdicts = Job("device", "normal", steps), []
-            runs = [synthetic(folder, random, job) for _ in range(trials // 4)]
-            for _ in range(trials // (8 if size else 2)):
+            runs = [synthetic(folder, random, job) for _ in range(trials // 4 if size else 2 * trials)]
+            for _ in range(trials // 8 if size else 2 * trials):
                 chosen = [runs[place] for place in random.choice(len(runs), 2 * RANKS, replace=False)]
                 chosen[-1] = synthetic(folder, random, job, "device", np.full(steps, size)) if size else chosen[-1]
                 each = {rank: judged([chosen[rank]], [chosen[RANKS + rank]], RANKS) for rank in range(RANKS)}
