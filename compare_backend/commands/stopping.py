@@ -37,6 +37,6 @@ def can_tell(step_ns: Both[list[list[int]]], took_turns: bool, floor: float, sma
     low, high = float(interval.low[0]), float(interval.high[0])
     if answer == "same":
         return bool(max(-low, high) <= max(floor, smallest) * step)
-    # The verdict believes a large change from the steps alone, but one process on a busy core can make such a change.
+    # The verdict believes a large change from the steps alone, but processes on a busy machine can differ that much.
     # So the rounds must bear it out as well.
     return (answer == "slower" and low > 0) or (answer == "faster" and high < 0)
