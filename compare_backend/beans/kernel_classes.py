@@ -109,10 +109,10 @@ def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
     by_span = first_hit(trace.host.name, keywords.fa_mask, keywords.conv_mask, keywords.matmul_mask)
     operator = pick(outermost(tree.parent, (by_span > 0) & tree.is_operator), work.launch)
     # Template arguments can name anything, so they count only for kernels that are nothing but a template.
-    telling = np.where(trace.map_text(work.type, ONLY_A_TEMPLATE.fullmatch, bool), work.name, work.type)
+    matched_name = np.where(trace.map_text(work.type, ONLY_A_TEMPLATE.fullmatch, bool), work.name, work.type)
     # These are named after the operators around them, such as the convolution whose bias they add.
-    telling[trace.map_text(work.type, _TRITON_ELEMENTWISE.match, bool)] = 0
-    by_kernel = first_hit(telling, keywords.fa_kernel, keywords.conv_kernel, keywords.matmul_kernel)
+    matched_name[trace.map_text(work.type, _TRITON_ELEMENTWISE.match, bool)] = 0
+    by_kernel = first_hit(matched_name, keywords.fa_kernel, keywords.conv_kernel, keywords.matmul_kernel)
     family = np.select(
         [
             holds(work.type, _PAGED_ATTENTION_KERNELS),
@@ -128,12 +128,12 @@ def classify(tree: Tree, keywords: Keywords) -> KernelClasses:
         ],
         by_kernel,
     )
-    backward = holds(np.where(operator >= 0, pick(trace.host.name, operator, 0), telling), _BACKWARD_WORDS)
+    backward = holds(np.where(operator >= 0, pick(trace.host.name, operator, 0), matched_name), _BACKWARD_WORDS)
     backward |= (family == KernelFamily.CONV) & pick(tree.backward, work.launch, False)
     clears = holds(work.type, ("memset",))  # Conv2DBackpropFilter_MemSet only prepares a convolution's output
-    by_name = np.where(holds(telling, keywords.cube_mask) & ~clears, Unit.MATRIX, Unit.VECTOR)
+    by_name = np.where(holds(matched_name, keywords.cube_mask) & ~clears, Unit.MATRIX, Unit.VECTOR)
     unit = np.where(work.unit == Unit.UNKNOWN, by_name, work.unit)
-    return KernelClasses(family, backward, unit, holds(work.type, keywords.trans_mask) & (telling > 0))
+    return KernelClasses(family, backward, unit, holds(work.type, keywords.trans_mask) & (matched_name > 0))
 
 
 def _holds(name: str, words: tuple[str, ...]) -> bool:

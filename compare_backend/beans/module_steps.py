@@ -1,6 +1,7 @@
 """Gathers the rows of ModuleCompare from the profiles, when modules are borrowed or inferred.
 
-No trace shows the calls of such modules, so each is listed once for each step and pass.
+No trace shows the calls of such modules, so each is listed once for each step and pass. An *entry* is one
+pass of one module: entry 2m is the forward pass of module pair m, and entry 2m + 1 its backward pass.
 """
 
 import numpy as np
@@ -25,21 +26,21 @@ def module_steps(pair: ProfilePair, all_details: bool) -> Sheet:
     entries = ModuleEntries(pair.module_pairs)
     every = all_details or max(len(profile.captured) for profile in pair) <= MAX_DETAILED_CALLS
     costs = both(lambda side: _listed(pair[side], every))
-    turn = both(lambda side: _turns(costs[side].step))
+    step = both(lambda side: _renumbered(costs[side].step))
     site_entry = both(lambda side: entries.of(side, pair[side].sites.module, pair[side].sites.backward))
     entry = both(lambda side: site_entry[side][costs[side].site])
     operator = both(lambda side: pair[side].sites.operator[costs[side].site])
-    operators = Joined.by(turn, entry, both(lambda side: pair.operator_keys[side][operator[side]]))
+    operators = Joined.by(step, entry, both(lambda side: pair.operator_keys[side][operator[side]]))
     durations = operators.sums(both(lambda side: costs[side].device))
 
-    head_turn, head_entry = _with_callers(entries, operators.either(turn), operators.either(entry))
+    total_step, total_entry = _with_callers(entries, operators.either(step), operators.either(entry))
     size = operators.size
-    owner = find_rows([head_turn, head_entry], [operators.either(turn), operators.either(entry)])
-    above = find_rows([head_turn, head_entry], [head_turn, _caller(entries, head_entry)])
-    rows = ModuleCompareRows(head_entry, (above, above), owner, durations)
-    row_entry = head_entry[rows.module]
+    owner = find_rows([total_step, total_entry], [operators.either(step), operators.either(entry)])
+    above = find_rows([total_step, total_entry], [total_step, _caller(entries, total_entry)])
+    rows = ModuleCompareRows(total_entry, (above, above), owner, durations)
+    row_entry = total_entry[rows.module]
     tones = device_tones(pair, site_entry, len(entries)) * ~np.repeat(uncomparable(pair), 2)
-    shared = (head_turn > 0) & (head_turn <= min(steps.max(initial=0) for steps in turn))
+    shared = (total_step > 0) & (total_step <= min(steps.max(initial=0) for steps in step))
 
     def names(side: int) -> np.ndarray:
         own = np.where(operator[side] > 0, pair[side].text[operator[side]], np.array(NO_LAUNCH_NAME, object))
@@ -50,9 +51,9 @@ def module_steps(pair: ProfilePair, all_details: bool) -> Sheet:
         pair,
         names=both(names),
         kernels=both(lambda side: lines_by_row(operators.rows[side], _kernel_lines(pair[side], costs[side]), size)),
-        stacks=both(lambda side: np.append(entries.stacks(side)[head_entry], np.full(size, None))),
+        stacks=both(lambda side: np.append(entries.stacks(side)[total_entry], np.full(size, None))),
         tones=tones[row_entry] * (rows.is_total & shared[rows.module]),
-        order=np.lexsort((inverse(entries.reading_order())[row_entry], head_turn[rows.module])),
+        order=np.lexsort((inverse(entries.reading_order())[row_entry], total_step[rows.module])),
         note=_NOTE + _ONE_STEP * (not every),
     )
 
@@ -67,7 +68,7 @@ def _listed(profile: Profile, every: bool) -> Costs:
     return costs.take(np.lexsort((costs.position, costs.step)))
 
 
-def _turns(steps: np.ndarray) -> np.ndarray:
+def _renumbered(steps: np.ndarray) -> np.ndarray:
     """Renumber the listed steps from 1, so that both sides' steps pair in order. Work outside every step gets 0."""
     return np.searchsorted(np.unique(steps[steps >= 0]), steps, "right")
 
@@ -78,15 +79,15 @@ def _caller(entries: ModuleEntries, entry: np.ndarray) -> np.ndarray:
     return np.where(parent >= 0, 2 * parent + entry % 2, -1)
 
 
-def _with_callers(entries: ModuleEntries, turn: np.ndarray, entry: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _with_callers(entries: ModuleEntries, step: np.ndarray, entry: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the distinct pairs of step and entry, adding those of all the modules around each."""
     while True:
         callers = _caller(entries, entry)
-        known, turn, entry = len(entry), np.append(turn, turn[callers >= 0]), np.append(entry, callers[callers >= 0])
-        first = group(turn, entry)[1]
-        turn, entry = turn[first], entry[first]
+        known, step, entry = len(entry), np.append(step, step[callers >= 0]), np.append(entry, callers[callers >= 0])
+        first = group(step, entry)[1]
+        step, entry = step[first], entry[first]
         if (first < known).all():
-            return turn, entry
+            return step, entry
 
 
 def _kernel_lines(profile: Profile, costs: Costs) -> list[str]:

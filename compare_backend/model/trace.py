@@ -79,10 +79,10 @@ class HostSpans(Columns):
 
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
-    thread: np.ndarray = column(np.int32)
-    role: np.ndarray = column(np.int8)
-    name: np.ndarray = text_column()
-    shapes: np.ndarray = text_column()
+    thread: np.ndarray = column(np.int32)  # any number; spans nest only within one thread
+    role: np.ndarray = column(np.int8)  # a `Role`
+    name: np.ndarray = text_column()  # a step is `ProfilerStep#3`, and a module `nn.Module: Linear_0`
+    shapes: np.ndarray = text_column()  # of the inputs, as `[[8, 64], [64]]` or, on Ascend, `8,64;64`
     dtypes: np.ndarray = text_column()
     stack: np.ndarray = text_column()
     sequence: np.ndarray = column(np.int64, -1)  # autograd's number, shared by an operator and its backward node
@@ -114,7 +114,7 @@ class DeviceWork(Columns):
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
     duration: np.ndarray = column(np.int64)  # end - start, except for a CPU operator, whose children take their share
-    kind: np.ndarray = column(np.int8)
+    kind: np.ndarray = column(np.int8)  # a `Kind`
     name: np.ndarray = text_column()
     stream: np.ndarray = text_column()
     launch: np.ndarray = column(np.int64, -1)  # a host span

@@ -21,7 +21,7 @@ from compare_backend.trees.sequences import align
 
 LEAST_FIT = 0.5  # of the time must find a partner, for a source to be of the same model
 _WITH_OPERATOR = 0.9  # of the kernels must have an operator, to match by operators
-_LEAST_TELLING = 0.1  # of the time must be in other kernels than the compiler's, to judge the fit by
+_LEAST_RECOGNISABLE = 0.1  # of the time must be in other kernels than the compiler's, to judge the fit by
 _MISNAMED_NODES = 0.1  # of a graph's launches may name another kernel than the one replayed
 _FEWEST_NODES = 3  # a shorter graph without kernel names could fit by chance
 NEARBY = 48  # kernels; Inductor delays a weight's gradient by up to 20, and a graph's branches overtake each other
@@ -103,9 +103,12 @@ def _by_keys(sides: Both[Kernels], levels: list[tuple[str, ...]], same_shapes: b
     surplus = both(lambda side: _share(sides[side], known[side], ~paired[side]))
     # Fused kernels have no partner, so they say nothing about the fit. New work can dwarf the rest of the run, so it
     # is enough that most of either side's time pairs.
-    telling = computes[0] & (~own.generated | own.matmul | by_name)
-    fit = max(_share(own, telling, paired[0]), _share(source, computes[1], source_by_name) * paired[0][telling].any())
-    if own.time[telling].sum() < _LEAST_TELLING * own.time[computes[0] & ~own.wraps].sum():
+    recognisable = computes[0] & (~own.generated | own.matmul | by_name)
+    fit = max(
+        _share(own, recognisable, paired[0]),
+        _share(source, computes[1], source_by_name) * paired[0][recognisable].any(),
+    )
+    if own.time[recognisable].sum() < _LEAST_RECOGNISABLE * own.time[computes[0] & ~own.wraps].sum():
         fit = 0
     _pair_copies(sides, anchor, partner)
     sends = both(lambda side: sides[side].kind == Kind.COMMUNICATION)

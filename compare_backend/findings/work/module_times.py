@@ -29,7 +29,11 @@ class ModuleTimes:
 
     @cached_property
     def site_row(self) -> Both[np.ndarray]:
-        """For each site, the row of its module pair, or -1 if it is not compared by module."""
+        """For each site, the row of its module pair, or -1.
+
+        Modules that are ignored, or are judged by kernel because some of their work may be unplaced, keep their rows
+        here. `site_unit` leaves them out.
+        """
 
         def rows(side: int) -> np.ndarray:
             level, row = self.levels.of_site[side], self.pair.module_rows[side]

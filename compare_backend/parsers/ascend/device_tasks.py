@@ -49,7 +49,7 @@ class TaskKind(IntEnum):
     CONTROL = 3
 
 
-def optional(ids: np.ndarray) -> np.ndarray:
+def id_or_none(ids: np.ndarray) -> np.ndarray:
     """Turn the largest 32-bit number, which some versions write for "no id", into -1."""
     return np.where(ids == _NO_ID, -1, ids)
 

@@ -96,13 +96,13 @@ def read_chrome_trace(paths: list[Path], reading: Reading) -> ChromeTrace:
         calls = np.flatnonzero((all_spans.category == text.id(FRAME_CATEGORY)) | optimizers)
         places = Frames(all_spans.start, all_spans.end, all_spans.name, all_spans.track).take(calls)
         all_spans.stack[calls] = frames.stacks_around(places, text)
-        telling = frames.telling(text)
+        kept = frames.worth_keeping(text)
     if envelope.repairs:
         envelope.warnings.append(RepairedValues(envelope.repairs))
     if envelope.unread:
         envelope.warnings.append(UnknownPhases(envelope.unread))
     tables = all_spans, flows.finished(), memory.finished()
-    return ChromeTrace(paths[0], text, *tables, labels, envelope.header, frames.used, envelope.warnings, telling)
+    return ChromeTrace(paths[0], text, *tables, labels, envelope.header, frames.used, envelope.warnings, kept)
 
 
 def _decode_file(path: Path, reading: Reading, envelope: _Envelope) -> Iterator[Decoded]:

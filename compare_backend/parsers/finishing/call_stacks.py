@@ -44,7 +44,7 @@ class FrameStore:
             pickle.dump((frames, text), self._file, pickle.HIGHEST_PROTOCOL)
             self._batches += 1
 
-    def telling(self, text: Interner[str]) -> Frames:
+    def worth_keeping(self, text: Interner[str]) -> Frames:
         """Return the frames that can explain where the host's time went, and add their names to `text`."""
         kept = Growing(Frames)
         for frames, names in self._stored():

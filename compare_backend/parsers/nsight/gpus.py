@@ -16,8 +16,8 @@ _PID_MASK = 2**24 - 1
 
 
 def is_export(database: Database) -> bool:
-    telling = {*WORK_TABLES, "StringIds", "META_DATA_EXPORT", "EXPORT_META_DATA"}
-    return bool(database.tables & telling)
+    nsight_tables = {*WORK_TABLES, "StringIds", "META_DATA_EXPORT", "EXPORT_META_DATA"}
+    return bool(database.tables & nsight_tables)
 
 
 def list_gpus(database: Database) -> list[Gpu]:

@@ -145,8 +145,8 @@ def _calls(tree: Tree, threads: np.ndarray, blocking: np.ndarray) -> _Calls:
     host, frames = trace.host, trace.frames
     # Most spans lie in an operator and say nothing that it does not.
     in_operator = pick(host.role, tree.parent, Role.STEP) >= Role.AUTOGRAD
-    telling = (tree.call == np.arange(len(host))) | np.isin(host.activity, list(CAUSES)) | blocking
-    spans = np.flatnonzero((~in_operator | telling) & (host.role != Role.STEP))
+    names_a_cause = (tree.call == np.arange(len(host))) | np.isin(host.activity, list(CAUSES)) | blocking
+    spans = np.flatnonzero((~in_operator | names_a_cause) & (host.role != Role.STEP))
     start, end = np.append(frames.start, host.start[spans]), np.append(frames.end, tree.end[spans])
     order = np.lexsort((-end, start)) if len(frames) else np.arange(len(start))
 

@@ -49,12 +49,12 @@ def before_scaler_calls(method: str, listener: Callable[..., None]) -> Iterator[
     tell = torch._dynamo.disable(listener)
 
     def wrap(function: Any) -> Any:
-        def telling(scaler: Any, *args: Any, **kwargs: Any) -> Any:
+        def reporting(scaler: Any, *args: Any, **kwargs: Any) -> Any:
             if scaler.is_enabled():
                 tell(scaler, *args, *kwargs.values())
             return function(scaler, *args, **kwargs)
 
-        return telling
+        return reporting
 
     with ExitStack() as undo:
         for scaler_class in _with_subclasses(getattr(torch.amp, "GradScaler", None) or torch.cuda.amp.GradScaler):
@@ -73,11 +73,11 @@ def after_backward(listener: Callable[[object], None]) -> Iterator[None]:
             listener(tensors)
 
     def wrap(backward: Any) -> Any:
-        def telling(tensors: object, *args: Any, **kwargs: Any) -> None:
+        def reporting(tensors: object, *args: Any, **kwargs: Any) -> None:
             backward(tensors, *args, **kwargs)
             tell(tensors)
 
-        return telling
+        return reporting
 
     with wrapped(torch.autograd, "backward", wrap):
         yield

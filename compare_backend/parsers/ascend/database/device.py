@@ -13,8 +13,8 @@ from compare_backend.parsers.ascend.database.host import StringTable
 from compare_backend.parsers.ascend.device_tasks import (
     TaskKind,
     fused_parts,
+    id_or_none,
     is_collective,
-    optional,
     task_kinds,
     with_fused_communication,
     with_waits,
@@ -58,7 +58,7 @@ def read_device(database: Database, strings: StringTable) -> Device:
     start, end, device, connection, key, task_type, stream, task_id, model = database.timed(
         "TASK", "deviceId", "connectionId", "globalTaskId", "taskType", "streamId", "taskId", "modelId"
     )
-    task_type, connection, model = strings(task_type), optional(connection), optional(model)
+    task_type, connection, model = strings(task_type), id_or_none(connection), id_or_none(model)
     info_key, name, hf32, block_dim, block_num, *keys = database.integers(
         "COMPUTE_TASK_INFO", "globalTaskId", "name", "hf32Eligible", "blockDim", "blockNum", *_DESCRIBED.values()
     )
@@ -134,7 +134,7 @@ def _collectives(database: Database, strings: StringTable) -> tuple[DeviceWork, 
         message_size(elements, str(dtypes.get(key)))
         for elements, key in zip(count.tolist(), dtype.tolist(), strict=True)
     ]
-    return work, optional(connection), op_id, Messages.of(len(work), size=sizes, group_size=optional(ranks))
+    return work, id_or_none(connection), op_id, Messages.of(len(work), size=sizes, group_size=id_or_none(ranks))
 
 
 def _collective_tasks(

@@ -12,7 +12,7 @@ import numpy as np
 from compare_backend.model.columns import Columns, Growing, Interner, column, count_by, find, group, pick
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.trace import Frames, HostSpans, Role, map_text
-from compare_backend.parsers.ascend.device_tasks import optional
+from compare_backend.parsers.ascend.device_tasks import id_or_none
 from compare_backend.parsers.ascend.task_queue import TaskQueue
 from compare_backend.parsers.finishing.call_stacks import FrameStore
 from compare_backend.parsers.names.host_activities import is_telling_ascend_call
@@ -59,12 +59,16 @@ class RuntimeCalls(Columns):
     start: np.ndarray = column(np.int64)
     thread: np.ndarray = column(np.int32)
     connection: np.ndarray = column(np.int64)
-    launches: np.ndarray = column(np.bool_)
+    launches: np.ndarray = column(np.bool_)  # a launch; if no task has its connection id, a kernel was lost
 
 
 def read_framework(database: Database, strings: StringTable) -> Framework:
+    """Read the operators, modules and task queue, and which operator launched each connection id.
+
+    The queue's spans carry their connection id in the column `sequence`.
+    """
     spans, kinds, keys, frames = _read_calls(database, strings)
-    links = optional(database.integers("CONNECTION_IDS", "id", "connectionId"))
+    links = id_or_none(database.integers("CONNECTION_IDS", "id", "connectionId"))
     link_keys, link_ids = links[:, (links >= 0).all(axis=0)]
     queued = replace(spans, sequence=pick(link_ids, find(link_keys, keys)))
     taken = map_text(strings.text.values(), spans.name, lambda name: name.startswith("Dequeue"), bool)
@@ -98,7 +102,7 @@ def read_runtime(database: Database, strings: StringTable) -> tuple[RuntimeCalls
     for start, end, thread, name, connection in database.chunks(
         "CANN_API", "startNs", "endNs", "globalTid", "name", "connectionId"
     ):
-        name, thread, connection = strings(name), strings.threads(thread), optional(connection)
+        name, thread, connection = strings(name), strings.threads(thread), id_or_none(connection)
         every.add(RuntimeCalls(start, thread, connection, name == strings.text.id("launch")))
         rows = np.flatnonzero(map_text(names, name, is_telling_ascend_call, bool) & (start > 0) & (end >= start))
         told = {"start": start[rows], "end": end[rows], "thread": thread[rows], "sequence": connection[rows]}
@@ -133,8 +137,8 @@ def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np
                 shapes=strings(shapes),
                 dtypes=strings(dtypes),
                 stack=pick(chains, find(chain_ids, chain), 0),
-                sequence=optional(sequence),
-                forward_thread=np.maximum(optional(forward), 0),
+                sequence=id_or_none(sequence),
+                forward_thread=np.maximum(id_or_none(forward), 0),
             )
             is_range = (kind == _RANGE) & (end > start) & ("MSTX_EVENTS" not in database.tables)
             spans.role[is_range] = map_text(names, name[is_range], annotation_role, np.int8)
@@ -146,7 +150,7 @@ def _read_calls(database: Database, strings: StringTable) -> tuple[HostSpans, np
         calls = np.flatnonzero(np.isin(host.role, (Role.MODULE, Role.OPTIMIZER)))
         places = Frames(host.start, host.end, host.name, host.thread).take(calls)
         host.stack[calls] = frames.stacks_around(places, strings.text)
-        return host, np.concatenate(kinds), np.concatenate(keys), frames.telling(strings.text)
+        return host, np.concatenate(kinds), np.concatenate(keys), frames.worth_keeping(strings.text)
 
 
 def _with_shapes_in_place(host: HostSpans, names: list[str]) -> HostSpans:

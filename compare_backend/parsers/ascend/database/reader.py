@@ -16,7 +16,7 @@ from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Allocations, HostSpans, Role, Steps, Trace
 from compare_backend.parsers.ascend.database.device import read_device
 from compare_backend.parsers.ascend.database.host import StringTable, read_framework, read_ranges, read_runtime
-from compare_backend.parsers.ascend.device_tasks import optional
+from compare_backend.parsers.ascend.device_tasks import id_or_none
 from compare_backend.parsers.ascend.finish import finish
 from compare_backend.parsers.ascend.graphs import graph_launches, with_replays
 from compare_backend.parsers.ascend.side_files import CollectiveRecord, RunInfo, amount, group_roles, read_run_info
@@ -34,7 +34,7 @@ def is_capture(database: Database) -> bool:
 
 
 def recorded_rank(database: Database) -> int | None:
-    ranks = {rank for rank in optional(database.integers("RANK_DEVICE_MAP", "rankId")[0]).tolist() if rank >= 0}
+    ranks = {rank for rank in id_or_none(database.integers("RANK_DEVICE_MAP", "rankId")[0]).tolist() if rank >= 0}
     return ranks.pop() if len(ranks) == 1 else None
 
 
@@ -44,8 +44,8 @@ def parse_database(path: Path) -> Trace:
             raise InputError(f"{path}: not an Ascend capture: the database has no tasks or operators")
         strings = StringTable(database)
         framework, device = read_framework(database, strings), read_device(database, strings)
-        runtime, telling = read_runtime(database, strings)
-        host = HostSpans.concat([framework.host, telling, read_ranges(database, strings)])
+        runtime, listed_calls = read_runtime(database, strings)
+        host = HostSpans.concat([framework.host, listed_calls, read_ranges(database, strings)])
         work = replace(device.work, launch=pick(framework.launchers, find(framework.launch_ids, device.connections)))
         queue, frames = framework.queue, framework.frames
         del framework  # its spans are copied, and sorting needs their room
