@@ -184,7 +184,7 @@ def _is_plain(dump: Dump, key: Key | None) -> bool:
 
     A recording keeps each dtype, so there a float32 tensor with bfloat16 values was rounded by the model itself.
     """
-    return dump.tree is None or key in dump.beside_model
+    return dump.tree is None or key in dump.from_loose_files
 
 
 def _same_layout(first: Record, second: Record) -> bool:

@@ -47,7 +47,7 @@ def count_missing(paired: PairedDumps, results: Results) -> int:
 
     A missing intermediate does not count if a later output was compared, since any error in it would show there.
     """
-    plain = paired.base.beside_model
+    plain = paired.base.from_loose_files
     missing = [key for key, result in results.items() if result.status is Status.ONLY_BASE]
     if paired.base.tree is None:
         return len(missing)
@@ -68,7 +68,7 @@ def count_missing(paired: PairedDumps, results: Results) -> int:
 
 def _is_named_gradient(paired: PairedDumps, key: Key) -> bool:
     """Tell whether a tensor of a plain file is a gradient, going by its own name or its file's."""
-    is_plain = paired.tree is None or key in paired.comparison.beside_model
+    is_plain = paired.tree is None or key in paired.comparison.from_loose_files
     return is_plain and bool(_GRADIENT.search(f"{paired.comparison.title}/{key.name}"))
 
 

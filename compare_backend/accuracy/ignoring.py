@@ -42,7 +42,7 @@ def set_aside_ignored(
     named, accepted = _named(paired, options), accepted_origins(paired, origins, options)
     excused = {origin.key for module, origin in origins.items() if module in accepted}
     standing = {origin.key for origin in origins.values()} - excused
-    beside_model = paired.base.beside_model | paired.comparison.beside_model
+    from_loose_files = paired.base.from_loose_files | paired.comparison.from_loose_files
     # Gradients are not listed as they flow, so there one origin that stands may be behind any of them.
     backward_accepted = any(key.role is not TensorRole.UPDATE for key in excused) and not standing
     kept, after_accepted, after_standing = dict(results), False, False
@@ -51,7 +51,7 @@ def set_aside_ignored(
         inherited = after_accepted and not after_standing if key.role.forward else backward_accepted
         if key in excused or (key in named and key not in standing):
             kept[key] = _ignored(result, Circumstance.IGNORED, "ignored")
-        elif result.failed and inherited and key not in beside_model:
+        elif result.failed and inherited and key not in from_loose_files:
             kept[key] = _ignored(result, Circumstance.INHERITS_IGNORED, "follows an ignored error")
     return kept
 

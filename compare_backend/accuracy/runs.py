@@ -47,7 +47,7 @@ def report_on(paired: PairedDumps, options: AccuracyOptions, progress: Progress 
     in_model = {
         key: examined[key]
         for key, pair in pairs.items()
-        if tree and pair.base_key not in first.beside_model and key not in second.beside_model
+        if tree and pair.base_key not in first.from_loose_files and key not in second.from_loose_files
     }
     measured = measure_model(paired, in_model, options)
     found = judge(measured)

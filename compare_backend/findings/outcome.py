@@ -157,6 +157,11 @@ class Outcome:
         return memory.verdict if memory and all(one and one.is_snapshot for one in memory.sides) else None
 
     @property
+    def no_longer_fits(self) -> bool:
+        """Whether the comparison ran out of memory and the base did not. No gain in time makes up for that."""
+        return any(one.ran_out == (False, True) for one in (self.memory, self.snapshots) if one)
+
+    @property
     def timing_verdict(self) -> Verdict | None:
         if self.timed and self.timed.verdict.verdict == "regressed":
             return "regressed"  # in a job, whatever became of other ranks
@@ -185,6 +190,8 @@ class Outcome:
     def verdict(self) -> Verdict:
         if self.shares:
             return "inconclusive"
+        if self.no_longer_fits:
+            return "regressed"
         unfit, training = self.accuracy_unfit, self.training
         if self.timed and training and training.differs_by_chance:  # curves come unasked with runs that are timed
             unfit, training = self.tensors.unfit, None

@@ -81,6 +81,17 @@ def test_a_snapshot_beside_a_trace_adds_memory_and_leaves_the_verdict_to_time(tm
     )
 
 
+def test_running_out_decides_even_beside_a_faster_trace(tmp_path):
+    snapshot = training(steps=0)
+    snapshot.run_out(700, free=30)
+    for side, memory, time in (("base", training(), 50), ("new", snapshot, 20)):
+        memory.write(tmp_path / side / "memory.pickle")
+        run_of(("Net", time), tmp_path / side / "trace.json")
+    result = compare(tmp_path / "base", tmp_path / "new", fail_on="slower")
+    assert (result.verdict, result.failed_gates) == ("regressed", [])
+    assert "Regressed: the comparison ran out of memory" in repr(result)
+
+
 def test_a_snapshot_against_a_trace(tmp_path, base):
     result = compare(base, trace_of(tmp_path / "trace.json", {"Linear_0": 400}))
     assert (result.verdict, result.peak_memory.comparison_bytes) == ("inconclusive", 500 * MIB)

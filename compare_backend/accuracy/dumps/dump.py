@@ -113,7 +113,7 @@ class Dump:
     classes: dict[str, str] = field(default_factory=dict)  # by dotted name, in order of first call
     warnings: list[Notice] = field(default_factory=list)
     unnamed: bool = False  # one bare tensor, which pairs with any other lone tensor
-    beside_model: frozenset[Key] = frozenset()  # from plain files in a recorded run's folder, so not in `tree`
+    from_loose_files: frozenset[Key] = frozenset()  # from plain files in a recorded run's folder, so not in `tree`
     sharded: frozenset[str] = frozenset()  # the files that came in shards, such as "sub/model"
     step: RecordedStep | None = None  # what `record()` noted besides the tensors
     folder: Path | None = None  # a run folder's `tensors/`

@@ -114,7 +114,7 @@ def named_as_shards(dump: Dump, sharded: Collection[str]) -> Dump:
     renamed: dict[Key, Key] = {}
     for stem in sorted(sharded):
         for key in dump.records:
-            if key.call.module.startswith(f"{stem}/") and (dump.tree is None or key in dump.beside_model):
+            if key.call.module.startswith(f"{stem}/") and (dump.tree is None or key in dump.from_loose_files):
                 bare = key._replace(call=ModuleCall(_folder_of(stem) + key.call.module.removeprefix(f"{stem}/")))
                 if bare not in dump.records:
                     renamed.setdefault(bare, key)
@@ -122,7 +122,7 @@ def named_as_shards(dump: Dump, sharded: Collection[str]) -> Dump:
     return replace(
         dump,
         records={new_key.get(key, key): record for key, record in dump.records.items()},
-        beside_model=frozenset(new_key.get(key, key) for key in dump.beside_model),
+        from_loose_files=frozenset(new_key.get(key, key) for key in dump.from_loose_files),
     )
 
 

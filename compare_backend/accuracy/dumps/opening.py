@@ -102,7 +102,7 @@ def _read_together(files: list[Path], folder: Path) -> Dump:
         run,
         records={**run.records, **rest.records},
         warnings=run.warnings + rest.warnings,
-        beside_model=frozenset(rest.records),
+        from_loose_files=frozenset(rest.records),
         sharded=rest.sharded,
     )
 

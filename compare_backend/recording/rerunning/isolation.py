@@ -82,7 +82,10 @@ class Isolator:
         self._reference: dict[Key, Expected] = {
             pair.key: Expected(key, partial(opened[key.role].get_tensor, key.name))
             for pair in pair_dumps(base.dump, open_dump(recorded), None, base.options).pairs
-            if (key := pair.base_key) and pair.comparison and key.role in opened and key not in base.dump.beside_model
+            if (key := pair.base_key)
+            and pair.comparison
+            and key.role in opened
+            and key not in base.dump.from_loose_files
         }
         self._replay = Replay(modules, self._reference, base.max_elements, keeps_differences=True)
         self._first = FirstCall()

@@ -38,10 +38,11 @@ def timing_vs_accuracy(judgement: Judgement) -> Sheet:
     classes = [modules.pairs.classes[0][row].partition("#")[0] for row in timed if modules] + [
         m.class_name for m in rest
     ]
-    timing = [modules.timing[row] for row in timed if modules] + ["unknown"] * len(rest)
+    is_judged = not judgement.outcome.timing_unfit
+    timing = [modules.timing[row] if modules and is_judged else "unknown" for row in timed] + ["unknown"] * len(rest)
     accuracy = [module.verdict if module else "unknown" for module in checked]
     answers = [answer(*verdicts) for verdicts in zip(timing, accuracy, strict=True)]
-    for row in (row for row, name in enumerate(names) if name in idle):
+    for row in (row for row, name in enumerate(names) if name in idle and is_judged):
         stall = "host stall" if idle[names[row]] == "slower" else "host stall gone"
         answers[row] = (
             ", ".join(filter(None, [answers[row][0], stall])),

@@ -42,7 +42,8 @@ _TO_RECORD: dict[Basis, str] = {
 def verdict_sentence(outcome: Outcome) -> str:
     wrong, timing = [*training_faults(outcome), *_wrong(outcome)], list(_timing(outcome))
     timing_decided = outcome.timing_verdict == "regressed" and not outcome.inaccurate
-    clauses = [*(timing + wrong if timing_decided else wrong + timing), *memory_clauses(outcome), *_sound(outcome)]
+    clauses, memory = timing + wrong if timing_decided else wrong + timing, list(memory_clauses(outcome))
+    clauses = [*(memory + clauses if outcome.no_longer_fits else clauses + memory), *_sound(outcome)]
     if unjudged := [rank.rank for rank in outcome.ranks if rank.is_gap]:
         clauses.append(f"{name_ranks(unjudged)} could not be judged")
     return f"{outcome.verdict.capitalize()}: {'; '.join(clauses) or 'nothing could be compared'}."
