@@ -157,6 +157,8 @@ def _answer(
     except UnfitForGateError as error:
         error.result._written += [folder] if workbook else []
         raise
+    except InputError as error:  # the recordings took minutes, and can be compared again with other options
+        raise InputError(f"{error}; the recordings are in {folder}") if workbook else error from None
     result._written += [folder] if workbook else []
     return result
 

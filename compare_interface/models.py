@@ -32,6 +32,7 @@ def compare_models(
     json: PathLike | None = None,
     markdown: PathLike | None = None,
     html: PathLike | None = None,
+    timeline: PathLike | None = None,
     **options: Any,
 ) -> Result:
     """Run each module of `candidate` on what `base` gives it: every fault at once, and each layer's effect.
@@ -46,7 +47,7 @@ def compare_models(
     check_function("forward", forward, "runs the model that it is given", arguments)
     forwards = [forward] if batches is None else [partial(_on_batch, forward, batch) for batch in _listed(batches)]
     plan, settings = checked_plan(steps, warmup, None), Options.from_keywords(options)
-    targets = Targets.of(output_path, json=json, markdown=markdown, html=html)
+    targets = Targets.of(output_path, json=json, markdown=markdown, html=html, timeline=timeline)
 
     from compare_backend.recording.model_pair import record_pair
 

@@ -125,6 +125,7 @@ open("models/best").read(), open("log", "a"), open("new", "w"), os.remove("new")
         ("open('new', 'w'); os.replace('new', 'models/best')", "models/best"),
         ("os.remove('models/best')", "models/best"),
         ("shutil.rmtree('models')", "models"),
+        ("from safetensors.numpy import save_file; save_file({}, 'models/best')", "models/best"),
     ],
 )
 def test_only_what_destroys_an_older_file_after_the_loop_stops_a_program(script, ending, stopped_at):

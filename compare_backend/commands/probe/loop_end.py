@@ -14,13 +14,17 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 # Python's audit events that destroy a file, each with the position of that file among its arguments.
 _DESTROYING_EVENTS = {"open": 0, "os.remove": 0, "os.rename": 1, "shutil.rmtree": 0}
 # These write in native code, which raises no audit event: the module, the function, and the position of the path.
-_NATIVE_WRITERS = (("torch.serialization", "_open_zipfile_writer", 0), ("safetensors.torch", "serialize_file", 1))
+_NATIVE_WRITERS = (
+    ("torch.serialization", "_open_zipfile_writer", 0),
+    *((module, "serialize_file", 1) for module in ("safetensors", "safetensors.torch", "safetensors.numpy")),
+)
 
 
 class LoopEndGuard:
@@ -47,6 +51,8 @@ class LoopEndGuard:
             return write(*args, **kwargs)
 
         sys.addaudithook(audit)
+        with suppress(ImportError):  # a script may import it only when it saves
+            import safetensors  # noqa: F401
         for module, name, position in _NATIVE_WRITERS:
             if write := getattr(sys.modules.get(module), name, None):
                 setattr(sys.modules[module], name, functools.partial(checked, write, position))
