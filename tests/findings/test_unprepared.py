@@ -8,6 +8,7 @@ from compare_interface import InputError, analyze, compare
 from compare_interface.cli import main
 from tests.captures import CAPTURES, needs_captures
 from tests.jobs import summary
+from tests.models import run_of
 from tests.synthetic import Kineto
 
 LAYER = ("layer_norm", "mm", "softmax", "gelu")
@@ -58,6 +59,12 @@ def test_set_up_is_reported_and_not_judged(tmp_path):
     assert report["verdict"] == "unchanged"
     assert [report[side]["warm_up_ms"] for side in ("base", "comparison")] == pytest.approx([50, 400], abs=2)
     assert any("set aside" in warning for warning in report["warnings"])
+
+
+def test_no_module_is_judged_where_the_run_cannot_be(tmp_path):
+    paths = (run_of(("Net", 100), tmp_path / f"{first}.json", (first, 1, 1, 1, 1)) for first in (5, 15))
+    result = compare(*paths)
+    assert (result.verdict, set(result.tables["TimingVsAccuracy"]["Timing"])) == ("inconclusive", {"unknown"})
 
 
 def test_a_slower_prefill_is_not_passed_as_warm_up(tmp_path):
