@@ -16,6 +16,7 @@ from compare_backend.trees.tree import Tree
 
 NAME = "MemoryCompare"
 _KB = 2**10
+_DECIMALS = np.array([f".{number:03}" for number in range(1000)], object)
 
 
 def memory_detail(context: Context) -> Sheet:
@@ -45,13 +46,16 @@ def _allocation_lines(tree: Tree, row: np.ndarray, rows: int) -> np.ndarray:
     """The Allocated Details cell of each row, with a line for each block in msprof-analyze's form."""
     memory = tree.trace.allocations.take(row >= 0)
     names = tree.trace.text[np.where(memory.name > 0, memory.name, tree.trace.host.name[tree.allocator[row >= 0]])]
-    fields = memory.time, memory.release, memory.held / US, memory.size / _KB
+    fields = _stamps(memory.time), _stamps(memory.release), (memory.held / US).tolist(), (memory.size / _KB).tolist()
     lines = (
-        f"{name}, ({_stamp(time)}, {_stamp(release)}), [duration: {held}], [size: {size}]"
-        for name, time, release, held, size in zip(names, *(field.tolist() for field in fields), strict=True)
+        f"{name}, ({time}, {release}), [duration: {held}], [size: {size}]"
+        for name, time, release, held, size in zip(names, *fields, strict=True)
     )
     return lines_by_row(row[row >= 0], lines, rows)
 
 
-def _stamp(nanoseconds: int) -> str:
-    return "None" if nanoseconds == NEVER else f"{nanoseconds // 1000}.{nanoseconds % 1000:03}"
+def _stamps(nanoseconds: np.ndarray) -> list[str]:
+    """Spell times as microseconds with three decimals. A float would round them."""
+    whole, decimals = np.divmod(nanoseconds, 1000)
+    spelt = np.array(list(map(str, whole.tolist())), object) + _DECIMALS[decimals]
+    return np.where(nanoseconds == NEVER, np.array("None", object), spelt).tolist()

@@ -44,10 +44,12 @@ def lines_of(text: str, width: float) -> int:
 
 def _lines_of_each(texts: Sequence[str], width: float) -> np.ndarray:
     room = max(width - _MARGIN, 1)
-    lengths = np.fromiter(map(len, "\n".join(texts).split("\n")), np.int64)
+    characters = np.frombuffer("\n".join([*texts, ""]).encode("ascii", "replace"), np.uint8)
+    line_ends = np.flatnonzero(characters == ord("\n")) + 1
+    lengths = np.diff(line_ends, prepend=0) - 1
     wrapped = np.where(lengths <= room, 1, np.ceil(lengths / room / _FILLED)).astype(np.int64)
     ends = np.cumsum(np.fromiter(map(len, texts), np.int64) + 1)
-    last_lines = np.searchsorted(np.cumsum(lengths + 1), ends)
+    last_lines = np.searchsorted(line_ends, ends)
     return np.diff(np.cumsum(wrapped)[last_lines], prepend=0)
 
 

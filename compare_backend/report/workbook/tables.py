@@ -109,9 +109,10 @@ def _cells(styles: Styles, column: Column, rows: slice, headings: np.ndarray) ->
     # A tab shows as nothing in a cell, so the depth that it stands for becomes an indent.
     indents = np.array([value.count("\t") for value in values]) if column.header == "Index" else 0
     shape = _DEEPEST_OUTLINE + 1, 2, len(Tone)
-    looks, look_of = np.unique(np.ravel_multi_index((indents, headings, tones), shape, "clip"), return_inverse=True)
+    look = np.ravel_multi_index((indents, headings, tones), shape, "clip")
+    looks = np.flatnonzero(np.bincount(look))
     formats, is_text = [], column.format not in NUMBER_FORMATS
     for indent, heads, tone in np.transpose(np.unravel_index(looks, shape)).tolist():
         heading = {"bold": column.format not in (Format.LINES, Format.STACK), "bg_color": HEADING_FILL} if heads else {}
         formats.append(styles(column.format, tone, indent=indent + is_text, text_wrap=is_text, **heading))
-    return Cells(values, formats, look_of)
+    return Cells(values, formats, np.searchsorted(looks, look))
