@@ -22,7 +22,7 @@ from compare_backend.findings.gates import judge_gates
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.ranks.merging import combine
 from compare_backend.statistics.estimate import estimate
-from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO
+from compare_backend.statistics.thresholds import DEVICE_NOISE_SHARE
 from compare_backend.statistics.totals import change_in_turns
 from tests.captures import CAPTURES
 
@@ -45,7 +45,7 @@ def estimator(random: np.random.Generator, trials: int, _: Path) -> Iterator[Row
         cells = []
         for steps in STEPS_UNCHANGED:
             base, other = (noisy(random, noise, (steps, 50 * trials), 0.05) for _ in range(2))
-            signs = estimate([base], [other * (1 + size * SHAPES[shape](steps))[:, None]], DEVICE_REPEATS_TO).signs
+            signs = estimate([base], [other * (1 + size * SHAPES[shape](steps))[:, None]], DEVICE_NOISE_SHARE).signs
             cells.append(share(signs > 0 if size else signs))
         yield noise, f"{shape} +{size:.0%}" if size else "none", *cells
 

@@ -25,7 +25,7 @@ from pathlib import Path
 import numpy as np
 
 from compare_backend.commands.stopping import LOOKS, can_tell
-from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO
+from compare_backend.statistics.thresholds import DEVICE_NOISE_SHARE
 from compare_backend.statistics.totals import change_in_turns
 from compare_interface import InputError, analyze, compare_commands
 from compare_interface.commands import record_command
@@ -128,7 +128,7 @@ def stopping(count: int = 400) -> bool:
         for _ in range(count):
             levels = 1e7 * chance.normal(1, scatter / 100 / 2**0.5, (2, LOOKS[-1], 1))
             base, other = levels * chance.normal(1, 0.1, (2, LOOKS[-1], 50)) * [[[1]], [[1 + percent / 100]]]
-            stop = next((n for n in LOOKS if can_tell((base[:n], other[:n]), True, DEVICE_REPEATS_TO)), LOOKS[-1])
+            stop = next((n for n in LOOKS if can_tell((base[:n], other[:n]), True, DEVICE_NOISE_SHARE)), LOOKS[-1])
             answers[change_in_turns(base[:stop], other[:stop]).answer] += 1
             rounds.append(stop)
         false_alarms = max(false_alarms, 0 if percent else answers["slower"] + answers["faster"])

@@ -44,11 +44,13 @@ class ModuleEntries:
 
     def reading_order(self) -> np.ndarray:
         """Sort the entries: the forward pass, the backward pass, the optimizer, and then what is in no module."""
+        forward, backward, optimizer, outside = range(4)
         section: list[int] = []
         for frame, parent in zip(self.pairs.frames[0], self.pairs.parent.tolist(), strict=True):
-            section.append(section[parent] if parent >= 0 else 0 if bare(frame) != frame else 2)
-        sections = np.column_stack([section, np.ones(len(section), np.int64)])
-        sections[-1] = 3
+            is_module_or_range = bare(frame) != frame  # only their frames have a prefix
+            section.append(section[parent] if parent >= 0 else forward if is_module_or_range else optimizer)
+        sections = np.column_stack([section, np.full(len(section), backward)])
+        sections[-1] = outside
         return np.argsort(sections.ravel(), kind="stable")
 
     def leading_columns(self, entries: np.ndarray) -> list[Column]:

@@ -19,7 +19,7 @@ from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind, Phase
 from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.statistics.sampling import Sampling
-from compare_backend.statistics.thresholds import CPU_DRIFTS_TO, DEVICE_REPEATS_TO, HOST_DRIFTS_TO, WILD_STEP
+from compare_backend.statistics.thresholds import CPU_DRIFT_FACTOR, DEVICE_NOISE_SHARE, HOST_DRIFT_FACTOR, WILD_STEP
 from compare_backend.statistics.totals import Change, HostEvidence, drifting_change, steady_change
 
 _LONG_PAUSE = 0.1  # of the step; more time between steps than this is worth a warning
@@ -157,7 +157,7 @@ class _Totals:
             same_calls=self.host.same_calls or not shows_calls,
             same_options=same_options,
             has_wild_step=bool(samples[1].max() > WILD_STEP * samples[0].max()),
-            drifts_to=CPU_DRIFTS_TO if self.pair.on_cpu else HOST_DRIFTS_TO,
+            drifts_to=CPU_DRIFT_FACTOR if self.pair.on_cpu else HOST_DRIFT_FACTOR,
         )
 
     def _for_other_ranks(self) -> float:
@@ -206,7 +206,7 @@ def step_notices(pair: ProfilePair, measured: StepChanges, judged: StepChanges) 
         yield TimeBetweenSteps(pauses)
     if pair.batches_meet:
         own_mix, left_out = float(pair[1].steps.duration[pair[1].steps.typical].mean()), unmatched_shares(pair)
-        if max(left_out) > _UNMATCHED or abs(own_mix - step.comparison) > DEVICE_REPEATS_TO * own_mix:
+        if max(left_out) > _UNMATCHED or abs(own_mix - step.comparison) > DEVICE_NOISE_SHARE * own_mix:
             yield MixOfBatches(own_mix, step.comparison, left_out)
 
 

@@ -79,7 +79,7 @@ class HostSpans(Columns):
 
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)
-    thread: np.ndarray = column(np.int32)  # any number; spans nest only within one thread
+    thread: np.ndarray = column(np.int32)  # the text id of its name; spans nest only within one thread
     role: np.ndarray = column(np.int8)  # a `Role`
     name: np.ndarray = text_column()  # a step is `ProfilerStep#3`, and a module `nn.Module: Linear_0`
     shapes: np.ndarray = text_column()  # of the inputs, as `[[8, 64], [64]]` or, on Ascend, `8,64;64`

@@ -12,7 +12,7 @@ from compare_backend.model.nesting import nearest
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Placement, Profile
-from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO
+from compare_backend.statistics.thresholds import DEVICE_NOISE_SHARE
 from compare_backend.trees.modules import NO_MODULE
 
 
@@ -55,11 +55,14 @@ def unsure_modules(pair: ProfilePair) -> np.ndarray:
         return np.zeros(size, bool)
     own = both(lambda side: np.bincount(pair.module_rows[side], pair.site_time[side], size))
     loss, more_doubt = own[0] - own[1], doubt(1) - doubt(0)
-    return (more_doubt * np.sign(loss) > np.abs(loss) / 2) & (np.abs(loss) > DEVICE_REPEATS_TO * np.minimum(*own))
+    return (more_doubt * np.sign(loss) > np.abs(loss) / 2) & (np.abs(loss) > DEVICE_NOISE_SHARE * np.minimum(*own))
 
 
 def _are_unplaced(profile: Profile) -> np.ndarray:
-    """For each row of `PossibleModules`, whether its site is unplaced work rather than a fused kernel."""
+    """For each row of `profile.claims`, whether its site is unplaced work rather than a fused kernel.
+
+    With inferred layers all are, since inference lists possible modules only for work that is in no layer.
+    """
     return (profile.sites.module[profile.claims.site] == NO_MODULE) | bool(profile.layers)
 
 

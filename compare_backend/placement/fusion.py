@@ -14,7 +14,7 @@ import numpy as np
 from compare_backend.parsers.names.compiled_code import as_fused, fused_operators
 from compare_backend.placement.matching import NEARBY, Gap, Match
 from compare_backend.placement.module_tree import Ancestry
-from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO
+from compare_backend.statistics.thresholds import DEVICE_NOISE_SHARE
 
 _ModulesByKernel = dict[int, set[int]]  # kernel -> modules
 
@@ -41,7 +41,7 @@ class Fusion:
         own, source, strays = self._own, self._source, []
         free = np.array([kernel for gap in gaps for kernel in gap.source], np.int64)
         whole = np.bincount(source.module, source.time)
-        missed = np.bincount(source.module[free], source.time[free], len(whole)) > DEVICE_REPEATS_TO * whole
+        missed = np.bincount(source.module[free], source.time[free], len(whole)) > DEVICE_NOISE_SHARE * whole
         for gap in gaps:
             unnamed = {module: work for module, work in self._by_name(gap).items() if missed[module]}
             takers = [k for k in gap.own if not self._modules[k] and (own.generated[k] or own.matmul[k])]

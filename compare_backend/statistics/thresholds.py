@@ -31,16 +31,16 @@ VARYING_WORK = 0.1  # of the mean; steps that scatter more may differ in their w
 STEPS_FOR_NOISE = 3  # the fewest whose scatter says much
 
 # Drift between recordings
-DEVICE_REPEATS_TO = 0.02  # device time repeats to about 1%
+DEVICE_NOISE_SHARE = 0.02  # device time repeats to about 1%
 FINEST_BUDGET = 0.005  # the least rise that a budget can see; `gpt`'s device time repeats to 0.2%
 USUAL_DRIFT = 0.15  # of the step; `gpt`'s reruns differ by 10%, and an unchanged Llama's by 15%
-HOST_DRIFTS_TO = 1.6  # times; `gpt` took 22 to 30 ms a step, and other unchanged runs have differed by 1.6 times
-CPU_DRIFTS_TO = 2.0  # times; the least at which none of 60 pairs of unchanged distilgpt2 runs on two cores differs
+HOST_DRIFT_FACTOR = 1.6  # times; `gpt` took 22 to 30 ms a step, and other unchanged runs have differed by 1.6 times
+CPU_DRIFT_FACTOR = 2.0  # times; the least at which none of 60 pairs of unchanged distilgpt2 runs on two cores differs
 OFF_THE_HOST_FACTOR = 1.1  # times; the steps of unchanged H200 runs changed by up to 1.07 times their common factor
 WILD_STEP = 1.8  # times the base's longest step; between `gpt`'s reruns it is up to 1.6
 RECORDINGS_FOR_PROOF = 3  # on one side; two say too little about how far recordings scatter
 LEAST_DRIFT = 0.02  # the scatter of a host's recordings is taken to be at least this, however well a few agree
-TURNS_DRIFT_TO = 0.15  # unchanged pairs on shared cores differed by up to 10.5% in 34 trials; once, later, by 24%
+TURN_DRIFT_SHARE = 0.15  # unchanged pairs on shared cores differed by up to 10.5% in 34 trials; once, later, by 24%
 SAME_IN_TURNS = 0.05  # their step is `same` within this, if its interval is too or the traces show the same calls
 
 # Groups of modules
@@ -71,7 +71,7 @@ class Floors:
 
 
 DEVICE_FLOORS = Floors(own=0.05, whole=0.005)  # `gpt`'s modules repeat to 1.4%
-CPU_FLOORS = Floors(own=CPU_DRIFTS_TO - 1, whole=0.03)
+CPU_FLOORS = Floors(own=CPU_DRIFT_FACTOR - 1, whole=0.03)
 CPU_FLOORS_FOR_OTHER_WORK = Floors(own=0.25, whole=0.005)  # a CPU's speed drifts, but the number of calls does not
 HOST_FLOORS = Floors(own=1.0, whole=0.2)  # one call's host time; a synchronize moves by a tenth between equal runs
 
@@ -86,7 +86,7 @@ class FloorChoice:
     @property
     def of_totals(self) -> float:
         """The floor of a total such as the step. The user can raise it, but not lower it under the default."""
-        return max(DEVICE_REPEATS_TO, self.own or 0, self.whole or 0)
+        return max(DEVICE_NOISE_SHARE, self.own or 0, self.whole or 0)
 
     def instead_of(self, default: Floors) -> Floors:
         """Return the default floors, with each one that the user set in its place."""

@@ -16,17 +16,17 @@ import numpy as np
 from compare_backend.model.sides import both
 from compare_backend.statistics.estimate import Answer, Estimate, estimate
 from compare_backend.statistics.thresholds import (
-    DEVICE_REPEATS_TO,
+    DEVICE_NOISE_SHARE,
     ERROR_RATE_BEYOND_DRIFT,
     ERROR_RATE_OF_A_ROUND,
     ERROR_RATE_OF_SAME,
     ERROR_RATE_WITH_CAUSE,
     FINEST_BUDGET,
-    HOST_DRIFTS_TO,
+    HOST_DRIFT_FACTOR,
     LEAST_DRIFT,
     OFF_THE_HOST_FACTOR,
     SAME_IN_TURNS,
-    TURNS_DRIFT_TO,
+    TURN_DRIFT_SHARE,
     USUAL_DRIFT,
 )
 
@@ -103,7 +103,7 @@ class HostEvidence:
     same_calls: bool = True
     same_options: bool = True  # the profiler slowed both hosts alike
     has_wild_step: bool = False  # one of the comparison's steps is longer than drift makes any
-    drifts_to: float = HOST_DRIFTS_TO
+    drifts_to: float = HOST_DRIFT_FACTOR
 
 
 def steady_change(estimator: Estimator, floor: float) -> Change:
@@ -117,7 +117,7 @@ def drifting_change(estimator: Estimator, floor: float, host: HostEvidence) -> C
 
 
 def change_in_turns(
-    base: Sequence[np.ndarray], comparison: Sequence[np.ndarray], floor_share: float = DEVICE_REPEATS_TO
+    base: Sequence[np.ndarray], comparison: Sequence[np.ndarray], floor_share: float = DEVICE_NOISE_SHARE
 ) -> Change:
     """Judge step times from processes that took turns, first with first. Each pair of processes is one sample.
 
@@ -126,11 +126,11 @@ def change_in_turns(
     level = min(float(np.mean([one.mean() for one in side])) for side in (base, comparison))
     # Spikes make a process's mean far less steady than its usual step.
     usual = both(lambda side: [np.sort(one)[: len(one) - len(one) // 4] for one in (base, comparison)[side]])
-    every, reach = both(lambda side: [np.concatenate(usual[side])]), TURNS_DRIFT_TO * level
+    every, reach = both(lambda side: [np.concatenate(usual[side])]), TURN_DRIFT_SHARE * level
     beyond_drift = estimate(*every, max(reach, floor_share * level), error_rate=ERROR_RATE_OF_A_ROUND)
     # One process can be far off by itself, so a change is only beyond drift if it is so in every round.
     ratios = np.array([other.mean() / one.mean() for one, other in zip(*usual, strict=True)])
-    in_every_round = (ratios ** beyond_drift.signs[0]).min() > 1 + TURNS_DRIFT_TO
+    in_every_round = (ratios ** beyond_drift.signs[0]).min() > 1 + TURN_DRIFT_SHARE
     likely = _change(estimate(base, comparison, 0, paired=True, error_rate=ERROR_RATE_OF_SAME))
 
     def judged(floor: float) -> Change:

@@ -1,6 +1,8 @@
 """Measures text generation: for how long two runs were fed the same tokens, and the errors of their late calls.
 
 An *outer call* is a call of the model from the user's loop, of which generation makes one for each token.
+A module's calls after its first 32 are *late*. They leave only a *sketch*: 16 numbers from which the relative error
+between two runs can be estimated.
 """
 
 from __future__ import annotations

@@ -22,7 +22,7 @@ from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.statistics.estimate import Answer
 from compare_backend.statistics.sampling import median
-from compare_backend.statistics.thresholds import HOST_DRIFTS_TO
+from compare_backend.statistics.thresholds import HOST_DRIFT_FACTOR
 
 _MEASURABLE_NS = 20_000  # a step; the times of shorter calls are mostly the profiler's own
 _CALLS_FOR_FACTOR = 3  # the fewest whose median is not moved by a change in one
@@ -83,7 +83,7 @@ def _common_factor(calls: PairedCalls) -> float | None:
     usable = np.isclose(counts[0], counts[1], rtol=0.02) & (np.minimum(own[0], own[1]) >= _MEASURABLE_NS)
     if usable.sum() < _CALLS_FOR_FACTOR:  # nothing tells these few from the host, as far as that drifts
         ratio = float(own[1][usable].sum() / max(own[0][usable].sum(), 1))
-        return ratio if 1 / HOST_DRIFTS_TO <= ratio <= HOST_DRIFTS_TO else None
+        return ratio if 1 / HOST_DRIFT_FACTOR <= ratio <= HOST_DRIFT_FACTOR else None
     return float(np.exp(median(np.log(own[1][usable] / own[0][usable]))))
 
 

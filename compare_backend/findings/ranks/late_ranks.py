@@ -63,7 +63,9 @@ def with_moving_straggler(outcome: Outcome, lateness: Both[Lateness]) -> Outcome
     base, comparison = (run.collectives.get((ALL_KINDS, Phase.NONE)) for run in outcome.runs)
     transfer = sign * (comparison.transfer - base.transfer) if base and comparison else 0
     moved = waited - (transfer if transfer > 0 else 0)
-    if delay < OTHERS_EXPLAIN_WAITING * (moved + in_turn):  # else the rest is what the ends of the recording hide
+    # The measured delay can fall short at the ends of a recording. So if it explains enough of the extra waiting, the
+    # stragglers are blamed for all of that, and otherwise only for the delay.
+    if delay < OTHERS_EXPLAIN_WAITING * (moved + in_turn):
         moved = delay - in_turn
     if delay <= LEAST_DELAY * lateness[1 - side].step_time or moved <= 0:
         return outcome

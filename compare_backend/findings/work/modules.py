@@ -1,4 +1,8 @@
-"""Makes the findings on modules whose own time changed, or in which an error begins."""
+"""Makes the findings on modules whose own time changed, or in which an error begins.
+
+They are made for each *unit*: a module together with those submodules that count as a part of it, because only one run
+calls them or fuses them into it.
+"""
 
 from __future__ import annotations
 
@@ -115,16 +119,17 @@ class ModuleFindings:
         sites = both(lambda side: np.concatenate([self._sites[side].get(row, np.empty(0, np.int64)) for row in rows]))
         if timing not in ("same", "unknown"):
             reasons += self._timing_reasons(rows, timing, sites)
+        subject, base_subject = names if many else names[::-1]
         finding = Finding(
             "module_class" if many else "module",
-            names[not many],
+            subject,
             timing,
             tuple(reasons),
             self.times.units.summed(rows).times(),
             accuracy=verdict(row for row in rows if is_origin or verdict([row]) != "origin"),
             phase=(origin.phase or "forward") if origin else None,
             link=Link("modules", pairs.name(rows[0])),
-            base_subject=names[many],
+            base_subject=base_subject,
         ).of_sites(self.times.pair, sites)
         return finding if owns_its_sites else replace(finding, sites=None)
 

@@ -13,7 +13,7 @@ from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Phase
 from compare_backend.profiles.profile import Profile, StepTimes
 from compare_backend.statistics.sampling import Sampling
-from compare_backend.statistics.thresholds import DEVICE_REPEATS_TO, SAME_CONTEXT
+from compare_backend.statistics.thresholds import DEVICE_NOISE_SHARE, SAME_CONTEXT
 
 
 def by_batch(profiles: Both[Profile], phase: Phase) -> Sampling:
@@ -22,7 +22,7 @@ def by_batch(profiles: Both[Profile], phase: Phase) -> Sampling:
     decodes = steps.phase == Phase.DECODE
     facts = (
         np.where(decodes, steps.requests, -1),
-        _nearly_equal(np.where(decodes, -1, steps.tokens), 1 + DEVICE_REPEATS_TO),
+        _nearly_equal(np.where(decodes, -1, steps.tokens), 1 + DEVICE_NOISE_SHARE),
         _nearly_equal(steps.context, SAME_CONTEXT),
     )
     stated = [fact for fact in facts if all((half >= 0).any() for half in np.split(fact, sides))]
