@@ -90,7 +90,8 @@ def long_inputs(tmp_path_factory):
     for rank in range(100):
         (folder / f"job/rank{rank}").mkdir(parents=True)
         (folder / f"job/rank{rank}/trace.json.gz").symlink_to(sample)
-    events = b'{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": 1, "dur": 1},\n' * 20_000
+    event = b'{"ph": "X", "cat": "cpu_op", "name": "aten::mm", "pid": 1, "tid": 1, "ts": %d, "dur": 1},\n'
+    events = b"".join(event % (2 * number) for number in range(20_000))
     parts = [b'{"traceEvents": [', events, b'{"ph": "i"}]}']
     head, middle, tail = (gzip.compress(part, 0 if part is events else 1) for part in parts)
     (folder / "single").write_bytes(head + middle * 60 + tail)
