@@ -1,6 +1,7 @@
 """Makes large inputs and measures msprof-compare on them, beside msprof-analyze and beside merely loading the JSON.
 
-    python benchmarks/speed.py [--captures DIR] [--msprof_analyze EXECUTABLE] [--parts peer,gigabyte,scaling]
+    python benchmarks/speed.py [--captures DIR] [--msprof_analyze EXECUTABLE] [--release COMMIT]
+                               [--parts release,peer,gigabyte,scaling]
 
 Without --captures, the inputs are tiled from sample_traces/. Every time is of a whole process. Needs about
 4 GB of temporary disk space.
@@ -27,7 +28,7 @@ from compare_backend.trees.sequences import align
 
 HERE = Path(__file__).resolve().parent
 SAMPLES = HERE.parent / "sample_traces"
-REPEATS = 3
+REPEATS, RELEASE_REPEATS = 3, 15
 # msprof-analyze's overall comparison fails on ROCm traces.
 WITHOUT_OVERALL = [f"--enable_{name}_compare" for name in ("operator", "memory", "communication", "api", "kernel")]
 
@@ -91,7 +92,8 @@ def megabytes(files: Sequence[Path]) -> str:
     return f"{sum(file.stat().st_size for file in files) / 1e6:,.0f} MB"
 
 
-def against_peer(pairs: dict[str, Pair], folder: Path, peer: str | None) -> None:
+def against_peer(pairs: dict[str, Pair], folder: Path, arguments: argparse.Namespace) -> None:
+    peer = arguments.msprof_analyze
     for pair in pairs.values():
         files = pair.made_in(folder)
         own = ours(files, folder)
@@ -107,7 +109,29 @@ def against_peer(pairs: dict[str, Pair], folder: Path, peer: str | None) -> None
         print("  stages:", subprocess.check_output([sys.executable, HERE / "stages.py", *files], text=True).strip())
 
 
-def gigabyte(pairs: dict[str, Pair], folder: Path, _: str | None) -> None:
+def against_release(pairs: dict[str, Pair], folder: Path, arguments: argparse.Namespace) -> None:
+    if not arguments.release:
+        return
+    files, release = pairs["kineto"].made_in(folder), folder / "release"
+    release.mkdir()
+    archive = subprocess.check_output(["git", "archive", arguments.release], cwd=HERE.parent)
+    subprocess.run(["tar", "x"], input=archive, cwd=release, check=True)
+    compileall.compile_dir(release, quiet=1)
+    command = our_command(files, folder)
+
+    def seconds(tree: Path) -> float:  # without `measure`, whose watching of memory takes a share of the second core
+        start = time.perf_counter()
+        subprocess.run(command, cwd=tree, stdout=subprocess.DEVNULL, check=True)
+        return time.perf_counter() - start
+
+    now, then = np.transpose([[seconds(HERE.parent), seconds(release)] for _ in range(RELEASE_REPEATS)])
+    print(f"{pairs['kineto'].name}: {np.median(now):.2f} s, and {np.median(then):.2f} s at {arguments.release}")
+    print(
+        "  {1:.2f} times faster; the quartiles are {0:.2f} and {2:.2f}".format(*np.percentile(then / now, [25, 50, 75]))
+    )
+
+
+def gigabyte(pairs: dict[str, Pair], folder: Path, _: argparse.Namespace) -> None:
     files = pairs["kineto"].made_in(folder, 9 * pairs["kineto"].copies)
     load = "import orjson, sys\nfor path in sys.argv[1:]: orjson.loads(open(path, 'rb').read())"
     options = {"--disable_details": ["--disable_details"], "default options": []}
@@ -122,7 +146,7 @@ def gigabyte(pairs: dict[str, Pair], folder: Path, _: str | None) -> None:
         )
 
 
-def scaling(pairs: dict[str, Pair], folder: Path, _: str | None) -> None:
+def scaling(pairs: dict[str, Pair], folder: Path, _: argparse.Namespace) -> None:
     print("From 1 to 10 times the input")
     for pair in (pairs[kind] for kind in ("kineto", "text", "db") if kind in pairs):
         unit = pair.copies if pair is pairs["kineto"] else pair.copies // 2
@@ -162,17 +186,23 @@ def alignment_seconds(*sizes: int) -> list[float]:
 
 
 def main() -> None:
-    parts: dict[str, Callable[..., None]] = {"peer": against_peer, "gigabyte": gigabyte, "scaling": scaling}
+    parts: dict[str, Callable[..., None]] = {
+        "release": against_release,
+        "peer": against_peer,
+        "gigabyte": gigabyte,
+        "scaling": scaling,
+    }
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--captures", type=Path, help="the folder of real captures")
     parser.add_argument("--msprof_analyze", default=shutil.which("msprof-analyze"))
+    parser.add_argument("--release", help="an earlier commit of this project to compare with")
     parser.add_argument("--parts", default=",".join(parts))
     arguments = parser.parse_args()
     for package in ("compare_backend", "compare_interface"):  # as installing does
         compileall.compile_dir(HERE.parent / package, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         for part in arguments.parts.split(","):
-            parts[part](pairs_from(arguments.captures), Path(folder), arguments.msprof_analyze)
+            parts[part](pairs_from(arguments.captures), Path(folder), arguments)
 
 
 if __name__ == "__main__":

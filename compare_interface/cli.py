@@ -29,8 +29,8 @@ def run() -> NoReturn:
     status = main(sys.argv[1:])
     if cause := output.failure():
         print(f"msprof-compare: standard output: cannot be written: {cause}", file=sys.stderr)
-    gc.freeze()  # or the interpreter would look through everything on its way out
-    sys.exit(status or (_UNUSABLE if cause else 0))
+    sys.stderr.flush()
+    os._exit(status or (_UNUSABLE if cause else 0))  # all is closed, and unloading the modules takes 2% of a run
 
 
 def main(words: Sequence[str]) -> int:

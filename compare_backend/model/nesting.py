@@ -53,21 +53,21 @@ def nest_some(start: np.ndarray, end: np.ndarray, thread: np.ndarray, chosen: np
 
 def depths(parent: np.ndarray) -> np.ndarray:
     """How many ancestors each row has."""
-    depth, above = (parent >= 0).astype(np.int64), parent.copy()
-    while len(rows := np.flatnonzero(above >= 0)):
-        depth[rows] += depth[above[rows]]
-        above[rows] = above[above[rows]]
-    return depth
+    # Each pass doubles how far a row has looked up. The extra last row stands for "no parent", which is -1.
+    depth, above = np.append(parent >= 0, 0).astype(np.int64), np.append(parent, -1)
+    while above.max() >= 0:
+        depth += depth.take(above)
+        above = above.take(above)
+    return depth[:-1]
 
 
 def nearest(parent: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """Each span's innermost marked ancestor, itself included."""
-    found = np.where(marked, np.arange(len(parent)), parent)
-    rows = np.flatnonzero(found >= 0)
-    while len(rows := rows[~marked[found[rows]]]):
-        found[rows] = found[found[rows]]
-        rows = rows[found[rows] >= 0]
-    return found
+    # A marked row points to itself, and so does the extra last row, -1. Each pass doubles how far the others look up.
+    found = np.append(np.where(marked, np.arange(len(parent)), parent), -1)
+    while not np.array_equal(further := found.take(found), found):
+        found = further
+    return found[:-1]
 
 
 def outermost(parent: np.ndarray, marked: np.ndarray) -> np.ndarray:

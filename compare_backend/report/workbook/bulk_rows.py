@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from html import escape
 from typing import Any
 
@@ -20,19 +19,9 @@ from xlsxwriter.format import Format as CellFormat
 from xlsxwriter.utility import xl_col_to_name
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.model.sheet import Values
 from compare_backend.model.text import printable
-from compare_backend.report.workbook.cells import fitted, is_markup
+from compare_backend.report.workbook.cells import Cells, fitted, is_markup
 from compare_backend.report.workbook.fitting import LINE_HEIGHT
-
-
-@dataclass(frozen=True)
-class Cells:
-    """One column's part of some rows."""
-
-    values: Values
-    formats: Sequence[CellFormat]
-    format_of: np.ndarray
 
 
 class TableWorksheet(Worksheet):
@@ -60,7 +49,7 @@ class TableWorksheet(Worksheet):
                 numbers, (lines * LINE_HEIGHT).tolist(), headings.tolist(), levels.tolist(), strict=True
             )
         ]
-        cells = [part for column in columns for part in (self._openings(column), self._contents(column.values))]
+        cells = [part for column in columns for part in (self._openings(column), self._contents(column))]
         self._blocks.append("</row>".join(map("".join, zip(opening, *cells, strict=True))) + "</row>")
         self._extent = first + len(levels) - 1, len(columns) - 1
         self.outline_row_level: int = max(self.outline_row_level, len(outlines) - 1)
@@ -69,18 +58,17 @@ class TableWorksheet(Worksheet):
         tags = [f'<c s="{style._get_xf_index()}"' for style in column.formats]
         return np.array(tags, object)[column.format_of].tolist()
 
-    def _contents(self, values: Values) -> list[str]:
-        """Cells carry no address, which the format allows, so each distinct value is spelt only once."""
-        if isinstance(values, np.ndarray) and values.dtype.kind in "if":
-            numbers, ids = np.unique(values, return_inverse=True)
-            spelt = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]  # ten times repr's speed
+    def _contents(self, column: Cells) -> list[str]:
+        """Cells carry no address, which the format allows, so equal values are spelt alike."""
+        values = column.values
+        if isinstance(values, np.ndarray):
+            spelt = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]  # ten times repr's speed
             contents = np.array(f"><v>{spelt.replace(',', '</v></c>,><v>')}</v></c>".split(","), object)
-            odd = np.flatnonzero(~np.isfinite(numbers))
-            contents[odd] = list(map(self._content, numbers[odd].tolist()))
-            return contents[ids].tolist()
-        cells = values.tolist() if isinstance(values, np.ndarray) else values
-        known = {value: self._content(value) for value in dict.fromkeys(cells)}
-        return list(map(known.__getitem__, cells))
+            odd = np.flatnonzero(~np.isfinite(values))
+            contents[odd] = list(map(self._content, values[odd].tolist()))
+        else:
+            contents = np.array(list(map(self._content, values)), object)
+        return contents[column.value_of].tolist()
 
     def _content(self, value: Any) -> str:
         if value is None or value != value or value == "":

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from xlsxwriter import Workbook
 from xlsxwriter.format import Format as CellFormat
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.model.sheet import Format, Tone
+from compare_backend.model.sheet import Format, Tone, Values
 from compare_backend.report.palette import HEADER_FILL, INK, RULE, TONE_COLOURS
 
 MAX_CELL_LENGTH = 32_767
@@ -29,6 +32,16 @@ HEADER = {
     "bottom": 1,
     "bottom_color": RULE,
 }
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column's part of some rows. Most values recur, so each distinct one is measured and spelt only once."""
+
+    values: Values  # the distinct ones
+    value_of: np.ndarray
+    formats: Sequence[CellFormat]
+    format_of: np.ndarray
 
 
 class Styles:

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.model.columns import Interner
 from compare_backend.model.sheet import Column, Format, Values
-from compare_backend.report.workbook.cells import NUMBER_FORMATS
+from compare_backend.report.workbook.cells import NUMBER_FORMATS, Cells
 
 LINE_HEIGHT = 15
 _WIDEST = {Format.LINES: 60, Format.STACK: 100, Format.TEXT: 80, Format.NAME: 90}
@@ -53,15 +52,13 @@ def _lines_of_each(texts: Sequence[str], width: float) -> np.ndarray:
     return np.diff(np.cumsum(wrapped)[last_lines], prepend=0)
 
 
-def row_lines(columns: Sequence[Column], widths: Sequence[int], rows: slice) -> np.ndarray:
+def row_lines(columns: Sequence[Column], widths: Sequence[int], cells: Sequence[Cells]) -> np.ndarray:
     """How many lines each row needs. Call stacks do not count: they are folded away, and would make a row a page."""
-    lines = np.ones(rows.stop - rows.start, np.int64)
-    for column, width in zip(columns, widths, strict=True):
+    lines = np.ones(len(cells[0].value_of), np.int64)
+    for column, width, own in zip(columns, widths, cells, strict=True):
         if column.format not in (*NUMBER_FORMATS, Format.STACK):
-            distinct: Interner[Any] = Interner()
-            ids = distinct.ids(_listed(column.values[rows]))
-            texts = [value if isinstance(value, str) else "" for value in distinct.values()]
-            lines = np.maximum(lines, _lines_of_each(texts, width)[ids])
+            texts = [value if isinstance(value, str) else "" for value in own.values]
+            lines = np.maximum(lines, _lines_of_each(texts, width)[own.value_of])
     return np.minimum(lines, _MOST_LINES)
 
 

@@ -53,13 +53,13 @@ class _Packager(Packager):
 
 
 class _SharedStrings(SharedStrings):
-    def _write_si(self, string: str, *rich: bool) -> None:
-        special = (
-            string.startswith("<r>")
-            or string.encode().translate(None, _PLAIN)
-            or ("_x" in string and _LOOKS_ESCAPED.search(string))
-        )
-        if special:
-            super()._write_si(string, *rich)
-        else:
-            self.fh.write(f'<si><t xml:space="preserve">{escape(string, quote=False)}</t></si>')
+    def _write_sst_strings(self) -> None:
+        """Escapes all strings at once, unless one of them needs more than XML's three entities."""
+        strings = self.string_table.string_array
+        joined = "\0".join(["", *strings])
+        is_plain = joined.isascii() and len(joined.encode().translate(None, _PLAIN)) == len(strings)
+        if not is_plain or "\0<r>" in joined or _LOOKS_ESCAPED.search(joined):
+            super()._write_sst_strings()
+        elif strings:
+            opening, closing = '<si><t xml:space="preserve">', "</t></si>"
+            self.fh.writelines([opening, escape(joined[1:], quote=False).replace("\0", closing + opening), closing])

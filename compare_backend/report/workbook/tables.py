@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 from xlsxwriter import Workbook
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.model.sheet import Column, ColumnSide, Format, Sheet, Tone
+from compare_backend.model.columns import Interner
+from compare_backend.model.sheet import Column, ColumnSide, Format, Sheet, Tone, Values
 from compare_backend.report.palette import HEADER_FILL, HEADING_FILL, MUTED, SIDE_FILLS
-from compare_backend.report.workbook.bulk_rows import Cells, TableWorksheet
-from compare_backend.report.workbook.cells import HEADER, NUMBER_FORMATS, Styles, write_across, write_text
+from compare_backend.report.workbook.bulk_rows import TableWorksheet
+from compare_backend.report.workbook.cells import HEADER, NUMBER_FORMATS, Cells, Styles, write_across, write_text
 from compare_backend.report.workbook.fitting import lines_of, row_lines, width_of
 
 HEADER_ROW, FIRST_ROW = 2, 3
@@ -49,7 +51,7 @@ def write_table(
             worksheet.add_rows(
                 place_of(sheet, first)[1],
                 cells,
-                row_lines(sheet.columns, widths, rows),
+                row_lines(sheet.columns, widths, cells),
                 levels[rows],
                 headings[rows],
                 heading,
@@ -104,10 +106,10 @@ def _lay_out(worksheet: Worksheet, sheet: Sheet, widths: list[int], rows: int) -
 
 
 def _cells(styles: Styles, column: Column, rows: slice, headings: np.ndarray) -> Cells:
-    values = column.values[rows]
+    values, value_of = _distinct(column.values[rows])
     tones = 0 if column.tones is None else np.asarray(column.tones[rows], np.int64)
     # A tab shows as nothing in a cell, so the depth that it stands for becomes an indent.
-    indents = np.array([value.count("\t") for value in values]) if column.header == "Index" else 0
+    indents = np.array([value.count("\t") for value in values])[value_of] if column.header == "Index" else 0
     shape = _DEEPEST_OUTLINE + 1, 2, len(Tone)
     look = np.ravel_multi_index((indents, headings, tones), shape, "clip")
     looks = np.flatnonzero(np.bincount(look))
@@ -115,4 +117,13 @@ def _cells(styles: Styles, column: Column, rows: slice, headings: np.ndarray) ->
     for indent, heads, tone in np.transpose(np.unravel_index(looks, shape)).tolist():
         heading = {"bold": column.format not in (Format.LINES, Format.STACK), "bg_color": HEADING_FILL} if heads else {}
         formats.append(styles(column.format, tone, indent=indent + is_text, text_wrap=is_text, **heading))
-    return Cells(values, formats, np.searchsorted(looks, look))
+    return Cells(values, value_of, formats, np.searchsorted(looks, look))
+
+
+def _distinct(values: Values) -> tuple[Values, np.ndarray]:
+    """The distinct values, and each row's place among them. Only plain numbers stay an array."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "if":
+        return np.unique(values, return_inverse=True)
+    distinct: Interner[Any] = Interner()
+    places = distinct.ids(values.tolist() if isinstance(values, np.ndarray) else values)
+    return distinct.values(), places
