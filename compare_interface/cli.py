@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -26,20 +26,23 @@ def run() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here gains from its threads, which slow the start
     gc.disable()  # a run makes few cycles, and looking for them takes a tenth of it
     output = guard_standard_streams()
-    status = main(sys.argv[1:])
-    if cause := output.failure():
-        print(f"msprof-compare: standard output: cannot be written: {cause}", file=sys.stderr)
-    sys.stderr.flush()
-    os._exit(status or (_UNUSABLE if cause else 0))  # all is closed, and unloading the modules takes 2% of a run
+
+    def leave(status: int) -> NoReturn:
+        if cause := output.failure():
+            print(f"msprof-compare: standard output: cannot be written: {cause}", file=sys.stderr)
+        sys.stderr.flush()
+        os._exit(status or (_UNUSABLE if cause else 0))  # all is closed, and freeing the memory takes 4% of a run
+
+    leave(main(sys.argv[1:], leave))
 
 
-def main(words: Sequence[str]) -> int:
-    """Returns the exit status."""
+def main(words: Sequence[str], finish: Callable[[int], int] = int) -> int:
+    """Returns the exit status. A comparison first hands it to `finish`, while its results are still in memory."""
     try:
         given = parse_arguments(words)
         if "record" in given:
             return _record(given)
-        return _check_samples(given) if "check_samples" in given else _compare(given)
+        return _check_samples(given) if "check_samples" in given else _compare(given, finish)
     except SystemExit:  # argparse has answered --help or --version
         return 0
     except KeyboardInterrupt:
@@ -54,7 +57,7 @@ def main(words: Sequence[str]) -> int:
         return _UNUSABLE
 
 
-def _compare(given: dict[str, Any]) -> int:
+def _compare(given: dict[str, Any], finish: Callable[[int], int]) -> int:
     if not given.keys() & {"base", *_COMMAND_FLAGS}:
         raise InputError("give two runs to compare, or one to look at: msprof-compare BASE [CMP] (see --help)")
     if stray := given.keys() & {"distribution", *SAMPLER_PARAMETERS}:
@@ -79,7 +82,7 @@ def _compare(given: dict[str, Any]) -> int:
         show(error.result)
         raise
     show(result)
-    return _GATE_FAILED if result.failed_gates else 0
+    return finish(_GATE_FAILED if result.failed_gates else 0)
 
 
 def _result(options: dict[str, Any]) -> Result:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -99,9 +100,10 @@ def where_different(shown: np.ndarray, comparison: np.ndarray) -> np.ndarray:
 
 def lines_by_row(rows: np.ndarray, lines: Iterable[str], size: int) -> np.ndarray:
     """A cell per row, holding that row's lines; None where there are none."""
-    gathered: dict[int, list[str]] = {}
-    for row, line in zip(rows.tolist(), lines, strict=True):
-        gathered.setdefault(row, []).append(line)
+    order = np.argsort(rows, kind="stable")
+    ordered = np.fromiter(lines, object, len(rows))[order].tolist()
+    filled, starts = np.unique(rows[order], return_index=True)
     cells = np.full(size, None)
-    cells[list(gathered)] = np.array(["\n".join(cell) for cell in gathered.values()], object)
+    bounds = pairwise([*starts.tolist(), len(rows)])
+    cells[filled] = np.array(["\n".join(ordered[start:stop]) for start, stop in bounds], object)
     return cells

@@ -19,7 +19,6 @@ import msgspec
 
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.chrome.events import EventBatch, decode_events
-from compare_backend.parsers.chrome.repair import repair
 
 MAX_EVENT_BYTES = 64 << 20  # with the events that share its piece
 MAX_EXPANSION = 200  # real traces expand 10 to 25 times
@@ -186,6 +185,8 @@ def decode_piece(piece: Piece) -> Decoded | DecodeFailure:
     outcome = _decode_strictly(data, 0)
     if isinstance(outcome, Decoded) or outcome.final:
         return outcome
+    from compare_backend.parsers.chrome.repair import repair  # its patterns are slow to compile, and seldom needed
+
     repaired = repair(data)
     if not repaired.values:
         return outcome

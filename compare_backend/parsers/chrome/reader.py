@@ -30,7 +30,6 @@ from compare_backend.parsers.chrome.pieces import (
     ends_early,
     oversized_event,
 )
-from compare_backend.parsers.chrome.repair import mend_values
 from compare_backend.parsers.finishing.call_stacks import FrameStore
 from compare_backend.parsers.names.host_roles import role_by_name
 from compare_backend.parsers.notices import NoClosingBracket, RepairedValues, UnknownPhases
@@ -177,6 +176,8 @@ def _close(file: TraceFile, tail: bytes, offset: int, rest: Iterator[Piece], env
     try:
         json.loads(header)
     except (ValueError, RecursionError):
+        from compare_backend.parsers.chrome.repair import mend_values
+
         header, repairs = mend_values(header)
         envelope.repairs += max(repairs, 1)  # what cannot be mended is passed over by `header_value`
     envelope.header = header.decode(errors="replace")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 _LONGEST_MANGLED = 10_000  # the longest in the sample captures has 2,004 characters
 _LONGEST_DEMANGLED = 30_000  # a cell holds 32,767 characters
@@ -31,6 +32,7 @@ def demangled(name: str) -> str:
     return demangle(name.removesuffix(".kd"))[:_LONGEST_DEMANGLED] or name
 
 
+@lru_cache(maxsize=4096)
 def _without_spelling(kernel: str) -> str:
     """Reduce a kernel to its name and template arguments. Parameters go, since Nsight writes `T2` for their types."""
     kernel = demangled(kernel)

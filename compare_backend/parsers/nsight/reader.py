@@ -5,7 +5,6 @@ from pathlib import Path
 
 from compare_backend.model.errors import InputError
 from compare_backend.model.trace import Trace
-from compare_backend.parsers.nsight.export import as_trace, read_export
 from compare_backend.parsers.nsight.gpus import is_export, list_gpus
 from compare_backend.parsers.source import Listing, Reader, Source
 from compare_backend.parsers.sqlite_file import is_database, open_database, weight_of
@@ -42,6 +41,8 @@ def _rank(source: Source) -> int | None:
 
 
 def _read(source: Source, reading: Reading) -> Trace:
+    from compare_backend.parsers.nsight.export import as_trace, read_export  # other formats need not wait for it
+
     reading.progress(f"Reading {source.file}", 0)
     export = reading.executor.submit(read_export, source.file, source.gpu).result()  # type: ignore[arg-type]
     reading.progress(f"Reading {source.file}", 1)
