@@ -61,8 +61,8 @@ class Run:
         model.generate(*inputs, min_new_tokens=tokens, max_new_tokens=tokens, logits_processor=[after_token], **options)
 
     def step_ms(self):
-        """The median iteration after the first."""
-        return 1000 * statistics.median(b - a for a, b in zip(self.times[1:], self.times[2:], strict=False))
+        """The mean iteration after the first, since the reported step is a mean too."""
+        return 1000 * statistics.mean(b - a for a, b in zip(self.times[1:], self.times[2:], strict=False))
 
 
 def tokens(*shape):

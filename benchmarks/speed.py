@@ -78,10 +78,19 @@ def our_command(files: Sequence[Path], folder: Path, *flags: str) -> list[str | 
     return [sys.executable, "-m", "compare_interface", *files, "-o", folder / "ours.xlsx", *flags]
 
 
+def seconds(command: Sequence[str | Path], folder: Path | None = None) -> float:
+    start = time.perf_counter()
+    subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - start
+
+
 def in_turn(*commands: Sequence[str | Path]) -> list[Measurement]:
-    """Each command's run of median length. They alternate, since a shared machine's speed drifts."""
-    rounds = [[measure(command) for command in commands] for _ in range(REPEATS)]
-    return [sorted(runs, key=lambda run: run.seconds)[REPEATS // 2] for runs in zip(*rounds, strict=True)]
+    """Each command's median time, and its memory. They alternate, since a shared machine's speed drifts.
+
+    Memory has a run of its own, since watching it takes a share of the cores.
+    """
+    times = np.median([list(map(seconds, commands)) for _ in range(REPEATS)], axis=0)
+    return [measure(command)._replace(seconds=own) for command, own in zip(commands, times, strict=True)]
 
 
 def ours(files: Sequence[Path], folder: Path, *flags: str) -> Measurement:
@@ -119,12 +128,9 @@ def against_release(pairs: dict[str, Pair], folder: Path, arguments: argparse.Na
     compileall.compile_dir(release, quiet=1)
     command = our_command(files, folder)
 
-    def seconds(tree: Path) -> float:  # without `measure`, whose watching of memory takes a share of the second core
-        start = time.perf_counter()
-        subprocess.run(command, cwd=tree, stdout=subprocess.DEVNULL, check=True)
-        return time.perf_counter() - start
-
-    now, then = np.transpose([[seconds(HERE.parent), seconds(release)] for _ in range(RELEASE_REPEATS)])
+    now, then = np.transpose(
+        [[seconds(command, tree) for tree in (HERE.parent, release)] for _ in range(RELEASE_REPEATS)]
+    )
     print(f"{pairs['kineto'].name}: {np.median(now):.2f} s, and {np.median(then):.2f} s at {arguments.release}")
     print(
         "  {1:.2f} times faster; the quartiles are {0:.2f} and {2:.2f}".format(*np.percentile(then / now, [25, 50, 75]))
