@@ -67,6 +67,8 @@ def diffs_both_ways(*runs):
 @given(SEEDS)
 def test_swapping_the_sides_negates_every_diff(seed):
     for name, column, diffs, swapped in diffs_both_ways(RandomRun(seed), RandomRun(seed, pace=3)):
+        if name == "StepBridge":  # findings have rows of their own, and whether one is confirmed depends on the base
+            diffs, swapped = diffs.sum(), swapped.sum()
         assert diffs == pytest.approx(swapped), (name, column)
 
 
