@@ -101,7 +101,7 @@ def where_different(shown: np.ndarray, comparison: np.ndarray) -> np.ndarray:
 def lines_by_row(rows: np.ndarray, lines: Iterable[str], size: int) -> np.ndarray:
     """A cell per row, holding that row's lines; None where there are none."""
     order = np.argsort(rows, kind="stable")
-    ordered = np.fromiter(lines, object, len(rows))[order].tolist()
+    ordered = np.array([line for _, line in zip(range(len(rows)), lines, strict=True)], object)[order].tolist()
     filled, starts = np.unique(rows[order], return_index=True)
     cells = np.full(size, None)
     bounds = pairwise([*starts.tolist(), len(rows)])

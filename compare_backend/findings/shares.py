@@ -37,7 +37,7 @@ def shares_of(pair: ProfilePair) -> Shares:
     profile, sites = pair[0], pair[0].sites
     wall = pair.site_wall[0] * (sites.kind != Kind.COMMUNICATION)
     by_module = np.bincount(pair.module_rows[0], wall * (sites.module != NO_MODULE), len(pair.module_pairs))
-    classes = np.array([name.partition("#")[0] for name in pair.module_pairs.classes[0]], object)
+    classes = pair.module_pairs.class_names
     by_kernel = wall[sites.replayed | (sites.leaf == 0)].sum() > _WITHOUT_OPERATOR * wall.sum()
     names = profile.text[sites.type if by_kernel else np.where(sites.leaf > 0, sites.leaf, sites.operator)]
     return Shares(

@@ -62,6 +62,11 @@ class ModulePairs:
         return both(lambda side: [bare(class_of(frame)) for frame in self.frames[side]])
 
     @cached_property
+    def class_names(self) -> np.ndarray:
+        """For each row, the base's class as reports name it: without what follows a `#`."""
+        return np.array([name.partition("#")[0] for name in self.classes[0]], object)
+
+    @cached_property
     def inferred(self) -> np.ndarray:
         """For each row, whether the module was borrowed or inferred on either side, rather than recorded."""
         return np.maximum(*self.column("placement")) >= Placement.BORROWED

@@ -40,7 +40,6 @@ class ViewData:
         self._evidence, self._flame, self._redact = evidence, flame, redact
         self._names = Interner[str]()
         self._links: list[dict[str, Any]] = []
-        self._classes = np.array([name.partition("#")[0] for name in evidence.pair.module_pairs.classes[0]], object)
         self._sides = range(len(document.runs))
         self.left_out = 0  # slices
         steps = typical_steps_of(evidence, flame, self._sides)
@@ -59,7 +58,7 @@ class ViewData:
     def link_to_name(self, name: str) -> int | None:
         """Link a class's name to its instances' own work, and any other name to the operators and boxes so named."""
         flame, pair = self._flame, self._evidence.pair
-        if len(instances := np.flatnonzero((self._classes == name) & (flame.of_module >= 0))):
+        if len(instances := np.flatnonzero((pair.module_pairs.class_names == name) & (flame.of_module >= 0))):
             sites = both(lambda side: np.isin(pair.module_rows[side], instances))
             nodes = {*flame.of_module[instances].tolist(), *flame.nodes_of_sites(sites, with_modules=False).tolist()}
         else:

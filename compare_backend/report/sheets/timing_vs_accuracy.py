@@ -35,9 +35,7 @@ def timing_vs_accuracy(judgement: Judgement) -> Sheet:
     checked = [*(join.by_row.get(row) for row in timed), *rest]
     rows = np.array([*timed, *[-1] * len(rest)], np.int64)
     names = [modules.pairs.name(row) for row in timed if modules] + [m.name or ROOT_NAME for m in rest]
-    classes = [modules.pairs.classes[0][row].partition("#")[0] for row in timed if modules] + [
-        m.class_name for m in rest
-    ]
+    classes = [modules.pairs.class_names[row] for row in timed if modules] + [m.class_name for m in rest]
     is_judged = not judgement.outcome.timing_unfit
     timing = [modules.timing[row] if modules and is_judged else "unknown" for row in timed] + ["unknown"] * len(rest)
     accuracy = [module.verdict if module else "unknown" for module in checked]

@@ -65,6 +65,10 @@ class Styles:
         return self._made[key]
 
 
+def as_list(values: Values) -> list[Any]:
+    return values.tolist() if isinstance(values, np.ndarray) else list(values)
+
+
 def fitted(text: str) -> str:
     """Cut text to what a cell can hold, which Excel counts in UTF-16 units."""
     if text.isascii() and len(text) <= MAX_CELL_LENGTH:

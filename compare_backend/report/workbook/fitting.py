@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from compare_backend.model.sheet import Column, Format, Values
-from compare_backend.report.workbook.cells import NUMBER_FORMATS, Cells
+from compare_backend.model.sheet import Column, Format
+from compare_backend.report.workbook.cells import NUMBER_FORMATS, Cells, as_list
 
 LINE_HEIGHT = 15
 _WIDEST = {Format.LINES: 60, Format.STACK: 100, Format.TEXT: 80, Format.NAME: 90}
@@ -21,7 +20,7 @@ _ROWS_MEASURED = 300
 def width_of(column: Column) -> int:
     longest_word = max(map(len, column.header.split())) + _MARGIN
     if column.format not in NUMBER_FORMATS:
-        sample = _listed(column.values[:: max(len(column.values) // _ROWS_MEASURED, 1)])
+        sample = as_list(column.values[:: max(len(column.values) // _ROWS_MEASURED, 1)])
         lines = (line for value in set(sample) if isinstance(value, str) for line in value.split("\n"))
         lengths = sorted(len(line) + 2 * line.count("\t") for line in lines) or [0]
         # The longest details may wrap; names should not.
@@ -60,7 +59,3 @@ def row_lines(columns: Sequence[Column], widths: Sequence[int], cells: Sequence[
             texts = [value if isinstance(value, str) else "" for value in own.values]
             lines = np.maximum(lines, _lines_of_each(texts, width)[own.value_of])
     return np.minimum(lines, _MOST_LINES)
-
-
-def _listed(values: Values) -> list[Any]:
-    return values.tolist() if isinstance(values, np.ndarray) else list(values)

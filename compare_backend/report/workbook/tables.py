@@ -15,7 +15,15 @@ from compare_backend.model.columns import Interner
 from compare_backend.model.sheet import Column, ColumnSide, Format, Sheet, Tone, Values
 from compare_backend.report.palette import HEADER_FILL, HEADING_FILL, MUTED, SIDE_FILLS
 from compare_backend.report.workbook.bulk_rows import TableWorksheet
-from compare_backend.report.workbook.cells import HEADER, NUMBER_FORMATS, Cells, Styles, write_across, write_text
+from compare_backend.report.workbook.cells import (
+    HEADER,
+    NUMBER_FORMATS,
+    Cells,
+    Styles,
+    as_list,
+    write_across,
+    write_text,
+)
 from compare_backend.report.workbook.fitting import lines_of, row_lines, width_of
 
 HEADER_ROW, FIRST_ROW = 2, 3
@@ -125,5 +133,5 @@ def _distinct(values: Values) -> tuple[Values, np.ndarray]:
     if isinstance(values, np.ndarray) and values.dtype.kind in "if":
         return np.unique(values, return_inverse=True)
     distinct: Interner[Any] = Interner()
-    places = distinct.ids(values.tolist() if isinstance(values, np.ndarray) else values)
+    places = distinct.ids(as_list(values))
     return distinct.values(), places
