@@ -58,6 +58,7 @@ class Columns:
 
     def take(self: T, rows: np.ndarray) -> T:
         """The rows that an array of indices, or a mask, selects."""
+        rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else rows  # or each column would scan the mask
         constant = {name: values for name, values in vars(self).items() if len(values) > 1 and values.strides == (0,)}
         taken = {name: values[rows] for name, values in vars(self).items() if name not in constant}
         size = len(next(iter(taken.values())))
@@ -66,7 +67,7 @@ class Columns:
     def translated(self: T, new_ids: np.ndarray) -> T:
         """The same table with its text fields moved to another list of strings."""
         names = [field.name for field in dataclasses.fields(self) if field.metadata.get("text")]
-        return dataclasses.replace(self, **{name: new_ids[getattr(self, name)] for name in names})
+        return dataclasses.replace(self, **{name: new_ids.take(getattr(self, name)) for name in names})
 
 
 class Growing(Generic[T]):
@@ -111,7 +112,7 @@ def pick(values: np.ndarray, rows: np.ndarray, missing: Any = -1) -> np.ndarray:
     """`values[rows]`, with `missing` where a row is -1."""
     if not len(values):
         return np.full(len(rows), missing, np.result_type(values, np.asarray(missing)))
-    return np.where(rows >= 0, values[rows], missing)
+    return np.where(rows >= 0, values.take(rows), missing)
 
 
 def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
@@ -125,35 +126,51 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 def group(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct key tuples in order of first appearance: each row's group, and each group's first row."""
-    keys = _packed(keys)
-    order = np.lexsort(keys)
-    starts = np.zeros(len(order), bool)
-    starts[:1] = True
-    for key in keys:
-        ordered = key[order]
-        starts[1:] |= ordered[1:] != ordered[:-1]
-    first = order[starts]
-    by_appearance = np.argsort(first)
-    groups = np.empty(len(order), np.int64)
-    groups[order] = inverse(by_appearance)[np.cumsum(starts) - 1]
-    return groups, first[by_appearance]
+    label, labels = _labelled(keys)
+    rows = np.arange(len(label))
+    earliest = np.full(labels, len(rows))
+    np.minimum.at(earliest, label, rows)
+    first = earliest[label]
+    opens = first == rows
+    return (np.cumsum(opens) - 1)[first], np.flatnonzero(opens)
 
 
-def _packed(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, ...]:
-    """Pack several integer keys into as few as still tell the rows apart, since sorting takes a pass for each."""
-    words: list[np.ndarray] = []
-    room = 0
-    for key in keys:
-        low, high = int(key.min(initial=0)), int(key.max(initial=0))
-        span = high - low + 1
-        if span > room:
-            words.append(key.astype(np.int64))
-            room = 2**62 // span
-        elif span > 1:
-            words[-1] *= span
-            words[-1] += key
-            room //= span
-    return tuple(words)
+def _labelled(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
+    """One label for each row, equal where all integer keys are, and a bound on the labels of at most twice the rows.
+
+    The keys become the digits of one number, since sorting by each would take a pass for each.
+    """
+    label, labels = np.zeros(len(keys[0]), np.int64), 1
+    for key in keys if len(label) else ():
+        digit, base = np.subtract(key, key.min(), dtype=np.int64), int(key.max()) - int(key.min()) + 1
+        if labels * base >= 2**62 and base > len(label):
+            digit, base = _ranked(digit)
+        if labels * base >= 2**62:
+            label, labels = _ranked(label)
+        label *= base
+        label += digit
+        labels *= base
+    return _ranked(label) if labels > 2 * len(label) else (label, labels)
+
+
+def _ranked(values: np.ndarray) -> tuple[np.ndarray, int]:
+    distinct, ranks = np.unique(values, return_inverse=True)
+    return ranks, len(distinct)
+
+
+def order_by(first: np.ndarray, *ties: np.ndarray) -> np.ndarray:
+    """The stable order of rows by `first`, then by each of `ties`. Quicker than `np.lexsort` if few rows are tied."""
+    order = np.argsort(first, kind="stable")
+    equal = np.diff(first[order]) == 0
+    tied = np.flatnonzero(np.append(equal, False) | np.append(False, equal))
+    rows = order[tied]
+    order[tied] = rows[np.lexsort([key[rows] for key in (*reversed(ties), first)])]
+    return order
+
+
+def used_ids(*columns: np.ndarray) -> list[int]:
+    """The distinct ids in these columns, ascending. Ids are small, so counting them is quicker than `np.unique`."""
+    return np.flatnonzero(np.bincount(np.concatenate(columns))).tolist()
 
 
 def find_rows(keys: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.ndarray:
@@ -201,5 +218,6 @@ def extreme_by(extreme: np.ufunc, groups: np.ndarray, values: np.ndarray, size: 
 def members(groups: np.ndarray) -> Iterable[tuple[int, np.ndarray]]:
     """Each group with its rows, in the order of the groups' numbers."""
     order = np.argsort(groups, kind="stable")
-    numbers, starts = np.unique(groups[order], return_index=True)
-    return zip(numbers.tolist(), np.split(order, starts[1:]), strict=False)
+    ordered = groups[order]
+    parts = np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
+    return [(groups[rows[0]].item(), rows) for rows in parts if len(rows)]

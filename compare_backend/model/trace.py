@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.model.columns import Columns, column, pick, text_column
+from compare_backend.model.columns import Columns, column, pick, text_column, used_ids
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.notice import Notice
 from compare_backend.model.operands import Scalar
@@ -258,6 +258,6 @@ class Trace:
 def map_text(text: np.ndarray | list[str], ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
     """`function` of each row's text, called once per distinct string."""
     results: np.ndarray = np.zeros(len(text), dtype)
-    for used in np.flatnonzero(np.bincount(ids)).tolist():
+    for used in used_ids(ids):
         results[used] = function(text[used])
-    return results[ids]
+    return results.take(ids)

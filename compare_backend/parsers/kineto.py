@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.model.columns import find, group, inverse, pick
+from compare_backend.model.columns import find, group, inverse, pick, used_ids
 from compare_backend.model.errors import InputError
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import (
@@ -164,7 +164,7 @@ def _launches(trace: ChromeTrace, device: Spans, calls: Spans, host: HostSpans, 
 def _by_correlation(correlation: np.ndarray, start: np.ndarray, device: Spans) -> np.ndarray:
     """The call with each event's correlation. Where they repeat, as on MTIA, the last one before the event."""
     first = find(correlation, device.correlation)
-    if len(np.unique(correlation)) == len(correlation):
+    if np.diff(np.sort(correlation)).all():
         return first
     order = np.lexsort((np.concatenate([start, device.start]), np.concatenate([correlation, device.correlation])))
     last_call = np.maximum.accumulate(np.where(order < len(start), np.arange(len(order)), -1))
@@ -195,6 +195,6 @@ def _device_name(trace: ChromeTrace, device: Spans) -> str:
     strings = trace.text.values()
     properties: Any = header_value(trace.header, "deviceProperties")
     listed = [entry for entry in properties if isinstance(entry, dict)] if isinstance(properties, list) else []
-    used = {process_of(strings[track]) for track in np.unique(device.track)}
+    used = {process_of(strings[track]) for track in used_ids(device.track)}
     listed.sort(key=lambda entry: id_text(entry.get("id")) not in used)
     return str(listed[0].get("name") or "GPU") if listed else "GPU"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_backend.model.columns import pick
+from compare_backend.model.columns import order_by, pick
 from compare_backend.model.trace import HostSpans, Role, map_text
 from compare_backend.parsers.chrome.events import FRAME_CATEGORY, RANGE_CATEGORY, Spans
 from compare_backend.parsers.chrome.flows import pair_flows
@@ -40,4 +40,4 @@ def host_spans(trace: ChromeTrace, spans: Spans, runtime_calls: np.ndarray | Non
 def outermost_first(spans: Spans, chosen: np.ndarray) -> np.ndarray:
     """The chosen rows, ordered so that of two spans that start together the inner one comes last."""
     rows = np.flatnonzero(chosen)
-    return rows[np.lexsort((spans.external_id[rows], -spans.duration[rows], spans.start[rows]))]
+    return rows[order_by(spans.start[rows], -spans.duration[rows], spans.external_id[rows])]

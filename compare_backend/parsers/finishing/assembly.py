@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, count_by, extreme_by, inverse, pick
+from compare_backend.model.columns import Interner, count_by, extreme_by, inverse, order_by, pick, used_ids
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import (
@@ -68,8 +68,8 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     draft.host, draft.work = HostSpans.of(), DeviceWork.of()  # so that sorting frees the unsorted tables
 
     # Ties go by text, never by place in the file.
-    ties = [alphabetical[ids] for ids in (host.shapes, host.thread, host.name)]
-    order = np.lexsort((*ties, *([] if opening_order is None else [opening_order]), host.role, -host.end, host.start))
+    ties = [alphabetical.take(ids) for ids in (host.name, host.thread, host.shapes)]
+    order = order_by(host.start, -host.end, host.role, *([] if opening_order is None else [opening_order]), *ties)
     new_span = inverse(order)
     del ties
     host = replace(host, forward=pick(new_span, host.forward)).take(order)
@@ -78,11 +78,11 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     host = with_activities(host, strings)
     work = replace(work, launch=pick(new_span, work.launch))
     del new_span
-    order = np.lexsort((work.launch, alphabetical[work.name], alphabetical[work.stream], work.end, work.start))
+    order = order_by(work.start, work.end, alphabetical[work.stream], alphabetical[work.name], work.launch)
     work = work.take(order)
     tasks = replace(tasks, work=pick(inverse(order), tasks.work), end=_possible_end(tasks))
-    tasks = tasks.take(np.lexsort((alphabetical[tasks.name], tasks.plane, tasks.end, tasks.start)))
-    allocations = allocations.take(np.lexsort((allocations.release, allocations.size, allocations.time)))
+    tasks = tasks.take(order_by(tasks.start, tasks.end, tasks.plane, alphabetical[tasks.name]))
+    allocations = allocations.take(order_by(allocations.time, allocations.size, allocations.release))
 
     work = replace(work, mistimed=_mistimed(host, work))
     if work.mistimed.any():
@@ -95,7 +95,7 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     capture = replace(capture, warnings=tuple(warnings))
 
     def parsed(parse: Callable[[str], Value], *columns: np.ndarray) -> dict[int, Value]:
-        used = {0}.union(*(np.flatnonzero(np.bincount(ids)).tolist() for ids in columns))
+        used = {0, *used_ids(*columns)}
         if any(len(strings[text]) > 2 * MAX_INPUTS_BYTES for text in used):  # respelling adds spaces
             raise InputError(f"{capture.path}: {OVERSIZED_INPUTS}")
         return {text: parse(strings[text]) for text in used}

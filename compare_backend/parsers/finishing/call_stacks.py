@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from compare_backend.model.columns import Growing, Interner, members
+from compare_backend.model.columns import Growing, Interner, members, order_by, used_ids
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.nesting import nest
 from compare_backend.model.text import without_middle
@@ -66,7 +66,7 @@ class FrameStore:
         strings = text.values()
         start, end = np.concatenate([frames.start, calls.start]), np.concatenate([frames.end, calls.end])
         names = np.concatenate([frames.name, np.zeros(len(calls), np.int32)])
-        order = np.lexsort((names == 0, -end, start))
+        order = order_by(start, -end, names == 0)
         parents = nest(start[order], end[order], np.concatenate([frames.track, calls.track])[order])
 
         chains: dict[tuple[int, int], int] = {}
@@ -106,6 +106,6 @@ class FrameStore:
 def _new_ids(frames: Frames, names: list[str], text: Interner[str]) -> np.ndarray:
     """Map each of `names` that the frames use to its id in `text`. A module call maps to 0, and so is dropped."""
     new_ids = np.zeros(len(names), np.int32)
-    for used in np.union1d(frames.name, frames.track).tolist():
+    for used in used_ids(frames.name, frames.track):
         new_ids[used] = 0 if names[used].startswith(MODULE_PREFIX) else text.id(names[used])
     return new_ids

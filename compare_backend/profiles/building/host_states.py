@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compare_backend.model.columns import Columns, column, count_by, group, members, pick, sum_by, text_column
+from compare_backend.model.columns import Columns, column, count_by, group, members, order_by, pick, sum_by, text_column
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.nesting import nearest, nest, own_pieces
 from compare_backend.model.trace import Activity, Kind, Role
@@ -148,7 +148,7 @@ def _calls(tree: Tree, threads: np.ndarray, blocking: np.ndarray) -> _Calls:
     names_a_cause = (tree.call == np.arange(len(host))) | np.isin(host.activity, list(CAUSES)) | blocking
     spans = np.flatnonzero((~in_operator | names_a_cause) & (host.role != Role.STEP))
     start, end = np.append(frames.start, host.start[spans]), np.append(frames.end, tree.end[spans])
-    order = np.lexsort((-end, start)) if len(frames) else np.arange(len(start))
+    order = order_by(start, -end) if len(frames) else np.arange(len(start))
 
     def merged(of_frames: np.ndarray | int, of_spans: np.ndarray) -> np.ndarray:
         return np.append(np.broadcast_to(of_frames, len(frames)).astype(of_spans.dtype), of_spans)[order]
