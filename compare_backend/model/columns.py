@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import struct
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
 from typing import Any, Generic, TypeVar
 
@@ -93,19 +94,22 @@ class Interner(Generic[Label]):
 
     def __init__(self, *first: Label) -> None:
         self._ids: dict[Label, int] = defaultdict(count().__next__)
+        self.id: Callable[[Label], int] = self._ids.__getitem__  # no method, so that `map` runs it at C's speed
         self.ids(first)
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def id(self, value: Label) -> int:
-        return self._ids[value]
-
     def ids(self, values: Iterable[Label]) -> np.ndarray:
-        return np.fromiter(map(self._ids.__getitem__, values), np.int32)
+        return as_array(list(map(self.id, values)), "i")
 
     def values(self) -> list[Label]:
         return list(self._ids)
+
+
+def as_array(numbers: Sequence[Any], code: str) -> np.ndarray:
+    """Python numbers as an array with this type code, in half of numpy's time. Raises `struct.error` for a misfit."""
+    return np.frombuffer(bytearray(struct.Struct(f"{len(numbers)}{code}").pack(*numbers)), code)
 
 
 def pick(values: np.ndarray, rows: np.ndarray, missing: Any = -1) -> np.ndarray:

@@ -1,41 +1,41 @@
 """Converts microseconds, as profilers write them, to exact integer nanoseconds."""
 
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
 
+from compare_backend.model.columns import as_array
+
 EXACT_BELOW_US = 2.0**43  # above this a double cannot hold three decimals
 _LATEST_US = 4.6e15  # the year 2115; sums of two such times still fit in 64 bits
-_EPOCH_WIDTH, _POINT = 20, 16  # "1704161511428844.424", which is nearly all text there is
-_PLACE_VALUES = 10 ** np.arange(18, -1, -1, dtype=np.int64)
+_EPOCH_FORM = b"0000000000000000.000,"  # as 1704161511428844.424, which is nearly all text there is
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_PLACE_VALUES = np.insert(10 ** np.arange(18, -1, -1, dtype=np.int64), [16, 19], 0)
 
 
 def nanoseconds(values: Sequence[Any]) -> np.ndarray:
     """Convert numbers or decimal text. Raise a ValueError that names the value if one is not a time."""
-    if len(values) and isinstance(values[0], str):
-        return _from_text(values)
     try:
-        micro = np.fromiter(values, np.float64, len(values))
-    except (OverflowError, TypeError, ValueError):
+        micro = as_array(values, "d")
+    except struct.error:
         return _from_text(values)
-    if not (np.abs(micro) < _LATEST_US).all() or (np.abs(micro).max(initial=0) > EXACT_BELOW_US and _has_text(values)):
+    if not np.abs(micro).max(initial=0) < _LATEST_US:
         return _from_text(values)
     whole = np.floor(micro)
     return whole.astype(np.int64) * 1000 + np.rint((micro - whole) * 1000).astype(np.int64)
 
 
-def _has_text(values: Sequence[Any]) -> bool:
-    return str in set(map(type, values))
-
-
 def _from_text(values: Sequence[Any]) -> np.ndarray:
-    if set(map(type, values)) == {str} and set(map(len, values)) == {_EPOCH_WIDTH}:
-        characters = np.frombuffer("".join(values).encode("ascii", "replace"), np.uint8).reshape(-1, _EPOCH_WIDTH)
-        digits = np.delete(characters, _POINT, axis=1) - np.uint8(ord("0"))
-        if (characters[:, _POINT] == ord(".")).all() and digits.max() <= 9 and digits[:, 0].max() <= 3:
-            return digits.astype(np.int64) @ _PLACE_VALUES
+    with suppress(TypeError):  # not all are text
+        text = ",".join([*values, ""]).encode("ascii", "replace")
+        if text.translate(_DIGITS_AS_ZEROS) == _EPOCH_FORM * len(values):
+            digits = np.frombuffer(text, np.uint8).reshape(-1, len(_EPOCH_FORM)) - np.uint8(ord("0"))
+            if digits[:, 0].max() <= 3:
+                return digits @ _PLACE_VALUES
     return np.fromiter(map(_exact, values), np.int64)
 
 

@@ -11,6 +11,7 @@ import json
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -18,7 +19,8 @@ from typing import BinaryIO
 import msgspec
 
 from compare_backend.model.errors import InputError
-from compare_backend.parsers.chrome.events import EventBatch, decode_events
+from compare_backend.parsers.chrome.events import EventBatch
+from compare_backend.parsers.chrome.gathering import Gatherer
 
 MAX_EVENT_BYTES = 64 << 20  # with the events that share its piece
 MAX_EXPANSION = 200  # real traces expand 10 to 25 times
@@ -30,6 +32,7 @@ _EVENTS_START = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN_EVENTS = re.compile(rb'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|pid|tid|ts|dur|args|id|bp)"\s*:)')
 _EVENT_KEY = re.compile(rb'"ph"\s*:')
 _CUT_WINDOW_BYTES = 16 << 10
+_SLICE_BYTES = 96 << 10  # of events whose objects fit in the processor's cache; see `gathering.py`
 _SNIFFED_BYTES = 4 << 20
 
 
@@ -196,14 +199,36 @@ def decode_piece(piece: Piece) -> Decoded | DecodeFailure:
     return outcome
 
 
-def _decode_strictly(data: bytes, repairs: int) -> Decoded | DecodeFailure:
-    comma = data.rfind(b",")
-    size = comma if comma >= 0 and not data[comma + 1 :].strip() else len(data)  # stripping would copy it all
-    array = b"".join([b"[", memoryview(data)[:size], b"]"])
+def _decode_strictly(data: bytes, repairs: int, as_written: bool = False) -> Decoded | DecodeFailure:
+    gatherer = Gatherer(as_written)
+    ending = _add_rest(gatherer, data, _add_slices(gatherer, data))
+    if isinstance(ending, DecodeFailure):
+        return ending
     try:
-        return Decoded(decode_events(array), repairs, None)
+        return Decoded(gatherer.finished(), repairs, ending)
     except InputError as error:
         return DecodeFailure(None, str(error), final=True)
+    except (ValueError, RecursionError) as error:
+        # Once more with the times as they were written, which are exact and can be quoted.
+        return DecodeFailure(None, str(error)) if as_written else _decode_strictly(data, repairs, as_written=True)
+
+
+def _add_slices(gatherer: Gatherer, data: bytes) -> int:
+    """Adds events a slice at a time, up to the last slice or to one that does not parse. Returns where that begins."""
+    done = 0
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        while cut := _BETWEEN_EVENTS.search(data, done + _SLICE_BYTES):
+            gatherer.add(b"".join([b"[", memoryview(data)[done : cut.start()], b"}]"]))
+            done = cut.end()
+    return done
+
+
+def _add_rest(gatherer: Gatherer, data: bytes, start: int) -> bytes | DecodeFailure | None:
+    """Adds the events from `start` on. Returns what follows the array of events, if that ends here."""
+    array = b"[%b]" % data[start:].rstrip().removesuffix(b",")
+    try:
+        gatherer.add(array)
+        return None
     except msgspec.ValidationError as error:
         return DecodeFailure(None, f"an event is not of the trace format ({error})")
     except msgspec.DecodeError as error:
@@ -215,7 +240,6 @@ def _decode_strictly(data: bytes, repairs: int) -> Decoded | DecodeFailure:
     place = re.search(r" ?\(byte (\d+)\)", message)
     position = int(place[1]) if place else len(array)
     if "trailing characters" in message:
-        closing = array.rindex(b"]", 0, position - 1)
-        outcome = _decode_strictly(array[1:closing], repairs)
-        return replace(outcome, tail=data[closing:]) if isinstance(outcome, Decoded) else outcome
-    return DecodeFailure(min(position - 1, len(data)), message[: place.start()] if place else message)
+        closing = start + array.rindex(b"]", 0, position - 1) - 1
+        return _add_rest(gatherer, data[:closing], start) or data[closing + 1 :]
+    return DecodeFailure(min(start + position - 1, len(data)), message[: place.start()] if place else message)

@@ -8,41 +8,44 @@ _ABSENT = msgspec.Raw(b'""')
 
 
 class Args(msgspec.Struct, gc=False):
-    """Users may put anything under any key, so no type is insisted on here."""
+    """Users may put anything under any key, so no type is insisted on here.
 
-    correlation: Any = None
-    correlation_id: Any = None
-    external_id: Any = msgspec.field(default=None, name="External id")
-    sequence: Any = msgspec.field(default=None, name="Sequence number")
-    forward_thread: Any = msgspec.field(default=None, name="Fwd thread id")
-    shapes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
+    The fields are in the order in which the profilers write them, since the decoder looks for each after the last.
+    """
+
+    reserved: Any = msgspec.field(default=0, name="Total Reserved")
+    allocated: Any = msgspec.field(default=-1, name="Total Allocated")
+    size: Any = msgspec.field(default=0, name="Bytes")
+    address: Any = msgspec.field(default=-1, name="Addr")
+    device: Any = msgspec.field(default=-1, name="Device Id")
+    external_id: Any = msgspec.field(default=-1, name="External id")
+    correlation: Any = -1
+    kernel: Any = ""
+    sequence: Any = msgspec.field(default=-1, name="Sequence number")
+    forward_thread: Any = msgspec.field(default=0, name="Fwd thread id")
+    stack: Any = msgspec.field(default="", name="Call stack")
+    scalars: msgspec.Raw = msgspec.field(default=_ABSENT, name="Concrete Inputs")
     dtypes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input type")
     strides: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Strides")
-    scalars: msgspec.Raw = msgspec.field(default=_ABSENT, name="Concrete Inputs")
-    kernel: Any = ""
-    stack: Any = msgspec.field(default="", name="Call stack")
+    shapes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
+    correlation_id: Any = -1
+    level: Any = None
+    model: Any = msgspec.field(default=None, name="Model Id")
+    task_type: Any = msgspec.field(default="", name="Task Type")
+    task_id: Any = msgspec.field(default=-1, name="Task Id")
+    connection_id: Any = -1
+    collective_model: Any = msgspec.field(default=-1, name="model id")
+    event_type: Any = None
+    rank_size: Any = None
+    data_type: Any = ""
+    count: Any = None
     collective: Any = msgspec.field(default="", name="Collective name")
     elements_in: Any = msgspec.field(default=None, name="In msg nelems")
     elements_out: Any = msgspec.field(default=None, name="Out msg nelems")
+    group_size: Any = msgspec.field(default=None, name="Group size")
     dtype: Any = ""
     group: Any = msgspec.field(default="", name="Process Group Name")
-    group_size: Any = msgspec.field(default=None, name="Group size")
     serial: Any = msgspec.field(default=None, name="Seq")
-    count: Any = None
-    data_type: Any = ""
-    rank_size: Any = None
-    connection_id: Any = None
-    model: Any = msgspec.field(default=None, name="Model Id")
-    collective_model: Any = msgspec.field(default=None, name="model id")
-    event_type: Any = None
-    task_type: Any = msgspec.field(default="", name="Task Type")
-    task_id: Any = msgspec.field(default=None, name="Task Id")
-    size: Any = msgspec.field(default=None, name="Bytes")
-    address: Any = msgspec.field(default=None, name="Addr")
-    device: Any = msgspec.field(default=None, name="Device Id")
-    reserved: Any = msgspec.field(default=None, name="Total Reserved")
-    allocated: Any = msgspec.field(default=None, name="Total Allocated")
-    level: Any = None
     name: Any = None
     labels: Any = None
     sort_index: Any = None
@@ -71,9 +74,15 @@ class _PythonCall(msgspec.Struct, gc=False):
     name: str
     pid: int
     tid: int
-    ts: int | float
+    ts: int | float | str
     dur: int | float
     args: ClassVar[None] = None
+
+
+class _Counter(msgspec.Struct, gc=False):
+    """A sample of a hardware counter, which nothing uses."""
+
+    ph: Literal["C"]
 
 
 class _Stamp(msgspec.Struct, gc=False):
@@ -82,4 +91,5 @@ class _Stamp(msgspec.Struct, gc=False):
 
 EVENTS = msgspec.json.Decoder(list[Event])
 PYTHON_CALLS = msgspec.json.Decoder(list[_PythonCall])
+COUNTERS = msgspec.json.Decoder(list[_Counter])
 STAMPS = msgspec.json.Decoder(list[_Stamp])

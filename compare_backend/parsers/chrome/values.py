@@ -1,19 +1,21 @@
 """Turns the values of events into ids and integers, also if another program has saved the trace again."""
 
 import re
+import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from operator import attrgetter
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from compare_backend.model.columns import Interner
+from compare_backend.model.columns import Interner, as_array
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.chrome.schema import Args
 from compare_backend.parsers.shapes import MAX_INPUTS_BYTES, OVERSIZED_INPUTS
+from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
 
 _INPUT_COLUMNS = ("shapes", "dtypes", "strides", "scalars")
 _RESPELT_SIZE = re.compile(r"'(\d+)'|\b(\d+)\.0\b")  # "2" or 2.0, as another program may save a 2
@@ -24,12 +26,22 @@ def id_text(value: Any) -> str:
     return str(int(value) if type(value) is float and value.is_integer() else value)
 
 
-def inputs(args: list[Args], text: Interner[str]) -> dict[str, np.ndarray]:
-    """What is recorded of each call's inputs, in lists by Kineto and in text on Ascend, as text."""
-    distinct: Interner[bytes] = Interner()
-    calls = distinct.ids(map(b"\0".join, map(attrgetter(*_INPUT_COLUMNS), args)))
-    ids = text.ids(_spelt(part) for call in distinct.values() for part in call.split(b"\0"))
-    return dict(zip(_INPUT_COLUMNS, ids.reshape(-1, len(_INPUT_COLUMNS))[calls].T, strict=True))
+def exact_times(stamps: Sequence[Any]) -> np.ndarray:
+    times = nanoseconds(stamps)
+    if times.max(initial=0) > EXACT_BELOW_US * 1000 and float in set(map(type, stamps)):
+        raise ValueError("a double rounds these epoch times to 0.25 us")
+    return times
+
+
+def joined_inputs(args: list[Args]) -> list[bytes]:
+    """What is recorded of each call's inputs, in lists by Kineto and in text on Ascend, still as JSON."""
+    return [b"\0".join((arg.shapes, arg.dtypes, arg.strides, arg.scalars)) for arg in args]
+
+
+def input_columns(distinct: list[bytes], calls: np.ndarray, text: Interner[str]) -> dict[str, np.ndarray]:
+    """The text columns for calls that are given by their places among the `distinct` joined inputs."""
+    ids = text.ids(map(_spelt, b"\0".join(distinct).split(b"\0")))
+    return dict(zip(_INPUT_COLUMNS, ids.reshape(-1, len(_INPUT_COLUMNS)).T.take(calls, axis=1), strict=True))
 
 
 @lru_cache(maxsize=4096)  # every piece holds much the same shapes
@@ -40,16 +52,15 @@ def _spelt(encoded: bytes) -> str:
     return "" if value is None else _RESPELT_SIZE.sub(r"\1\2", str(value).replace("\r\n", "\n"))
 
 
-def texts(values: Sequence[Any], text: Interner[str]) -> np.ndarray | int:
-    """Interns an argument that most events lack. Returns 0, the empty text, if all do."""
-    return text.ids([str(value or "") for value in values]) if any(values) else 0
+def texts(values: Sequence[Any], text: Interner[str]) -> Iterable[int]:
+    """Interns an argument that most events lack."""
+    return map(text.id, [str(value or "") for value in values]) if any(values) else [0] * len(values)
 
 
 def integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
-    missing = values.count(None)
-    if missing == len(values):
-        return np.full(missing, absent)
-    values = [absent if value is None else value for value in values] if missing else values
+    with suppress(struct.error):
+        return as_array(values, "q")
+    values = [absent if value is None else value for value in values]
     try:
         return np.fromiter(values, np.int64)
     except (OverflowError, TypeError, ValueError):
