@@ -180,6 +180,8 @@ def used_ids(*columns: np.ndarray) -> list[int]:
 def find_rows(keys: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.ndarray:
     """`find` for keys of several columns."""
     size = len(keys[0])
+    if not size or not len(wanted[0]):
+        return np.full(len(wanted[0]), -1)
     groups, first = group(*(np.concatenate(both) for both in zip(keys, wanted, strict=True)))
     rows = first[groups[size:]]
     return np.where(rows < size, rows, -1)

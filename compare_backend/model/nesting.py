@@ -63,6 +63,8 @@ def depths(parent: np.ndarray) -> np.ndarray:
 
 def nearest(parent: np.ndarray, marked: np.ndarray) -> np.ndarray:
     """Each span's innermost marked ancestor, itself included."""
+    if not marked.any():
+        return np.full(len(parent), -1)
     # A marked row points to itself, and so does the extra last row, -1. Each pass doubles how far the others look up.
     found = np.append(np.where(marked, np.arange(len(parent)), parent), -1)
     while not np.array_equal(further := found.take(found), found):

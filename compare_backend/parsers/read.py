@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from compare_backend.model.errors import InputError
-from compare_backend.model.nesting import TooDeepError, nest
+from compare_backend.model.nesting import TooDeepError
 from compare_backend.model.trace import Trace
 from compare_backend.parsers.finishing.joining import joined
 from compare_backend.parsers.readers import READERS
@@ -18,8 +18,6 @@ def read_trace(source: Source, reading: Reading) -> Trace:
             raise InputError(f"{part.path}: {part.problem}")
         try:
             traces.append(READERS[part.reader].read(part, reading))
-            host = traces[-1].host
-            nest(host.start, host.end, host.thread)  # refuse a too deep one while its file is known
         except TooDeepError as error:
             raise InputError(f"{part.path}: {error}") from error
     trace = joined(traces, source.parts) if source.parts else traces[0]

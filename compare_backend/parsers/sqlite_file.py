@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import gzip
 import shutil
 import sqlite3
 import tempfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from isal import igzip, isal_zlib
 
 from compare_backend.model.errors import InputError
 from compare_backend.model.text import printable
@@ -109,9 +108,9 @@ def _folded(name: str) -> str:
 def first_bytes(path: Path, size: int) -> bytes:
     """Return the start of a file, unpacked if it is gzipped. A damaged gzip file gives no bytes."""
     try:
-        with (gzip.open if _is_gzipped(path) else open)(path, "rb") as file:
+        with (igzip.open if _is_gzipped(path) else open)(path, "rb") as file:
             return file.read(size)
-    except (EOFError, gzip.BadGzipFile, zlib.error):
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error):
         return b""
 
 
@@ -127,11 +126,11 @@ def _is_gzipped(path: Path) -> bool:
 def _unpack(path: Path, plain: IO[bytes]) -> None:
     limit = max(EXPANSION_CHECKED_FROM, MAX_EXPANSION * path.stat().st_size)
     try:
-        with gzip.open(path) as packed:
+        with igzip.open(path) as packed:
             while plain.write(packed.read(1 << 20)):
                 if plain.tell() > limit:
                     raise InputError(f"{path}: expands more than {MAX_EXPANSION} times, the limit; unpack it first")
-    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
         raise InputError(f"{path}: the gzip data is cut short or corrupt ({error})") from error
 
 

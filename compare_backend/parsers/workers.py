@@ -46,7 +46,7 @@ class Reading:
     progress: Progress = unwatched
     force: bool = False  # lift the limit on decompressed size
     flow_category: str = ""  # replaces the usual categories of GPU launch flows
-    piece_bytes: int = 3 << 20  # smaller pieces cost more to hand over; larger ones only take more memory
+    piece_bytes: int = 6 << 20  # smaller pieces cost more to hand over; larger ones only take more memory
 
 
 def usable_cores() -> int:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from compare_backend.findings.fitness.notices import RepeatGivenTwice
 from compare_backend.model.errors import InputError
+from compare_backend.model.nesting import TooDeepError
 from compare_backend.model.trace import Trace
 from compare_backend.parsers.side_files.json_files import read_model_memory, read_module_list
 from compare_backend.parsers.side_files.step_times import read_step_times
@@ -91,12 +92,16 @@ def _reduced(
     trace: Trace, run: Run, on_cpu: bool, step: int | None, names: ModuleList | None = None
 ) -> tuple[Recorded, Tree]:
     """Takes one trace through its steps and its tree to its profile."""
-    trace = with_steps(with_operators_as_work(trace) if on_cpu and _is_cpu_only(trace) else trace)
-    whole = build_tree(trace)
-    tree = whole if step is None else build_tree(select_step(trace, step))
+    try:
+        trace = with_steps(with_operators_as_work(trace) if on_cpu and _is_cpu_only(trace) else trace)
+        whole = build_tree(trace)
+        tree = whole if step is None else build_tree(select_step(trace, step))
+        profile = profile_of(tree)
+    except TooDeepError as error:
+        raise InputError(f"{trace.capture.path}: {error}") from error
     lost = None if trace.capture.platform == "CPU" else lost_work(whole, step) or cut_short(whole, step)
     others = tuple(warning for warning in tree.trace.capture.warnings if warning is not lost)
-    profile = replace(profile_of(tree), lost_work=lost, capture=replace(tree.trace.capture, warnings=others))
+    profile = replace(profile, lost_work=lost, capture=replace(tree.trace.capture, warnings=others))
     if path := run.module_list:
         names = ModuleList(read_module_list(path), str(path))
     model = read_model_memory(path.parent) if path else {}

@@ -192,10 +192,10 @@ def function_keys(names: Both[list[str]]) -> Both[dict[str, Hashable]]:
     Functions of one name in one file, such as `forward`, pair in the order of their lines if both runs have as many.
     """
     functions = both(lambda side: {name: python_function(name) for name in names[side]})
-    files = both(lambda side: {_file(one) for one in functions[side].values() if one})
+    shared_files = set.intersection(*({_file(one) for one in own.values() if one} for own in functions))
 
     def family(function: PythonFunction) -> tuple[str, str]:
-        return _file(function) if _file(function) in files[0] & files[1] else "", function.name
+        return _file(function) if _file(function) in shared_files else "", function.name
 
     lines: Both[dict[tuple[str, str], list[int]]] = {}, {}
     for side in (0, 1):

@@ -6,10 +6,8 @@ cut is not valid JSON, and `reader.py` joins it to the next.
 
 from __future__ import annotations
 
-import gzip
 import json
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+from isal import igzip, isal_zlib
 
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.chrome.events import EventBatch
@@ -74,7 +73,7 @@ class TraceFile:
         self.compressed = file.read(2) == b"\x1f\x8b"
         self.size = file.seek(0, 2)
         file.seek(0)
-        self._stream = gzip.GzipFile(fileobj=file) if self.compressed else file
+        self._stream = igzip.GzipFile(fileobj=file) if self.compressed else file
         self._bytes_read = 0
         self._buffer = b""
         self.head = b""
@@ -142,7 +141,7 @@ class TraceFile:
     def _read(self, size: int) -> bytes:
         try:
             data = self._stream.read(size)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
             place = f"near byte {self._file.tell():,}"
             raise InputError(f"{self.path}: the gzip data is cut short or corrupt {place} ({error})") from error
         self._bytes_read += len(data)

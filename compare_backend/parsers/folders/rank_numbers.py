@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+
+from isal import isal_zlib
 
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
@@ -15,7 +16,7 @@ from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.workers import usable_cores
 
-DAMAGE = (InputError, OSError, EOFError, zlib.error)
+DAMAGE = (InputError, OSError, EOFError, isal_zlib.error)
 
 
 def rank_recorded(source: Source) -> int | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from compare_backend.model.columns import used_ids
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import map_text
 from compare_backend.parsers.chrome.events import FRAME_CATEGORY, RANGE_CATEGORY, RUNTIME_CATEGORY, Spans, process_of
@@ -61,7 +62,7 @@ def framework_threads(trace: ChromeTrace, tracks: np.ndarray) -> np.ndarray:
     strings, spans = trace.text.values(), trace.spans
     framework = trace.among(spans.category, "cpu_op", FRAME_CATEGORY, "dequeue")
     framework |= trace.among(_labels(trace, "process_name"), "MindSpore")
-    by_id = {strings[track].partition("\n")[2]: track for track in np.unique(spans.track[framework]).tolist()}
+    by_id = {strings[track].partition("\n")[2]: track for track in used_ids(spans.track[framework])}
     return map_text(strings, tracks, lambda track: by_id.get(track.partition("\n")[2], trace.text.id(track)), np.int32)
 
 
