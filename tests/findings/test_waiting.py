@@ -30,6 +30,18 @@ def test_a_straggler_is_named_and_the_others_only_wait(against):
     assert result._outcome.detailed_rank == 2
 
 
+def test_a_rank_waits_even_if_its_collective_grew_by_less_than_the_floor(tmp_path):
+    base = job(tmp_path / "a", range(4), every={"collective": 50})
+    slow = job(tmp_path / "b", range(4), every={"collective": 70}, rank2={"mlp": 40, "collective": 50})
+    result = compare(base, slow, min_change=60, jobs=1)  # the MLP grows by 100%, and the collectives by 40%
+    assert found(result) == {(2, "Mlp_0", "slower")}
+    assert by_rank(result, "Role") == waiting_for(2)
+
+
+def test_a_rank_whose_collectives_did_not_grow_waits_for_nobody(against):
+    assert by_rank(against(rank2={"mlp": 30}), "Role") == {2: "causes the delay"}
+
+
 def test_a_slower_network_is_one_finding_and_nobodys_fault(against):
     result = against(every={"collective": 15})
     assert found(result) == {(None, "allreduce", "slower")}

@@ -116,7 +116,21 @@ def who_waits(every: dict[int, Outcome]) -> Waiting:
             waiting.awaited |= causes
             for rank in waiters:
                 waiting.waits_for[rank] |= causes
+    for rank, outcome in outcomes.items():
+        if not any(finding.kind == "communication" for finding in outcome.findings):
+            waiting.waits_for[rank] = _matching_delays(outcome, own, own[rank])
+            waiting.awaited |= waiting.waits_for[rank]
     return waiting
+
+
+def _matching_delays(outcome: Outcome, changes: dict[int, float], own: float) -> set[int]:
+    """Find the ranks whose findings delay them by about as much as this rank's exposed communication grew.
+
+    That shows waiting even if no collective has a finding, as when the base's were long but hidden behind compute.
+    """
+    grown = sum(row.diff for row in outcome.timed.bridge if row.part == "communication") if outcome.timed else 0
+    least, most = OTHERS_EXPLAIN_WAITING * grown, grown / OTHERS_EXPLAIN_WAITING
+    return {rank for rank, change in changes.items() if least < change - max(own, 0) < most}
 
 
 def without_echoes(rank: int, outcome: Outcome, waiting: Waiting) -> Outcome:
