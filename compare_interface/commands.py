@@ -128,8 +128,7 @@ class _Request:
 def _compare_two(commands: list[Command], request: _Request, scratch: Scratch) -> Result:
     """Let two commands take turns until a change is shown or ruled out, and compare their recordings."""
     settings = request.settings
-    floors = (None if percent is None else percent / 100 for percent in (settings.min_change, settings.min_step_share))
-    floor = FloorChoice(*floors).of_totals
+    floor = FloorChoice.in_percent(settings.min_change, settings.min_step_share).of_totals
     budgets = [float(gate[5:].rstrip("%")) / 100 for gate in settings.fail_on if gate.startswith("step:")]
 
     def is_enough() -> bool:

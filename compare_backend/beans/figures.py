@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
@@ -100,10 +100,9 @@ def where_different(shown: np.ndarray, comparison: np.ndarray) -> np.ndarray:
 
 def lines_by_row(rows: np.ndarray, lines: Iterable[str], size: int) -> np.ndarray:
     """A cell per row, holding that row's lines; None where there are none."""
-    order = np.argsort(rows, kind="stable")
-    ordered = np.array([line for _, line in zip(range(len(rows)), lines, strict=True)], object)[order].tolist()
-    filled, starts = np.unique(rows[order], return_index=True)
+    grouped = defaultdict(list)
+    for row, line in zip(rows.tolist(), lines, strict=True):
+        grouped[row].append(line)
     cells = np.full(size, None)
-    bounds = pairwise([*starts.tolist(), len(rows)])
-    cells[filled] = np.array(["\n".join(ordered[start:stop]) for start, stop in bounds], object)
+    cells[list(grouped)] = np.array(list(map("\n".join, grouped.values())), object)
     return cells

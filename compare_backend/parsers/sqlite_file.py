@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from isal import igzip, isal_zlib
 
 from compare_backend.model.errors import InputError
 from compare_backend.model.text import printable
 from compare_backend.parsers.chrome.pieces import EXPANSION_CHECKED_FROM, MAX_EXPANSION
+from compare_backend.parsers.gzipped import GZIP_DAMAGE, is_gzipped, open_unpacked
 
 _MAGIC = b"SQLite format 3\0"
-_GZIP_MAGIC = b"\x1f\x8b"
 _JOURNAL_MODE_AT, _NOT_WAL = 18, b"\1\1"  # in the header; in WAL mode SQLite would look for files beside it
 _ROWS_AT_ONCE = 50_000
 LATEST_NS = 2**62
@@ -108,9 +107,9 @@ def _folded(name: str) -> str:
 def first_bytes(path: Path, size: int) -> bytes:
     """Return the start of a file, unpacked if it is gzipped. A damaged gzip file gives no bytes."""
     try:
-        with (igzip.open if _is_gzipped(path) else open)(path, "rb") as file:
+        with open_unpacked(path) as file:
             return file.read(size)
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error):
+    except GZIP_DAMAGE:
         return b""
 
 
@@ -118,19 +117,14 @@ def is_database(path: Path) -> bool:
     return first_bytes(path, len(_MAGIC)) == _MAGIC
 
 
-def _is_gzipped(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(2) == _GZIP_MAGIC
-
-
 def _unpack(path: Path, plain: IO[bytes]) -> None:
     limit = max(EXPANSION_CHECKED_FROM, MAX_EXPANSION * path.stat().st_size)
     try:
-        with igzip.open(path) as packed:
+        with open_unpacked(path) as packed:
             while plain.write(packed.read(1 << 20)):
                 if plain.tell() > limit:
                     raise InputError(f"{path}: expands more than {MAX_EXPANSION} times, the limit; unpack it first")
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+    except GZIP_DAMAGE as error:
         raise InputError(f"{path}: the gzip data is cut short or corrupt ({error})") from error
 
 
@@ -146,7 +140,7 @@ def _connect_to_copy(path: Path, log: Path | None, stack: ExitStack) -> tuple[sq
         connection = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
         if not log:
             shutil.rmtree(folder, ignore_errors=True)  # Windows keeps a file that is open
-        if _is_gzipped(path):
+        if is_gzipped(path):
             _unpack(path, plain)
         else:
             with path.open("rb") as original:
@@ -173,7 +167,7 @@ def open_database(path: Path) -> Iterator[Database]:
         with ExitStack() as stack:
             log = Path(f"{path.resolve()}-wal")
             logged = log.is_file() and log.stat().st_size > 0
-            if logged or _is_gzipped(path):
+            if logged or is_gzipped(path):
                 connection, size = _connect_to_copy(path, log if logged else None, stack)
             else:
                 uri, size = path.resolve().as_uri() + "?mode=ro&immutable=1", path.stat().st_size
@@ -197,4 +191,4 @@ def holds(path: Path, is_wanted: Callable[[Database], bool]) -> bool:
 
 def weight_of(path: Path) -> int:
     """Estimate how many bytes of JSON would take as long to read as this database."""
-    return path.stat().st_size * _SLOWER_THAN_JSON * (_TYPICAL_COMPRESSION if _is_gzipped(path) else 1)
+    return path.stat().st_size * _SLOWER_THAN_JSON * (_TYPICAL_COMPRESSION if is_gzipped(path) else 1)

@@ -9,8 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from isal import igzip, isal_zlib
-
 from compare_backend.model.trace import Trace, map_text
 from compare_backend.parsers.ascend.layouts import TIMELINE, timeline_export, with_tables
 from compare_backend.parsers.ascend.side_files import read_run_info
@@ -19,6 +17,7 @@ from compare_backend.parsers.ascend.text.timeline import is_ascend
 from compare_backend.parsers.chrome.events import OPERATOR_CATEGORIES, process_of
 from compare_backend.parsers.chrome.pieces import Decoded, TraceFile, decode_piece, peek
 from compare_backend.parsers.chrome.reader import read_chrome_trace
+from compare_backend.parsers.gzipped import GZIP_DAMAGE, is_gzipped, open_unpacked
 from compare_backend.parsers.kineto import parse_kineto, rank_in_header
 from compare_backend.parsers.names.host_roles import STEP_NAME
 from compare_backend.parsers.source import Listing, Reader, Source
@@ -45,14 +44,14 @@ def is_host_only(source: Source) -> bool:
     """Whether it is a PyTorch trace without device work. This may take a pass over the file."""
     if not source.timelines or source.is_export or is_damaged(source):
         return False
-    with suppress(EOFError, OSError, isal_zlib.error):
+    with suppress(OSError, *GZIP_DAMAGE):
         return not any(word in block for block in _blocks(source.file) for word in _DEVICE_WORK)
     return False
 
 
 def first_step(source: Source) -> int | None:
     """Return the number of the file's first step marker. If it has none, this reads the whole file."""
-    with suppress(EOFError, OSError, isal_zlib.error):
+    with suppress(OSError, *GZIP_DAMAGE):
         blocks = _blocks(source.file) if source.timelines else ()
         return next((int(found[1]) for found in map(_STEP.search, blocks) if found), None)
     return None
@@ -60,7 +59,7 @@ def first_step(source: Source) -> int | None:
 
 def clock(source: Source) -> float | None:
     """Return roughly when a PyTorch trace began, in seconds on its host's clock."""
-    with suppress(EOFError, OSError, isal_zlib.error):
+    with suppress(OSError, *GZIP_DAMAGE):
         head = next(_blocks(source.file), b"") if source.timelines and not source.is_export else b""
         if times := sorted(map(int, _TIME.findall(head))):
             return times[len(times) // 2] / 1e6 + sum(map(int, _BASE_TIME.findall(head)[:1])) / 1e9
@@ -69,7 +68,7 @@ def clock(source: Source) -> float | None:
 
 def window(source: Source) -> tuple[int, int] | None:
     """Return when PyTorch's profiler started and stopped, in microseconds on its host's clock."""
-    with suppress(EOFError, OSError, isal_zlib.error):
+    with suppress(OSError, *GZIP_DAMAGE):
         if source.timelines and len(times := list(map(int, _WINDOW.findall(_tail(source.file))))) == 2:
             return min(times), max(times)
     return None
@@ -134,8 +133,7 @@ def _process(source: Source) -> str | None:
 
 def _blocks(path: Path) -> Iterator[bytes]:
     """Yield the file in blocks that overlap a little, so that a word on a boundary is whole in one of them."""
-    with path.open("rb") as file:
-        stream = igzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+    with open_unpacked(path) as stream:
         block = b""
         while more := stream.read(_BLOCK_BYTES):
             yield (block := block[-32:] + more)
@@ -143,12 +141,10 @@ def _blocks(path: Path) -> Iterator[bytes]:
 
 def _tail(path: Path) -> bytes:
     """Return the end of the file, where an on-demand or rewritten trace may have its header."""
-    with path.open("rb") as file:
-        if file.read(2) != b"\x1f\x8b":
-            file.seek(max(path.stat().st_size - _BLOCK_BYTES, 0))
-            return file.read()
     tail = b""
-    with igzip.open(path) as stream:
+    with open_unpacked(path) as stream:
+        if not is_gzipped(path):
+            stream.seek(max(path.stat().st_size - _BLOCK_BYTES, 0))
         while block := stream.read(_BLOCK_BYTES):
             tail = tail[-_BLOCK_BYTES:] + block
     return tail

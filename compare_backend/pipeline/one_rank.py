@@ -111,10 +111,8 @@ def _judged(task: RankTask, reduced: Reduced) -> tuple[Judgement, ProfilePair | 
         if task.transfers:
             matched = both(lambda side: with_transfers(profiles[side].collectives, task.transfers[side]))
             profiles = both(lambda side: replace(profiles[side], collectives=matched[side]))
-        floors = (
-            None if percent is None else percent / 100 for percent in (options.min_change, options.min_step_share)
-        )
-        pair = ProfilePair(profiles, options.op_name_map, FloorChoice(*floors), ranks=task.ranks)
+        floors = FloorChoice.in_percent(options.min_change, options.min_step_share)
+        pair = ProfilePair(profiles, options.op_name_map, floors, ranks=task.ranks)
     ignores = options.accuracy.ignores if options.accuracy.ignore else None
     judgement = judge(both(lambda side: str(task.runs[side].path)), pair, reduced.accuracy, ignores)
     outcome = replace(judgement.outcome, warnings=[*reduced.warnings, *judgement.outcome.warnings])

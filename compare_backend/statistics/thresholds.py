@@ -83,6 +83,10 @@ class FloorChoice:
     own: float | None = None
     whole: float | None = None
 
+    @classmethod
+    def in_percent(cls, own: float | None, whole: float | None) -> FloorChoice:
+        return cls(*(None if percent is None else percent / 100 for percent in (own, whole)))
+
     @property
     def of_totals(self) -> float:
         """The floor of a total such as the step. The user can raise it, but not lower it under the default."""

@@ -43,6 +43,24 @@ def test_group_and_interner(keys):
     assert first.tolist() == first_rows(keys, distinct)
 
 
+WIDE = st.sampled_from([-(2**63), -(2**40), -1, 0, 1, 2**31, 2**40, 2**62, 2**63 - 1])
+
+
+@given(st.lists(st.tuples(WIDE, WIDE, st.integers(0, 2), WIDE, WIDE), min_size=1, max_size=40))
+def test_keys_too_wide_for_one_number_are_still_told_apart_and_ordered(rows):
+    rows += rows[::2]
+    keys = array(rows).T
+    assert columns.group(*keys)[0].tolist() == first_rows(list(dict.fromkeys(rows)), rows)
+    assert columns.order_by(*keys).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
+
+
+@given(PAIRS)
+def test_order_by_and_used_ids(rows):
+    first, second = split(rows)
+    assert columns.order_by(first, second).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
+    assert columns.used_ids(first + 1, second + 2) == sorted({a + 1 for a, _ in rows} | {b + 2 for _, b in rows})
+
+
 @given(st.lists(st.integers(-1, 5), unique=True))
 def test_inverse(order):
     assert columns.inverse(array(order), 6).tolist() == first_rows(order, range(6))

@@ -14,9 +14,9 @@ from compare_backend.model.problems import WorkKind
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.ascend import kernel_formulas
 from compare_backend.parsers.names.gpu_kernels import CHANGES_LAYOUT
+from compare_backend.parsers.names.host_roles import OPTIMIZER_STEP
 from compare_backend.profiles.pairing.pair import ProfilePair
 
-OPTIMIZER_STEP = "Optimizer.step"  # begins the name of the range that PyTorch puts around an optimizer's update
 WORTH_A_REASON = 0.2  # of a finding's change; a smaller part would not tell the user where to look
 _SAME_CALLS = 0.05  # mean counts differ by this much when a recording catches one odd step more
 

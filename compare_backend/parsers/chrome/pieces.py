@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
-from isal import igzip, isal_zlib
 
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.chrome.events import EventBatch
 from compare_backend.parsers.chrome.gathering import Gatherer
+from compare_backend.parsers.gzipped import GZIP_DAMAGE, GZIP_MAGIC, unpacking
 
 MAX_EVENT_BYTES = 64 << 20  # with the events that share its piece
 MAX_EXPANSION = 200  # real traces expand 10 to 25 times
@@ -70,10 +70,10 @@ class TraceFile:
 
     def __init__(self, path: Path, file: BinaryIO, force: bool = False) -> None:
         self.path, self._file, self._force = path, file, force
-        self.compressed = file.read(2) == b"\x1f\x8b"
+        self.compressed = file.read(2) == GZIP_MAGIC
         self.size = file.seek(0, 2)
         file.seek(0)
-        self._stream = igzip.GzipFile(fileobj=file) if self.compressed else file
+        self._stream = unpacking(file) if self.compressed else file
         self._bytes_read = 0
         self._buffer = b""
         self.head = b""
@@ -141,7 +141,7 @@ class TraceFile:
     def _read(self, size: int) -> bytes:
         try:
             data = self._stream.read(size)
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error) as error:
+        except GZIP_DAMAGE as error:
             place = f"near byte {self._file.tell():,}"
             raise InputError(f"{self.path}: the gzip data is cut short or corrupt {place} ({error})") from error
         self._bytes_read += len(data)

@@ -6,17 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from isal import isal_zlib
-
 from compare_backend.model.errors import InputError
 from compare_backend.model.notice import Notice
 from compare_backend.parsers.folders.capture_names import coordinates, natural, rank_in_name, relative_name, series
 from compare_backend.parsers.folders.notices import RanksByName, RanksByOrder
+from compare_backend.parsers.gzipped import GZIP_DAMAGE
 from compare_backend.parsers.readers import READERS
 from compare_backend.parsers.source import Source
 from compare_backend.parsers.workers import usable_cores
 
-DAMAGE = (InputError, OSError, EOFError, isal_zlib.error)
+DAMAGE = (InputError, OSError, *GZIP_DAMAGE)
 
 
 def rank_recorded(source: Source) -> int | None:

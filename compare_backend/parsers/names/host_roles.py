@@ -12,6 +12,7 @@ from compare_backend.parsers.names.serving import SERVING_LABEL
 
 STEP_NAME = re.compile(r"ProfilerStep#(\d{1,18})")
 AUTOGRAD_PREFIX = "autograd::engine::evaluate_function"
+OPTIMIZER_STEP = "Optimizer.step"  # begins the name of the range that PyTorch puts around an optimizer's update
 PYTORCH_LABEL = (
     rf"{REGION_LABEL}|TorchDynamo Cache Lookup|FSDP::|enumerate\(DataLoader\)|"
     r"(Distributed|FullySharded)?DataParallel\.|(nccl|gloo|hccl):[a-z_]"

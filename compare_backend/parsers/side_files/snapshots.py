@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip, isal_zlib
 
 from compare_backend.model.columns import Interner
 from compare_backend.model.errors import InputError
 from compare_backend.model.inert_pickle import load_inert
 from compare_backend.model.text import printable
 from compare_backend.model.trace import NEVER
+from compare_backend.parsers.gzipped import GZIP_DAMAGE, open_unpacked
 from compare_backend.parsers.sqlite_file import first_bytes
 from compare_backend.parsers.stand_ins import stand_in
 
@@ -28,7 +28,7 @@ BEFORE_HISTORY = -1  # the time of a block that was there before the first event
 _HEAD_BYTES = 512
 _IF_TENSORS = "; if it holds tensors, save them as .safetensors, .npy, .npz or .pt"
 _RESERVING = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
-_UNREADABLE = (pickle.UnpicklingError, EOFError, igzip.BadGzipFile, isal_zlib.error, MemoryError, RecursionError)
+_UNREADABLE = (pickle.UnpicklingError, *GZIP_DAMAGE, MemoryError, RecursionError)
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 
 StackFrame = tuple[str, int, str]  # file, line, function
@@ -63,8 +63,7 @@ def is_snapshot(path: Path) -> bool:
 def read_snapshot(path: Path) -> list[DeviceSnapshot]:
     """Return the history of each device that was used. Nothing that the pickle names is imported or called."""
     try:
-        with path.open("rb") as raw:
-            stream: Any = igzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+        with open_unpacked(path) as stream:
             content = load_inert(stream, {}, _refuse_reference, only_known=True)
     except (*_UNREADABLE, *_MISSHAPEN) as error:
         cause = stand_in(path) or (str(error) if str(error).startswith("it ") else "it is cut short or damaged")

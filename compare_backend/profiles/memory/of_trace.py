@@ -15,7 +15,7 @@ from compare_backend.profiles.building.sources import user_frames_at
 from compare_backend.profiles.memory.growth import growth_of
 from compare_backend.profiles.memory.history import STILL_ALIVE, History, curve_of, owners_of
 from compare_backend.profiles.memory.tables import MemoryOwners, MemoryTotals, MemoryUse, Purpose, StepPass
-from compare_backend.profiles.memory.unseen import OPTIMIZER_STEP, Unseen, backward_ends, optimizer_name, unseen_in
+from compare_backend.profiles.memory.unseen import Unseen, backward_ends, optimizer_name, unseen_in
 from compare_backend.profiles.profile import Profile
 from compare_backend.trees.modules import NO_MODULE
 from compare_backend.trees.tree import Tree
@@ -74,7 +74,7 @@ def memory_of(profile: Profile) -> MemoryUse | None:
         return MemoryUse(profile.text, *tables, on_cpu=capture.platform == "CPU")
     if not capture.peak_allocated_bytes:
         return None
-    names = sorted({optimizer_name(name) for name in profile.text if name.startswith(OPTIMIZER_STEP)})
+    names = sorted(set(filter(None, map(optimizer_name, profile.text))))
     totals = MemoryTotals.of(1, peak=capture.peak_allocated_bytes, reserved=capture.peak_reserved_bytes, optimizer=1)
     text = np.array(["", " and ".join(names)], object)
     return MemoryUse(text, totals, MemoryOwners.of(), on_cpu=capture.platform == "CPU")

@@ -16,10 +16,10 @@ from compare_backend.model.model_memory import ModelMemory
 from compare_backend.model.nesting import nearest, outermost
 from compare_backend.model.operands import ELEMENT_BYTES
 from compare_backend.model.trace import Allocations, Role, Trace
+from compare_backend.parsers.names.host_roles import OPTIMIZER_STEP
 from compare_backend.profiles.memory.history import STILL_ALIVE
 from compare_backend.trees.tree import Tree
 
-OPTIMIZER_STEP = "Optimizer.step#"
 # How many tensors of a weight's size each keeps, and the operators that show it to keep one more.
 _STATES = {
     "SGD": (0, {"mul_"}),  # momentum
@@ -53,7 +53,7 @@ def unseen_in(tree: Tree, blocks: Allocations, release: np.ndarray) -> Unseen:
     """Estimate the weights, gradients and optimizer state that were allocated before the trace began."""
     trace, host = tree.trace, tree.trace.host
     asker = tree.spans_at(blocks.requested, blocks.thread, tree.is_operator)
-    is_update = (host.role == Role.OPTIMIZER) & trace.map_text(host.name, _is_optimizer_step, bool)
+    is_update = (host.role == Role.OPTIMIZER) & trace.map_text(host.name, optimizer_name, bool)
     updating = nearest(tree.parent, is_update) >= 0
     is_layer = trace.map_text(host.name, _WEIGHT_ARGUMENT.__contains__, bool) & ~tree.backward & ~updating
     layer = outermost(tree.parent, is_layer)
@@ -92,11 +92,9 @@ def backward_ends(tree: Tree, times: np.ndarray) -> np.ndarray:
 
 
 def optimizer_name(annotation: str) -> str:
-    return annotation.removeprefix(OPTIMIZER_STEP).removesuffix(".step")
-
-
-def _is_optimizer_step(name: str) -> bool:
-    return name.startswith(OPTIMIZER_STEP)
+    """The optimizer's class in a range such as `Optimizer.step#Adam.step`, or "" for any other name."""
+    kind, _, optimizer = annotation.partition("#")
+    return optimizer.removesuffix(".step") if kind == OPTIMIZER_STEP else ""
 
 
 def _plain(operator: str) -> str:

@@ -3,12 +3,14 @@
 import gzip
 import json
 import re
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from compare_backend.model.errors import InputError
+from compare_backend.parsers.chrome import pieces
 from compare_backend.parsers.chrome.repair import mend_values
 from compare_backend.parsers.workers import worker_pool
 from compare_backend.report.words import say
@@ -75,6 +77,12 @@ def assert_intact(trace, operator="plain"):
     assert ledger(trace).total == 5000
     assert (trace.host.start[0], trace.host.end[0], trace.text[trace.host.shapes[0]]) == (100_001, 110_501, "[[2, 3]]")
     assert (trace.capture.rank, trace.capture.device) == (3, "Test GPU")
+
+
+@pytest.fixture(autouse=True, scope="module", params=[1, 1 << 20], ids=["sliced", "whole"])
+def slice_bytes(request):
+    with patch.object(pieces, "_SLICE_BYTES", request.param):
+        yield
 
 
 @pytest.mark.parametrize("place", [place for place in PLACES if place != "NAME"])

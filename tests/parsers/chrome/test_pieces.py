@@ -1,7 +1,10 @@
+from unittest.mock import patch
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from compare_backend.model.columns import Columns
+from compare_backend.parsers.chrome import pieces
 from tests.parsers.kineto.traces import read
 from tests.random_runs import SEEDS, RandomRun, few, written
 
@@ -17,8 +20,10 @@ def spelt_out(trace):
 
 
 @few
-@given(SEEDS, st.integers(200, 20_000))
-def test_the_boundaries_of_pieces_change_nothing(seed, piece_bytes):
+@given(SEEDS, st.integers(200, 20_000), st.integers(1, 3000))
+def test_the_boundaries_of_pieces_and_slices_change_nothing(seed, piece_bytes, slice_bytes):
     with written(RandomRun(seed)) as (path,):
-        whole, in_pieces = read(path), read(path, piece_bytes=piece_bytes)
+        whole = read(path)
+        with patch.object(pieces, "_SLICE_BYTES", slice_bytes):
+            in_pieces = read(path, piece_bytes=piece_bytes)
     assert (spelt_out(in_pieces), in_pieces.capture) == (spelt_out(whole), whole.capture)

@@ -14,10 +14,11 @@ import numpy as np
 
 from compare_backend.findings.explain.causes.input_sizes import batch_sizes, sequence_lengths
 from compare_backend.findings.explain.causes.precisions import TF32, matrix_precisions
-from compare_backend.findings.explain.changed_work import OPTIMIZER_STEP, ChangedWork, side_with_more
+from compare_backend.findings.explain.changed_work import ChangedWork, side_with_more
 from compare_backend.findings.reasons import Cause
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Phase
+from compare_backend.parsers.names.host_roles import OPTIMIZER_STEP
 from compare_backend.profiles.profile import IdleCause, Profile
 
 LAUNCHING = (IdleCause.LAUNCHING, IdleCause.PYTHON, IdleCause.UNRECORDED)
