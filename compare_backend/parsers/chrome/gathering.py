@@ -33,7 +33,7 @@ from compare_backend.parsers.chrome.messages import stated_text
 from compare_backend.parsers.chrome.schema import COUNTERS, EVENTS, NO_ARGS, PYTHON_CALLS, STAMPS, Args, Event
 from compare_backend.parsers.chrome.values import exact_times, id_text, input_columns, integers, joined_inputs, texts
 from compare_backend.parsers.names.host_activities import is_telling_ascend_call
-from compare_backend.parsers.timestamps import nanoseconds
+from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
 
 _INSTANT_CATEGORY = "cpu_instant_event"  # PyTorch's Python exporter writes these as spans
 _LABEL_EVENTS = {"process_name", "process_labels", "thread_name", "thread_sort_index"}
@@ -77,8 +77,9 @@ class Gatherer:
     def add(self, array: bytes) -> None:
         """Adds a JSON array of events. For bad JSON it raises msgspec's errors, and adds nothing."""
         events, by_kind = _decoded(array)
-        if self._as_written:
-            for event, stamp in zip(events, STAMPS.decode(array), strict=False):
+        # `finished` checks every time, but a look at the first spares most pieces with epoch times a second pass.
+        if self._as_written or any(type(event.ts) is float and event.ts > EXACT_BELOW_US for event in events[:1]):
+            for event, stamp in zip(events, STAMPS.decode(array), strict=False):  # counters are not in `events`
                 if type(event.ts) is float:
                     event.ts = str(stamp.ts, "ascii")
         for phase, by_category in by_kind.items():
