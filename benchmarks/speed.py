@@ -80,7 +80,7 @@ def our_command(files: Sequence[Path], folder: Path, *flags: str) -> list[str | 
 
 def seconds(command: Sequence[str | Path], folder: Path | None = None) -> float:
     start = time.perf_counter()
-    subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start
 
 
@@ -105,12 +105,12 @@ def against_peer(pairs: dict[str, Pair], folder: Path, arguments: argparse.Names
     peer = arguments.msprof_analyze
     for pair in pairs.values():
         files = pair.made_in(folder)
-        own = ours(files, folder)
+        theirs = [peer, "compare", "-bp", files[0], "-d", files[1], "-o", folder / "peer", *pair.peer_flags]
+        own, *others = in_turn(our_command(files, folder), *([theirs] if peer else []))
         print(f"{pair.name}, {megabytes(files)}\n  msprof-compare {own.seconds:6.2f} s {own.summed_mb:6,.0f} MB")
-        if peer:
-            other = measure([peer, "compare", "-bp", files[0], "-d", files[1], "-o", folder / "peer", *pair.peer_flags])
-            if not list((folder / "peer").glob("*.xlsx")):  # it exits with 0 when it fails
-                raise SystemExit(f"msprof-analyze wrote no workbook for {pair.name}")
+        for other in others:
+            if len(list((folder / "peer").glob("*.xlsx"))) <= REPEATS:  # it exits with 0 when it fails
+                raise SystemExit(f"msprof-analyze did not always write a workbook for {pair.name}")
             shutil.rmtree(folder / "peer")
             speed, memory = other.seconds / own.seconds, own.summed_mb / other.summed_mb
             ratios = f"{speed:.1f} times faster, in {memory:.2f} of its memory"

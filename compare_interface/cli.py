@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import os
 import sys
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
     from compare_interface.result import Result
 
 _GATE_FAILED, _UNUSABLE, _INTERRUPTED = 1, 2, 130
+_M_ARENA_MAX = -8
 _COMMAND_FLAGS = ("command", "base_command", "comparison_command")
 
 
 def run() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # nothing here gains from its threads, which slow the start
     gc.disable()  # a run makes few cycles, and looking for them takes a tenth of it
+    _share_one_heap()
     output = guard_standard_streams()
 
     def leave(status: int) -> NoReturn:
@@ -34,6 +37,12 @@ def run() -> NoReturn:
         os._exit(status or (_UNUSABLE if cause else 0))  # all is closed, and freeing the memory takes 4% of a run
 
     leave(main(sys.argv[1:], leave))
+
+
+def _share_one_heap() -> None:
+    """glibc gives each thread a heap that no other reuses, which raises the peak memory by a third."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def main(words: Sequence[str], finish: Callable[[int], int] = int) -> int:

@@ -109,7 +109,7 @@ class Interner(Generic[Label]):
 
 def as_array(numbers: Sequence[Any], code: str) -> np.ndarray:
     """Python numbers as an array with this type code, in half of numpy's time. Raises `struct.error` for a misfit."""
-    return np.frombuffer(bytearray(struct.Struct(f"{len(numbers)}{code}").pack(*numbers)), code)
+    return np.frombuffer(struct.Struct(f"{len(numbers)}{code}").pack(*numbers), code).copy()
 
 
 def pick(values: np.ndarray, rows: np.ndarray, missing: Any = -1) -> np.ndarray:
@@ -144,22 +144,25 @@ def _labelled(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
 
     The keys become the digits of one number, since sorting by each would take a pass for each.
     """
-    label, labels = np.zeros(len(keys[0]), np.int64), 1
-    for key in keys if len(label) else ():
+    label, labels, few = np.zeros(len(keys[0]), np.int64), 1, 2 * len(keys[0])
+    for key in keys if few else ():
         digit, base = np.subtract(key, key.min(), dtype=np.int64), int(key.max()) - int(key.min()) + 1
-        if labels * base >= 2**62 and base > len(label):
-            digit, base = _ranked(digit)
-        if labels * base >= 2**62:
-            label, labels = _ranked(label)
-        label *= base
-        label += digit
-        labels *= base
-    return _ranked(label) if labels > 2 * len(label) else (label, labels)
+        if labels * base > few and (base <= few or labels * base >= 2**62):
+            digit, base = _ranked(digit, base)
+        if labels * base > few and (labels <= few or labels * base >= 2**62):
+            label, labels = _ranked(label, labels)
+        label, labels = label * base + digit, labels * base
+    return _ranked(label, labels) if labels > few else (label, labels)
 
 
-def _ranked(values: np.ndarray) -> tuple[np.ndarray, int]:
-    distinct, ranks = np.unique(values, return_inverse=True)
-    return ranks, len(distinct)
+def _ranked(values: np.ndarray, bound: int) -> tuple[np.ndarray, int]:
+    """Renumber values under `bound` without gaps, and count them. Only a wide range needs sorting."""
+    if bound > 2 * len(values):
+        distinct, ranks = np.unique(values, return_inverse=True)
+        return ranks, len(distinct)
+    occurs = np.zeros(bound, bool)
+    occurs[values] = True
+    return (np.cumsum(occurs) - 1).take(values), int(occurs.sum())
 
 
 def order_by(first: np.ndarray, *ties: np.ndarray) -> np.ndarray:
@@ -174,7 +177,7 @@ def order_by(first: np.ndarray, *ties: np.ndarray) -> np.ndarray:
 
 def used_ids(*columns: np.ndarray) -> list[int]:
     """The distinct ids in these columns, ascending. Ids are small, so counting them is quicker than `np.unique`."""
-    return np.flatnonzero(np.bincount(np.concatenate(columns))).tolist()
+    return np.flatnonzero(np.bincount(np.concatenate(columns, dtype=np.intp))).tolist()
 
 
 def find_rows(keys: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.ndarray:

@@ -29,13 +29,13 @@ def nest(start: np.ndarray, end: np.ndarray, thread: np.ndarray) -> np.ndarray:
         uncovered = np.maximum.accumulate(end[first:stop])[:-1] < middle[first + 1 : stop]
         candidate[first:stop][np.append(True, uncovered)[: stop - first]] = -1
     # A candidate that ends too early is replaced by its own candidate, which skips everything it has ruled out.
-    searching = np.flatnonzero(candidate >= 0)
+    end = np.append(end, np.iinfo(np.int64).max)  # for candidate -1, which ends a search
+    searching = np.flatnonzero(end.take(candidate) < middle)
     for _ in range(2 * MAX_DEPTH):
-        searching = searching[end[candidate[searching]] < middle[searching]]
         if not len(searching):
             break
-        candidate[searching] = candidate[candidate[searching]]
-        searching = searching[candidate[searching] >= 0]
+        candidate[searching] = further = candidate.take(candidate.take(searching))
+        searching = searching.compress(end.take(further) < middle.take(searching))
     parent = np.empty(len(order), np.int64)
     parent[order] = pick(order, candidate)
     if len(searching) or depths(parent).max(initial=0) >= MAX_DEPTH:

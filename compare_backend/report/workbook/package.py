@@ -18,7 +18,7 @@ from xlsxwriter.packager import Packager
 from xlsxwriter.sharedstrings import SharedStrings
 
 _QUICK_LEVEL = 1
-_PLAIN = bytes([9, 10, *range(32, 127)])
+_PLAIN = bytes([9, 10, *range(32, 256)])  # of UTF-8
 _LOOKS_ESCAPED = re.compile("_x[0-9a-fA-F]{4}_")
 
 
@@ -67,8 +67,8 @@ class _SharedStrings(SharedStrings):
         """Escapes all strings at once, unless one of them needs more than XML's three entities."""
         strings = self.string_table.string_array
         joined = "\0".join(["", *strings])
-        is_plain = joined.isascii() and len(joined.encode().translate(None, _PLAIN)) == len(strings)
-        if not is_plain or "\0<r>" in joined or _LOOKS_ESCAPED.search(joined):
+        has_controls = len(joined.encode().translate(None, _PLAIN)) > len(strings)
+        if has_controls or any(odd in joined for odd in ("\0<r>", "\ufffe", "\uffff")) or _LOOKS_ESCAPED.search(joined):
             super()._write_sst_strings()
         elif strings:
             opening, closing = '<si><t xml:space="preserve">', "</t></si>"
