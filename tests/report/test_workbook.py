@@ -172,6 +172,14 @@ def test_odd_values_never_break_the_writer(tmp_path):
     assert found[2:] == ("bell_x0007_", "lone ?")
 
 
+@pytest.mark.parametrize(
+    ("text", "stored"),
+    [(" ±5 µs <模型> & 😀\x85", None), ("a\ufffeb", "a_xFFFE_b"), ("a\uffffb", "a_xFFFF_b"), ("a\0b", "a_x0000_b")],
+)
+def test_only_what_xml_forbids_is_escaped(tmp_path, text, stored):
+    assert written(tmp_path, Column("Text", Format.TEXT, [text]))["Table"]["A4"].value == (stored or text)
+
+
 def test_a_table_past_the_row_limit_continues_on_another_sheet(tmp_path, monkeypatch):
     monkeypatch.setattr(tables, "ROWS_PER_WORKSHEET", 4)
     book = written(tmp_path, Column("Id", Format.COUNT, np.arange(9)), Column("Name", Format.TEXT, list("abcdefghi")))
