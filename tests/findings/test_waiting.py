@@ -38,6 +38,24 @@ def test_a_rank_waits_even_if_its_collective_grew_by_less_than_the_floor(tmp_pat
     assert by_rank(result, "Role") == waiting_for(2)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "network", "waiters"),
+    [
+        ([20, 20, 20, 40], [15, 25, 20, 40], 0, {}),  # rank 3 is still the last
+        ([20, 20, 20, 40], [20, 25, 20, 40], 5, {}),
+        ([20, 20, 20, 20], [14, 20, 25, 20], 0, {0: 2, 1: 2, 3: 2}),
+        ([20, 20, 20, 20], [20, 24, 26, 20], 0, {0: 2, 1: 2, 3: 2}),
+    ],
+)
+def test_behind_a_long_collective_only_the_last_rank_is_waited_for(against, before, after, network, waiters):
+    def ranks(mlps, transfer):
+        return {f"rank{rank}": {"mlp": mlp, "collective": transfer + max(mlps) - mlp} for rank, mlp in enumerate(mlps)}
+
+    roles = by_rank(against(ranks(before, 200), **ranks(after, 200 + network)), "Role")
+    assert {rank: int(role[-1]) for rank, role in roles.items() if "waits for" in role} == waiters
+    assert not any("causes" in roles[rank] for rank in waiters)
+
+
 def test_a_rank_whose_collectives_did_not_grow_waits_for_nobody(against):
     assert by_rank(against(rank2={"mlp": 30}), "Role") == {2: "causes the delay"}
 
