@@ -8,7 +8,8 @@ from typing import IO, cast
 from isal import igzip, isal_zlib
 
 GZIP_MAGIC = b"\x1f\x8b"
-GZIP_DAMAGE = (EOFError, igzip.BadGzipFile, cast(type[Exception], isal_zlib.error))  # its stub types it wrongly
+# An endless header overflows ISA-L's buffer. The library's stub gives its own error the wrong type.
+GZIP_DAMAGE = (EOFError, OverflowError, igzip.BadGzipFile, cast(type[Exception], isal_zlib.error))
 
 
 def is_gzipped(path: Path) -> bool:

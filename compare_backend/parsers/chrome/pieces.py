@@ -63,6 +63,7 @@ class DecodeFailure:
     position: int | None  # in the piece, if the decoder tells
     cause: str
     final: bool = False  # the JSON is sound, so neither a repair nor another cut can help
+    start: int = 0  # of the events that were being decoded, from which an index in `cause` counts
 
 
 class TraceFile:
@@ -142,7 +143,7 @@ class TraceFile:
         try:
             data = self._stream.read(size)
         except GZIP_DAMAGE as error:
-            place = f"near byte {self._file.tell():,}"
+            place = f"before byte {self._file.tell():,}"  # it is read in large blocks
             raise InputError(f"{self.path}: the gzip data is cut short or corrupt {place} ({error})") from error
         self._bytes_read += len(data)
         if not self._force and self._bytes_read > max(EXPANSION_CHECKED_FROM, MAX_EXPANSION * self._file.tell()):
@@ -193,9 +194,10 @@ def decode_piece(piece: Piece) -> Decoded | DecodeFailure:
     if not repaired.values:
         return outcome
     outcome = _decode_strictly(b"".join(repaired.after), repaired.values)
-    if isinstance(outcome, DecodeFailure) and outcome.position is not None:
-        return replace(outcome, position=repaired.place_in_file(outcome.position))
-    return outcome
+    if isinstance(outcome, Decoded):
+        return outcome
+    position = outcome.position and repaired.place_in_file(outcome.position)
+    return replace(outcome, position=position, start=outcome.start and repaired.place_in_file(outcome.start))
 
 
 def _decode_strictly(data: bytes, repairs: int, as_written: bool = False) -> Decoded | DecodeFailure:
@@ -229,7 +231,7 @@ def _add_rest(gatherer: Gatherer, data: bytes, start: int) -> bytes | DecodeFail
         gatherer.add(array)
         return None
     except msgspec.ValidationError as error:
-        return DecodeFailure(None, f"an event is not of the trace format ({error})")
+        return DecodeFailure(None, f"an event is not of the trace format ({error})", start=start)
     except msgspec.DecodeError as error:
         message = str(error)
     except RecursionError:

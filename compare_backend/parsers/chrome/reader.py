@@ -155,8 +155,8 @@ def _recut(
     in_last_event = not following and failure.position is not None and b"}" not in piece.read()[failure.position :]
     if in_last_event and "trailing comma" not in failure.cause:
         raise cut_short(path, piece.offset + piece.size)
-    place = f"{'after' if failure.position is None else 'near'} byte {piece.offset + (failure.position or 0):,}"
-    raise InputError(f"{path}: not a readable trace {place}: {failure.cause}")
+    word, place = ("after", failure.start) if failure.position is None else ("near", failure.position)
+    raise InputError(f"{path}: not a readable trace {word} byte {piece.offset + place:,}: {failure.cause}")
 
 
 def _close(file: TraceFile, tail: bytes, offset: int, rest: Iterator[Piece], envelope: _Envelope) -> None:

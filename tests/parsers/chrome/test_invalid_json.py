@@ -105,6 +105,22 @@ def test_a_broken_process_group_description(value, tmp_path):
     assert_intact(read_bytes(tmp_path, laid_out(DESCRIPTION=value)))
 
 
+@pytest.mark.parametrize("first", [b'"plain"', rb'"a\q"'])
+def test_a_field_of_the_wrong_type_is_found_from_the_message(first, tmp_path):
+    data = laid_out(FIRST=first).replace(b'"name": "gemm"', b'"name": 5')
+    with pytest.raises(InputError) as refusal:
+        read_bytes(tmp_path, data)
+    byte, index = map(
+        int, re.search(r"after byte (\d+): .*\$\[(\d+)\]\.name", str(refusal.value).replace(",", "")).groups()
+    )
+    assert re.findall(rb'"ph": "\w",(?: "cat": "(\w+)")?', data[byte:])[index] == b"kernel"
+
+
+def test_an_endless_gzip_header_is_damage(tmp_path):
+    with pytest.raises(InputError, match=r"trace\.json: the gzip data is cut short or corrupt"):
+        read_bytes(tmp_path, b"\x1f\x8b\x08\x08" + bytes(6) + b"a" * 600_000)
+
+
 @pytest.mark.parametrize("piece_bytes", [1, 1 << 20])
 def test_every_repair_is_counted(piece_bytes, tmp_path):
     trace = read_bytes(tmp_path, laid_out(**dict.fromkeys(PLACES, rb'"a\q"')), piece_bytes=piece_bytes)
@@ -145,7 +161,7 @@ def test_damaged_gzip_is_refused(tmp_path):
     data = gzip.compress(laid_out())
     wrong_checksum = data[:-8] + bytes(4) + data[-4:]
     for damaged in [*(data[:size] for size in range(2, len(data), 7)), wrong_checksum]:
-        with pytest.raises(InputError, match=r"gzip data is cut short or corrupt near byte \d"):
+        with pytest.raises(InputError, match=r"gzip data is cut short or corrupt before byte \d"):
             read_bytes(tmp_path, damaged)
 
 
