@@ -1,7 +1,7 @@
 """Turns JSON events into columns. Only here is there a Python object per event.
 
 Events come a few hundred at a time, and their objects are dropped before the next are made. They then stay in the
-processor's cache, which makes reading a sixth faster. Their values wait in lists, which become arrays once, at the end.
+processor's cache, which saves about an eighth of the time. Their values wait in lists, which become arrays at the end.
 """
 
 from __future__ import annotations
@@ -114,7 +114,7 @@ class Gatherer:
             )
         elif phase == "M":
             self._labels.update(_labels(events))
-        elif phase not in ("s", "t", "f", "C"):
+        elif phase not in ("s", "t", "f", "C"):  # parts of flows, and counters
             self._unread += sum(bool(event.name) for event in events)
 
     def _details(self, events: list[Event], category: str) -> dict[str, Iterable[Any]]:

@@ -131,7 +131,8 @@ def _decode_ahead(file: TraceFile, reading: Reading) -> Iterator[tuple[Piece, Fu
     waiting: deque[tuple[Piece, Future[Decoded | DecodeFailure]]] = deque()
     for piece in file.pieces(reading.piece_bytes):
         waiting.append((piece, reading.executor.submit(decode_piece, piece)))
-        if len(waiting) > 2 * reading.jobs:  # the workers must not run dry while this thread waits for its turn
+        # Enough wait that no worker runs dry. One that is done goes at once, since it may hold unpacked bytes.
+        while waiting and (len(waiting) > 2 * reading.jobs or waiting[0][1].done()):
             yield waiting.popleft()
     yield from waiting
 

@@ -10,6 +10,7 @@ _ABSENT = msgspec.Raw(b'""')
 class Args(msgspec.Struct, gc=False):
     """Users may put anything under any key, so no type is insisted on here.
 
+    An absent number is what its column holds for "none", so that a list of them is all integers.
     The fields are in the order in which the profilers write them, since the decoder looks for each after the last.
     """
 

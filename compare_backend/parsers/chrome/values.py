@@ -27,6 +27,7 @@ def id_text(value: Any) -> str:
 
 
 def exact_times(stamps: Sequence[Any]) -> np.ndarray:
+    """Nanoseconds for these timestamps. Raises ValueError if decoding them as doubles has lost digits."""
     times = nanoseconds(stamps)
     if times.max(initial=0) > EXACT_BELOW_US * 1000 and float in set(map(type, stamps)):
         raise ValueError("a double rounds these epoch times to 0.25 us")

@@ -1,6 +1,6 @@
 """Writes the rows of a table as XML, a column at a time.
 
-Through xlsxwriter's public methods, the 337,000 cells of the owlv2 pair take six times as long as they do with this
+Through xlsxwriter's public methods, the 337,000 cells of the owlv2 pair take over six times as long as with this
 file and `package.py`, which more than doubles the whole comparison. This makes only the `<row>` elements, and relies on
 a few of xlsxwriter's private names to slot them in, which is why its major version is pinned. The tests read every cell
 back.
