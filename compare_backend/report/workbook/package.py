@@ -1,6 +1,6 @@
 """Packs the finished workbook into its zip file, more quickly than xlsxwriter does.
 
-xlsxwriter passes every string through five patterns, and zips at a level that takes ten times as long for a fifth
+xlsxwriter passes every string through five patterns, and zips at a level that takes ten times as long for a quarter
 less size. Like `bulk_rows.py`, which gives the gain, this relies on a few of its private names.
 """
 
