@@ -73,7 +73,6 @@ class Phase(IntEnum):
     MIXED = 3
 
 
-@dataclass(frozen=True)
 class HostSpans(Columns):
     """What ran on the host: steps, modules, operators and runtime calls. Sorted by start, then outermost first."""
 
@@ -97,7 +96,6 @@ class HostSpans(Columns):
     renumbered: np.ndarray = column(np.bool_)  # a module frame whose number does not tell which instance it is
 
 
-@dataclass(frozen=True)
 class Frames(Columns):
     """Calls of Python functions, in no order."""
 
@@ -107,7 +105,6 @@ class Frames(Columns):
     track: np.ndarray = text_column()  # the thread
 
 
-@dataclass(frozen=True)
 class DeviceWork(Columns):
     """Kernels, collectives, copies and memsets, sorted by start."""
 
@@ -141,7 +138,6 @@ class DeviceWork(Columns):
     message: np.ndarray = column(np.int32, -1)  # a collective's row of `Trace.messages`
 
 
-@dataclass(frozen=True)
 class Messages(Columns):
     """What is recorded about collectives; -1 where nothing is. Cutting a trace leaves this table whole.
 
@@ -159,7 +155,6 @@ class Messages(Columns):
     link_time: np.ndarray = column(np.int64, -1)  # summed over links that work side by side
 
 
-@dataclass(frozen=True)
 class CollectiveTasks(Columns):
     """The pieces of collectives, sorted by start. Their time is already in the collectives'."""
 
@@ -171,7 +166,6 @@ class CollectiveTasks(Columns):
     waits: np.ndarray = column(np.bool_)  # waiting for another rank, not moving data
 
 
-@dataclass(frozen=True)
 class Allocations(Columns):
     """The blocks of memory that were allocated, each with when it was freed."""
 
@@ -192,7 +186,6 @@ class Allocations(Columns):
         return np.where(self.release == NEVER, 0, self.release - self.time)
 
 
-@dataclass(frozen=True)
 class Steps(Columns):
     """The iterations of the run, as the host saw them."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +21,6 @@ from compare_backend.profiles.profile import Profile
 _KEPT_WHOLE = (WorkKind.CONVOLUTION, WorkKind.ATTENTION)
 
 
-@dataclass(frozen=True)
 class Kernels(Columns):
     """What matching needs to know, with a row for each site or for each kernel of an order."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +15,6 @@ STAYS = -1
 ModuleSets = Interner[frozenset[int]]  # numbers the sets of possible modules; 0 is the empty set
 
 
-@dataclass(frozen=True)
 class Moves(Columns):
     """Where each kernel of an order goes. A kernel that is given no operator keeps its own."""
 

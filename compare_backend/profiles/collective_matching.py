@@ -7,7 +7,6 @@ matched by their serial number, or else by their place in a step, or else by whe
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,7 +19,6 @@ _POINT_TO_POINT = ("send", "receive", "sendrecv")
 _KINDS = ("point to point", "alltoall")  # each rank has its own size in these
 
 
-@dataclass(frozen=True)
 class _Shared(Columns):
     """The collectives of one process group, each as the first rank that has it saw it."""
 

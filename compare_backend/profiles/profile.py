@@ -47,7 +47,6 @@ class IdleCause(IntEnum):
     BLOCKING_LAUNCH = 12  # a launch that returns only once its kernel has run
 
 
-@dataclass(frozen=True)
 class ModuleTree(Columns):
     """The model's modules, parents first. A module has a row for each caller. Row 0 is `[ NO MODULE ]`."""
 
@@ -64,7 +63,6 @@ class ModuleTree(Columns):
     placement: np.ndarray = column(np.int8)
 
 
-@dataclass(frozen=True)
 class Sites(Columns):
     """The call sites of device work. A *site* is one kernel, launched by one operator, in one module and pass.
 
@@ -100,7 +98,6 @@ class Sites(Columns):
     source: np.ndarray = text_column()  # the user's innermost Python frame around its launch, or its forward operator
 
 
-@dataclass(frozen=True)
 class Workloads(Columns):
     """A *workload* is an operator with particular shapes and element types, such as one size of matmul.
 
@@ -121,7 +118,6 @@ class Workloads(Columns):
     median: np.ndarray = column(np.float64)  # the device time of its median call
 
 
-@dataclass(frozen=True)
 class Costs(Columns):
     """The time that each site took in each step.
 
@@ -138,7 +134,6 @@ class Costs(Columns):
     wall: np.ndarray = column(np.float64)  # its share of the step: work that runs at once divides that time equally
 
 
-@dataclass(frozen=True)
 class Idle(Columns):
     """The time in which the device ran nothing, by what the host did meanwhile."""
 
@@ -152,7 +147,6 @@ class Idle(Columns):
     host: np.ndarray = column(np.int64)  # what the host spent in the calls of this cause, be the device idle or not
 
 
-@dataclass(frozen=True)
 class HostTimes(Columns):
     """The host's time in each step, call by call, on the threads that feed the device.
 
@@ -175,7 +169,6 @@ class HostTimes(Columns):
     wall: np.ndarray = column(np.int64)  # the time for which the device ran nothing meanwhile
 
 
-@dataclass(frozen=True)
 class StepTimes(Columns):
     """Each step's duration, and what is known about it. A capture without steps has one row, numbered -1."""
 
@@ -198,7 +191,6 @@ class StepTimes(Columns):
     context: np.ndarray = column(np.int64, -1)
 
 
-@dataclass(frozen=True)
 class OperatorCalls(Columns):
     """How often each module called each of its outermost operators, even those that launch nothing."""
 
@@ -209,7 +201,6 @@ class OperatorCalls(Columns):
     calls: np.ndarray = column(np.int64)
 
 
-@dataclass(frozen=True)
 class TopOperators(Columns):
     """The calls and allocations of each outermost operator. The unnamed row has the allocations outside them."""
 
@@ -220,7 +211,6 @@ class TopOperators(Columns):
     held: np.ndarray = column(np.int64)
 
 
-@dataclass(frozen=True)
 class HostCalls(Columns):
     """Every operator, range and runtime call over the whole capture, by name and by caller."""
 
@@ -231,7 +221,6 @@ class HostCalls(Columns):
     own: np.ndarray = column(np.int64)
 
 
-@dataclass(frozen=True)
 class TaskTotals(Columns):
     """The summed times of the tasks, such as waits and copies, that make up each kind of collective."""
 
@@ -243,7 +232,6 @@ class TaskTotals(Columns):
     shortest: np.ndarray = column(np.int64)
 
 
-@dataclass(frozen=True)
 class Collectives(Columns):
     """Every collective, in order of launch. -1 is unknown; the recorded facts are as in a trace's `Messages`."""
 
@@ -260,7 +248,6 @@ class Collectives(Columns):
     link_time: np.ndarray = column(np.int64, -1)
 
 
-@dataclass(frozen=True)
 class GraphNodes(Columns):
     """The launches that went into a graph while it was captured, in order. They ran nothing."""
 
@@ -272,7 +259,6 @@ class GraphNodes(Columns):
     kernel: np.ndarray = text_column()  # where the launch names it
 
 
-@dataclass(frozen=True)
 class PossibleModules(Columns):
     """Each row says that a site may contain work of a module other than its own.
 

@@ -24,7 +24,6 @@ _RIDDLED_TIME, _RIDDLED_GAPS, _RIDDLED_HOLES = 0.1, 0.03, 5
 _SAME_SPEED = 0.05
 
 
-@dataclass(frozen=True)
 class ReplayLosses(Columns):
     """The launches that are short of work, and what each lacks at least."""
 

@@ -1,11 +1,14 @@
 """The column helpers against plain Python."""
 
+from dataclasses import FrozenInstanceError, replace
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from compare_backend.model import columns
-from compare_backend.model.trace import Allocations
+from compare_backend.model.trace import Allocations, Frames
 
 KEYS = st.lists(st.integers(-1, 5))
 PAIRS = st.lists(st.tuples(st.integers(-1, 3), st.integers(-2, 2)))
@@ -82,6 +85,17 @@ def test_aggregates(rows):
     assert columns.count_by(groups, 4).tolist() == [len(own) for own in each]
     assert columns.extreme_by(np.minimum, groups, values, 4, 7).tolist() == [min(own, default=7) for own in each]
     assert columns.extreme_by(np.maximum, groups, values, 4, 7).tolist() == [max(own, default=7) for own in each]
+
+
+def test_a_table_has_all_its_columns_in_order_and_keeps_them():
+    frames = Frames(array([1]), array([2]), track=array([4]), name=array([3]))
+    assert [column.tolist() for column in vars(replace(frames, end=array([9]))).values()] == [[1], [9], [3], [4]]
+    with pytest.raises(FrozenInstanceError):
+        frames.end = array([9])
+    with pytest.raises(TypeError, match="has the columns"):
+        Frames(array([1]))
+    with pytest.raises(TypeError, match="has the columns"):
+        Frames.of(1, colour=1)
 
 
 def test_a_table_fills_joins_and_translates_only_its_text():

@@ -19,7 +19,6 @@ LAUNCH_CATEGORY = "cann launch"
 OPERATOR_CATEGORIES = ("cpu_op", "operator", "hpu_op")
 
 
-@dataclass(frozen=True)
 class Spans(Columns):
     start: np.ndarray = column(np.int64)
     duration: np.ndarray = column(np.int64)
@@ -46,7 +45,6 @@ class Spans(Columns):
         return self.start + np.maximum(self.duration, 0)
 
 
-@dataclass(frozen=True)
 class FlowEnds(Columns):
     time: np.ndarray = column(np.int64)
     category: np.ndarray = text_column()
@@ -55,7 +53,6 @@ class FlowEnds(Columns):
     opens: np.ndarray = column(np.bool_)
 
 
-@dataclass(frozen=True)
 class MemoryEvents(Columns):
     time: np.ndarray = column(np.int64)
     track: np.ndarray = text_column()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import sqlite3
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -34,7 +33,6 @@ _NAMED_BY = {
 }
 
 
-@dataclass(frozen=True)
 class Activities(Columns):
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)

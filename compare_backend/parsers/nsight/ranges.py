@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +24,6 @@ _BACKWARD_FUNCTION = re.compile(r"Backward\d*$")
 _LIBRARY_CALL = re.compile(r"(nccl|cublas|cudnn)[A-Z]\w+$|(cub|thrust)::")  # no part of anybody's model
 
 
-@dataclass(frozen=True)
 class NvtxRanges(Columns):
     start: np.ndarray = column(np.int64)
     end: np.ndarray = column(np.int64)

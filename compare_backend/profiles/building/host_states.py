@@ -33,7 +33,6 @@ _WORKS_NS = 200_000  # an operator that only makes a view or allocates takes a t
 _OUTLASTS_LAUNCH_NS = 20_000  # a shorter kernel can be over before an ordinary launch returns
 
 
-@dataclass(frozen=True)
 class Doing(Columns):
     """What the host did for a while. The columns are those of a profile's `Idle` and `HostTimes`."""
 
@@ -49,7 +48,6 @@ class Doing(Columns):
     frame: np.ndarray = text_column()
 
 
-@dataclass(frozen=True)
 class QuietSpans(Columns):
     """Stretches in which a thread neither entered nor left a call, sorted by thread and start.
 

@@ -7,7 +7,7 @@ launching thread was doing. From then on, the kernel was waiting in the queue.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -27,7 +27,6 @@ _AMOUNTS = ("calls", "own", "wall", "host")
 _Table = TypeVar("_Table", "_Spent", Idle, HostTimes)
 
 
-@dataclass(frozen=True)
 class _Spent(Doing):
     """Time that was spent in one way. Both of the profile's tables are sums of these."""
 

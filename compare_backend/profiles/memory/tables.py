@@ -33,7 +33,6 @@ class Purpose(IntEnum):
     EARLIER_STEPS = 7  # activations that outlived their step
 
 
-@dataclass(frozen=True)
 class MemoryOwners(Columns):
     """The memory that is alive at the peak, summed by who allocated it. The sizes sum to the peak."""
 
@@ -50,7 +49,6 @@ class MemoryOwners(Columns):
     purpose: np.ndarray = column(np.int8)
 
 
-@dataclass(frozen=True)
 class LargestTensors(Columns):
     """The largest allocations that are alive at the peak, largest first."""
 
@@ -58,7 +56,6 @@ class LargestTensors(Columns):
     owner: np.ndarray = column(np.int32)  # a row of `MemoryOwners`
 
 
-@dataclass(frozen=True)
 class MemoryCurve(Columns):
     """Allocated memory over a typical step, or over a snapshot's history, thinned so that it keeps its extremes."""
 
@@ -66,7 +63,6 @@ class MemoryCurve(Columns):
     allocated: np.ndarray = column(np.int64)
 
 
-@dataclass(frozen=True)
 class MemoryTotals(Columns):
     """A recording's memory as a whole, in one row; none if it has no allocations. -1 is unknown."""
 

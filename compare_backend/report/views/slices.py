@@ -12,7 +12,6 @@ from compare_backend.model.columns import Columns, column, members
 from compare_backend.model.nesting import depths, nest
 
 
-@dataclass(frozen=True)
 class Slices(Columns):
     """Slices as columns. Times are nanoseconds from the start of the step, and slices of one row do not overlap."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +14,6 @@ from compare_backend.trees.steps.launches import Launches, not_inside_another
 from compare_backend.trees.steps.repetition import signatures
 
 
-@dataclass(frozen=True)
 class CallSequence(Columns):
     """One row for each outermost operator, and for each launch, wait and range that lies in no operator.
 

@@ -19,7 +19,6 @@ _FEWEST, _MOST = 0.99, 1.25  # launches of a whole iteration at an end, against 
 _NEIGHBOURS = 32  # how many iterations an end is compared with
 
 
-@dataclass(frozen=True)
 class Calls(Columns):
     """The outermost calls of one thread, in order."""
 

@@ -54,7 +54,6 @@ class Framework:
     frames: Frames
 
 
-@dataclass(frozen=True)
 class RuntimeCalls(Columns):
     start: np.ndarray = column(np.int64)
     thread: np.ndarray = column(np.int32)
