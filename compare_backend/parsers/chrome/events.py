@@ -35,7 +35,7 @@ class Spans(Columns):
     scalars: np.ndarray = text_column()
     stack: np.ndarray = text_column()
     kernel: np.ndarray = text_column()
-    message: np.ndarray = text_column()  # see `stated_text`
+    message: np.ndarray = text_column()  # see `Stated`
     task_type: np.ndarray = text_column()
     task_id: np.ndarray = column(np.int32, -1)
     model: np.ndarray = column(np.int32, -1)  # the Ascend graph of a task; "none" is 2**32 - 1, which wraps to -1

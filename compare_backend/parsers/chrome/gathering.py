@@ -29,8 +29,8 @@ from compare_backend.parsers.chrome.events import (
     Spans,
     track_name,
 )
-from compare_backend.parsers.chrome.messages import stated_text
-from compare_backend.parsers.chrome.schema import COUNTERS, EVENTS, NO_ARGS, PYTHON_CALLS, STAMPS, Args, Event
+from compare_backend.parsers.chrome.messages import stated_by_ascend, stated_by_kineto
+from compare_backend.parsers.chrome.schema import CANN_EVENTS, COUNTERS, EVENTS, NO_ARGS, PYTHON_CALLS, STAMPS, Event
 from compare_backend.parsers.chrome.values import exact_times, id_text, input_columns, integers, joined_inputs, texts
 from compare_backend.parsers.names.host_activities import is_telling_ascend_call
 from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
@@ -122,10 +122,20 @@ class Gatherer:
         args, text = [event.args or NO_ARGS for event in events], self._text
         if category in ("enqueue", "dequeue"):
             return {"correlation": [arg.correlation_id for arg in args]}
+        if category == RANGE_CATEGORY:
+            return {}
         if category in (RUNTIME_CATEGORY, LAUNCH_CATEGORY):
             return {"correlation": [arg.connection_id for arg in args]}
+        if not category:
+            return {
+                "task_type": map(text.id, [str(arg.task_type) for arg in args]),
+                "task_id": [arg.task_id for arg in args],
+                "correlation": [arg.connection_id for arg in args],
+                "model": [arg.collective_model if arg.model is None else arg.model for arg in args],
+                "message": texts([arg.data_type and stated_by_ascend(arg) for arg in args], text),
+            }
         common = {
-            "message": texts([(arg.collective or arg.data_type) and _message(arg) for arg in args], text),
+            "message": texts([arg.collective and stated_by_kineto(arg) for arg in args], text),
             "external_id": [arg.external_id for arg in args],
         }
         if category in (*OPERATOR_CATEGORIES, "user_annotation"):
@@ -135,16 +145,9 @@ class Gatherer:
                 "inputs": map(self._inputs.id, joined_inputs(args)),
                 "stack": texts([arg.stack for arg in args], text),
             }
-        if category:
-            return common | {
-                "correlation": [arg.correlation for arg in args],
-                "kernel": texts([arg.kernel for arg in args], text),
-            }
         return common | {
-            "task_type": map(text.id, [str(arg.task_type) for arg in args]),
-            "task_id": [arg.task_id for arg in args],
-            "correlation": [arg.connection_id for arg in args],
-            "model": [arg.collective_model if arg.model is None else arg.model for arg in args],
+            "correlation": [arg.correlation for arg in args],
+            "kernel": texts([arg.kernel for arg in args], text),
         }
 
     def _finished_spans(self, category: str, lists: _Lists) -> Spans:
@@ -167,14 +170,17 @@ class Gatherer:
 
 def _decoded(array: bytes) -> tuple[list[Event], dict[str, dict[str | None, list[Event]]]]:
     """The events in order, and the same events by phase and category."""
-    # Frames and counters come in long runs, and can be half of all events. Their narrow types are quicker to decode.
+    # Most events come in long runs of one kind, and the narrow type of that kind is quicker to decode.
     with suppress(msgspec.ValidationError):
         COUNTERS.decode(array)
         return [], {}
     with suppress(msgspec.ValidationError):
         frames: list[Any] = PYTHON_CALLS.decode(array)
         return frames, {"X": {FRAME_CATEGORY: frames}}
-    events = EVENTS.decode(array)
+    try:
+        events: list[Any] = CANN_EVENTS.decode(array)
+    except msgspec.ValidationError:
+        events = EVENTS.decode(array)
     by_phase: dict[str, dict[str | None, list[Event]]] = defaultdict(lambda: defaultdict(list))
     for event in events:
         by_phase[event.ph][event.cat].append(event)
@@ -215,11 +221,6 @@ def _span_arrays(lists: _Lists) -> dict[str, np.ndarray]:
 
 def _timed(lists: _Lists) -> dict[str, np.ndarray]:
     return {"time": exact_times(lists["time"])} | lists.as_integers("time")
-
-
-def _message(arg: Args) -> str:
-    counts, size = (arg.elements_in, arg.elements_out, arg.count), arg.group_size or arg.rank_size
-    return stated_text(arg.collective, counts, arg.dtype or arg.data_type, id_text(arg.group), size, arg.serial)
 
 
 def _memory_columns(events: list[Event], text: Interner[str]) -> dict[str, Iterable[Any]]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import msgspec
 import numpy as np
 
 from compare_backend.model.columns import Interner
 from compare_backend.model.trace import Messages
+from compare_backend.parsers.chrome.schema import Args, CannArgs
+from compare_backend.parsers.chrome.values import id_text
 from compare_backend.parsers.collectives import message_size, whole
 
 
@@ -23,13 +23,19 @@ class Stated(msgspec.Struct, array_like=True):
     serial: int = -1
 
 
-def stated_text(collective: Any, counts: tuple[Any, ...], dtype: Any, group: str, size: Any, serial: Any) -> str:
-    stated = Stated(str(collective), max(map(whole, counts)), str(dtype), group, whole(size), whole(serial))
+def stated_by_kineto(args: Args) -> str:
+    elements, group = max(whole(args.elements_in), whole(args.elements_out)), id_text(args.group)
+    stated = Stated(str(args.collective), elements, str(args.dtype), group, whole(args.group_size), whole(args.serial))
+    return msgspec.json.encode(stated).decode()
+
+
+def stated_by_ascend(args: CannArgs) -> str:
+    stated = Stated(elements=whole(args.count), dtype=str(args.data_type), group_size=whole(args.rank_size))
     return msgspec.json.encode(stated).decode()
 
 
 def read_stated(ids: np.ndarray, text: Interner[str]) -> tuple[Messages, np.ndarray]:
-    """A row for each id in a column of `stated_text`, and the collective's name."""
+    """A row for each id in a column of `Stated` texts, and the collective's name."""
     strings = text.values()
     used, rows = np.unique(ids, return_inverse=True)
     stated = [msgspec.json.decode(strings[one] or "[]", type=Stated) for one in used.tolist()]

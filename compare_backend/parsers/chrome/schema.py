@@ -7,12 +7,27 @@ import msgspec
 _ABSENT = msgspec.Raw(b'""')
 
 
-class Args(msgspec.Struct, gc=False):
-    """Users may put anything under any key, so no type is insisted on here.
+class CannArgs(msgspec.Struct, gc=False):
+    """The arguments of events without a category, which Ascend's runtime and devices write.
 
-    An absent number is what its column holds for "none", so that a list of them is all integers.
-    The fields are in the order in which the profilers write them, since the decoder looks for each after the last.
+    Users may put anything under any key, so no type is insisted on. An absent number is what its column holds for
+    "none". The fields are in the order in which they are written, since the decoder looks for each after the last.
     """
+
+    level: Any = None
+    model: Any = msgspec.field(default=None, name="Model Id")
+    task_type: Any = msgspec.field(default="", name="Task Type")
+    task_id: Any = msgspec.field(default=-1, name="Task Id")
+    connection_id: Any = -1
+    collective_model: Any = msgspec.field(default=-1, name="model id")
+    event_type: Any = None
+    rank_size: Any = None
+    data_type: Any = ""
+    count: Any = None
+
+
+class Args(CannArgs, gc=False):
+    """The arguments of any event."""
 
     reserved: Any = msgspec.field(default=0, name="Total Reserved")
     allocated: Any = msgspec.field(default=-1, name="Total Allocated")
@@ -30,16 +45,6 @@ class Args(msgspec.Struct, gc=False):
     strides: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Strides")
     shapes: msgspec.Raw = msgspec.field(default=_ABSENT, name="Input Dims")
     correlation_id: Any = -1
-    level: Any = None
-    model: Any = msgspec.field(default=None, name="Model Id")
-    task_type: Any = msgspec.field(default="", name="Task Type")
-    task_id: Any = msgspec.field(default=-1, name="Task Id")
-    connection_id: Any = -1
-    collective_model: Any = msgspec.field(default=-1, name="model id")
-    event_type: Any = None
-    rank_size: Any = None
-    data_type: Any = ""
-    count: Any = None
     collective: Any = msgspec.field(default="", name="Collective name")
     elements_in: Any = msgspec.field(default=None, name="In msg nelems")
     elements_out: Any = msgspec.field(default=None, name="Out msg nelems")
@@ -65,6 +70,14 @@ class Event(msgspec.Struct, gc=False):
     dur: int | float | str | None = None
     id: int | float | str | None = None
     args: Args | None = None
+
+
+class _CannEvent(Event, gc=False):
+    """An `Event` of Ascend's runtime or devices, which needs only a third of the arguments."""
+
+    ph: Literal["", "X", "C", "s", "f"] = ""
+    cat: Literal["", "HostToDevice"] = ""
+    args: CannArgs | None = None  # type: ignore[assignment]
 
 
 class _PythonCall(msgspec.Struct, gc=False):
@@ -93,4 +106,5 @@ class _Stamp(msgspec.Struct, gc=False):
 EVENTS = msgspec.json.Decoder(list[Event])
 PYTHON_CALLS = msgspec.json.Decoder(list[_PythonCall])
 COUNTERS = msgspec.json.Decoder(list[_Counter])
+CANN_EVENTS = msgspec.json.Decoder(list[_CannEvent])
 STAMPS = msgspec.json.Decoder(list[_Stamp])

@@ -1,10 +1,12 @@
 from unittest.mock import patch
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from compare_backend.model.columns import Columns
 from compare_backend.parsers.chrome import pieces
+from tests.captures import SAMPLES
 from tests.parsers.kineto.traces import read
 from tests.random_runs import SEEDS, RandomRun, few, written
 
@@ -27,3 +29,13 @@ def test_the_boundaries_of_pieces_and_slices_change_nothing(seed, piece_bytes, s
         with patch.object(pieces, "_SLICE_BYTES", slice_bytes):
             in_pieces = read(path, piece_bytes=piece_bytes)
     assert (spelt_out(in_pieces), in_pieces.capture) == (spelt_out(whole), whole.capture)
+
+
+@pytest.mark.parametrize("path", sorted((SAMPLES / "ascend_synthetic").rglob("trace_view.json")), ids=lambda _: "")
+def test_an_event_reads_alike_by_its_narrow_type_and_by_the_general_one(path):
+    """Alone in its slice, an event gets the narrow type of its kind; in a mixed one it gets the general type."""
+    with patch.object(pieces, "_SLICE_BYTES", 1):
+        narrow = read(path)
+    with patch.object(pieces, "_SLICE_BYTES", path.stat().st_size):
+        assert spelt_out(narrow) == spelt_out(read(path))
+    assert len(narrow.work)
