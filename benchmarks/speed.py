@@ -29,6 +29,7 @@ from compare_backend.trees.sequences import align
 HERE = Path(__file__).resolve().parent
 SAMPLES = HERE.parent / "sample_traces"
 REPEATS, RELEASE_REPEATS = 3, 15
+TURN_SECONDS = 10
 # msprof-analyze's overall comparison fails on ROCm traces.
 WITHOUT_OVERALL = [f"--enable_{name}_compare" for name in ("operator", "memory", "communication", "api", "kernel")]
 
@@ -84,12 +85,21 @@ def seconds(command: Sequence[str | Path], folder: Path | None = None) -> float:
     return time.perf_counter() - start
 
 
-def in_turn(*commands: Sequence[str | Path]) -> list[Measurement]:
-    """Each command's median time, and its memory. They alternate, since a shared machine's speed drifts.
+def mean_seconds(command: Sequence[str | Path], turn: float) -> float:
+    times = [seconds(command)]
+    while sum(times) < turn:
+        times.append(seconds(command))
+    return sum(times) / len(times)
 
-    Memory has a run of its own, since watching it takes a share of the cores.
+
+def in_turn(*commands: Sequence[str | Path]) -> list[Measurement]:
+    """Each command's median time over several turns, and its memory.
+
+    A shared machine's speed drifts, so the commands alternate, and a short one is repeated to fill its turn. Memory has
+    a run of its own, since watching it takes a share of the cores.
     """
-    times = np.median([list(map(seconds, commands)) for _ in range(REPEATS)], axis=0)
+    turn = TURN_SECONDS if len(commands) > 1 else 0
+    times = np.median([[mean_seconds(command, turn) for command in commands] for _ in range(REPEATS)], axis=0)
     return [measure(command)._replace(seconds=own) for command, own in zip(commands, times, strict=True)]
 
 
