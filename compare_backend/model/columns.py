@@ -42,7 +42,7 @@ class Columns:
     def __init__(self, *arrays: np.ndarray, **named: np.ndarray) -> None:
         names = self.__dataclass_fields__
         given = dict(zip(names, arrays, strict=False), **named)
-        if given.keys() != names.keys():
+        if given.keys() != names.keys() or len(arrays) + len(named) > len(names):
             raise TypeError(f"{type(self).__name__} has the columns {list(names)}, not {list(given)}")
         vars(self).update((name, given[name]) for name in names)
 
@@ -195,9 +195,9 @@ def order_by(first: np.ndarray, *ties: np.ndarray) -> np.ndarray:
     return order
 
 
-def used_ids(*columns: np.ndarray) -> list[int]:
+def used_ids(*columns: np.ndarray) -> np.ndarray:
     """The distinct ids in these columns, ascending. Ids are small, so counting them is quicker than `np.unique`."""
-    return np.flatnonzero(np.bincount(np.concatenate(columns, dtype=np.intp))).tolist()
+    return np.flatnonzero(np.bincount(np.concatenate(columns, dtype=np.intp)))
 
 
 def find_rows(keys: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.ndarray:

@@ -251,6 +251,6 @@ class Trace:
 def map_text(text: np.ndarray | list[str], ids: np.ndarray, function: Callable[[str], Any], dtype: type) -> np.ndarray:
     """`function` of each row's text, called once per distinct string."""
     results: np.ndarray = np.zeros(len(text), dtype)
-    for used in used_ids(ids):
+    for used in used_ids(ids).tolist():
         results[used] = function(text[used])
     return results.take(ids)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from compare_backend.model.columns import Columns, column, pick, sum_by, text_column
+from compare_backend.model.columns import Columns, column, pick, sum_by, text_column, used_ids
 from compare_backend.model.notice import Notice
 from compare_backend.model.shapes import Dims
 from compare_backend.model.trace import Capture, Kind, map_text
@@ -379,7 +379,8 @@ class Profile:
             self.sites.leaf,
             self.sites.top_operator,
         )
-        return np.flatnonzero(np.bincount(np.concatenate(named))[1:]) + 1
+        used = used_ids(*named)
+        return used[used > 0]
 
     @property
     def module_share(self) -> float:

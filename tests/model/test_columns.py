@@ -61,7 +61,9 @@ def test_keys_too_wide_for_one_number_are_still_told_apart_and_ordered(rows):
 def test_order_by_and_used_ids(rows):
     first, second = split(rows)
     assert columns.order_by(first, second).tolist() == sorted(range(len(rows)), key=rows.__getitem__)
-    assert columns.used_ids(first + 1, second + 2) == sorted({a + 1 for a, _ in rows} | {b + 2 for _, b in rows})
+    assert columns.used_ids(first + 1, second + 2).tolist() == sorted(
+        {a + 1 for a, _ in rows} | {b + 2 for _, b in rows}
+    )
 
 
 @given(st.lists(st.integers(-1, 5), unique=True))
@@ -94,6 +96,8 @@ def test_a_table_has_all_its_columns_in_order_and_keeps_them():
         frames.end = array([9])
     with pytest.raises(TypeError, match="has the columns"):
         Frames(array([1]))
+    with pytest.raises(TypeError, match="has the columns"):
+        Frames(*[array([1])] * 5)
     with pytest.raises(TypeError, match="has the columns"):
         Frames.of(1, colour=1)
 

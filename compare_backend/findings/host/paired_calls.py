@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compare_backend.beans.figures import Joined
-from compare_backend.model.columns import Interner, group, inverse
+from compare_backend.model.columns import Interner, group, inverse, used_ids
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.parsers.names.python_frames import PythonFunction, python_function, waits_for_other_threads
 from compare_backend.profiles.building.host_states import LONG_STRETCH_NS
@@ -177,7 +177,7 @@ class PairedCalls:
 
     @cached_property
     def _function_of_text(self) -> Both[np.ndarray]:
-        used = [np.flatnonzero(np.bincount(np.concatenate([one.caller, one.outer, one.source]))) for one in self.rows]
+        used = [used_ids(one.caller, one.outer, one.source) for one in self.rows]
         names = both(lambda side: self.pair[side].text[used[side]].tolist())
         keys, tables = function_keys(names), both(lambda side: np.zeros(len(self.pair[side].text), np.int64))
         known: Interner[Hashable] = Interner("")

@@ -116,22 +116,23 @@ def who_waits(every: dict[int, Outcome]) -> Waiting:
             waiting.awaited |= causes
             for rank in waiters:
                 waiting.waits_for[rank] |= causes
-    unexplained = {rank: _awaited_by(rank, outcomes, own) for rank in outcomes if not waiting.waits_for[rank]}
+    exposed = {rank: split.exposed_communication for rank, one in outcomes.items() if (split := one.runs[1].split)}
+    unexplained = {
+        rank: _awaited_by(rank, one, own, exposed) for rank, one in outcomes.items() if not waiting.waits_for[rank]
+    }
     for rank, late in unexplained.items():
         waiting.waits_for[rank] = {other for other in late if not unexplained.get(other)}
         waiting.awaited |= waiting.waits_for[rank]
     return waiting
 
 
-def _awaited_by(rank: int, outcomes: dict[int, Outcome], own: dict[int, float]) -> set[int]:
+def _awaited_by(rank: int, outcome: Outcome, own: dict[int, float], exposed: dict[int, float]) -> set[int]:
     """Find whom a rank waits for from its bridge, since a collective that was long already may have no finding.
 
     Such a rank is among the last to arrive, and its findings put it behind by about as much as the waiting grew.
     """
-    timed = outcomes[rank].timed
-    grown = sum(row.diff for row in timed.bridge if row.part == "communication") if timed else 0
+    grown = sum(row.diff for row in outcome.timed.bridge if row.part == "communication") if outcome.timed else 0
     least, most = OTHERS_EXPLAIN_WAITING * grown, grown / OTHERS_EXPLAIN_WAITING
-    exposed = {other: split.exposed_communication for other, one in outcomes.items() if (split := one.runs[1].split)}
     shortest = min(exposed.values(), default=0)
     last = (other for other, time in exposed.items() if time < shortest + least)
     return {other for other in last if own[other] > 0 and least < own[other] - own[rank] < most}

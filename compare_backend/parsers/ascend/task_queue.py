@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from compare_backend.model.columns import find, pick
+from compare_backend.model.columns import find, order_by, pick
 from compare_backend.model.nesting import covering, nest
 from compare_backend.model.trace import Allocations, DeviceWork, HostSpans, Kind, Role, map_text
 
@@ -24,7 +24,7 @@ class TaskQueue:
 
     def requested(self, times: np.ndarray, threads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Map each time and thread inside a dequeue to those of its enqueue. Others stay as they are."""
-        taken = self.dequeues.take(np.lexsort((-self.dequeues.end, self.dequeues.start)))
+        taken = self.dequeues.take(order_by(self.dequeues.start, -self.dequeues.end))
         parent = nest(taken.start, taken.end, taken.thread)
         around = covering(taken.start, taken.end, taken.thread, parent, times, threads)
         given = pick(find(self.enqueues.sequence, taken.sequence), around)

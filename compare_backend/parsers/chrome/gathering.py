@@ -89,7 +89,8 @@ class Gatherer:
     def finished(self) -> EventBatch:
         """Raises ValueError for a time that is unusable, or that a double has rounded."""
         frames, modules = self._finished_frames()
-        spans = [self._finished_spans(category, lists) for category, lists in self._spans.items()]
+        inputs = input_columns(self._inputs.values(), self._text)
+        spans = [self._finished_spans(category, lists, inputs) for category, lists in self._spans.items()]
         flows = [
             FlowEnds.of(len(lists["time"]), category=self._text.id(category), opens=opens, **_timed(lists))
             for (category, opens), lists in self._flows.items()
@@ -150,10 +151,11 @@ class Gatherer:
             "kernel": texts([arg.kernel for arg in args], text),
         }
 
-    def _finished_spans(self, category: str, lists: _Lists) -> Spans:
+    def _finished_spans(self, category: str, lists: _Lists, inputs: dict[str, np.ndarray]) -> Spans:
         columns = _span_arrays(lists)
         if "inputs" in columns:
-            columns |= input_columns(self._inputs.values(), columns.pop("inputs"), self._text)
+            rows = columns.pop("inputs")
+            columns |= {name: ids.take(rows) for name, ids in inputs.items()}
         return Spans.of(len(lists["start"]), category=self._text.id(category), **columns)
 
     def _finished_frames(self) -> tuple[Frames, Spans]:

@@ -39,10 +39,10 @@ def joined_inputs(args: list[Args]) -> list[bytes]:
     return [b"\0".join((arg.shapes, arg.dtypes, arg.strides, arg.scalars)) for arg in args]
 
 
-def input_columns(distinct: list[bytes], calls: np.ndarray, text: Interner[str]) -> dict[str, np.ndarray]:
-    """The text columns for calls that are given by their places among the `distinct` joined inputs."""
-    ids = text.ids(map(_spelt, b"\0".join(distinct).split(b"\0")))
-    return dict(zip(_INPUT_COLUMNS, ids.reshape(-1, len(_INPUT_COLUMNS)).T.take(calls, axis=1), strict=True))
+def input_columns(distinct: list[bytes], text: Interner[str]) -> dict[str, np.ndarray]:
+    """The text columns of some joined inputs, with a row for each."""
+    ids = text.ids(_spelt(part) for joined in distinct for part in joined.split(b"\0"))
+    return dict(zip(_INPUT_COLUMNS, ids.reshape(-1, len(_INPUT_COLUMNS)).T, strict=True))
 
 
 @lru_cache(maxsize=4096)  # every piece holds much the same shapes

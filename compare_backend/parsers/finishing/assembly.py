@@ -95,7 +95,7 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     capture = replace(capture, warnings=tuple(warnings))
 
     def parsed(parse: Callable[[str], Value], *columns: np.ndarray) -> dict[int, Value]:
-        used = {0, *used_ids(*columns)}
+        used = {0, *used_ids(*columns).tolist()}
         if any(len(strings[text]) > 2 * MAX_INPUTS_BYTES for text in used):  # respelling adds spaces
             raise InputError(f"{capture.path}: {OVERSIZED_INPUTS}")
         return {text: parse(strings[text]) for text in used}

@@ -106,6 +106,6 @@ class FrameStore:
 def _new_ids(frames: Frames, names: list[str], text: Interner[str]) -> np.ndarray:
     """Map each of `names` that the frames use to its id in `text`. A module call maps to 0, and so is dropped."""
     new_ids = np.zeros(len(names), np.int32)
-    for used in used_ids(frames.name, frames.track):
+    for used in used_ids(frames.name, frames.track).tolist():
         new_ids[used] = 0 if names[used].startswith(MODULE_PREFIX) else text.id(names[used])
     return new_ids

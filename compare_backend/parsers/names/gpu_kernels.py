@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from compare_backend.model.columns import Interner, pick
+from compare_backend.model.columns import Interner, order_by, pick
 from compare_backend.model.nesting import covering, nest
 from compare_backend.model.trace import Activity, DeviceWork, HostSpans, Kind, map_text
 from compare_backend.parsers.collectives import collective_kind
@@ -49,7 +49,7 @@ def described(work: DeviceWork, host: HostSpans, text: Interner[str]) -> DeviceW
 def around_launches(host: HostSpans, chosen: np.ndarray, launches: np.ndarray) -> np.ndarray:
     """Return the innermost of the chosen spans around each launch, or -1. `host` may be in any order."""
     rows = np.flatnonzero(chosen)
-    rows = rows[np.lexsort((-host.end[rows], host.start[rows]))]
+    rows = rows[order_by(host.start[rows], -host.end[rows])]
     spans = host.start[rows], host.end[rows], host.thread[rows]
     return pick(rows, covering(*spans, nest(*spans), pick(host.start, launches), pick(host.thread, launches, 0)))
 

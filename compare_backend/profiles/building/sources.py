@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from compare_backend.model.columns import pick
+from compare_backend.model.columns import order_by, pick
 from compare_backend.model.nesting import covering, nearest, nest
 from compare_backend.model.trace import Frames, Trace
 from compare_backend.parsers.names.python_frames import is_user_frame
@@ -40,7 +40,7 @@ def work_sources(tree: Tree) -> np.ndarray:
 def _frames_at(trace: Trace, times: np.ndarray, threads: np.ndarray) -> Frames:
     """The start and name of the user's innermost frame at each time on its thread."""
     frames = trace.frames.take(trace.map_text(trace.frames.name, is_user_frame, bool))
-    frames = frames.take(np.lexsort((-frames.end, frames.start)))
+    frames = frames.take(order_by(frames.start, -frames.end))
     parent = nest(frames.start, frames.end, frames.track)
     found = covering(frames.start, frames.end, frames.track, parent, times, threads)
     return Frames.lean(start=pick(frames.start, found), name=pick(frames.name, found, 0))

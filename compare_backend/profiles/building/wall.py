@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.model.columns import extreme_by, members
+from compare_backend.model.columns import extreme_by, members, order_by
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.nesting import nest, own_pieces
 from compare_backend.model.trace import DeviceWork, Kind
@@ -54,7 +54,7 @@ def wall_times(work: DeviceWork, windows: Intervals, nested: bool) -> WallTimes:
     busy = work.duration.copy()
     if nested:
         start, end, thread = work.start[rows], work.end[rows], work.stream[rows]
-        order = np.lexsort((-end, start))
+        order = order_by(start, -end)
         start, end, thread = start[order], end[order], thread[order]
         start, end, owner = own_pieces(start, end, thread, nest(start, end, thread))
         rows = rows[order][owner]

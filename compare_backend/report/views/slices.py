@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from compare_backend.model.columns import Columns, column, members
+from compare_backend.model.columns import Columns, column, members, order_by
 from compare_backend.model.nesting import depths, nest
 
 
@@ -35,7 +35,7 @@ def nested(slices: Slices) -> Slices:
 
     Recorded spans do not nest exactly, because clocks round and Python frames cross operators.
     """
-    slices = slices.take(np.lexsort((-slices.end, slices.start)))
+    slices = slices.take(order_by(slices.start, -slices.end))
     parent = nest(slices.start, slices.end, np.zeros(len(slices), np.int32))
     start, end, depth = slices.start.copy(), slices.end.copy(), depths(parent)
     for level, rows in members(depth):

@@ -17,7 +17,7 @@ from compare_backend.findings.evidence import Evidence
 from compare_backend.findings.finding import Finding
 from compare_backend.findings.reasons import HostDelay, StrayPauses
 from compare_backend.findings.subjects import IdlePlace
-from compare_backend.model.columns import extreme_by, find, find_rows, members, pick
+from compare_backend.model.columns import extreme_by, find, find_rows, members, order_by, pick
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.nesting import depths, nearest, nest
 from compare_backend.model.sides import SIDES
@@ -170,7 +170,7 @@ class TypicalStep:
         in_module = pick(tree.module, tree.spans_at(slices.start, thread, role == Role.MODULE), 0) > 0
         kept = np.where(slices.source >= 0, is_outer[slices.source], ~in_module)
         slices, thread = slices.take(kept), thread[kept]
-        order = np.lexsort((-slices.end, slices.start))
+        order = order_by(slices.start, -slices.end)
         slices, thread = slices.take(order), thread[order]
         # A function that only calls another, is brief, or lasts the whole step would take a row and tell nothing.
         length, parent = slices.end - slices.start, nest(slices.start, slices.end, thread)

@@ -11,7 +11,7 @@ import numpy as np
 from xlsxwriter import Workbook
 from xlsxwriter.worksheet import Worksheet
 
-from compare_backend.model.columns import Interner
+from compare_backend.model.columns import Interner, used_ids
 from compare_backend.model.sheet import Column, ColumnSide, Format, Sheet, Tone, Values
 from compare_backend.report.palette import HEADER_FILL, HEADING_FILL, MUTED, SIDE_FILLS
 from compare_backend.report.workbook.bulk_rows import TableWorksheet
@@ -120,7 +120,7 @@ def _cells(styles: Styles, column: Column, rows: slice, headings: np.ndarray) ->
     indents = np.array([value.count("\t") for value in values])[value_of] if column.header == "Index" else 0
     shape = _DEEPEST_OUTLINE + 1, 2, len(Tone)
     look = np.ravel_multi_index((indents, headings, tones), shape, "clip")
-    looks = np.flatnonzero(np.bincount(look))
+    looks = used_ids(look)
     formats, is_text = [], column.format not in NUMBER_FORMATS
     for indent, heads, tone in np.transpose(np.unravel_index(looks, shape)).tolist():
         heading = {"bold": column.format not in (Format.LINES, Format.STACK), "bg_color": HEADING_FILL} if heads else {}

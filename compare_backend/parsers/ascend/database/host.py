@@ -9,7 +9,7 @@ from operator import itemgetter
 
 import numpy as np
 
-from compare_backend.model.columns import Columns, Growing, Interner, column, count_by, find, group, pick
+from compare_backend.model.columns import Columns, Growing, Interner, column, count_by, find, group, pick, used_ids
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.trace import Frames, HostSpans, Role, map_text
 from compare_backend.parsers.ascend.device_tasks import id_or_none
@@ -161,7 +161,7 @@ def _with_shapes_in_place(host: HostSpans, names: list[str]) -> HostSpans:
 
 
 def _with_own_text(frames: Frames, names: list[str]) -> tuple[Frames, list[str]]:
-    used = np.union1d(frames.name, frames.track)
+    used = used_ids(frames.name, frames.track)
     renumbered = replace(frames, name=np.searchsorted(used, frames.name), track=np.searchsorted(used, frames.track))
     return renumbered, [names[name] for name in used.tolist()]
 

@@ -62,7 +62,7 @@ def framework_threads(trace: ChromeTrace, tracks: np.ndarray) -> np.ndarray:
     strings, spans = trace.text.values(), trace.spans
     framework = trace.among(spans.category, "cpu_op", FRAME_CATEGORY, "dequeue")
     framework |= trace.among(_labels(trace, "process_name"), "MindSpore")
-    by_id = {strings[track].partition("\n")[2]: track for track in used_ids(spans.track[framework])}
+    by_id = {strings[track].partition("\n")[2]: track for track in used_ids(spans.track[framework]).tolist()}
     return map_text(strings, tracks, lambda track: by_id.get(track.partition("\n")[2], trace.text.id(track)), np.int32)
 
 
