@@ -33,7 +33,7 @@ from compare_backend.parsers.chrome.events import (
 from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.host_spans import host_spans, outermost_first
 from compare_backend.parsers.chrome.messages import read_stated
-from compare_backend.parsers.chrome.reader import ChromeTrace, header_value
+from compare_backend.parsers.chrome.reader import ChromeTrace, header_value, rank_in_header
 from compare_backend.parsers.chrome.values import id_text
 from compare_backend.parsers.collectives import numbered, tensor_size
 from compare_backend.parsers.finishing.assembly import Draft, assemble, left_out
@@ -91,14 +91,6 @@ def parse_kineto(trace: ChromeTrace, flow_category: str = "") -> Trace:
     overheads = spans.take(trace.among(spans.category, "overhead") & (spans.duration > 0))
     assembled = assemble(draft, capture, opening_order)
     return replace(assembled, overheads=Intervals.union(overheads.start, overheads.start + overheads.duration))
-
-
-def rank_in_header(header: str) -> tuple[int | None, int | None]:
-    """The rank and the world size, where recorded."""
-    info = header_value(header, "distributedInfo")
-    stated = (id_text(info.get(key)) if isinstance(info, dict) else "" for key in ("rank", "world_size"))
-    rank, world_size = (int(text) if re.fullmatch(r"\d{1,9}", text) else None for text in stated)
-    return rank, world_size
 
 
 def _device_work(

@@ -12,13 +12,10 @@ from pathlib import Path
 from compare_backend.model.trace import Trace, map_text
 from compare_backend.parsers.ascend.layouts import TIMELINE, timeline_export, with_tables
 from compare_backend.parsers.ascend.side_files import read_run_info
-from compare_backend.parsers.ascend.text.reader import parse_text
-from compare_backend.parsers.ascend.text.timeline import is_ascend
-from compare_backend.parsers.chrome.events import OPERATOR_CATEGORIES, process_of
+from compare_backend.parsers.chrome.events import HARDWARE_LANE, OPERATOR_CATEGORIES, process_of
 from compare_backend.parsers.chrome.pieces import Decoded, TraceFile, decode_piece, peek
-from compare_backend.parsers.chrome.reader import read_chrome_trace
+from compare_backend.parsers.chrome.reader import ChromeTrace, rank_in_header, read_chrome_trace
 from compare_backend.parsers.gzipped import GZIP_DAMAGE, is_gzipped, open_unpacked
-from compare_backend.parsers.kineto import parse_kineto, rank_in_header
 from compare_backend.parsers.names.host_roles import STEP_NAME
 from compare_backend.parsers.source import Listing, Reader, Source
 from compare_backend.parsers.workers import Reading
@@ -150,9 +147,27 @@ def _tail(path: Path) -> bytes:
     return tail
 
 
+def _is_ascend(trace: ChromeTrace) -> bool:
+    """Whether Ascend wrote this timeline, going by the device's lane or by fields that only Ascend has."""
+    lanes = {label for (kind, _), label in trace.labels.items() if kind == "process_name"}
+    return bool(
+        lanes & {HARDWARE_LANE, "MindSpore"}
+        or trace.spans.task_type.any()
+        or trace.among(trace.flows.category, "async_npu").any()
+        or trace.among(trace.spans.category, "enqueue").any()
+    )
+
+
 def _read(source: Source, reading: Reading) -> Trace:
     decoded = read_chrome_trace(list(source.timelines), reading)
-    return parse_text(source, decoded) if is_ascend(decoded) else parse_kineto(decoded, reading.flow_category)
+    # Imported late, so that decoding starts sooner and neither vendor's traces pay for the other's parser.
+    if _is_ascend(decoded):
+        from compare_backend.parsers.ascend.text.reader import parse_text
+
+        return parse_text(source, decoded)
+    from compare_backend.parsers.kineto import parse_kineto
+
+    return parse_kineto(decoded, reading.flow_category)
 
 
 TIMELINES = Reader(

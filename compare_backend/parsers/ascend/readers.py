@@ -1,13 +1,14 @@
-"""The readers for the Ascend exports that have no timeline: SQLite databases, and CSVs alone."""
+"""The readers for the Ascend exports that have no timeline: SQLite databases, and CSVs alone.
+
+The parsers are imported where they are used, so that other formats need not wait for them.
+"""
 
 import re
 from pathlib import Path
 
 from compare_backend.model.trace import Trace
-from compare_backend.parsers.ascend.database.reader import is_capture, parse_database, recorded_rank
 from compare_backend.parsers.ascend.layouts import table_export
 from compare_backend.parsers.ascend.side_files import read_run_info
-from compare_backend.parsers.ascend.text.reader import parse_text
 from compare_backend.parsers.source import Listing, Reader, Source
 from compare_backend.parsers.sqlite_file import holds, is_database, open_database, weight_of
 from compare_backend.parsers.workers import Reading
@@ -16,7 +17,11 @@ _NAMED_LIKE_DATABASE = re.compile(r"(ascend_\w+_profiler|msprof_\d|msmonitor_).*
 
 
 def _database_file(path: Path) -> list[Source]:
-    found = is_database(path) and (_NAMED_LIKE_DATABASE.match(path.name) or holds(path, is_capture))
+    if not is_database(path):
+        return []
+    from compare_backend.parsers.ascend.database.reader import is_capture
+
+    found = _NAMED_LIKE_DATABASE.match(path.name) or holds(path, is_capture)
     return [Source(path, database=path, folder=path.parent)] if found else []
 
 
@@ -34,6 +39,8 @@ def _databases(listing: Listing) -> list[Source]:
 
 
 def _database_rank(source: Source) -> int | None:
+    from compare_backend.parsers.ascend.database.reader import recorded_rank
+
     if (rank := read_run_info(source.folder).rank) is not None:
         return rank
     with open_database(source.file) as database:
@@ -41,6 +48,8 @@ def _database_rank(source: Source) -> int | None:
 
 
 def _read_database(source: Source, reading: Reading) -> Trace:
+    from compare_backend.parsers.ascend.database.reader import parse_database
+
     reading.progress(f"Reading {source.file}", 0)
     trace = reading.executor.submit(parse_database, source.file).result()
     reading.progress(f"Reading {source.file}", 1)
@@ -49,6 +58,12 @@ def _read_database(source: Source, reading: Reading) -> Trace:
 
 def _table_file(path: Path) -> list[Source]:
     return [Source(path, kernel_tables=(path,), folder=path.parent)] if path.suffix.lower() == ".csv" else []
+
+
+def _read_tables(source: Source, reading: Reading) -> Trace:
+    from compare_backend.parsers.ascend.text.reader import parse_text
+
+    return parse_text(source, None)
 
 
 ASCEND_DATABASE = Reader(
@@ -63,5 +78,5 @@ ASCEND_TABLES = Reader(
     in_folder=table_export,
     weight=lambda source: 0,  # no worker helps with them
     rank=lambda source: read_run_info(source.folder).rank,
-    read=lambda source, reading: parse_text(source, None),
+    read=_read_tables,
 )

@@ -17,6 +17,7 @@ RANGE_CATEGORY = "mstx"
 RUNTIME_CATEGORY = "cann"
 LAUNCH_CATEGORY = "cann launch"
 OPERATOR_CATEGORIES = ("cpu_op", "operator", "hpu_op")
+HARDWARE_LANE = "Ascend Hardware"
 
 
 class Spans(Columns):

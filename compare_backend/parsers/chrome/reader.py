@@ -30,6 +30,7 @@ from compare_backend.parsers.chrome.pieces import (
     ends_early,
     oversized_event,
 )
+from compare_backend.parsers.chrome.values import id_text
 from compare_backend.parsers.finishing.call_stacks import FrameStore
 from compare_backend.parsers.names.host_roles import role_by_name
 from compare_backend.parsers.notices import NoClosingBracket, RepairedValues, UnknownPhases
@@ -63,6 +64,14 @@ def header_value(header: str, key: str) -> Any:
         return json.JSONDecoder().raw_decode(header, place.end())[0] if place else None
     except (ValueError, RecursionError):
         return None
+
+
+def rank_in_header(header: str) -> tuple[int | None, int | None]:
+    """The rank and the world size, where recorded."""
+    info = header_value(header, "distributedInfo")
+    stated = (id_text(info.get(key)) if isinstance(info, dict) else "" for key in ("rank", "world_size"))
+    rank, world_size = (int(text) if re.fullmatch(r"\d{1,9}", text) else None for text in stated)
+    return rank, world_size
 
 
 @dataclass

@@ -9,12 +9,18 @@ import numpy as np
 from compare_backend.model.columns import used_ids
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import map_text
-from compare_backend.parsers.chrome.events import FRAME_CATEGORY, RANGE_CATEGORY, RUNTIME_CATEGORY, Spans, process_of
+from compare_backend.parsers.chrome.events import (
+    FRAME_CATEGORY,
+    HARDWARE_LANE,
+    RANGE_CATEGORY,
+    RUNTIME_CATEGORY,
+    Spans,
+    process_of,
+)
 from compare_backend.parsers.chrome.reader import ChromeTrace
 from compare_backend.parsers.finishing.assembly import left_out
 from compare_backend.parsers.notices import UnreadLanes
 
-HARDWARE = "Ascend Hardware"
 _COMMUNICATION = ("HCCL", "Communication")
 _WITHOUT_WORK = ("Python", "Python GC", "CANN", "MindSpore", "CPU OP", "Scope Layer", "Overlap Analysis")
 
@@ -35,7 +41,7 @@ def split_lanes(trace: ChromeTrace) -> Lanes:
     threads = _labels(trace, "thread_name")
     strings = text.values()
     on_host_lane = trace.among(_labels(trace, "process_labels"), "CPU") | trace.among(lane, *_WITHOUT_WORK)
-    in_hardware = map_text(strings, lane, lambda name: name.startswith(HARDWARE), bool)
+    in_hardware = map_text(strings, lane, lambda name: name.startswith(HARDWARE_LANE), bool)
     ranges = trace.among(spans.category, RANGE_CATEGORY)
     hardware = in_hardware | ((spans.task_type > 0) & ((lane == 0) | ~in_hardware.any()))
     stray = (lane == 0) & (spans.category == 0) & (spans.task_type == 0)

@@ -19,7 +19,7 @@ from compare_backend.parsers.ascend.device_tasks import (
 )
 from compare_backend.parsers.ascend.graphs import graph_launches, with_replays
 from compare_backend.parsers.ascend.task_queue import TaskQueue, unanswered
-from compare_backend.parsers.ascend.text.lanes import HARDWARE, Lanes, framework_threads, split_lanes
+from compare_backend.parsers.ascend.text.lanes import Lanes, framework_threads, split_lanes
 from compare_backend.parsers.chrome.events import LAUNCH_CATEGORY, RUNTIME_CATEGORY, Spans, process_of
 from compare_backend.parsers.chrome.flows import pair_flows
 from compare_backend.parsers.chrome.host_spans import host_spans, outermost_first
@@ -28,17 +28,6 @@ from compare_backend.parsers.chrome.reader import ChromeTrace
 from compare_backend.parsers.collectives import numbered
 from compare_backend.parsers.finishing.assembly import Draft, left_out
 from compare_backend.parsers.notices import UnknownTasks
-
-
-def is_ascend(trace: ChromeTrace) -> bool:
-    """Whether Ascend wrote this timeline, going by the device's lane or by fields that only Ascend has."""
-    lanes = {label for (kind, _), label in trace.labels.items() if kind == "process_name"}
-    return bool(
-        lanes & {HARDWARE, "MindSpore"}
-        or trace.spans.task_type.any()
-        or trace.among(trace.flows.category, "async_npu").any()
-        or trace.among(trace.spans.category, "enqueue").any()
-    )
 
 
 def read_timeline(trace: ChromeTrace, listed: np.ndarray) -> tuple[Draft, TaskQueue]:
