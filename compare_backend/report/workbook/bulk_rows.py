@@ -19,8 +19,9 @@ from xlsxwriter.format import Format as CellFormat
 from xlsxwriter.utility import xl_col_to_name
 from xlsxwriter.worksheet import Worksheet
 
+from compare_backend.model.columns import group
 from compare_backend.model.text import printable
-from compare_backend.report.workbook.cells import Cells, fitted, is_markup
+from compare_backend.report.workbook.cells import MAX_CELL_LENGTH, Cells, fitted, is_markup
 from compare_backend.report.workbook.fitting import LINE_HEIGHT
 
 
@@ -40,35 +41,38 @@ class TableWorksheet(Worksheet):
         heading: CellFormat,
     ) -> None:
         """Rows from `first` on, counted from 0, below everything written the usual way."""
-        numbers = range(first + 1, first + 1 + len(levels))
-        fills = "", f' s="{heading._get_xf_index()}" customFormat="1"'
-        outlines = ["", *(f' outlineLevel="{level}"' for level in range(1, int(levels.max()) + 1))]
-        opening = [
-            f'<row r="{number}"{fills[heads]} ht="{height}" customHeight="1"{outlines[level]}>'
-            for number, height, heads, level in zip(
-                numbers, (lines * LINE_HEIGHT).tolist(), headings.tolist(), levels.tolist(), strict=True
-            )
-        ]
-        cells = [part for column in columns for part in (self._openings(column), self._contents(column))]
-        self._blocks.append("</row>".join(map("".join, zip(opening, *cells, strict=True))) + "</row>")
+        looks, example = group(lines, headings, levels)
+        tags = [_row_attributes(lines[row], levels[row], heading if headings[row] else None) for row in example]
+        openings = [f'<row r="{number}"{tags[look]}>' for number, look in enumerate(looks.tolist(), first + 1)]
+        cells = [part for column in columns for part in self._cell_parts(column)]
+        self._blocks.append("</row>".join(map("".join, zip(openings, *cells, strict=True))) + "</row>")
         self._extent = first + len(levels) - 1, len(columns) - 1
-        self.outline_row_level: int = max(self.outline_row_level, len(outlines) - 1)
+        self.outline_row_level: int = max(self.outline_row_level, int(levels.max()))
 
-    def _openings(self, column: Cells) -> list[str]:
+    def _cell_parts(self, column: Cells) -> list[list[str]]:
+        """The XML of each cell, whole if all look alike, and else as an opening and the rest."""
         tags = [f'<c s="{style._get_xf_index()}"' for style in column.formats]
-        return np.array(tags, object)[column.format_of].tolist()
+        if len(tags) == 1:
+            return [self._contents(column, tags[0])]
+        return [np.array(tags, object)[column.format_of].tolist(), self._contents(column, "")]
 
-    def _contents(self, column: Cells) -> list[str]:
+    def _contents(self, column: Cells, tag: str) -> list[str]:
         """Cells carry no address, which the format allows, so equal values are spelt alike."""
         values = column.values
         if isinstance(values, np.ndarray):
             spelt = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]  # ten times repr's speed
-            contents = np.array(f"><v>{spelt.replace(',', '</v></c>,><v>')}</v></c>".split(","), object)
-            odd = np.flatnonzero(~np.isfinite(values))
-            contents[odd] = list(map(self._content, values[odd].tolist()))
+            contents = f"{tag}><v>{spelt.replace(',', f'</v></c>,{tag}><v>')}</v></c>".split(",")
+            for odd in np.flatnonzero(~np.isfinite(values)).tolist():
+                contents[odd] = tag + self._content(values[odd].item())
         else:
-            contents = np.array(list(map(self._content, values)), object)
-        return contents[column.value_of].tolist()
+            index = self.str_table._get_shared_string_index
+            contents = [
+                f'{tag} t="s"><v>{index(value)}</v></c>'  # nearly all text needs none of the care below
+                if type(value) is str and 0 < len(value) <= MAX_CELL_LENGTH and value.isascii() and value[0] != "<"
+                else tag + self._content(value)
+                for value in values
+            ]
+        return np.fromiter(contents, object, len(contents))[column.value_of].tolist()
 
     def _content(self, value: Any) -> str:
         if value is None or value != value or value == "":
@@ -88,3 +92,9 @@ class TableWorksheet(Worksheet):
         super()._write_rows()
         self.fh.writelines(self._blocks)
         self._blocks.clear()
+
+
+def _row_attributes(lines: int, level: int, fill: CellFormat | None) -> str:
+    filled = f' s="{fill._get_xf_index()}" customFormat="1"' if fill else ""
+    outline = f' outlineLevel="{level}"' if level else ""
+    return f'{filled} ht="{lines * LINE_HEIGHT}" customHeight="1"{outline}'
