@@ -74,13 +74,10 @@ def _compare(given: dict[str, Any], finish: Callable[[int], int]) -> int:
     from compare_interface.comparing import UnfitForGateError
 
     def show(result: Result) -> None:
-        from compare_backend.report.document.distribution import distribution_tables
-        from compare_backend.report.terminal import print_document
         from compare_backend.report.words.verdict import gate_sentence
 
         if "-" not in (given.get("json"), given.get("markdown")):
-            appendix = distribution_tables(result._outcome) if "enable_profiling_compare" in given else []
-            print_document(result._document, result._written, appendix)
+            result._print(with_distribution="enable_profiling_compare" in given)
         for gate in result._gates:
             if gate.failed and not gate.unfit:
                 print(f"msprof-compare: {printable(gate_sentence(gate))}", file=sys.stderr)

@@ -14,6 +14,7 @@ from compare_backend.findings.finding import Accuracy, FindingKind, Timing
 from compare_backend.findings.gates import judge_gates
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.text import printable
+from compare_backend.report.document.distribution import distribution_tables
 from compare_backend.report.document.layout import document_of
 from compare_backend.report.document.parts import Document
 from compare_backend.report.document.public import Redactor, redacted
@@ -21,6 +22,7 @@ from compare_backend.report.json_report import json_report, report_fields
 from compare_backend.report.markdown import markdown_report
 from compare_backend.report.output_files import STANDARD_OUTPUT, write_files
 from compare_backend.report.progress_bars import progress_bars
+from compare_backend.report.terminal import print_document
 from compare_backend.report.workbook.book import workbook_bytes
 from compare_interface.targets import PathLike, Targets
 
@@ -143,6 +145,9 @@ class Result:
         self._written += write_files(contents)
         if printed:
             _print_utf8(printed)
+
+    def _print(self, with_distribution: bool) -> None:
+        print_document(self._document, self._written, distribution_tables(self._outcome) if with_distribution else [])
 
     def __repr__(self) -> str:
         return f"<Result {printable(self._document.headline)}>"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
 from compare_backend.findings.fitness.notices import RepeatGivenTwice
@@ -37,25 +37,14 @@ def read_sides(
 
     `dumped` has the names of each side's modules as its tensors give them, for a trace without a list of its own.
     """
-    saved = {place: _saved(side.run, side.step) for place, side in enumerate(sides) if not side.run.source}
-    sources = {place: side.run.source for place, side in enumerate(sides) if side.run.source}
-    traces = dict(zip(sources, loader.traces(list(sources.values())), strict=True))
-    # Where no run has a device, the CPU stands in.
-    on_cpu = all(map(_is_cpu_only, traces.values())) and all(
-        one.profiles[0].capture.platform == "CPU" for one in saved.values()
-    )
-
-    def first_recording(place: int) -> tuple[Recorded, Tree | None]:
-        if place in saved:
-            return saved[place], None
-        return _reduced(traces.pop(place), sides[place].run, on_cpu, sides[place].step, dumped[place])
+    firsts, on_cpu = _first_recordings(sides, dumped, loader)
 
     def further_recording(run: Run, step: int | None) -> Recorded:
-        return _reduced(loader.traces([run.source])[0], run, on_cpu, step)[0] if run.source else _saved(run, step)
+        if not run.source:
+            return _saved(run, step)
+        ((_, trace),) = loader.traces([run.source])
+        return _reduced(trace, run, on_cpu, step)[0]
 
-    # Threads overlap only inside numpy, which is most of the work on a large trace.
-    with ThreadPoolExecutor(2) if loader.jobs_for(list(sources.values())) > 1 else INLINE as threads:
-        firsts = list(threads.map(first_recording, range(len(sides))))
     read = []
     for side, (first, tree) in zip(sides, firsts, strict=True):
         repeats = [one for run in side.repeats for one in further_recording(run, side.step).profiles]
@@ -66,6 +55,32 @@ def read_sides(
         own = replace(own, unprofiled=(*own.unprofiled, *map(read_step_times, side.step_times)))
         read.append((Recorded([own, *others], module_source), tree))
     return _in_like_steps(read) if len(read) > 1 and all(side.step is None for side in sides) else read
+
+
+def _first_recordings(
+    sides: Sequence[SideFiles], dumped: Sequence[ModuleList | None], loader: TraceLoader
+) -> tuple[list[tuple[Recorded, Tree | None]], bool]:
+    """Returns each side's first recording, and whether the CPU stands in for a device because no run has one."""
+    saved = {place: _saved(side.run, side.step) for place, side in enumerate(sides) if not side.run.source}
+    places = [place for place in range(len(sides)) if place not in saved]
+    sources = [side.run.source for side in sides if side.run.source]
+    reducing: dict[int, Future[tuple[Recorded, Tree]]] = {}
+
+    def reduce(place: int, trace: Trace, on_cpu: bool) -> None:
+        reducing[place] = threads.submit(_reduced, trace, sides[place].run, on_cpu, sides[place].step, dumped[place])
+
+    # Threads overlap only inside numpy, which is most of the work on a large trace.
+    with ThreadPoolExecutor(2) if loader.jobs_for(sources) > 1 else INLINE as threads:
+        cpu_only = {}
+        for number, trace in loader.traces(sources):
+            if _is_cpu_only(trace):
+                cpu_only[places[number]] = trace  # how to reduce it depends on the other side
+            else:
+                reduce(places[number], trace, False)
+        on_cpu = not reducing and all(one.profiles[0].capture.platform == "CPU" for one in saved.values())
+        for place in list(cpu_only):
+            reduce(place, cpu_only.pop(place), on_cpu)
+    return [(saved[place], None) if place in saved else reducing[place].result() for place in range(len(sides))], on_cpu
 
 
 def _in_like_steps(sides: list[tuple[Recorded, Tree | None]]) -> list[tuple[Recorded, Tree | None]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager
 
 from compare_backend.model.progress import Progress, unwatched
@@ -36,12 +36,17 @@ class TraceLoader:
                 self._sources, self._traces = sources, [threads.submit(read_trace, one, reading) for one in sources]
             yield
 
-    def traces(self, sources: Sequence[Source]) -> list[Trace]:
+    def traces(self, sources: Sequence[Source]) -> Iterator[tuple[int, Trace]]:
+        """Yields each trace as soon as it is read, with its place among the sources."""
         if self.jobs_for(sources) == 1:
-            return [read_trace(source, self._reading(1, INLINE)) for source in sources]
+            yield from enumerate(read_trace(source, self._reading(1, INLINE)) for source in sources)
+            return
         with self._workers if self._sources == sources else self.started(sources):
             futures, self._sources, self._traces = self._traces, (), []
-            return [future.result() for future in futures]
+            for future in as_completed(futures):
+                if future.exception():
+                    futures[0].result()  # of two bad files, the message always names the first
+                yield futures.index(future), future.result()
 
     def jobs_for(self, sources: Sequence[Source]) -> int:
         return min(self.jobs, max(sum(source.weight for source in sources) // _WORTH_A_PROCESS_BYTES, 1))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from compare_backend.model.columns import find, find_rows, group, occurrence, pick
+from compare_backend.model.columns import find_rows, group, occurrence, pick
 from compare_backend.parsers.chrome.events import FlowEnds
 from compare_backend.parsers.chrome.reader import ChromeTrace
 
@@ -32,6 +32,8 @@ def pair_flows(trace: ChromeTrace, *categories: str) -> Flows:
     ends = ends.take(np.argsort(ends.time, kind="stable"))
     sources, targets = ends.take(ends.opens), ends.take(~ends.opens)
     # An id may be used again, as sequence numbers are, and one start may have many ends, as a graph launch has.
-    in_turn = find_rows((sources.id, occurrence(group(sources.id)[0])), (targets.id, occurrence(group(targets.id)[0])))
-    source = np.where(in_turn >= 0, in_turn, find(sources.id, targets.id))
+    ids, count = group(np.append(sources.id, targets.id))[0], len(sources)
+    opening, closing = ids[:count], ids[count:]
+    in_turn = find_rows((opening, occurrence(opening)), (closing, occurrence(closing)))
+    source = np.where(in_turn >= 0, in_turn, find_rows([opening], [closing]))
     return Flows(sources.take(source[source >= 0]), targets.take(source >= 0))
