@@ -83,4 +83,4 @@ def _stand_in(value: Any) -> int:
 
 
 def _fitted(number: int) -> int:
-    return number if abs(number) < 2**63 else hash(number)
+    return number if -(2**63) <= number < 2**63 else hash(number)
