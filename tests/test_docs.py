@@ -103,3 +103,4 @@ def test_the_recipes_for_a_format_and_a_cause_work(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.startswith("Regressed: the step went from 2.00 to 3.00 ms"), done.stdout + done.stderr
     assert "The step now sorts" in done.stdout
+    assert "led by radix_sort" in done.stdout  # the recipe gives kernels only a name

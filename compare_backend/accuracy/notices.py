@@ -26,6 +26,8 @@ class Circumstance(Enum):
 
 
 class SomeTensors(Notice, frozen=True):
+    """A circumstance applies to `count` of `total` tensors."""
+
     circumstance: Circumstance
     count: int
     total: int
@@ -39,43 +41,57 @@ class NoTensorsCompared(Notice, frozen=True):
 
 
 class NothingFinite(Notice, frozen=True):
+    """These tensors hold only NaN or Inf on both sides, so they show nothing."""
+
     count: int
     total: int
     example: str
 
 
 class OnlyStatistics(Notice, frozen=True):
-    pass
+    """Only statistics such as the mean and norm were compared, which can miss a fault."""
 
 
 class UnusedTolerances(Notice, frozen=True):
+    """The user gave tolerances that the chosen check does not use."""
+
     names: tuple[str, ...]
     verify_mode: str | None
 
 
 class UnusedTensorPattern(Notice, frozen=True):
+    """A pattern in this option matches no tensor."""
+
     option: str
     pattern: str
 
 
 class PairedAcrossPrefix(Notice, frozen=True):
+    """Tensors were paired although a wrapper's prefix makes their names differ."""
+
     count: int
     base_name: str
     comparison_name: str
 
 
 class PairedByStructure(Notice, frozen=True):
+    """Modules of different names were paired by their structure and order of calls."""
+
     count: int
     base_name: str
     comparison_name: str
 
 
 class DtypeAssumed(Notice, frozen=True):
+    """A file gives only the width of its elements, so this dtype was assumed."""
+
     file: str
     dtype: str
 
 
 class ObjectsSkipped(Notice, frozen=True):
+    """A file also holds objects that are not tensors. Each is listed with its name and type."""
+
     file: str
     objects: tuple[tuple[str, str], ...]  # name and class
 
@@ -87,6 +103,8 @@ class TensorFilesUnused(Notice, frozen=True):
 
 
 class OneDumpChosen(Notice, frozen=True):
+    """A dump has several folders at one level, and only one of them was used."""
+
     level: str  # step, rank or proc
     count: int
     chosen: str
@@ -94,27 +112,37 @@ class OneDumpChosen(Notice, frozen=True):
 
 
 class DumpStepsUnshared(Notice, frozen=True):
+    """The tensors of these steps were not compared, since only one side has them."""
+
     only_base: tuple[int, ...]
     only_comparison: tuple[int, ...]
 
 
 class DumpStepsCompared(Notice, frozen=True):
+    """The tensors of several steps were compared, and the sheets show one of them."""
+
     steps: tuple[int, ...]
     failing: tuple[int, ...]
     shown: int
 
 
 class DumpOrderLost(Notice, frozen=True):
+    """A dump's index is no longer in the order of execution, so an error's origin may be missed."""
+
     index: str
 
 
 class DumpEntriesUnknown(Notice, frozen=True):
+    """Entries of an unknown kind in a dump's index were left out."""
+
     index: str
     count: int
     example: str
 
 
 class DumpValuesLost(Notice, frozen=True):
+    """This many tensors have no file of values, so only their statistics are used."""
+
     folder: str
     count: int
 
@@ -128,5 +156,7 @@ class CommonFactor(Notice, frozen=True):
 
 
 class NonFiniteGradients(Notice, frozen=True):
+    """The first gradient that holds a NaN or Inf, and how many more it spreads to."""
+
     first: str  # in the backward pass
     others: int

@@ -83,7 +83,8 @@ class ModuleCompareRows:
             Column("Base Call Stack", Format.STACK, stacks[0]),
             Column("Comparison Call Stack", Format.STACK, stacks[1]),
             *entries.trailing_columns(entry),
-            *source_columns(pair, entry // 2),
+            *source_columns(pair, entry // 2),  # each module has two entries, forward and backward
         ]
         columns = [order_id(len(order)), *reordered(columns, order)]
-        return Sheet(NAME, columns, note, 4, (~self.is_total[order]).astype(int), self.is_total[order])
+        totals = self.is_total[order]
+        return Sheet(NAME, columns, note, frozen_columns=4, outline=(~totals).astype(int), headings=totals)

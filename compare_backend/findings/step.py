@@ -33,7 +33,7 @@ class StepChanges:
     step: Change
     device: Change
     busy: Change  # the step without its idle time, whose jitter can drown a change in communication
-    net: Change  # the same with the floor of a part: what the changes in all kernels and collectives come to
+    net: Change  # `busy` again, but judged by the smaller floor that applies to one module or kernel
     phases: dict[Phase, Change | None]  # None: no batch of that phase is in both runs
     steps: int  # of the side that has fewer
     on_cpu: bool
@@ -120,7 +120,7 @@ class _Totals:
         if self.pair.on_cpu:
             return self._judged(self.split.busy, self._cpu_evidence(self.split.busy), self._floor(self.split.step))
         change, waited = self._judged(self.split.busy, None, self._floor(self.split.step)), self._for_other_ranks()
-        return replace(change.without(waited), drift=waited)
+        return replace(change.without(waited), drift=waited)  # that wait follows the hosts' speed, as drift does
 
     def net(self) -> Change:
         return self._judged(self.split.busy, None, self.pair.least_change).without(self._for_other_ranks())

@@ -2,7 +2,7 @@
 
 Shape = tuple[int, ...]
 Dims = tuple[Shape, ...]
-"""An operator's or a kernel's inputs in order. A scalar is `()`, and a list of tensors is spread out in its place."""
+"""The shapes of a call's inputs, in order. A scalar's is `()`. A list of tensors gives one shape for each tensor."""
 
 
 def tensor_shapes(dims: Dims) -> Dims:

@@ -5,7 +5,8 @@ from compare_backend.parsers.nsight.reader import NSIGHT
 from compare_backend.parsers.source import Reader
 from compare_backend.parsers.timelines import TIMELINES
 
-# Of two formats in one folder the earlier is read. Only a timeline ties an NPU's copies to their operators.
+# The earlier reader wins, both for a file that two recognise and for a folder that holds two formats. Timelines come
+# first because only they tie an NPU's copies to their operators.
 READERS: dict[str, Reader] = {
     "timeline": TIMELINES,
     "ascend database": ASCEND_DATABASE,

@@ -1,4 +1,8 @@
-"""Decides where each side's modules come from: a source, the layers that repeat in its kernels, or nowhere."""
+"""Decides where each side's modules come from: a source, the layers that repeat in its kernels, or nowhere.
+
+A *source* is an eager run that lends its modules. Work is *hidden* if the trace cannot show its module, as for compiled
+or replayed kernels. *Unplaced* work also includes all that a run without modules did outside its optimizer.
+"""
 
 from __future__ import annotations
 
@@ -59,6 +63,7 @@ def placed(
         results[side] = _noting(profile, _borrowed(profiles[side], profile, borrowing.source_path)), rows
     found = results[0][0], results[sides[-1]][0]
     rows_of = results[0][1], results[sides[-1]][1]
+    # Layers are inferred only if neither side has real modules to lose. A user's ranges only stand in for modules.
     lacks = [
         hidden[side] > _WORTH_GUESSING or not profiles[side].has_model or profiles[side].has_ranges for side in SIDES
     ]
@@ -72,7 +77,8 @@ def _chosen_borrowings(profiles: dict[int, Profile], sources: Both[Profile | Non
         if (source := sources[side]) and share_of(profile, unplaced_sites(profile)) > _WORTH_PLACING:
             borrowings[side] = Borrowing(profile, source)
     causes = {side: borrowing.refusal for side, borrowing in borrowings.items()}
-    # One side alone may well be that much slower.
+    # If every side's kernels take far longer or shorter than the source's, the source ran another batch. If only one
+    # side's do, that may be the very change that is being looked for.
     if not any(causes.values()) and all(
         abs(np.log(borrowing.slowdown)) > np.log(_ANOTHER_BATCH) for borrowing in borrowings.values()
     ):

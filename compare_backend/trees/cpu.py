@@ -14,10 +14,11 @@ from compare_backend.parsers.names.compiled_code import REGION_LABEL
 def with_operators_as_work(trace: Trace) -> Trace:
     host, text = trace.host, Interner(*trace.text)
     collective = trace.map_text(host.name, lambda name: text.id(host_collective(name)), np.int32)
-    # The compiler's C++ kernels are not recorded, and without autograd only this label is around them.
+    # Compiled C++ kernels are not recorded, and in inference no operator encloses them. So the region counts as one.
     is_region = trace.map_text(host.name, lambda name: name.startswith(REGION_LABEL), bool)
     is_operator = (np.isin(host.role, (Role.OPERATOR, Role.AUTOGRAD)) | is_region) & (collective == 0)
     own = self_durations(host.start, host.end, nest_some(host.start, host.end, host.thread, is_operator))
+    # An operator that only hands a collective over and waits would count that collective's time twice.
     rows = np.flatnonzero((is_operator & ~trace.map_text(host.name, hands_over, bool)) | (collective > 0))
     # A collective runs on a thread of its own, which no operator encloses.
     launch = np.where(is_operator[rows], rows, -1)

@@ -12,7 +12,9 @@ from compare_backend.accuracy.checks.differences import Chunk, Differences, Inde
 
 SHORTEST_ROW = 8  # elements that differ; the error of fewer scatters too much, as in a row that ReLU nearly empties
 _HEAD_SIZES = (64, 32, 80)  # a wide row is looked at in pieces, since it may hold many heads
-_TYPICAL_ROW_SHARE, _WHOLE_TENSOR_SHARE = 0.5, 0.01  # a smaller row is held against this, as rounding does not shrink
+# A tiny row still has ordinary rounding errors, so its error is divided by at least these shares of a typical row's
+# size and of the whole tensor's.
+_TYPICAL_ROW_SHARE, _WHOLE_TENSOR_SHARE = 0.5, 0.01
 _BLOCKS_AT_ONCE = 64
 _MOST_COLUMNS = 1 << 20
 _MOST_OF_A_COLUMN = 0.75  # of its elements

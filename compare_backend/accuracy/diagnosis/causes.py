@@ -11,7 +11,7 @@ from compare_backend.accuracy.checks.comparison import TensorComparison, gate
 from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.faults import Differs, DrawsRandomNumbers, InTrainingMode, Off, WeightDiffers
 from compare_backend.accuracy.diagnosis.notices import DifferentDraws, HarmlessWeights, ModesDiffer, SideName
-from compare_backend.accuracy.diagnosis.own_errors import size_of
+from compare_backend.accuracy.diagnosis.own_errors import error_of
 from compare_backend.accuracy.diagnosis.quantisation import quantised_weights
 from compare_backend.accuracy.diagnosis.result import (
     Diagnosis,
@@ -132,7 +132,7 @@ def _is_carried(
     base_class = base_key and measured.base_classes.get(base_key.call.module)
     if base_class != measured.classes.get(key.call.module) or weight.of_integers:
         return False
-    own = [size_of(figures) for at, figures in measured.own.items() if figures.owner == module and at.role.forward]
+    own = [error_of(figures) for at, figures in measured.own.items() if figures.owner == module and at.role.forward]
     if own:
         return max(own) >= limits.LEAST_CARRIED * min(weight.severity, 1.0)
     rows = map(found.rows.__getitem__, outputs)

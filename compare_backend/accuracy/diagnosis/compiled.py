@@ -10,7 +10,7 @@ from compare_backend.accuracy import limits
 from compare_backend.accuracy.checks.precision import coarsest
 from compare_backend.accuracy.diagnosis.faults import Miscompiled, Off
 from compare_backend.accuracy.diagnosis.notices import BaseMiscompiled, CompiledUnchecked
-from compare_backend.accuracy.diagnosis.own_errors import beyond, size_of
+from compare_backend.accuracy.diagnosis.own_errors import beyond, error_of
 from compare_backend.accuracy.diagnosis.result import Diagnosis, Origin, Remark, added_failure, place_of
 from compare_backend.accuracy.dumps.dump import TensorRole
 from compare_backend.accuracy.dumps.step_facts import CompiledCheck, OwnError
@@ -27,7 +27,7 @@ def judge_compiled(measured: Measurements) -> Diagnosis:
     warnings += [BaseMiscompiled(module) for module in in_base][:1]
     rows, origins = {}, {}
     for module, (figures, off) in _wrong(measured, comparison).items():
-        if module in in_base and math.isclose(size_of(in_base[module]), size_of(figures), rel_tol=0.5):
+        if module in in_base and math.isclose(error_of(in_base[module]), error_of(figures), rel_tol=0.5):
             continue  # no worse than the base's, and the warning says so
         eager = key_of(figures)
         key = eager._replace(call=eager.call._replace(operator="compiled"))
@@ -47,7 +47,7 @@ def _wrong(measured: Measurements, check: CompiledCheck | None) -> dict[str, tup
         role, rounding = TensorRole(figures.role), max(measured.precision, coarsest(*figures.dtypes)).rounding
         if role.forward:
             limit, gain = limits.ACCUMULATED * rounding, limits.COMPILED_GAIN * rounding
-            drift[figures.owner] = max(drift[figures.owner], size_of(figures))
+            drift[figures.owner] = max(drift[figures.owner], error_of(figures))
         else:
             limit = max(limits.IN_GRADIENTS * rounding, limits.CORNER_FLIPS * math.sqrt(drift[figures.owner]))
             gain = math.inf

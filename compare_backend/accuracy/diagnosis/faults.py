@@ -90,12 +90,16 @@ class DrawsRandomNumbers(Notice, frozen=True):
 
 
 class SettingDiffers(Notice, frozen=True):
+    """A setting of the optimizer differs. Without a `name`, the optimizer itself does."""
+
     name: str  # empty for the optimizer's class
     base: str
     comparison: str
 
 
 class NotInOptimizer(Notice, frozen=True):
+    """On this side, the optimizer was not given the parameter."""
+
     side: SideName
 
 

@@ -8,6 +8,8 @@ SideName = Literal["base", "comparison"]
 
 
 class DifferentInputs(Notice, frozen=True):
+    """The runs were given different inputs, so their tensors cannot be expected to agree."""
+
     tensor: str
 
 
@@ -18,10 +20,14 @@ class DifferentDraws(Notice, frozen=True):
 
 
 class OrderUnknown(Notice, frozen=True):
+    """A dump does not record the order of every call, so an error's origin may be missed."""
+
     folder: str
 
 
 class ModesDiffer(Notice, frozen=True):
+    """Some modules ran in training mode on one side only."""
+
     training: SideName
     count: int
     example: str
@@ -52,10 +58,14 @@ class UpdatesOfOtherSteps(Notice, frozen=True):
 
 
 class ShardedDifferently(Notice, frozen=True):
+    """This many weights or updates are not compared, since the runs shard them differently."""
+
     count: int
 
 
 class ScalerOverflowed(Notice, frozen=True):
+    """One side's GradScaler skipped the step because its gradients overflowed, so they are not compared."""
+
     side: SideName
 
 
@@ -75,23 +85,31 @@ class RoundingOrFault(Notice, frozen=True):
 
 
 class RoutingFlipped(Notice, frozen=True):
+    """Rounding flipped a near tie in these routers, so some tokens went to another expert. That is no fault."""
+
     routers: tuple[str, ...]
 
 
 class IsolatedAgainstAnother(Notice, frozen=True):
-    pass
+    """The comparison's modules were run on the inputs of some other base, so its own errors are not used."""
 
 
 class CompiledUnchecked(Notice, frozen=True):
+    """One side's compiled code could not be checked against its eager code."""
+
     side: SideName
     why: str  # one of `step_facts.Unchecked`
 
 
 class BaseMiscompiled(Notice, frozen=True):
+    """In the base, this module gives another result when compiled than when run eagerly."""
+
     module: str
 
 
 class TokenDiffers(Notice, frozen=True):
+    """The first generated token that differs. `likeliest` holds each run's token id."""
+
     number: int  # from 1, among the generated ones
     total: int  # the base's
     likeliest: tuple[int, int] | None  # each side's id, unless the likeliest token is the same
@@ -109,6 +127,8 @@ class TokensPartLate(Notice, frozen=True):
 
 
 class WeightBytes(Notice, frozen=True):
+    """How many bytes each run's weights take, where some layers are quantised."""
+
     quantised_layers: int
     base: int
     comparison: int

@@ -1,6 +1,7 @@
 """Judges the *own errors*: how wrong each module is when it is run in isolation, on the base's inputs.
 
-No module inherits an error there, so every fault shows at once.
+No module inherits an error there, so every fault shows at once. Each error is an `OwnError`, whose fields are explained
+in `dumps/step_facts.py`. Its `owner` is the module whose code made the tensor, and `size` is that tensor's magnitude.
 """
 
 from __future__ import annotations
@@ -28,13 +29,13 @@ from compare_backend.accuracy.measuring.measurements import Measurements
 from compare_backend.accuracy.tensors import is_integer
 
 
-def size_of(figures: OwnError) -> float:
-    """Return the relative error, or infinity for one that has no size, such as a NaN."""
+def error_of(figures: OwnError) -> float:
+    """Return the relative error, or infinity if it is not a number."""
     return math.inf if figures.error is None else figures.error
 
 
 def _as_off(figures: OwnError) -> Off:
-    """Describe an own error by its size, or by what is wrong if it has none."""
+    """Describe an own error by its relative error, or by what is wrong if that is not a number."""
     if figures.error is not None:
         return Off(figures.error)
     return Off(
@@ -47,10 +48,11 @@ def with_own_errors(measured: Measurements, found: Diagnosis) -> Diagnosis:
 
     Where a tensor was measured in isolation, this replaces the origin that was inferred from the ordinary run.
     """
-    if measured.isolated_against_another:
+    if measured.isolated_against_another:  # the inputs came from some run other than this base
         return found | Diagnosis(warnings=(IsolatedAgainstAnother(),))
     own, own_limits = measured.own, _Limits(measured)
     offs = {key: off for key in own if (off := own_limits.exceeded(key))}
+    # In a mixture of experts, rounding can flip a router's choice of expert. That is no fault.
     wrong, flipped = without_flips(measured, list(offs), found.flipped)
     named: dict[str, Origin] = {}
     for key in sorted(wrong, key=lambda key: (not key.role.forward, key.role is TensorRole.GRADIENT)):
@@ -126,7 +128,7 @@ def beyond(figures: OwnError, limit: float, most_gain: float) -> Off | None:
 
     It also fails if it rescales the tensor by more than `most_gain`.
     """
-    row, error, ordinary = figures.worst_row, size_of(figures), figures.ordinary_error or 0.0
+    row, error, ordinary = figures.worst_row, error_of(figures), figures.ordinary_error or 0.0
     if error <= limit < ordinary:
         return Off(ordinary, beside_huge=True)
     if row and stands_out(row, error, limit):

@@ -43,6 +43,8 @@ class EndsApart(Notice, frozen=True):
 
 
 class BothNonFinite(Notice, frozen=True):
+    """Both runs are NaN or infinite from this step on."""
+
     step: int
 
 
@@ -54,6 +56,8 @@ class HidesFaults(Notice, frozen=True):
 
 
 class LengthsDiffer(Notice, frozen=True):
+    """The runs trained for different numbers of steps, and only the shared ones are judged."""
+
     steps: Both[int]
 
 
@@ -74,6 +78,8 @@ class WeightsDrifted(Notice, frozen=True):
 
 
 class TensorsOfOtherSteps(Notice, frozen=True):
+    """The two runs stored the tensors of different steps, which cannot be compared."""
+
     steps: Both[int]
 
 

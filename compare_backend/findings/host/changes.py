@@ -2,6 +2,9 @@
 
 A busy or slower machine stretches all host calls alike. A change in the code changes which calls are made, or
 stretches a few. What is left costs the step only the time for which the device waits.
+
+Calls are grouped into the items of `PairedCalls`: one call from one caller. An item's `call` is 0 if it is plain Python
+rather than an operator. Its `whole_cause` is -1 unless it stands for a whole activity, such as all data loading.
 """
 
 from __future__ import annotations
@@ -24,9 +27,11 @@ from compare_backend.statistics.estimate import Answer
 from compare_backend.statistics.sampling import median
 from compare_backend.statistics.thresholds import HOST_DRIFT_FACTOR
 
-_MEASURABLE_NS = 20_000  # a step; the times of shorter calls are mostly the profiler's own
+_MEASURABLE_NS = 20_000  # in the mean step; the times of shorter calls are mostly the profiler's own
 _CALLS_FOR_FACTOR = 3  # the fewest whose median is not moved by a change in one
-_OF_NO_ONE_CALL = (  # the device waits like this all through a step in which the host has no lead
+# When the host is not running ahead of the device, the device waits in these ways all through the step, so such a
+# wait does not point to the call that caused it.
+_GENERAL_WAITS = (
     *(IdleCause.LAUNCHING, IdleCause.PYTHON, IdleCause.SYNCHRONISATION, IdleCause.QUEUED, IdleCause.UNRECORDED),
 )
 
@@ -81,7 +86,8 @@ def _common_factor(calls: PairedCalls) -> float | None:
     usual = both(lambda side: calls.own[side] - calls.pauses[side].time)
     own, counts = ([np.bincount(name, of[items], len(first)) for of in sides] for sides in (usual, calls.calls))
     usable = np.isclose(counts[0], counts[1], rtol=0.02) & (np.minimum(own[0], own[1]) >= _MEASURABLE_NS)
-    if usable.sum() < _CALLS_FOR_FACTOR:  # nothing tells these few from the host, as far as that drifts
+    if usable.sum() < _CALLS_FOR_FACTOR:
+        # With so few calls, their change is put down to the host only if a host is known to drift that far.
         ratio = float(own[1][usable].sum() / max(own[0][usable].sum(), 1))
         return ratio if 1 / HOST_DRIFT_FACTOR <= ratio <= HOST_DRIFT_FACTOR else None
     return float(np.exp(median(np.log(own[1][usable] / own[0][usable]))))
@@ -103,7 +109,8 @@ def _charged(
         return np.array(both(lambda side: calls.mean_by(side, calls.rows[side].cause, walls[side], len(IdleCause))))
 
     rest = idle_during(np.arange(calls.size))
-    loose = idle_during(np.flatnonzero(search.free)) * np.isin(list(IdleCause), _OF_NO_ONE_CALL)
+    # The general waits during calls that belong to no suspect. A suspect may have caused them earlier in the step.
+    unassigned = idle_during(np.flatnonzero(search.free)) * np.isin(list(IdleCause), _GENERAL_WAITS)
     remainders = []
     for suspect in suspects:
         side, items, times = suspect.side, suspect.items, idle_during(suspect.items)
@@ -111,14 +118,16 @@ def _charged(
         added = float((calls.own[side] - calls.own[1 - side])[items].sum())
         if calls.timed[items].all() and during > added > 0:  # the rest is idle because the device has less to do
             times[side] *= (times[1 - side].sum() + added) / times[side].sum()
-        unexplained = loose[side].sum() - loose[1 - side].sum() - max(search.drift if side else -search.drift, 0)
+        unexplained = (
+            unassigned[side].sum() - unassigned[1 - side].sum() - max(search.drift if side else -search.drift, 0)
+        )
         later = 0 if calls.pair.on_cpu else min(suspect.left - during, unexplained)
-        taken = loose[side] * later / loose[side].sum() if later > search.floor else 0
+        taken = unassigned[side] * later / unassigned[side].sum() if later > search.floor else 0
         times[side] += taken
         # A call that both runs make, and whose change is not shown, must be large to be worth the reader's time.
         in_doubt = suspect.answer == "unknown" and not calls.changed[items].all()
         if times[side].sum() - times[1 - side].sum() > max(search.floor, in_doubt * SHARED_CALL_FLOOR * search.step):
-            loose[side] -= taken
+            unassigned[side] -= taken
             rest -= times
             totals = float(times[0].sum()), float(times[1].sum())
             remainders.append(

@@ -76,7 +76,9 @@ def assemble(draft: Draft, capture: Capture, opening_order: np.ndarray | None = 
     if not draft.annotations_are_marked:
         host = replace(host, role=infer_annotations(host, strings))
     host = with_activities(host, strings)
-    work = replace(work, launch=pick(new_span, work.launch))
+    # Kernels are told apart by these, so without them all would count as one.
+    types, labels = (np.where(ids > 0, ids, work.name) for ids in (work.type, work.label))
+    work = replace(work, launch=pick(new_span, work.launch), type=types, label=labels)
     del new_span
     order = order_by(work.start, work.end, alphabetical[work.stream], alphabetical[work.name], work.launch)
     work = work.take(order)

@@ -24,6 +24,8 @@ class CapturesUnused(Notice, frozen=True):
 
 
 class UnreadableUnused(Notice, frozen=True):
+    """A file that cannot be read was left out, along with `others` like it."""
+
     folder: str
     name: str
     problem: str
@@ -31,19 +33,27 @@ class UnreadableUnused(Notice, frozen=True):
 
 
 class CyclesJoined(Notice, frozen=True):
+    """Several profiler cycles of one process were joined into one recording."""
+
     folder: str
     names: tuple[str, ...]  # of the first rank that has several
 
 
 class RanksByOrder(Notice, frozen=True):
+    """The captures record no rank, so they are numbered in the order of their names."""
+
     folder: str
 
 
 class RanksByName(Notice, frozen=True):
+    """All captures record the same rank, so the ranks were taken from their names instead."""
+
     folder: str
     recorded: int
 
 
 class TensorsOfOneRank(Notice, frozen=True):
+    """A tensor dump is not split by rank, and counts as this rank's."""
+
     path: str
     rank: int
