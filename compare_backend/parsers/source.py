@@ -30,7 +30,7 @@ class Source:
     database: Path | None = None
     kernel_tables: tuple[Path, ...] = ()
     folder: Path | None = None  # where an Ascend export's other files lie
-    reader: str = "timeline"  # its line in the table of readers
+    reader: str = "timeline"  # its key in `READERS`; this and `weight` are filled in when it is found
     weight: int = 0  # how many bytes of JSON would take as long to read
     problem: str = ""  # why it cannot be read; kept for later, since other ranks still can be
     gpu: Gpu | None = None

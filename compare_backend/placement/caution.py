@@ -1,6 +1,7 @@
 """Finds the modules whose self time cannot be compared, because one side may count their work under another module.
 
 That happens when a compiler fuses their work into a caller's kernel, or when some work could not be placed.
+For both cases a profile's `claims` list the other modules that a site's work may belong to.
 """
 
 from __future__ import annotations
@@ -32,11 +33,12 @@ def fused_into(pair: ProfilePair) -> np.ndarray:
         fused = pair[side].claims.take(~_are_unplaced(pair[side]))
         inner, row = pair.module_pairs.rows[side][fused.module], pair.module_rows[side][fused.site]
         outermost = extreme_by(np.minimum, inner, row, len(rows), len(rows))  # parents come first
-        # A module whose kernels took in another module's work is judged wherever that module is.
+        # If a kernel holds the work of two modules, both go under the same outer row.
         followed = extreme_by(np.minimum, row, outermost[inner], len(rows), len(rows))
         return np.minimum.reduce([outermost, followed, rows])
 
     base, comparison = both(outer_row)
+    # Where the sides disagree, go outwards to the first module that both count alike.
     return nearest(np.minimum(base, comparison), base == comparison)
 
 

@@ -32,6 +32,7 @@ def tree_from_order(started: list[ModuleCall], ended: list[ModuleCall], starts_k
             while first and ran_inside(finished[first - 1].call, call):
                 first -= 1
         elif call.module in callers:
+            # Its start is unknown, so it takes the calls from its first submodule on, since its own last call.
             earlier = (place + 1 for place, node in enumerate(finished) if node.call.module == call.module)
             candidates = range(max(earlier, default=0), first)
             first = next((place for place in candidates if ran_inside(finished[place].call, call)), first)
@@ -55,6 +56,7 @@ def tree_from_names(calls: list[ModuleCall], first_calls: list[str]) -> CallNode
         nodes.setdefault(call, CallNode(call, placed=call.module in rank and not call.number))
     for call in sorted(nodes, key=lambda call: (rank.get(call.module, math.inf), natural_order(call.module), call)):
         if call != ROOT:
+            # Possible callers, innermost first. An operator's own module is one; a module cannot call itself.
             names = lineage(call.module)[-1 if call.operator else -2 :: -1]
             callers = (ModuleCall(name, number) for name in names for number in (call.number, 0))
             nodes[next((caller for caller in callers if caller in nodes), ROOT)].children.append(nodes[call])

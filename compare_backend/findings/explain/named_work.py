@@ -1,4 +1,7 @@
-"""Groups some work of both runs by operator or kernel name, and says how each group changed."""
+"""Groups some work of both runs by operator or kernel name, and says how each group changed.
+
+This gives the part of a finding that reads "adds aten::mul (+0.5 ms)". `Sites` explains the columns to group by.
+"""
 
 from __future__ import annotations
 

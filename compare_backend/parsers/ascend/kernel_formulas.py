@@ -65,7 +65,7 @@ def plain_shapes(kernels: Iterable[Kernel]) -> dict[Shape, Shape]:
 
 
 def problem_of(kernel: Kernel, plain: Mapping[Shape, Shape]) -> Problem:
-    """Return the kernel's size as a problem, or an empty one if no formula fits it."""
+    """Return the size of the kernel's computation, such as its FLOPs and bytes. It is empty if no formula fits."""
     try:
         if min(map(min, filter(None, kernel.inputs + kernel.outputs))) <= 0:
             return Problem()
@@ -114,6 +114,7 @@ def _convolution(kernel: Kernel, plain: Mapping[Shape, Shape], part: int) -> Pro
 def _attention(kernel: Kernel) -> Problem:
     """Size an attention kernel by its softmax statistics, whose layout is fixed, unlike that of q, k and v."""
     backward, (query, key, value) = kernel.type.endswith("Grad"), kernel.inputs[:3]
+    # The softmax statistics are shaped (batch, heads, queries, 8), whatever the inputs' layout.
     statistics = [s for s in (kernel.inputs[4:] if backward else kernel.outputs) if len(s) == 4 and s[3] == 8]
     batch, heads, queries, _ = statistics[0]
     depth, keys = prod(query) // (batch * heads * queries), key[query.index(queries)]
