@@ -29,20 +29,14 @@ def nanoseconds(values: Sequence[Any]) -> np.ndarray:
     return whole.astype(np.int64) * 1000 + np.rint((micro - whole) * 1000).astype(np.int64)
 
 
-def from_epoch_text(values: Sequence[Any]) -> np.ndarray | None:
-    """Convert all at once, if all are text in the form of Ascend's epoch times. Otherwise return None."""
+def _from_text(values: Sequence[Any]) -> np.ndarray:
     with suppress(TypeError):  # not all are text
         text = ",".join([*values, ""]).encode("ascii", "replace")
         if text.translate(_DIGITS_AS_ZEROS) == _EPOCH_FORM * len(values):
             digits = np.frombuffer(text, np.uint8).reshape(-1, len(_EPOCH_FORM)) - np.uint8(ord("0"))
-            if digits[:, 0].max(initial=0) <= 3:
+            if digits[:, 0].max() <= 3:
                 return digits @ _PLACE_VALUES
-    return None
-
-
-def _from_text(values: Sequence[Any]) -> np.ndarray:
-    times = from_epoch_text(values)
-    return np.fromiter(map(_exact, values), np.int64) if times is None else times
+    return np.fromiter(map(_exact, values), np.int64)
 
 
 def _exact(value: Any) -> int:

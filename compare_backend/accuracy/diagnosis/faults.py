@@ -90,7 +90,7 @@ class DrawsRandomNumbers(Notice, frozen=True):
 
 
 class SettingDiffers(Notice, frozen=True):
-    """A setting of the optimizer differs. Without a `name`, the optimizer itself does."""
+    """A setting of the optimizer differs."""
 
     name: str  # empty for the optimizer's class
     base: str

@@ -112,9 +112,8 @@ def _convolution(kernel: Kernel, plain: Mapping[Shape, Shape], part: int) -> Pro
 
 
 def _attention(kernel: Kernel) -> Problem:
-    """Size an attention kernel by its softmax statistics, whose layout is fixed, unlike that of q, k and v."""
+    """Size an attention kernel by its softmax statistics, which are always (batch, heads, queries, 8)."""
     backward, (query, key, value) = kernel.type.endswith("Grad"), kernel.inputs[:3]
-    # The softmax statistics are shaped (batch, heads, queries, 8), whatever the inputs' layout.
     statistics = [s for s in (kernel.inputs[4:] if backward else kernel.outputs) if len(s) == 4 and s[3] == 8]
     batch, heads, queries, _ = statistics[0]
     depth, keys = prod(query) // (batch * heads * queries), key[query.index(queries)]

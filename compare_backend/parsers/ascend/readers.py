@@ -39,10 +39,10 @@ def _databases(listing: Listing) -> list[Source]:
 
 
 def _database_rank(source: Source) -> int | None:
-    from compare_backend.parsers.ascend.database.reader import recorded_rank
-
     if (rank := read_run_info(source.folder).rank) is not None:
         return rank
+    from compare_backend.parsers.ascend.database.reader import recorded_rank
+
     with open_database(source.file) as database:
         return recorded_rank(database)
 

@@ -15,7 +15,7 @@ from compare_backend.model.columns import Interner, as_array
 from compare_backend.model.errors import InputError
 from compare_backend.parsers.chrome.schema import Args
 from compare_backend.parsers.shapes import MAX_INPUTS_BYTES, OVERSIZED_INPUTS
-from compare_backend.parsers.timestamps import EXACT_BELOW_US, from_epoch_text, nanoseconds
+from compare_backend.parsers.timestamps import EXACT_BELOW_US, nanoseconds
 
 _INPUT_COLUMNS = ("shapes", "dtypes", "strides", "scalars")
 _RESPELT_SIZE = re.compile(r"'(\d+)'|\b(\d+)\.0\b")  # "2" or 2.0, as another program may save a 2
@@ -28,8 +28,6 @@ def id_text(value: Any) -> str:
 
 def exact_times(stamps: Sequence[Any]) -> np.ndarray:
     """Nanoseconds for these timestamps. Raises ValueError if decoding them as doubles has lost digits."""
-    if stamps and type(stamps[0]) is str and (times := from_epoch_text(stamps)) is not None:
-        return times
     times = nanoseconds(stamps)
     if times.max(initial=0) > EXACT_BELOW_US * 1000 and float in set(map(type, stamps)):
         raise ValueError("a double rounds these epoch times to 0.25 us")
@@ -63,9 +61,6 @@ def texts(values: Sequence[Any], text: Interner[str]) -> Iterable[int]:
 def integers(values: Sequence[Any], absent: int = -1) -> np.ndarray:
     with suppress(struct.error):
         return as_array(values, "q")
-    if set(map(type, values)) == {str}:  # as Ascend's flow ids are
-        with suppress(ValueError):
-            return as_array(list(map(_fitted, map(int, values))), "q")
     values = [absent if value is None else value for value in values]
     try:
         return np.fromiter(values, np.int64)
@@ -77,10 +72,7 @@ def _stand_in(value: Any) -> int:
     """An integer for an id that is too long or not a number; the same in every process, unlike a string's hash."""
     digits = (value if type(value) is str else id_text(value)).replace(".", "")
     try:
-        return _fitted(int(digits))
+        number = int(digits)
     except ValueError:
         return zlib.crc32(digits.encode(errors="replace"))
-
-
-def _fitted(number: int) -> int:
     return number if -(2**63) <= number < 2**63 else hash(number)

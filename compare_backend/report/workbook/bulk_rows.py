@@ -21,7 +21,7 @@ from xlsxwriter.worksheet import Worksheet
 
 from compare_backend.model.columns import group
 from compare_backend.model.text import printable
-from compare_backend.report.workbook.cells import MAX_CELL_LENGTH, Cells, fitted, is_markup
+from compare_backend.report.workbook.cells import Cells, fitted, is_markup
 from compare_backend.report.workbook.fitting import LINE_HEIGHT
 
 
@@ -43,36 +43,27 @@ class TableWorksheet(Worksheet):
         """Rows from `first` on, counted from 0, below everything written the usual way."""
         looks, example = group(lines, headings, levels)
         tags = [_row_attributes(lines[row], levels[row], heading if headings[row] else None) for row in example]
-        openings = [f'<row r="{number}"{tags[look]}>' for number, look in enumerate(looks.tolist(), first + 1)]
-        cells = [part for column in columns for part in self._cell_parts(column)]
-        self._blocks.append("</row>".join(map("".join, zip(openings, *cells, strict=True))) + "</row>")
+        rows = [f'<row r="{number}"{tags[look]}>' for number, look in enumerate(looks.tolist(), first + 1)]
+        cells = [part for column in columns for part in (self._openings(column), self._contents(column))]
+        self._blocks.append("</row>".join(map("".join, zip(rows, *cells, strict=True))) + "</row>")
         self._extent = first + len(levels) - 1, len(columns) - 1
         self.outline_row_level: int = max(self.outline_row_level, int(levels.max()))
 
-    def _cell_parts(self, column: Cells) -> list[list[str]]:
-        """The XML of each cell, whole if all look alike, and else as an opening and the rest."""
+    def _openings(self, column: Cells) -> list[str]:
         tags = [f'<c s="{style._get_xf_index()}"' for style in column.formats]
-        if len(tags) == 1:
-            return [self._contents(column, tags[0])]
-        return [np.array(tags, object)[column.format_of].tolist(), self._contents(column, "")]
+        return np.array(tags, object)[column.format_of].tolist()
 
-    def _contents(self, column: Cells, tag: str) -> list[str]:
+    def _contents(self, column: Cells) -> list[str]:
         """Cells carry no address, which the format allows, so equal values are spelt alike."""
         values = column.values
         if isinstance(values, np.ndarray):
             spelt = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY).decode()[1:-1]  # ten times repr's speed
-            contents = f"{tag}><v>{spelt.replace(',', f'</v></c>,{tag}><v>')}</v></c>".split(",")
-            for odd in np.flatnonzero(~np.isfinite(values)).tolist():
-                contents[odd] = tag + self._content(values[odd].item())
+            contents = np.array(f"><v>{spelt.replace(',', '</v></c>,><v>')}</v></c>".split(","), object)
+            odd = np.flatnonzero(~np.isfinite(values))
+            contents[odd] = list(map(self._content, values[odd].tolist()))
         else:
-            index = self.str_table._get_shared_string_index
-            contents = [
-                f'{tag} t="s"><v>{index(value)}</v></c>'  # nearly all text needs none of the care below
-                if type(value) is str and 0 < len(value) <= MAX_CELL_LENGTH and value.isascii() and value[0] != "<"
-                else tag + self._content(value)
-                for value in values
-            ]
-        return np.fromiter(contents, object, len(contents))[column.value_of].tolist()
+            contents = np.array(list(map(self._content, values)), object)
+        return contents[column.value_of].tolist()
 
     def _content(self, value: Any) -> str:
         if value is None or value != value or value == "":
