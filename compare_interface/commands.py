@@ -7,7 +7,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from pathlib import Path
@@ -21,6 +21,7 @@ from compare_backend.commands.rounds import Rounds
 from compare_backend.commands.stopping import LOOKS, can_tell
 from compare_backend.model.command_runs import CommandsRan
 from compare_backend.model.errors import InputError, as_input_error
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import both
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import find_job
@@ -104,8 +105,7 @@ def record_command(
     return ran
 
 
-@dataclass(frozen=True)
-class _Request:
+class _Request(Frozen):
     """The user's options and output files, checked before any command runs."""
 
     time_limit: float

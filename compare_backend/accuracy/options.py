@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from fnmatch import fnmatchcase
 from numbers import Integral, Real
 
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 
 _SETTINGS_OF_MODE = {
     "abs": ("abs_tol",),
@@ -32,8 +33,7 @@ def checked_names(option: str, names: object, as_given: object = None) -> dict[s
     return dict(names)
 
 
-@dataclass(frozen=True)
-class AccuracyOptions:
+class AccuracyOptions(Frozen):
     verify_mode: str | None = None  # None: the gate that allows for rounding
     abs_tol: float = 1e-4
     rel_tol: float = 1e-5

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sheet import Sheet
 
@@ -38,8 +38,7 @@ class QuantisedOutput(Notice, frozen=True):
     passed: bool
 
 
-@dataclass(frozen=True)
-class ModuleAccuracy:
+class ModuleAccuracy(Frozen):
     """One module's verdict. Its figures are those of the tensor that `row` points to."""
 
     name: str  # the comparison's dotted name, or the base's if the module is only there; the root is ""
@@ -56,8 +55,7 @@ class ModuleAccuracy:
     effect: float | None = None  # the own error, weighted by what it does to the model's output
 
 
-@dataclass(frozen=True)
-class TensorFailure:
+class TensorFailure(Frozen):
     """A tensor that fails its check, with its row in the sheet AccuracyCompare."""
 
     name: str
@@ -67,8 +65,7 @@ class TensorFailure:
     pattern: Notice | None = None  # what it shares with other failures, so that they make one finding
 
 
-@dataclass(frozen=True)
-class AccuracyReport:
+class AccuracyReport(Frozen):
     sheets: list[Sheet]
     modules: list[ModuleAccuracy]  # in order of first call; empty for plain tensor files
     compared: int  # pairs that were really judged

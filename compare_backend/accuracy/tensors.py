@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import dropwhile
 from typing import Any
 
@@ -13,6 +12,7 @@ import ml_dtypes
 import numpy as np
 
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 
 # Elements. Larger blocks are slower: malloc hands their pages back after each one, and BLAS wakes its threads.
 BLOCK = 1 << 13
@@ -26,8 +26,7 @@ DTYPES: dict[str, np.dtype] = {
 }
 
 
-@dataclass(frozen=True)
-class Tensor:
+class Tensor(Frozen):
     """A dtype, a shape, and a function that reads the values, whether from a file, an array or a device."""
 
     dtype: str

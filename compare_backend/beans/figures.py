@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from compare_backend.model.columns import count_by, extreme_by, group, pick, sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sheet import Column, ColumnSide, Format, Values
 from compare_backend.model.sides import Both, both
 
@@ -16,8 +16,7 @@ US, MS = 1e3, 1e6
 SIDE_LABELS = (ColumnSide.BASE, ColumnSide.COMPARISON)
 
 
-@dataclass(frozen=True)
-class Joined:
+class Joined(Frozen):
     """An outer join of both sides' items, with a row for each distinct key.
 
     The base's keys come first, in order of appearance, and then those that only the comparison has.

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.profiles.profile import Idle
 from compare_backend.trees.modules import NO_MODULE
 
 
-@dataclass(frozen=True)
-class IdlePlaces:
+class IdlePlaces(Frozen):
     """The place of each row of both sides' `Idle` tables, in ids that the sides share."""
 
     pair: ProfilePair

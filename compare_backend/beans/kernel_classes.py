@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import configparser
 import re
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from enum import IntEnum
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import numpy as np
 from compare_backend.beans.kernel_names import ONLY_A_TEMPLATE
 from compare_backend.model.columns import pick
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import outermost
 from compare_backend.model.trace import Unit
 from compare_backend.trees.tree import Tree
@@ -34,8 +35,7 @@ _PAGED_ATTENTION_KERNELS = ("pagedattention", "paged_attention", "unified_attent
 _TRITON_ELEMENTWISE = re.compile(r"triton_(poi|per|red|for|spl)_")
 
 
-@dataclass(frozen=True)
-class Keywords:
+class Keywords(Frozen):
     """Lower-case substrings. The first three are sought in operators' names, the others in kernels'."""
 
     fa_mask: tuple[str, ...] = (
@@ -67,8 +67,7 @@ class KernelFamily(IntEnum):
     FUSED_COLLECTIVE = 6
 
 
-@dataclass(frozen=True)
-class KernelClasses:
+class KernelClasses(Frozen):
     """The class of each piece of work."""
 
     family: np.ndarray

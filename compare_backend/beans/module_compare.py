@@ -7,7 +7,6 @@ profiles, step by step (`module_steps.py`).
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from compare_backend.beans.figures import US, diff, order_id, per_side, ratio, reordered
 from compare_backend.beans.module_rows import ModuleEntries, source_columns
 from compare_backend.model.columns import sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import subtree_sums
 from compare_backend.model.sheet import Column, Format, Sheet
 from compare_backend.model.sides import Both, both
@@ -23,8 +23,7 @@ from compare_backend.profiles.pairing.pair import ProfilePair
 NAME = "ModuleCompare"
 
 
-@dataclass(frozen=True)
-class ModuleCompareRows:
+class ModuleCompareRows(Frozen):
     """The sheet's rows before they are sorted: all the modules', then all the operators'. Times are nanoseconds."""
 
     entry: np.ndarray  # of each module row, in `ModuleEntries`

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.beans.figures import where_different
 from compare_backend.model.columns import pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import depths, subtree_sums
 from compare_backend.model.sheet import Column, Format
 from compare_backend.model.sides import Both, both
@@ -23,8 +23,7 @@ BACKWARD_ROOT = "/[ BACKWARD ]"
 _SOURCES = np.array([None, *(placement.name.lower() for placement in list(Placement)[1:])])
 
 
-@dataclass(frozen=True)
-class ModuleEntries:
+class ModuleEntries(Frozen):
     """An *entry* is one pass of one module pair: `2 * row` is its forward pass, and the next its backward pass."""
 
     pairs: ModulePairs

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from compare_backend.beans.kernel_classes import KernelFamily, Keywords, classify
 from compare_backend.model.columns import members, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Kind, Trace, Unit
 from compare_backend.profiles.profile import Profile
@@ -22,8 +22,7 @@ OVERLAPPED = "Uncovered Communication Overlapped"
 Path = tuple[str, ...]  # a row's label, after those of the rows that it is indented under
 
 
-@dataclass(frozen=True)
-class TimeSlice:
+class TimeSlice(Frozen):
     """One run's figures in one row. `kernels` is None in a row that does not count them."""
 
     nanoseconds: int = 0

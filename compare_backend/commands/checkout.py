@@ -10,11 +10,11 @@ import os
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 
 # Untracked code and settings are copied: Python would follow a script's link back into the working tree, and a log
 # would be written through it. Data sets and virtual environments are too large for that, and are linked.
@@ -25,8 +25,7 @@ _COMPILED_FROM = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".rs
 _SUBMODULE_MODE = "160000"
 
 
-@dataclass(frozen=True)
-class Checkout:
+class Checkout(Frozen):
     """A revision that has been written into `folder`, and how it differs from the user's working tree."""
 
     revision: str

@@ -13,12 +13,13 @@ import socket
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any
 
 from compare_backend.commands.processes import ProcessTree, Scratch
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.text import printable
 
 Message = dict[str, Any]
@@ -39,8 +40,7 @@ exec {name} "$@"
 """
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(Frozen):
     """A command line that is to be measured, and the folder and environment in which it runs."""
 
     label: str  # how a message names it, such as "the base command"
@@ -51,8 +51,7 @@ class Command:
     check_imports: Callable[[Mapping[str, str]], None] | None = None  # is given the file of each imported module
 
 
-@dataclass(frozen=True)
-class ProbeTask:
+class ProbeTask(Frozen):
     """What the probe is to do in one run. `step_kind` is explained in `probe/step_finder.py`."""
 
     step_kind: str = "auto"

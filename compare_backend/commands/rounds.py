@@ -11,7 +11,7 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -20,13 +20,13 @@ from compare_backend.commands.processes import Scratch
 from compare_backend.commands.program import Command, CommandError, EndedEarlyError, OutOfTimeError, ProbeTask, Program
 from compare_backend.commands.schedule import FEWEST_STEPS, Schedule
 from compare_backend.model.command_runs import CommandsRan, WhyApart
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.progress import Progress
 
 _HOST_MEMORY_MARGIN = 1.5  # times what the first program holds must be free for the second
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(Frozen):
     """What one command left in one round."""
 
     folder: Path

@@ -6,17 +6,16 @@ That lets one finding say both that a module got slower and that an error begins
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from compare_backend.accuracy.outcome import AccuracyReport, ModuleAccuracy
 from compare_backend.findings.finding import Accuracy
+from compare_backend.model.frozen import Frozen
 from compare_backend.profiles.pairing.module_pairs import ModulePairs
 
 _WORST_FIRST: tuple[Accuracy, ...] = ("origin", "inherited", "ok", "unknown")
 
 
-@dataclass(frozen=True)
-class AccuracyJoin:
+class AccuracyJoin(Frozen):
     """The accuracy of each module pair of the traces, by its row; and the checked modules that match none."""
 
     by_row: dict[int, ModuleAccuracy]

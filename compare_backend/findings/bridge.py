@@ -6,7 +6,6 @@ Each finding on compute or idle time has its own row. What no finding covers goe
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -17,6 +16,7 @@ from compare_backend.findings.host.changes import HostChanges
 from compare_backend.findings.step import StepChanges
 from compare_backend.findings.subjects import IdlePlace, Swap
 from compare_backend.findings.work.levels import Level, Levels
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
@@ -46,8 +46,7 @@ class EitherName(Notice, frozen=True):
     names: tuple[Subject, ...]
 
 
-@dataclass(frozen=True)
-class BridgeRow:
+class BridgeRow(Frozen):
     """One share of the mean step on both sides, in nanoseconds."""
 
     part: StepPart

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from compare_backend.findings.accuracy_join import AccuracyJoin
 from compare_backend.findings.bridge import BridgeRow
 from compare_backend.findings.finding import Finding
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both
 from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.trees.tree import Tree
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(Frozen):
     """The data behind an outcome. In a job, it is that of the rank which the report shows in detail."""
 
     pair: ProfilePair

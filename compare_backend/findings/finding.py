@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Literal
 
 import numpy as np
 
 from compare_backend.accuracy.outcome import StepPhase
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Phase
@@ -24,8 +25,7 @@ _PHASES = ("forward", "backward", "update", None)
 WORSE, BETTER = ("slower", "added"), ("faster", "removed")
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(Frozen):
     """Where the workbook shows a finding. `row` is the name of a row in that table, or the number of a tensor's row."""
 
     table: Literal["modules", "outside_modules", "operators", "kernels", "collectives", "idle", "tensors", "workloads"]
@@ -33,8 +33,7 @@ class Link:
     further: tuple[str, ...] = ()  # tell rows of that name apart, as an operator's shapes do
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Frozen):
     """One thing that changed, with its size and its reasons. Times are nanoseconds in the mean step."""
 
     kind: FindingKind

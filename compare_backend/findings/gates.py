@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from compare_backend.findings.finding import WORSE
 from compare_backend.findings.memory.doubts import MemoryUnseen
 from compare_backend.findings.outcome import Checked, Outcome
 from compare_backend.findings.step import StepChanges
 from compare_backend.findings.verdict import unknown_totals
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.statistics.totals import Basis, Change
 
@@ -26,8 +27,7 @@ class NotShown(Notice, frozen=True):
 _DOUBTS = NotShown, MemoryUnseen
 
 
-@dataclass(frozen=True)
-class Gate:
+class Gate(Frozen):
     """One condition of `--fail_on` and its result. If data is missing or unfit, it neither passes nor fails."""
 
     given: str  # `step:3%`

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.findings.accuracy_join import AccuracyJoin, join_accuracy
@@ -36,13 +36,13 @@ from compare_backend.findings.work.ports import is_port, port_remarks
 from compare_backend.findings.work.sources import with_source
 from compare_backend.findings.work.unplaced import unplaced_findings
 from compare_backend.findings.work.whole_device import with_whole_device
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.trees.steps.notices import ColdStart
 
 
-@dataclass(frozen=True)
-class Judgement:
+class Judgement(Frozen):
     """An outcome, together with the results for every module, which the TimingVsAccuracy sheet lists."""
 
     outcome: Outcome

@@ -6,7 +6,7 @@ An outcome without its sheets is small, so a job keeps one for each rank.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from compare_backend.findings.memory.change import MemoryChange
 from compare_backend.findings.shares import Shares
 from compare_backend.findings.step import StepChanges
 from compare_backend.findings.verdict import Ground, TimingVerdict, Verdict, overall_verdict
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sheet import Sheet
 from compare_backend.model.sides import Both
@@ -37,8 +38,7 @@ class StepSplit(NamedTuple):
     idle: float
 
 
-@dataclass(frozen=True)
-class RunSummary:
+class RunSummary(Frozen):
     """The facts about one side that a report shows. A run that holds only tensors has just its path."""
 
     path: str
@@ -84,8 +84,7 @@ class RunSummary:
         )
 
 
-@dataclass(frozen=True)
-class Timed:
+class Timed(Frozen):
     """The timing half of the answer: the totals, the bridge and their verdict."""
 
     measured: StepChanges
@@ -101,8 +100,7 @@ class Timed:
         return self.verdict.ground is not Ground.UNFIT
 
 
-@dataclass(frozen=True)
-class Checked:
+class Checked(Frozen):
     """The accuracy half of the answer: how many tensors were compared, and how they fared."""
 
     compared: int = 0
@@ -115,8 +113,7 @@ class Checked:
     quantised: QuantisedOutput | None = None
 
 
-@dataclass(frozen=True)
-class RankSummary:
+class RankSummary(Frozen):
     """The result of one rank, as a job's table of ranks shows it."""
 
     rank: int
@@ -130,8 +127,7 @@ class RankSummary:
     own_times: Both[tuple[float, ...]] = ((), ())
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Frozen):
     """Everything that is known about the two runs. `verdict` combines timing, accuracy and memory."""
 
     runs: Both[RunSummary]

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from compare_backend.findings.ranks.stragglers import Straggling
 from compare_backend.model.columns import Interner
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import Kind
 from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.trees.modules import NO_MODULE
@@ -15,15 +14,13 @@ from compare_backend.trees.modules import NO_MODULE
 _WITHOUT_OPERATOR = 0.5  # of the step; where more work has no operator, it is listed by kernel
 
 
-@dataclass(frozen=True)
-class Share:
+class Share(Frozen):
     name: str
     amount: float  # nanoseconds of the mean step
     count: float  # of instances, or of calls a step
 
 
-@dataclass(frozen=True)
-class Shares:
+class Shares(Frozen):
     """Where the step's time goes. Each list has the largest share first."""
 
     modules: list[Share]  # by class, without submodules

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,6 +14,7 @@ from compare_backend.findings.host.changes import HostChanges
 from compare_backend.findings.unprofiled import unprofiled_change
 from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.model.columns import sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind, Phase
@@ -26,8 +27,7 @@ _LONG_PAUSE = 0.1  # of the step; more time between steps than this is worth a w
 _UNMATCHED = 0.01  # of a run's time; likewise for serving batches that the other run lacks
 
 
-@dataclass(frozen=True)
-class StepChanges:
+class StepChanges(Frozen):
     """The change in each total, from which the verdict and the gates are decided."""
 
     step: Change
@@ -61,8 +61,7 @@ def step_changes(
     return replace(changes, step=unprofiled.change, profiled=step, in_turns=unprofiled.in_turns)
 
 
-@dataclass(frozen=True)
-class _Split:
+class _Split(Frozen):
     """Each step's time in nanoseconds. Device work, exposed collectives and idle time sum to the step."""
 
     device: Both[np.ndarray]
@@ -98,8 +97,7 @@ def _split(pair: ProfilePair, ignoring: Levels | None) -> _Split:
     )
 
 
-@dataclass(frozen=True)
-class _Totals:
+class _Totals(Frozen):
     """Judges the totals over some of the steps, such as the decode steps, with the findings on those steps."""
 
     pair: ProfilePair

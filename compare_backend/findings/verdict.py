@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
 from compare_backend.findings.finding import BETTER, WORSE, Finding
 from compare_backend.findings.step import StepChanges
+from compare_backend.model.frozen import Frozen
 from compare_backend.statistics.thresholds import USUAL_DRIFT
 from compare_backend.statistics.totals import Change
 
@@ -30,8 +30,7 @@ class Ground(Enum):
     NOTHING = auto()
 
 
-@dataclass(frozen=True)
-class TimingVerdict:
+class TimingVerdict(Frozen):
     verdict: Verdict
     ground: Ground
 

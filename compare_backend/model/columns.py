@@ -7,10 +7,11 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-from typing_extensions import dataclass_transform
+
+from compare_backend.model.frozen import Frozen
 
 T = TypeVar("T", bound="Columns")
 Label = TypeVar("Label", bound=Hashable)
@@ -26,28 +27,10 @@ def text_column() -> Any:
     return dataclasses.field(metadata={"dtype": np.int32, "fill": 0, "text": True})
 
 
-@dataclass_transform(frozen_default=True)
-class Columns:
-    """The base class of tables. A subclass becomes a frozen dataclass, whose fields are arrays of equal length.
+class Columns(Frozen):
+    """The base class of tables, whose fields are arrays of equal length."""
 
-    All share the methods here, since compiling their own for each of them would cost 8% of the time to import.
-    """
-
-    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
-
-    def __init_subclass__(cls) -> None:
-        cls.__doc__ = cls.__doc__ or cls.__name__  # or `dataclass` works one out, slowly
-        dataclasses.dataclass(cls, init=False, repr=False, eq=False)
-
-    def __init__(self, *arrays: np.ndarray, **named: np.ndarray) -> None:
-        names = self.__dataclass_fields__
-        given = dict(zip(names, arrays, strict=False), **named)
-        if given.keys() != names.keys() or len(arrays) + len(named) > len(names):
-            raise TypeError(f"{type(self).__name__} has the columns {list(names)}, not {list(given)}")
-        vars(self).update((name, given[name]) for name in names)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise dataclasses.FrozenInstanceError(name)
+    __eq__, __hash__ = object.__eq__, object.__hash__  # arrays do not compare as a whole
 
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))

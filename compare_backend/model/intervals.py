@@ -5,13 +5,12 @@ Streams overlap, so the time for which a device was busy is the length of a unio
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 
-@dataclass(frozen=True)
-class Intervals:
+
+class Intervals(Frozen):
     """Sorted intervals that do not touch."""
 
     start: np.ndarray

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from compare_backend.model.frozen import Frozen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -45,8 +46,7 @@ class Tone(IntEnum):
     ALARM = 4
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(Frozen):
     """A header with its unit, a format and the values. None and NaN are blank cells."""
 
     header: str
@@ -63,8 +63,7 @@ class Column:
         return f"{self.side.value} {self.header}"
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(Frozen):
     """One table of the report. Without columns it could not be made, and `note` says why."""
 
     name: str

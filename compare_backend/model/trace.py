@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, pick, text_column, used_ids
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.notice import Notice
 from compare_backend.model.operands import Scalar
@@ -200,8 +201,7 @@ class Steps(Columns):
     unmarked: np.ndarray = column(np.bool_)  # a whole file without markers, which may hold several iterations
 
 
-@dataclass(frozen=True)
-class Capture:
+class Capture(Frozen):
     """What is known about a trace as a whole."""
 
     path: str
@@ -220,8 +220,7 @@ class Capture:
     warnings: tuple[Notice, ...] = ()
 
 
-@dataclass(frozen=True)
-class Trace:
+class Trace(Frozen):
     """One rank's recording: what the host did, what the device ran, and the links between the two."""
 
     capture: Capture

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
+
+from compare_backend.model.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class UnprofiledSteps:
+class UnprofiledSteps(Frozen):
     """The steps of one process, as a run folder's `step_times.json` holds them."""
 
     step_ns: tuple[int, ...]

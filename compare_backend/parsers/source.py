@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import Phase, Trace
 from compare_backend.parsers.workers import Reading
 
 
-@dataclass(frozen=True)
-class Gpu:
+class Gpu(Frozen):
     """One GPU in a file that can hold several, such as an Nsight Systems export."""
 
     contexts: tuple[tuple[int, int], ...]  # each process that used it, with the number that it knew it by
@@ -21,8 +20,7 @@ class Gpu:
     session: tuple[int, int] | None = None  # when the file's recording began and ended, in nanoseconds since 1970
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Frozen):
     """The files that one rank recorded, with what is known about them before any event is read."""
 
     path: Path  # the file or folder that people know it by
@@ -49,8 +47,7 @@ class Source:
         return next(iter(self.files), self.path)
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Frozen):
     """The files of one folder.
 
     Messages call it `known_as`, which for an Ascend output folder is the folder around it.
@@ -61,8 +58,7 @@ class Listing:
     known_as: Path
 
 
-@dataclass(frozen=True)
-class Reader:
+class Reader(Frozen):
     """How to find and read captures of one format. Go by content where possible, since people rename files."""
 
     in_file: Callable[[Path], list[Source]]  # the captures in a file; none if it is of another format

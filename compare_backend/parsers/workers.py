@@ -9,12 +9,12 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.progress import Progress, unwatched
 from compare_backend.parsers.worker_process import Worker
 
@@ -37,8 +37,7 @@ class InlineExecutor(Executor):
 INLINE = InlineExecutor()
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(Frozen):
     """How to read a capture."""
 
     executor: Executor = INLINE

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from compare_backend.model.errors import InputError, as_input_error
+from compare_backend.model.frozen import Frozen
 from compare_backend.parsers.worker_process import WorkerDiedError
 from compare_backend.parsers.workers import INLINE, worker_pool
 
@@ -24,8 +24,7 @@ _Calls = dict[int, Callable[[], Any]]
 _Answers = Iterator[tuple[int, Any]]
 
 
-@dataclass(frozen=True)
-class RankFailure:
+class RankFailure(Frozen):
     """Why a rank has no answer."""
 
     cause: str

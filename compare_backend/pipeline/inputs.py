@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from compare_backend.accuracy.discovery import tensor_ranks
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both
 from compare_backend.parsers.source import Source
 from compare_backend.pipeline.options import Options
@@ -15,8 +15,7 @@ from compare_backend.pipeline.runs import Job, at_step, checked_dump
 from compare_backend.pipeline.sides import SideFiles, SideInputs, find_side
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(Frozen):
     sides: Sequence[SideInputs]  # one, if a run is looked at alone
     options: Options
     golden: Path | None  # the reference of the three-way check

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import Any
 
@@ -18,6 +18,7 @@ from compare_backend.findings.ranks.stragglers import Lateness, RankSteps
 from compare_backend.findings.ranks.waiting import MissingFrom, RankRole
 from compare_backend.findings.work.collectives import with_splits
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.parsers.folders.notices import CapturesUnused, Unused
@@ -39,8 +40,7 @@ Tasks = dict[int, RankTask]
 _COLLECTIVES_IN_MEMORY = 16 << 20  # bytes
 
 
-@dataclass(frozen=True)
-class JobOutcome:
+class JobOutcome(Frozen):
     outcome: Outcome
     recorded: dict[int, Recorded]  # of a run that is looked at alone, by rank, for saving
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from compare_backend.findings.memory.change import compare_memory
 from compare_backend.findings.outcome import Outcome
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.folders.notices import UnreadableUnused
@@ -23,8 +24,7 @@ from compare_backend.profiles.memory.tables import MemoryUse
 from compare_backend.profiles.pairing.module_pairs import ModulePairs
 
 
-@dataclass(frozen=True)
-class RecordedMemory:
+class RecordedMemory(Frozen):
     """The memory of each side's recordings. One run alone stands on both sides."""
 
     traced: Both[list[MemoryUse]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from compare_backend.findings.one_run import of_one_run
 from compare_backend.findings.outcome import Outcome
 from compare_backend.findings.work.collectives import with_splits
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.progress import Progress
 from compare_backend.model.sides import Both, both
@@ -37,8 +38,7 @@ from compare_backend.statistics.thresholds import FloorChoice
 from compare_backend.trees.tree import Tree
 
 
-@dataclass(frozen=True)
-class RankTask:
+class RankTask(Frozen):
     """All that a worker on another machine needs. A run that is looked at alone is its own comparison."""
 
     sides: tuple[SideFiles, ...]
@@ -53,8 +53,7 @@ class RankTask:
         return self.sides[0].run, self.sides[-1].run
 
 
-@dataclass(frozen=True)
-class Reduced:
+class Reduced(Frozen):
     """What is left of a rank's files: each side's recordings, and the tensors' report."""
 
     recorded: Both[Recorded] | None

@@ -6,13 +6,14 @@ import ast
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from compare_backend.accuracy.options import AccuracyOptions, checked_names
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 
 SHEET_GROUPS = ("profiling", "operator", "memory", "communication", "api", "kernel")
 _NUMBER = r"(\d{1,9}(\.\d*)?|\.\d+)"
@@ -22,8 +23,7 @@ _LONGEST_MAP = 1_000_000
 _LEAST = {"base_step": 0, "comparison_step": 0, "rank": 0, "jobs": 1, "max_kernel_num": 4}
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Frozen):
     enable_profiling_compare: bool = False
     enable_operator_compare: bool = False
     enable_memory_compare: bool = False

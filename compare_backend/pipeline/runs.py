@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 
 from compare_backend.accuracy.discovery import (
@@ -14,6 +14,7 @@ from compare_backend.accuracy.discovery import (
     unused_tensors,
 )
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.parsers.folders.arranging import captures_by_rank
 from compare_backend.parsers.folders.capture_names import rank_in_name
@@ -25,8 +26,7 @@ from compare_backend.parsers.source import Source
 from compare_backend.pipeline.saved.file import is_saved_profile, saved_ranks
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Frozen):
     path: Path
     source: Source | None = None
     tensors: Path | None = None
@@ -54,8 +54,7 @@ class Run:
         return next((file for folder in folders if folder and (file := folder / "curves.jsonl").is_file()), None)
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Frozen):
     """The runs at one path, by rank. A single run's number means nothing until `numbered` has looked it up."""
 
     path: Path

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.pipeline.options import Options
 from compare_backend.pipeline.runs import Job, Run, find_job, numbered
 from compare_backend.pipeline.step_times import holds_only_step_times, of_rank, step_times_beside
 
 
-@dataclass(frozen=True)
-class SideFiles:
+class SideFiles(Frozen):
     """What one side has of one rank."""
 
     run: Run
@@ -24,8 +24,7 @@ class SideFiles:
     step_times: tuple[Path, ...] = ()  # of the run and of its repeats
 
 
-@dataclass(frozen=True)
-class SideInputs:
+class SideInputs(Frozen):
     job: Job
     repeats: list[Job]
     module_source: Job | None

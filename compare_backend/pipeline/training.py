@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.outcome import AccuracyReport
 from compare_backend.accuracy.training.report import CurvesOnOneSide, StoredSteps, TensorsOfOtherSteps, TrainingReport
 from compare_backend.findings.outcome import Outcome
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both
 from compare_backend.pipeline.sides import SideFiles
@@ -16,8 +17,7 @@ from compare_backend.pipeline.sides import SideFiles
 _IGNORED_AS = "training"  # for --ignore
 
 
-@dataclass(frozen=True)
-class RecordedTraining:
+class RecordedTraining(Frozen):
     report: TrainingReport | None = None
     stored: Both[StoredSteps | None] = (None, None)
     warnings: list[Notice] = field(default_factory=list)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.model.columns import group
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Kind
 from compare_backend.placement import notices
@@ -25,8 +26,7 @@ _FITTING_STEPS = 0.1  # of the time to be placed must be in steps that fit
 _A_LAYER_MORE = 0.002  # extra calls with a smaller share of the time cannot be a layer of any model
 
 
-@dataclass(frozen=True)
-class _Attempt:
+class _Attempt(Frozen):
     """The result of matching one order of the run against the source."""
 
     order: Order

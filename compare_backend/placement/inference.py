@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import Kind
 from compare_backend.parsers.names.compiled_code import is_traced_module
 from compare_backend.parsers.names.gpu_kernels import is_named_backward, is_named_norm
@@ -21,8 +22,7 @@ _LEAST_IN_LAYERS = 0.1  # of the time; less is some other repetition
 _ONLY_GRAPHS = 3  # a step with fewer launches is nothing but its graphs
 
 
-@dataclass(frozen=True)
-class Inference:
+class Inference(Frozen):
     """The layers found in each order of a run, not yet written into its profile."""
 
     profile: Profile

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from compare_backend.model.columns import members
+from compare_backend.model.frozen import Frozen
 from compare_backend.placement.layer_cuts import cuts_of
 from compare_backend.trees.steps.repetition import ALIKE, NAMES_IN_LAYER, Stretches
 
@@ -27,8 +27,7 @@ _EQUALLY_LONG = 0.3  # the share of a layer's time by which two equally long lay
 _BACKWARD_TAKES = (1.6, 4)  # times the forward pass: about twice, or three times with recomputing
 
 
-@dataclass(frozen=True)
-class Launched:
+class Launched(Frozen):
     """A step's compute kernels in the order of their launches. Each array has an entry for each kernel."""
 
     label: np.ndarray
@@ -38,8 +37,7 @@ class Launched:
     named_norm: np.ndarray  # its name shows that it is a normalisation
 
 
-@dataclass(frozen=True)
-class Layers:
+class Layers(Frozen):
     """The number of layers, and each kernel's layer and pass."""
 
     count: int
@@ -47,8 +45,7 @@ class Layers:
     backward: np.ndarray
 
 
-@dataclass(frozen=True)
-class _Pass:
+class _Pass(Frozen):
     """One forward or backward pass through all the layers."""
 
     marks: np.ndarray  # one kernel of each layer

@@ -6,12 +6,12 @@ An *anchor* is a kernel whose partner comes in the same order on both sides. A *
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.model.columns import count_by, find_rows, group, inverse, members, occurrence, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both, both
 from compare_backend.model.trace import Kind
 from compare_backend.placement.kernels import Kernels
@@ -27,8 +27,7 @@ _FEWEST_NODES = 3  # a shorter graph without kernel names could fit by chance
 NEARBY = 48  # kernels; Inductor delays a weight's gradient by up to 20, and a graph's branches overtake each other
 
 
-@dataclass(frozen=True)
-class Gap:
+class Gap(Frozen):
     """The kernels of both sides that lie between two anchors and have no partner."""
 
     own: list[int]
@@ -37,8 +36,7 @@ class Gap:
     after: int
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(Frozen):
     """A step's kernels, the source's, and which are partners."""
 
     own: Kernels

@@ -6,16 +6,15 @@ Each distinct order is placed once, however many steps share it.
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.profiles.profile import Placement, Profile
 from compare_backend.trees.modules import NO_MODULE
 
 
-@dataclass(frozen=True)
-class Order:
+class Order(Frozen):
     """The kernels that some steps launch, in their sequence."""
 
     rows: np.ndarray  # rows of `Profile.costs`, as a table of steps by kernels

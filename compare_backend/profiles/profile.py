@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, pick, sum_by, text_column, used_ids
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.shapes import Dims
 from compare_backend.model.trace import Capture, Kind, map_text
@@ -270,8 +271,7 @@ class PossibleModules(Columns):
     module: np.ndarray = column(np.int32)
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(Frozen):
     """One side of a comparison, reduced to tables.
 
     If the side was recorded several times, `steps` and the tables that refer to steps cover every recording. The totals

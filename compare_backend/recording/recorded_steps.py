@@ -7,13 +7,13 @@ profiler. They are timed last so that a short loop still gives a trace. Training
 import gc
 import time
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from compare_backend.accuracy.dumps import step_facts
+from compare_backend.model.frozen import Frozen
 from compare_backend.recording.portable.curves import CurveCollector
 from compare_backend.recording.portable.model_memory import save_model_memory
 from compare_backend.recording.portable.profiled_steps import ProfiledSteps
@@ -29,8 +29,7 @@ if TYPE_CHECKING:
 _STEPS_TO_MOVE = 16  # a GradScaler starts at 2**16 and halves at each step that it skips
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Frozen):
     """Says which steps of a recording are watched for tensors, warm up, are profiled and are timed."""
 
     steps: int

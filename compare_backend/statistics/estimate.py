@@ -8,12 +8,12 @@ the answer more favourable. `benchmarks/calibration.py` measures its false alarm
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both, both
 from compare_backend.statistics.bounds import (
     Bound,
@@ -43,8 +43,7 @@ Answer = Literal["slower", "faster", "same", "unknown"]
 _MEANS_RATE, _RECURRENCE_RATE = 3.6, 5
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(Frozen):
     """For each item, both sides' means and a confidence interval for their difference.
 
     An end of the interval is infinite if there are too few samples to bound it.

@@ -6,11 +6,12 @@ must confirm it. Where the CPU is the device, the floors are higher, since a CPU
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.statistics.estimate import Answer, Estimate
 from compare_backend.statistics.sampling import Sampling, median
@@ -27,8 +28,7 @@ from compare_backend.statistics.thresholds import (
 )
 
 
-@dataclass(frozen=True)
-class CpuEvidence:
+class CpuEvidence(Frozen):
     """What tells a change from drift where the CPU is the device. Its speed drifts, but its work does not."""
 
     factor: float  # the comparison's time for the same operators over the base's
@@ -36,8 +36,7 @@ class CpuEvidence:
     interruption: tuple[float, float]  # what other programs can take from a part that does the same work, and add to it
 
 
-@dataclass(frozen=True)
-class Changes:
+class Changes(Frozen):
     """How each of some items, such as all modules, changed between the runs. Times are nanoseconds of the mean step."""
 
     samples: Both[np.ndarray]  # samples x items

@@ -6,12 +6,13 @@ size, say, or the steps that run the optimizer under gradient accumulation. Most
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.model.columns import inverse, members, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both, both
 from compare_backend.statistics.bounds import Scatter
 from compare_backend.statistics.estimate import Estimate, error_rate_among, estimate, scatter_of
@@ -19,8 +20,7 @@ from compare_backend.statistics.estimate import Estimate, error_rate_among, esti
 _FEW_STRATA = 4  # are also judged one by one; with more, the sum of their intervals is too wide to be worth its time
 
 
-@dataclass(frozen=True)
-class Sampling:
+class Sampling(Frozen):
     """The steps to compare. A step is compared only with the other side's steps of the same stratum.
 
     Both sides' strata are weighted as in the base, so that another mix of batches is not taken for a change in speed.

@@ -5,7 +5,7 @@ In the comments, `gpt` is the small training job in `sample_traces/`, which was 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from compare_backend.model.frozen import Frozen
 
 # The estimator. `benchmarks/calibration.py` measures what these give.
 ERROR_RATE = 0.0025  # for each direction of each test; a verdict rests on several, and may be wrong in 2% of pairs
@@ -62,8 +62,7 @@ UNEVEN_STEPS = 1.3  # times, between the quartiles
 SAME_CONTEXT = 1.2  # times; attention is up to 22% of a decode step, so this leaves an error of about 2%
 
 
-@dataclass(frozen=True)
-class Floors:
+class Floors(Frozen):
     """A part's change matters if it exceeds both a share of the part's own time and a share of the step's."""
 
     own: float
@@ -76,8 +75,7 @@ CPU_FLOORS_FOR_OTHER_WORK = Floors(own=0.25, whole=0.005)  # a CPU's speed drift
 HOST_FLOORS = Floors(own=1.0, whole=0.2)  # one call's host time; a synchronize moves by a tenth between equal runs
 
 
-@dataclass(frozen=True)
-class FloorChoice:
+class FloorChoice(Frozen):
     """The floors that the user set with `--min_change` and `--min_step_share`. None keeps the default."""
 
     own: float | None = None

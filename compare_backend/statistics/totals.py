@@ -8,11 +8,12 @@ processes that took turns.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal, Protocol
 
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import both
 from compare_backend.statistics.estimate import Answer, Estimate, estimate
 from compare_backend.statistics.thresholds import (
@@ -41,8 +42,7 @@ class Estimator(Protocol):
     def __call__(self, floor: float, *, drift: float = 0, error_rate: float = ...) -> Estimate: ...
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Frozen):
     """How one total changed between the runs. Times are nanoseconds of the mean step."""
 
     base: float
@@ -92,8 +92,7 @@ class Change:
         return replace(self, answer="same", low=low, high=high, is_drift=True, is_rise_shown=False)
 
 
-@dataclass(frozen=True)
-class HostEvidence:
+class HostEvidence(Frozen):
     """What the traces say about a total that follows the host's speed. Times are nanoseconds of the mean step."""
 
     shown: float  # the change in the parts that are shown to have changed

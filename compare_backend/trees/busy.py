@@ -1,15 +1,13 @@
 """Finds the intervals in which the device computed, and those in which it only communicated."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import DeviceWork, Kind
 
 
-@dataclass(frozen=True)
-class Busy:
+class Busy(Frozen):
     computing: Intervals
     exposed: Intervals  # communication that no computing hides
 

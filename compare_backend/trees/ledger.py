@@ -1,10 +1,9 @@
 """Adds up a trace's device time by kind of work and by what launched it, to show that none is lost on the way."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from compare_backend.model.columns import pick, sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import Kind
 from compare_backend.trees.tree import Tree
 
@@ -12,8 +11,7 @@ KINDS = tuple(kind.name.lower() for kind in Kind)
 ORIGINS = ("operator", "graph_replay", "outside_operators", "no_launch_recorded")
 
 
-@dataclass(frozen=True)
-class Ledger:
+class Ledger(Frozen):
     """A trace's device time in nanoseconds. Both breakdowns add up to the total."""
 
     events: int

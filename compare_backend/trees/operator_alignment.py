@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from compare_backend.model.columns import count_by, group, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import nearest, subtree_sums
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.trees.pair import TreePair
@@ -14,8 +13,7 @@ from compare_backend.trees.sequences import align, interleave
 from compare_backend.trees.tree import Operators
 
 
-@dataclass(frozen=True)
-class AlignedOperators:
+class AlignedOperators(Frozen):
     spans: Both[np.ndarray]  # row by row; -1 on the side that lacks the call
     operators: Both[Operators]
 

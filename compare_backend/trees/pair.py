@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both
 from compare_backend.trees.tree import Tree
 
 
-@dataclass(frozen=True)
-class TreePair:
+class TreePair(Frozen):
     trees: Both[Tree]
     operator_keys: Both[np.ndarray]
     shapes: Both[np.ndarray]

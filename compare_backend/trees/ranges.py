@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, count_by, group, pick, sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import nearest, nest_some, subtree_sums
 from compare_backend.model.trace import Role, Trace
 from compare_backend.parsers.names.range_names import forward_hook, module_in_range
@@ -17,8 +17,7 @@ from compare_backend.trees.steps.membership import step_at
 _WHOLE_MODEL = 0.9  # of the forward pass's device time
 
 
-@dataclass(frozen=True)
-class Ranges:
+class Ranges(Frozen):
     rows: np.ndarray  # host spans, in order
     names: np.ndarray  # of str
     end: np.ndarray  # for every host span; where a hook opens a range, the end of the hook that closes it

@@ -7,11 +7,10 @@ similar launch has, and has the holes for them; or when no launch is like it and
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, count_by, extreme_by, group, members, pick, sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Activity
 from compare_backend.trees.tree import Tree
@@ -33,8 +32,7 @@ class ReplayLosses(Columns):
     stopped: np.ndarray = column(np.bool_)  # it was running when the recording stopped, which is no loss
 
 
-@dataclass(frozen=True)
-class _Holes:
+class _Holes(Frozen):
     """The idle gaps of each graph launch."""
 
     time: np.ndarray

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.model.columns import pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import covering, nearest, nest_some, outermost
 from compare_backend.model.trace import Role, Trace
 from compare_backend.trees.backward import autograd_spans, forward_operators
@@ -16,8 +16,7 @@ from compare_backend.trees.ranges import module_ranges
 from compare_backend.trees.steps.membership import step_at, steps_of_work
 
 
-@dataclass(frozen=True)
-class Operators:
+class Operators(Frozen):
     """One way of dividing a run into operator calls, such that every piece of work is in at most one."""
 
     spans: np.ndarray  # the calls, in order
@@ -25,8 +24,7 @@ class Operators:
     of_work: np.ndarray
 
 
-@dataclass(frozen=True)
-class Tree:
+class Tree(Frozen):
     """A trace with its spans nested. Each array has a value for each host span, unless its name says `work`."""
 
     trace: Trace

@@ -94,9 +94,9 @@ def test_a_table_has_all_its_columns_in_order_and_keeps_them():
     assert [column.tolist() for column in vars(replace(frames, end=array([9]))).values()] == [[1], [9], [3], [4]]
     with pytest.raises(FrozenInstanceError):
         frames.end = array([9])
-    with pytest.raises(TypeError, match="has the columns"):
+    with pytest.raises(TypeError):
         Frames(array([1]))
-    with pytest.raises(TypeError, match="has the columns"):
+    with pytest.raises(TypeError):
         Frames(*[array([1])] * 5)
     with pytest.raises(TypeError, match="has the columns"):
         Frames.of(1, colour=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum
 
 from compare_backend.accuracy.checks.comparison import ComparedBy, Status, TensorComparison, stands_out
@@ -13,6 +13,7 @@ from compare_backend.accuracy.diagnosis.faults import Off, Place, Story
 from compare_backend.accuracy.dumps.dump import Key
 from compare_backend.accuracy.measuring.measurements import Measurements, Rows
 from compare_backend.accuracy.outcome import QuantisedOutput
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 
 
@@ -43,8 +44,7 @@ class Remark(str, Enum):
     APPLIED_GRADIENTS = "the optimizer's gradients differ"
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Frozen):
     """Why one module is where an error begins: its first fault, the known causes of that, and any later faults."""
 
     key: Key  # the tensor that shows the error
@@ -57,8 +57,7 @@ class Origin:
         return Story(self.fault, self.causes, self.also)
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Frozen):
     """What the judge has found so far. It is never changed in place; `|` merges two into a new one."""
 
     rows: Rows = field(default_factory=dict)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
 from compare_backend.accuracy.dumps.step_facts import RecordedStep
 from compare_backend.accuracy.tensors import Tensor
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 
 ROOT_KEY = "<root>"
@@ -60,8 +61,7 @@ class Key(NamedTuple):
         return f"{call}:{self.slot}" if self.slot else call
 
 
-@dataclass(frozen=True)
-class Statistics:
+class Statistics(Frozen):
     """The few numbers that msprobe stores about a tensor."""
 
     maximum: float | None
@@ -71,8 +71,7 @@ class Statistics:
     checksum: str | None = None
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(Frozen):
     """One tensor of a dump. It has values, statistics or both."""
 
     dtype: str
@@ -88,8 +87,7 @@ class Record:
         return Record(tensor.dtype, tensor.shape, lambda: tensor, problem=tensor.problem)
 
 
-@dataclass(frozen=True)
-class CallNode:
+class CallNode(Frozen):
     """A call with the calls that it made, which together form the tree of a forward pass."""
 
     call: ModuleCall
@@ -104,8 +102,7 @@ class CallNode:
         yield self, True
 
 
-@dataclass(frozen=True)
-class Dump:
+class Dump(Frozen):
     """One run's tensors for one step. Their values stay on disk until a record is loaded."""
 
     records: Mapping[Key, Record | None]  # None where the file holds None

@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import zlib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -14,6 +13,7 @@ from msgspec import Struct
 
 from compare_backend.accuracy.checks.hidden_errors import RowError
 from compare_backend.accuracy.tensors import Tensor
+from compare_backend.model.frozen import Frozen
 
 FOLDER = "diagnosis"
 FACTS = "facts.json"
@@ -125,8 +125,7 @@ class StepFacts(Struct):
     compiled: CompiledCheck | None = None
 
 
-@dataclass(frozen=True)
-class LateCalls:
+class LateCalls(Frozen):
     """Sketches of the tensors of calls after the first `STORED_CALLS`, in execution order.
 
     A sketch is 16 numbers from which the relative error between two runs can be estimated.
@@ -137,8 +136,7 @@ class LateCalls:
     sketches: Tensor
 
 
-@dataclass(frozen=True)
-class RecordedStep:
+class RecordedStep(Frozen):
     """The contents of `diagnosis/` that are not compared as ordinary pairs of tensors."""
 
     facts: StepFacts

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 from compare_backend.accuracy.checks.comparison import TensorComparison
@@ -19,13 +18,13 @@ from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.outcome import Quality
 from compare_backend.accuracy.pairing.paired_dumps import PairedDumps
 from compare_backend.accuracy.pairing.pairs import Pair
+from compare_backend.model.frozen import Frozen
 
 Rows = Mapping[Key, TensorComparison]
 _HALF = coarsest("bfloat16")
 
 
-@dataclass(frozen=True)
-class Measurements:
+class Measurements(Frozen):
     """Both runs' figures and facts. Modules have the comparison's names, except in the base's facts and classes."""
 
     options: AccuracyOptions

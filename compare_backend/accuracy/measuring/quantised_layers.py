@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,13 +19,13 @@ from compare_backend.accuracy.dumps.dump import Key, ModuleCall, TensorRole, lin
 from compare_backend.accuracy.dumps.step_facts import LayerWeights, OwnError, StepFacts
 from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.accuracy.tensors import widen
+from compare_backend.model.frozen import Frozen
 
 _WEIGHT_RANGE = 8.0  # root mean squares that a row of weights spans
 _INPUT_STEPS = {"token": 127, "tensor": 63}  # from zero to the largest value; torch.ao leaves one bit unused
 
 
-@dataclass(frozen=True)
-class QuantisedLayer:
+class QuantisedLayer(Frozen):
     """The relative errors that a layer's format should cause, in its weights and in its output."""
 
     owner: str  # the module whose own error holds the layer's: itself, unless it is not called or not isolated

@@ -6,7 +6,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -16,13 +15,13 @@ from compare_backend.accuracy.dumps.dump import CallNode, Key, ModuleCall, Tenso
 from compare_backend.accuracy.dumps.sampling import stride_of
 from compare_backend.accuracy.pairing.pairs import Pair
 from compare_backend.accuracy.tensors import widen
+from compare_backend.model.frozen import Frozen
 
 _ROUTER = re.compile(r"rout|gat(e|ing)", re.IGNORECASE)
 _MOST_CHOSEN = 8  # experts for one token
 
 
-@dataclass(frozen=True)
-class Routing:
+class Routing(Frozen):
     """One call of a module that holds a router. The arrays have an entry for each token."""
 
     node: CallNode

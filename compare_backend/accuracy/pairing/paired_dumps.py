@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from compare_backend.accuracy.discovery import EVERY_STEP, step_of, steps_of, unused_tensors
@@ -17,11 +17,11 @@ from compare_backend.accuracy.pairing.pairs import Pair, pair_up, tree_source
 from compare_backend.accuracy.pairing.renaming import Renaming, extend_names
 from compare_backend.accuracy.tensors import without_leading_ones
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 
 
-@dataclass(frozen=True)
-class PairedDumps:
+class PairedDumps(Frozen):
     """One step of both runs, with their tensors paired."""
 
     base: Dump

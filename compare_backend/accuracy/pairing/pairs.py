@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from compare_backend.accuracy.dumps.dump import Dump, Key, Record, TensorRole
 from compare_backend.accuracy.pairing.name_map import NameMap
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(Frozen):
     """One tensor as the base, the comparison and the golden dump have it. A side that lacks it is None."""
 
     key: Key  # in the comparison's names

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 from compare_backend.accuracy.dumps.dump import Dump, lineage
 from compare_backend.accuracy.notices import PairedAcrossPrefix, PairedByStructure
@@ -11,11 +10,11 @@ from compare_backend.accuracy.pairing.name_map import NameMap
 from compare_backend.accuracy.pairing.signatures import sampled_strides, signatures
 from compare_backend.accuracy.pairing.structure import by_structure
 from compare_backend.accuracy.pairing.wrappers import across_a_prefix, across_wrappers, unwrapped
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 
 
-@dataclass(frozen=True)
-class Renaming:
+class Renaming(Frozen):
     """How names were paired by inference. `by_structure` holds the modules that were paired without their names."""
 
     notices: list[Notice]

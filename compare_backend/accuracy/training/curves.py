@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import json
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ from compare_backend.accuracy.dumps import step_facts
 from compare_backend.accuracy.dumps.storage import reading
 from compare_backend.accuracy.training.report import StoredSteps
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 
 _NEWEST_FORMAT = 2
 
@@ -55,8 +55,7 @@ class SettingCurve(NamedTuple):
     values: np.ndarray
 
 
-@dataclass(frozen=True)
-class Curves:
+class Curves(Frozen):
     """One run's curves. Arrays have a row for each step, and the norms a column for each block.
 
     NaN stands for a number that was not measured, and infinity for any that was not finite.

@@ -14,13 +14,13 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from compare_backend.accuracy.training.report import GRADIENT_NORM, LOSS, UPDATE_NORM
+from compare_backend.model.frozen import Frozen
 
 # What one flipped ReLU or route can add in a step, however close the runs were. An update only follows its gradient.
 _JUMP_FLOOR = {LOSS: 0.02, GRADIENT_NORM: 0.05, UPDATE_NORM: 0.01}
@@ -43,8 +43,7 @@ _OVER_REPEATS = 3.0
 _END_FLOOR = 0.1  # for the loss of the last quarter of the steps
 
 
-@dataclass(frozen=True)
-class Series:
+class Series(Frozen):
     """One quantity of both runs. Rows are steps, and columns are parts of the model, the whole model first."""
 
     quantity: str

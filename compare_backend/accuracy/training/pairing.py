@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from compare_backend.accuracy.training.curves import Curves
 from compare_backend.accuracy.training.report import GRADIENT_NORM, LOSS, UPDATE_NORM
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both, both
 
 
-@dataclass(frozen=True)
-class PairedBlock:
+class PairedBlock(Frozen):
     """The whole model or one block, as the columns that it has in each run's curves."""
 
     name: str | None  # the comparison's; None for the whole model
     columns: Both[list[int]]
 
 
-@dataclass(frozen=True)
-class PairedCurves:
+class PairedCurves(Frozen):
     """Two runs' curves, with the parts of the model that can be compared between them."""
 
     runs: Both[Curves]

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both
 
@@ -83,16 +83,14 @@ class TensorsOfOtherSteps(Notice, frozen=True):
     steps: Both[int]
 
 
-@dataclass(frozen=True)
-class StoredSteps:
+class StoredSteps(Frozen):
     """Which steps a run folder's tensors are of."""
 
     tensors: int
     update: int | None = None  # a later step's, if that one moved no weight
 
 
-@dataclass(frozen=True)
-class TrainingReport:
+class TrainingReport(Frozen):
     steps: int  # both runs have steps 0 to `steps - 1`
     judged: int  # how many of those, from the start, could be held against each other
     departure: Departure | None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from compare_backend.beans.figures import Joined
 from compare_backend.beans.tones import heavy_changes, tones_of
 from compare_backend.model.columns import pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both, both
 from compare_backend.placement.caution import is_placed
 from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME, ProfilePair
@@ -24,8 +24,7 @@ MAX_DETAILED_CALLS = 10_000
 LEFT_OUT = -2
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(Frozen):
     """The two runs and the user's options, with what is derived from them once for all these sheets."""
 
     trees: Both[Tree]

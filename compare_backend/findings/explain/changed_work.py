@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
 
 from compare_backend.beans.figures import Joined
 from compare_backend.model.columns import pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.problems import WorkKind
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.ascend import kernel_formulas
@@ -21,8 +21,7 @@ WORTH_A_REASON = 0.2  # of a finding's change; a smaller part would not tell the
 _SAME_CALLS = 0.05  # mean counts differ by this much when a recording catches one odd step more
 
 
-@dataclass(frozen=True)
-class ChangedWork:
+class ChangedWork(Frozen):
     """Some rows of each run's `Sites` table, such as those of one finding.
 
     Each array here has one value for each of those rows, and figures are for the mean step. A cause usually picks rows

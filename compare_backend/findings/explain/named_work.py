@@ -5,13 +5,13 @@ This gives the part of a finding that reads "adds aten::mul (+0.5 ms)". `Sites` 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.beans.figures import Joined
 from compare_backend.findings.reasons import How, WorkChange
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.pair import NO_LAUNCH_NAME, ProfilePair
 from compare_backend.statistics.parts import Changes
@@ -19,8 +19,7 @@ from compare_backend.statistics.parts import Changes
 _OPERATOR_COLUMNS = ("operator", "top_operator", "leaf")
 
 
-@dataclass(frozen=True)
-class NamedWork:
+class NamedWork(Frozen):
     """Some sites of both runs, grouped by a text column such as `operator`. Each group is called an item."""
 
     pair: ProfilePair

@@ -9,8 +9,6 @@ rather than an operator. Its `whole_cause` is -1 unless it stands for a whole ac
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from compare_backend.findings.host.naming import named
@@ -19,6 +17,7 @@ from compare_backend.findings.host.search import SHARED_CALL_FLOOR, Search, Susp
 from compare_backend.findings.subjects import IdlePlace
 from compare_backend.findings.work.levels import Levels
 from compare_backend.model.columns import group
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.pair import ProfilePair
@@ -36,8 +35,7 @@ _GENERAL_WAITS = (
 )
 
 
-@dataclass(frozen=True)
-class HostRemainder:
+class HostRemainder(Frozen):
     """Host calls that changed by more than the common factor explains."""
 
     answer: Answer
@@ -53,8 +51,7 @@ class HostRemainder:
         return self.times[1] - self.times[0]
 
 
-@dataclass(frozen=True)
-class HostChanges:
+class HostChanges(Frozen):
     """How the host changed. The remainders' times and the `rest`, by cause, sum to each run's idle time."""
 
     factor: float | None  # the comparison's time for the same calls over the base's

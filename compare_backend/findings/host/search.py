@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from compare_backend.findings.host.paired_calls import PairedCalls
 from compare_backend.findings.subjects import Spread
 from compare_backend.model.columns import group, inverse
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import SIDES, both
 from compare_backend.profiles.profile import IdleCause
 from compare_backend.statistics.estimate import Answer
@@ -30,8 +31,7 @@ _NEVER_AS_BEFORE = 10  # times its usual time, in every step; a new sleep also s
 _LEVELS_UP = 8  # callers; further out a function is the loop itself, and names nothing
 
 
-@dataclass(frozen=True)
-class Suspect:
+class Suspect(Frozen):
     """A group of host calls (items of `PairedCalls`) that changed together, and may become one finding."""
 
     answer: Answer

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from statistics import median
 from typing import Literal
@@ -11,6 +11,7 @@ from typing import Literal
 from compare_backend.findings.memory.doubts import MemoryUnseen, doubt_about
 from compare_backend.findings.memory.rows import Grouping, MemoryRow, rows_of
 from compare_backend.findings.memory.side import Owner, SideMemory, model_source, side_memory
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.memory.tables import MemoryUse, Purpose
 
@@ -20,8 +21,7 @@ _RESERVE_MATTERS = 64 * 2**20  # bytes. The allocator takes 20 MiB at a time, so
 _GROWS_ALIKE = 0.1  # how far two rates may differ, as a share of the larger
 
 
-@dataclass(frozen=True)
-class MemoryChange:
+class MemoryChange(Frozen):
     """Both sides' memory. A side without memory records is None, and a run that is looked at alone is on both sides."""
 
     sides: Both[SideMemory | None]

@@ -7,13 +7,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 from enum import Enum
 from itertools import zip_longest
 from typing import TypeVar
 
 from compare_backend.findings.memory.side import Owner
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.profiles.memory.tables import Purpose, StepPass
 
@@ -42,8 +42,7 @@ class Grouping(Enum):
     PURPOSE = "purpose"
 
 
-@dataclass(frozen=True)
-class MemoryRow:
+class MemoryRow(Frozen):
     """One named row of a memory table, with its owners on both sides."""
 
     name: str

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from enum import Enum, auto
 from statistics import median_high
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.profiles.memory.tables import MemoryCurve, MemoryOwners, MemoryUse, Purpose, StepPass
 from compare_backend.trees.modules import bare, class_of
 
 _MODEL_PARTS = {"weights": Purpose.WEIGHTS, "gradients": Purpose.GRADIENTS, "optimizer_state": Purpose.OPTIMIZER_STATE}
 
 
-@dataclass(frozen=True)
-class Owner:
+class Owner(Frozen):
     """Some memory and who allocated it. This is a row of `MemoryOwners`, with text in place of ids."""
 
     size: int
@@ -36,8 +36,7 @@ class Owner:
         return (self.tensors > 0 or self.growth != 0) and self.purpose is not Purpose.BEFORE_RECORDING
 
 
-@dataclass(frozen=True)
-class OutOfMemory:
+class OutOfMemory(Frozen):
     """An allocation that failed, with the state of the allocator at that moment. Sizes are bytes."""
 
     requested: int
@@ -47,8 +46,7 @@ class OutOfMemory:
     owners: list[Owner]
 
 
-@dataclass(frozen=True)
-class Hints:
+class Hints(Frozen):
     """What a CPU's trace suggests about memory from before the recording. `MemoryTotals` explains the fields."""
 
     is_inferred: bool  # or else only the optimizer is known, as in a saved profile of format 1
@@ -70,8 +68,7 @@ class ModelSource(Enum):
     INFERRED = auto()
 
 
-@dataclass(frozen=True)
-class SideMemory:
+class SideMemory(Frozen):
     """One side's peak memory, its owners and its growth. Sizes are bytes."""
 
     peaks: list[int]  # of each recording

@@ -7,7 +7,6 @@ collectives. Only durations are compared, so the ranks' clocks need not agree.
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
 from functools import reduce
 from typing import Literal, NamedTuple
 
@@ -16,6 +15,7 @@ import numpy as np
 from compare_backend.findings.host.callers import idle_by_caller
 from compare_backend.findings.host.paired_calls import without_counters
 from compare_backend.model.columns import Interner, group
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Kind
 from compare_backend.profiles.profile import IdleCause, Profile
@@ -44,8 +44,7 @@ class Straggling(Notice, frozen=True):
     occupation: Occupation | None  # what the late rank did meanwhile, if one thing stands out
 
 
-@dataclass(frozen=True)
-class RankSteps:
+class RankSteps(Frozen):
     """The small part of one rank's profile that is needed to tell which rank is late."""
 
     keys: np.ndarray  # of the recording and the step's number

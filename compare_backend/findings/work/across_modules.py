@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ from compare_backend.findings.work.module_times import ModuleTimes
 from compare_backend.findings.work.modules import ModuleFindings
 from compare_backend.findings.work.ports import workload_of
 from compare_backend.model.columns import inverse, members, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.problems import MATRIX_KINDS
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.pair import ProfilePair
@@ -65,8 +66,7 @@ def module_findings(modules: ModuleFindings, is_port: bool) -> list[Finding]:
     return [*shared, *map(marked, rest.findings())]
 
 
-@dataclass(frozen=True)
-class _Cells:
+class _Cells(Frozen):
     """Splits the modules' work into cells, and picks those that should be reported together.
 
     A *cell* is the work of one problem in one module, and a *problem* is one operator on one shape. The cells' times

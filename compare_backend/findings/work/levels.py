@@ -6,11 +6,11 @@ Modules say most, but a trace may lack them, and a replayed graph hides even its
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import nearest
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
@@ -38,8 +38,7 @@ class Level(IntEnum):
     IGNORED = 5
 
 
-@dataclass(frozen=True)
-class Levels:
+class Levels(Frozen):
     """The level of every site in both runs. `finest` is the most telling level that the two runs allow."""
 
     finest: Level

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.model.columns import members, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import nearest, subtree_sums
 from compare_backend.model.sides import Both, both
 from compare_backend.placement.caution import fused_into
@@ -16,8 +16,7 @@ from compare_backend.profiles.pairing.pair import ProfilePair
 from compare_backend.statistics.parts import Changes, is_replacement
 
 
-@dataclass(frozen=True)
-class ModuleTimes:
+class ModuleTimes(Frozen):
     """The change in the own time of each module pair.
 
     Findings are about *units*. A unit is a module together with any submodules that count as part of it, because only

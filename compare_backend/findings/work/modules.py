@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,6 +21,7 @@ from compare_backend.findings.reasons import Absorbs, Fused, Instances, NewClass
 from compare_backend.findings.work.levels import Level, Levels
 from compare_backend.findings.work.module_times import ModuleTimes
 from compare_backend.model.columns import members
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.module_pairs import ModulePairs
@@ -28,8 +29,7 @@ from compare_backend.statistics.instances import changed_alike, is_most
 from compare_backend.statistics.thresholds import INSTANCES_FOR_CLASS
 
 
-@dataclass(frozen=True)
-class ModuleFindings:
+class ModuleFindings(Frozen):
     """The timing and accuracy of every module pair, and the findings that follow from them."""
 
     times: ModuleTimes

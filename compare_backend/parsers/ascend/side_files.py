@@ -7,27 +7,25 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.parsers.side_files.json_files import read_json
 
 OUTPUT_FOLDERS = ("ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output")
 TRANSPORTS = ("RDMA", "SDMA")
 
 
-@dataclass(frozen=True)
-class RunInfo:
+class RunInfo(Frozen):
     rank: int | None
     world_size: int | None
     options: dict[str, Any]
     group_roles: dict[str, str]
 
 
-@dataclass(frozen=True)
-class CollectiveRecord:
+class CollectiveRecord(Frozen):
     name: str
     group: str
     start_us: float

@@ -1,10 +1,11 @@
 """Follows a launch back to the thread that asked for it, since torch_npu queues launches for another thread."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from compare_backend.model.columns import find, order_by, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import covering, nest
 from compare_backend.model.trace import Allocations, DeviceWork, HostSpans, Kind, Role, map_text
 
@@ -15,8 +16,7 @@ def unanswered(launches: np.ndarray, answers: np.ndarray) -> np.ndarray:
     return ~answered & (launches >= 0) & answered.any()
 
 
-@dataclass(frozen=True)
-class TaskQueue:
+class TaskQueue(Frozen):
     """The two ends of the queue. An enqueue and its dequeue have the same id in `sequence`."""
 
     enqueues: HostSpans

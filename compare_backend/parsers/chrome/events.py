@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, text_column
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import Frames
 from compare_backend.parsers.chrome.values import id_text
 
@@ -64,8 +64,7 @@ class MemoryEvents(Columns):
     allocated: np.ndarray = column(np.int64, -1)
 
 
-@dataclass(frozen=True)
-class EventBatch:
+class EventBatch(Frozen):
     """The events of one piece. Frames have strings of their own, because most are never needed."""
 
     text: list[str]

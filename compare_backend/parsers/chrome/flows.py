@@ -1,16 +1,14 @@
 """Follows the arrows that a trace draws from one event to another."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from compare_backend.model.columns import find_rows, group, occurrence, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.parsers.chrome.events import FlowEnds
 from compare_backend.parsers.chrome.reader import ChromeTrace
 
 
-@dataclass(frozen=True)
-class Flows:
+class Flows(Frozen):
     """Row by row, a flow's start and its end."""
 
     source: FlowEnds

@@ -10,13 +10,14 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.parsers.chrome.events import EventBatch
 from compare_backend.parsers.chrome.gathering import Gatherer
 from compare_backend.parsers.gzipped import GZIP_DAMAGE, GZIP_MAGIC, unpacking
@@ -35,8 +36,7 @@ _SLICE_BYTES = 96 << 10  # of events whose objects fit in the processor's cache;
 _SNIFFED_BYTES = 4 << 20
 
 
-@dataclass(frozen=True)
-class Piece:
+class Piece(Frozen):
     """A stretch of the file that holds whole events, each followed by its comma."""
 
     offset: int  # in the decompressed file
@@ -51,15 +51,13 @@ class Piece:
             return file.read(self.size)
 
 
-@dataclass(frozen=True)
-class Decoded:
+class Decoded(Frozen):
     batch: EventBatch
     repairs: int
     tail: bytes | None  # what follows the array of events, if that ends in this piece
 
 
-@dataclass(frozen=True)
-class DecodeFailure:
+class DecodeFailure(Frozen):
     position: int | None  # in the piece, if the decoder tells
     cause: str
     final: bool = False  # the JSON is sound, so neither a repair nor another cut can help

@@ -16,6 +16,7 @@ import numpy as np
 
 from compare_backend.model.columns import Growing, Interner
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import Frames, Role, map_text
 from compare_backend.parsers.chrome.events import FRAME_CATEGORY, FlowEnds, MemoryEvents, Spans
@@ -40,8 +41,7 @@ _AFTER_EVENTS = re.compile(rb'\s*(?:,\s*(?:"|\Z)|\}?\s*\Z)')
 _MORE_EVENTS = re.compile(rb'"ph"\s*:|"traceEvents"')
 
 
-@dataclass(frozen=True)
-class ChromeTrace:
+class ChromeTrace(Frozen):
     path: Path
     text: Interner[str]
     spans: Spans  # module calls carry their call stack

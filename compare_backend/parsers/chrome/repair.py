@@ -5,9 +5,10 @@ It rewrites single values and never the structure, so a cut or corrupt trace sti
 
 import json
 import re
-from dataclasses import dataclass
 
 import msgspec
+
+from compare_backend.model.frozen import Frozen
 
 _LARGEST_MENDED = 4 << 20
 _EVENT_START = re.compile(rb'(?=\{\s*"ph"\s*:)')
@@ -38,8 +39,7 @@ _TOKEN = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Repaired:
+class Repaired(Frozen):
     before: list[bytes]  # the piece, event by event
     after: list[bytes]
     values: int  # how many were mended

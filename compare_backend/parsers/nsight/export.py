@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, count_by, extreme_by, find
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Capture, DeviceWork, HostSpans, Role, Trace
 from compare_backend.parsers.finishing.assembly import Draft, assemble
@@ -29,8 +30,7 @@ from compare_backend.parsers.sqlite_file import open_database
 Arrays = dict[str, np.ndarray]
 
 
-@dataclass(frozen=True)
-class Export:
+class Export(Frozen):
     """What a worker reads from an export and sends back. It has only the columns that this format records."""
 
     strings: list[str]

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import pickle
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from compare_backend.model.columns import Interner
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.inert_pickle import load_inert
 from compare_backend.model.text import printable
 from compare_backend.model.trace import NEVER
@@ -34,15 +34,13 @@ _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 StackFrame = tuple[str, int, str]  # file, line, function
 
 
-@dataclass(frozen=True)
-class OomEvent:
+class OomEvent(Frozen):
     time: int
     requested: int
     device_free: int | None
 
 
-@dataclass(frozen=True)
-class DeviceSnapshot:
+class DeviceSnapshot(Frozen):
     """One device's blocks, in order of allocation. A time is the number of an event."""
 
     time: np.ndarray

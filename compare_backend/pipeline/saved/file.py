@@ -7,13 +7,13 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 
 if TYPE_CHECKING:  # inputs are checked here before decoding starts, which must not wait for later stages to load
     from compare_backend.profiles.profile import Profile
@@ -24,8 +24,7 @@ _NAME_OFFSET = 30  # of the first member's name in a zip
 _LARGEST_RANK_MIB = 512  # unpacked; reading JSON takes several times its size in memory
 
 
-@dataclass(frozen=True)
-class Recorded:
+class Recorded(Frozen):
     """The profiles of one rank of one run: the run itself, its repeats, and the module source if one was given."""
 
     profiles: list[Profile]  # the run, then its repeats

@@ -6,21 +6,21 @@ keeps its name and gains `field=`. Times are nanoseconds and sizes are bytes.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from compare_backend.model.columns import Columns
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.problems import WorkKind
 from compare_backend.model.trace import Kind, Phase, Unit
 from compare_backend.profiles import profile
 from compare_backend.profiles.memory import tables as memory
 
 
-@dataclass(frozen=True)
-class StoredColumn:
+class StoredColumn(Frozen):
     """How one column is stored, and what its values may refer to."""
 
     type: Literal["integer", "number", "flag", "text", "row", "code"]  # text is a place in the recording's `text`
@@ -35,8 +35,7 @@ class StoredColumn:
         return replace(self, in_format_1=in_format_1)
 
 
-@dataclass(frozen=True)
-class StoredTable:
+class StoredTable(Frozen):
     """How one table is stored. `kind` is its class in the code, and `field` its name in `Profile` if that differs."""
 
     kind: type[Columns]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from compare_backend.model.columns import members, pick, sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import Kind, Phase
 from compare_backend.profiles.profile import Collectives, Profile, StepTimes
 from compare_backend.statistics.sampling import median
 from compare_backend.trees.tree import Tree
 
 
-@dataclass(frozen=True)
-class CollectiveSplit:
+class CollectiveSplit(Frozen):
     """How the time of some collectives divides. Each sum skips those that lack the figure, and is NaN if all do."""
 
     wait: float
@@ -28,8 +28,7 @@ StepSplits = dict[tuple[str, Phase], CollectiveSplit]  # of the median step, by 
 ALL_KINDS = "*"
 
 
-@dataclass(frozen=True)
-class RankCollectives:
+class RankCollectives(Frozen):
     """The part of a profile that is needed to match its collectives with those of other ranks."""
 
     calls: Collectives

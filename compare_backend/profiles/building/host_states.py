@@ -5,11 +5,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, count_by, group, members, order_by, pick, sum_by, text_column
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.nesting import nearest, nest, own_pieces
 from compare_backend.model.trace import Activity, Kind, Role
@@ -61,8 +62,7 @@ class QuietSpans(Columns):
     span: np.ndarray = column(np.int32, -1)  # the innermost, unless that is a Python frame
 
 
-@dataclass(frozen=True)
-class HostStates:
+class HostStates(Frozen):
     """The distinct things that the host did, and when each thread did which."""
 
     states: Doing
@@ -73,8 +73,7 @@ class HostStates:
     main_thread: int  # -1 if no launch is recorded
 
 
-@dataclass(frozen=True)
-class _Calls:
+class _Calls(Frozen):
     """Host spans and Python frames in one tree, in which ranges are parents too. Role -1 is a frame."""
 
     start: np.ndarray

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.module_names import MODULE_PREFIX, dotted_names
 from compare_backend.model.nesting import nearest
 from compare_backend.profiles.building.notices import ModuleListDoesNotFit
@@ -18,8 +19,7 @@ from compare_backend.trees.modules import bare, class_of
 _STRAY_SHARE = 0.5  # of the modules; if more are called from outside their owner, the list does not fit
 
 
-@dataclass(frozen=True)
-class ModuleList:
+class ModuleList(Frozen):
     """A run's modules as (dotted name, class), in order of first call."""
 
     calls: Sequence[tuple[str | None, str]]

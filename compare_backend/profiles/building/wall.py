@@ -5,19 +5,17 @@ Kernels and copies that run at once share the time equally. A collective gets on
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from compare_backend.model.columns import extreme_by, members, order_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.nesting import nest, own_pieces
 from compare_backend.model.trace import DeviceWork, Kind
 from compare_backend.trees.tree import Tree
 
 
-@dataclass(frozen=True)
-class WallTimes:
+class WallTimes(Frozen):
     """Each piece of work's share of each step. Work that crosses a step's edge has a row for both steps."""
 
     work: np.ndarray

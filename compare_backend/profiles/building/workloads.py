@@ -6,12 +6,12 @@ A formula runs once for each distinct signature, never for each call.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, count_by, group, pick, sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import nearest, outermost
 from compare_backend.model.problems import MATRIX_KINDS, Problem, WorkKind
 from compare_backend.model.shapes import Dims
@@ -22,8 +22,7 @@ from compare_backend.profiles.profile import Workloads
 from compare_backend.trees.tree import Tree
 
 
-@dataclass(frozen=True)
-class FoundWorkloads:
+class FoundWorkloads(Frozen):
     table: Workloads
     dims: dict[int, Dims]  # of the table's sizes
     of_work: dict[str, np.ndarray]  # the columns that `Sites` has for them

@@ -6,12 +6,13 @@ Times are nanoseconds for a trace and event numbers for a snapshot; only their o
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.model.columns import count_by, group, sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.parsers.side_files.snapshots import BEFORE_HISTORY
 from compare_backend.profiles.memory.tables import LargestTensors, MemoryCurve, MemoryOwners, Purpose
 
@@ -23,8 +24,7 @@ _AMOUNTS = ("size", "tensors", "growth")
 Describe = Callable[[np.ndarray], MemoryOwners]  # the owner of each of these allocations
 
 
-@dataclass(frozen=True)
-class History:
+class History(Frozen):
     """One allocator's blocks, in the order of their allocation. There is at least one."""
 
     time: np.ndarray

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import IntEnum
 
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, text_column
+from compare_backend.model.frozen import Frozen
 
 
 class StepPass(IntEnum):
@@ -86,8 +87,7 @@ class MemoryTotals(Columns):
     layer_outputs: np.ndarray = column(np.int64)  # what the layers allocate in a pass
 
 
-@dataclass(frozen=True)
-class FailedAllocation:
+class FailedAllocation(Frozen):
     """The last request that a snapshot's allocator could not meet."""
 
     requested: int
@@ -97,8 +97,7 @@ class FailedAllocation:
     owners: MemoryOwners  # of what was allocated at that moment
 
 
-@dataclass(frozen=True)
-class MemoryUse:
+class MemoryUse(Frozen):
     """One recording's tables with their text."""
 
     text: np.ndarray

@@ -10,11 +10,11 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, group, inverse
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.module_pairing import Pairs, only_matches, pair_in_order, unpaired
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.profiles.profile import Profile
@@ -29,8 +29,7 @@ _SAME_CHILDREN = 8  # the likeness of two modules of different classes whose chi
 _WORD = re.compile(r"[A-Z][a-z]+(?:\dd)?|[A-Z]{2,}(?![a-z])")
 
 
-@dataclass(frozen=True)
-class _Modules:
+class _Modules(Frozen):
     """One run's modules, by their rows in its `ModuleTree`."""
 
     classes: list[str]
@@ -89,8 +88,7 @@ def _role(class_name: str) -> str:
     return "".join(_WORD.findall(class_name)[-1:])
 
 
-@dataclass(frozen=True)
-class _TreePairing:
+class _TreePairing(Frozen):
     """Pairs two trees. Throughout, `left` are siblings in the first tree, and `right` siblings in the second."""
 
     first: _Modules

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.model.columns import inverse, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import depths
 from compare_backend.model.sides import Both, both
 from compare_backend.profiles.pairing.module_alignment import align_modules
@@ -17,8 +17,7 @@ from compare_backend.profiles.profile import Placement, Profile
 from compare_backend.trees.modules import NO_MODULE, bare, class_of
 
 
-@dataclass(frozen=True)
-class ModulePairs:
+class ModulePairs(Frozen):
     """One row per module of either run, parents before their children. `[ NO MODULE ]` is the last."""
 
     profiles: Both[Profile]

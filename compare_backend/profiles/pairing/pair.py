@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, group
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind, Phase
@@ -36,8 +37,7 @@ _SLICES = 2  # times the most by which one operator varies between steps; under 
 _KERNELS_FOR_FACTOR = 3  # the fewest whose median is not moved by a change in one
 
 
-@dataclass(frozen=True)
-class ProfilePair:
+class ProfilePair(Frozen):
     """The base's and the comparison's profile, with everything that is derived from both.
 
     Each profile numbers its own text and modules. This class gives their sites ids that both sides share, chooses the

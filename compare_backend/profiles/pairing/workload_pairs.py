@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, find_rows, inverse, occurrence, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.shapes import Dims, tensor_shapes
 from compare_backend.model.sides import Both, both
 from compare_backend.parsers.names.equivalents import match_keys
 from compare_backend.profiles.profile import Profile
 
 
-@dataclass(frozen=True)
-class WorkloadPairs:
+class WorkloadPairs(Frozen):
     """Pairs two profiles' `Workloads`. Each array of ids has an entry for each workload, comparable across sides."""
 
     profiles: Both[Profile]

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from compare_backend.accuracy.dumps.step_facts import Isolation, fingerprint
 from compare_backend.accuracy.options import AccuracyOptions
 from compare_backend.accuracy.pairing.paired_dumps import pair_dumps
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.recording.eager import run_eagerly
 from compare_backend.recording.rerunning.effect import measure_effects
 from compare_backend.recording.rerunning.model_state import ModelState
@@ -28,8 +29,7 @@ from compare_backend.recording.watching.interception import around_calls_of
 _AT_BOUNDARIES = (TensorRole.INPUT, TensorRole.OUTPUT, TensorRole.OUTPUT_GRADIENT, TensorRole.INPUT_GRADIENT)
 
 
-@dataclass(frozen=True)
-class LiveBase:
+class LiveBase(Frozen):
     """The base model itself, if it is in memory.
 
     Effects are measured on it, since a candidate may have no gradients.
@@ -39,8 +39,7 @@ class LiveBase:
     call: FirstCall
 
 
-@dataclass(frozen=True)
-class IsolationBase:
+class IsolationBase(Frozen):
     """The recorded run whose tensors are put in place of the candidate's."""
 
     folder: Path

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 from compare_backend.findings.finding import Finding, Subject
 from compare_backend.findings.verdict import Verdict
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sheet import Format, Tone
 
 GateState = Literal["passed", "failed", "undecided"]
 _NUMBER_FORMATS = {Format.COUNT: ",.0f", Format.PERCENT: ".1%", Format.DECIMAL: ",.2f", Format.SCIENTIFIC: ".3g"}
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(Frozen):
     """The title of a column of numbers, and how those numbers are written."""
 
     title: str
@@ -31,8 +30,7 @@ class Heading:
         return f"{self.prefix}{0:{spec.lstrip('+')}}" if is_zero else f"{self.prefix}{number:{spec}}"
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Frozen):
     """One row of a `Table`: a name, its numbers, and a short note such as "slower"."""
 
     name: str
@@ -44,8 +42,7 @@ class Row:
     about: Subject | None = None  # what the row measures, for outputs that link to it
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(Frozen):
     """A small table of the summary. The title stands above the rows' names, and a heading above each number."""
 
     title: str
@@ -61,8 +58,7 @@ class Table:
         return [heading.text(number) for heading, number in self.cells(row)]
 
 
-@dataclass(frozen=True)
-class FindingLine:
+class FindingLine(Frozen):
     """A finding, in the words and colours that every output shows."""
 
     name: str
@@ -81,22 +77,19 @@ class FindingLine:
         return f"{self.timing} {self.milliseconds[1] - self.milliseconds[0]:+,.3f} ms" if self.milliseconds else ""
 
 
-@dataclass(frozen=True)
-class GateLine:
+class GateLine(Frozen):
     state: GateState
     text: str
 
 
-@dataclass(frozen=True)
-class RunLine:
+class RunLine(Frozen):
     label: str
     path: str  # empty in a document for the public
     about: str  # its device and steps
     options: str
 
 
-@dataclass(frozen=True)
-class Document:
+class Document(Frozen):
     """The whole summary. Its fields are in the order in which most outputs show them."""
 
     title: str  # the verdict, or the gates that did worse than it

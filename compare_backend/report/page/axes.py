@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 
-@dataclass(frozen=True)
-class Axis:
+
+class Axis(Frozen):
     """The range of one axis of a chart, and the values that get a tick mark."""
 
     low: float

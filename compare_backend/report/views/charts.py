@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from compare_backend.accuracy.outcome import ModuleAccuracy
 from compare_backend.beans.figures import MS
 from compare_backend.findings.outcome import Outcome
+from compare_backend.model.frozen import Frozen
 
 _MOST_POINTS = 200
 _IN_ORDER = "step, in the order of recording"
@@ -18,8 +18,7 @@ _LAYERS = "module, in the order of their outputs"
 _STRONGEST = 1.25  # the strongest colour needs this multiple of the lowest value, so that like ranks look alike
 
 
-@dataclass(frozen=True)
-class ChartLine:
+class ChartLine(Frozen):
     """One line of a chart. `side` is 0 for the base and 1 for the comparison."""
 
     side: int
@@ -29,8 +28,7 @@ class ChartLine:
     names: Sequence[str] | None = None  # of the points
 
 
-@dataclass(frozen=True)
-class LineChart:
+class LineChart(Frozen):
     title: str
     x_title: str
     series: Sequence[ChartLine]
@@ -40,8 +38,7 @@ class LineChart:
     by_side: bool = True  # each series is one run's
 
 
-@dataclass(frozen=True)
-class Heatmap:
+class Heatmap(Frozen):
     """A grid of coloured cells for each run, with a row for each rank and a column for each step."""
 
     title: str

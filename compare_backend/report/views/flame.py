@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -15,6 +14,7 @@ from compare_backend.findings.finding import BETTER, WORSE, Finding
 from compare_backend.findings.subjects import IdlePlace
 from compare_backend.findings.work.levels import Level, choose_levels
 from compare_backend.model.columns import extreme_by, group, inverse, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import nearest, subtree_sums
 from compare_backend.model.sides import SIDES, Both, both
 from compare_backend.model.trace import Kind
@@ -36,8 +36,7 @@ class NodeKind(IntEnum):
     IDLE = 4
 
 
-@dataclass(frozen=True)
-class Flame:
+class Flame(Frozen):
     """The tree, as columns with one row for each node. A parent comes before its children.
 
     Times are nanoseconds per step, and include the node's children. The `of_...` fields give the node of a profile's

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from compare_backend.model.columns import Columns, column, members, order_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.nesting import depths, nest
 
 
@@ -23,8 +24,7 @@ class Slices(Columns):
     source: np.ndarray = column(np.int64, -1)  # the trace's host span or piece of work
 
 
-@dataclass(frozen=True)
-class Lane:
+class Lane(Frozen):
     title: str
     kind: Literal["host", "modules", "stream", "idle"]
     slices: Slices

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -18,6 +18,7 @@ from compare_backend.findings.finding import Finding
 from compare_backend.findings.reasons import HostDelay, StrayPauses
 from compare_backend.findings.subjects import IdlePlace
 from compare_backend.model.columns import extreme_by, find, find_rows, members, order_by, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.nesting import depths, nearest, nest
 from compare_backend.model.sides import SIDES
@@ -38,8 +39,7 @@ _PASSES_ON = 0.9  # a function that spends this share of its time in one callee 
 _BRIEF = 0.003  # nor does one that takes less than this share of the step, which is about three pixels
 
 
-@dataclass(frozen=True)
-class TypicalStep:
+class TypicalStep(Frozen):
     """The step of one run that the timeline shows, which is normally the one of median length.
 
     The largest finding should be visible in it. So a server's step is of that finding's phase, such as decode. If the

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from xlsxwriter import Workbook
 from xlsxwriter.format import Format as CellFormat
 from xlsxwriter.worksheet import Worksheet
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.sheet import Format, Tone, Values
 from compare_backend.report.palette import HEADER_FILL, INK, RULE, TONE_COLOURS
 
@@ -34,8 +34,7 @@ HEADER = {
 }
 
 
-@dataclass(frozen=True)
-class Cells:
+class Cells(Frozen):
     """One column's part of some rows. Most values recur, so each distinct one is measured and spelt only once."""
 
     values: Values  # the distinct ones

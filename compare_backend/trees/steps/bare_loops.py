@@ -9,13 +9,14 @@ by a stem and a head: the work before its first layer and after its last.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from math import comb, log
 
 import numpy as np
 
 from compare_backend.model.columns import pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import Activity, Role, Steps, Trace
 from compare_backend.parsers.names.script_parts import multiplies, names_layer, opens_pass, waits_for_device
 from compare_backend.trees.steps.call_sequence import CallSequence, call_sequence
@@ -108,8 +109,7 @@ def _outermost(trace: Trace, calls: CallSequence, starts_cold: bool) -> _Loop | 
     return found
 
 
-@dataclass(frozen=True)
-class _Loop:
+class _Loop(Frozen):
     """One level of repetition, examined as a possible loop. Positions are rows of `calls`."""
 
     trace: Trace

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import HostSpans, Trace
 
 
-@dataclass(frozen=True)
-class Launches:
+class Launches(Frozen):
     work: np.ndarray
     time: np.ndarray  # of the launch; of the work itself, where no launch is recorded
 

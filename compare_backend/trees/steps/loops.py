@@ -7,11 +7,12 @@ or the launch of a graph. If there is none, bare_loops.py looks for what repeats
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, count_by, group, members, sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import Activity, Role, Steps, Trace
 from compare_backend.parsers.names.range_names import iteration_family, iteration_number
 from compare_backend.parsers.names.script_parts import concludes_pass, normalises
@@ -33,15 +34,13 @@ _ALIKE_COUNTS, _EQUAL_COUNTS = 0.1, 0.02  # shares of an iteration's launches
 _RECURRING = 0.7  # the share of iterations that must launch about as much as the one before
 
 
-@dataclass(frozen=True)
-class FoundSteps:
+class FoundSteps(Frozen):
     steps: Steps
     sign: StepSign
     name: str = ""
 
 
-@dataclass(frozen=True)
-class _Anchors:
+class _Anchors(Frozen):
     """The calls of one kind that happen once an iteration."""
 
     sign: StepSign

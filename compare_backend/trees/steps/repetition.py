@@ -7,12 +7,12 @@ what a stretch holds, since an exact period is broken by one stray kernel, and d
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from rapidfuzz.distance import LCSseq
 
 from compare_backend.model.columns import sum_by
+from compare_backend.model.frozen import Frozen
 from compare_backend.trees.sequences import align
 
 ALIKE = 0.75  # of a stretch's names; gpt-oss's two kinds of layer share 83%, and the halves of Llama's layer under 45%
@@ -27,8 +27,7 @@ _RESUMES = 8  # names that must agree after a difference; fewer do by chance
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
-@dataclass(frozen=True)
-class Stretches:
+class Stretches(Frozen):
     """Compares each stretch between two marks with the usual stretch."""
 
     lengths: np.ndarray
@@ -47,8 +46,7 @@ class Stretches:
         return cls(lengths, shared, shared / np.maximum(lengths, lengths[usual]), (stretch, name))
 
 
-@dataclass(frozen=True)
-class Repeats:
+class Repeats(Frozen):
     """One level of repetition in a sequence."""
 
     marks: np.ndarray  # one place in each repeat
@@ -138,8 +136,7 @@ def _possible_marks(spellings: list[np.ndarray], time: np.ndarray) -> Iterator[n
         yield from (order[firsts[key] : firsts[key] + counts[key]] for key in chosen.tolist())
 
 
-@dataclass(frozen=True)
-class _Spacing:
+class _Spacing(Frozen):
     """A possible mark, with how evenly it is spaced."""
 
     marks: np.ndarray

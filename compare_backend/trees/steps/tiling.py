@@ -6,12 +6,12 @@ after the last show where the loop's body really begins, and every iteration is 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from compare_backend.model.columns import Columns, column
+from compare_backend.model.frozen import Frozen
 from compare_backend.trees.steps.repetition import common_start
 
 _MOVABLE_SHARE = 0.1  # of an iteration's launches: loading before the model, or logging after the optimizer
@@ -27,8 +27,7 @@ class Calls(Columns):
     name: np.ndarray = column(np.int64)
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(Frozen):
     """A thread's calls, with the anchors among them."""
 
     calls: Calls

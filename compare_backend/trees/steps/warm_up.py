@@ -7,10 +7,9 @@ loading of a kernel that has not run before counts, since that cannot recur.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.intervals import Intervals
 from compare_backend.model.trace import Activity, Kind, Role, Trace
 from compare_backend.trees.busy import intervals_of
@@ -28,8 +27,7 @@ _COLD_SHARE = 0.2  # of a lone step; cold passes on real GPUs had 79% to 85%, an
 _COLD_NS = 10_000_000  # the profiler itself stalls a warm pass for a few milliseconds when it asks for its buffer
 
 
-@dataclass(frozen=True)
-class WarmUp:
+class WarmUp(Frozen):
     steps: tuple[int, ...] = ()  # their rows
     duration: int = 0  # of those steps and the set-up before them; for a cold start, of its one-off work
     cold_start: bool = False  # the capture has one step, and much of that is one-off work

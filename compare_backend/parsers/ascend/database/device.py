@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from compare_backend.model.columns import find, find_rows, group, pick
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import CollectiveTasks, DeviceWork, Kind, Messages, map_text
 from compare_backend.parsers.ascend.database.host import StringTable
@@ -42,8 +41,7 @@ _DESCRIBED = {
 }
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Frozen):
     work: DeviceWork
     connections: np.ndarray  # per piece of work, like the next two
     models: np.ndarray

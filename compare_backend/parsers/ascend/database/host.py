@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import itemgetter
 
 import numpy as np
 
 from compare_backend.model.columns import Columns, Growing, Interner, column, count_by, find, group, pick, used_ids
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.module_names import MODULE_PREFIX
 from compare_backend.model.trace import Frames, HostSpans, Role, map_text
 from compare_backend.parsers.ascend.device_tasks import id_or_none
@@ -45,8 +46,7 @@ class StringTable:
         return self.text.ids(f"thread {number}" for number in distinct.tolist())[ids]
 
 
-@dataclass(frozen=True)
-class Framework:
+class Framework(Frozen):
     host: HostSpans
     queue: TaskQueue
     launch_ids: np.ndarray  # connection ids, and beside each the operator that launched it

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from compare_backend.model.columns import Interner, find, group, pick
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.trace import Allocations, DeviceWork, Kind, map_text
 from compare_backend.parsers.ascend.device_tasks import fused_parts, is_collective
 from compare_backend.parsers.ascend.text.csv_table import (
@@ -35,8 +36,7 @@ _COUNTERS = {  # each with the factor that makes nanoseconds of a time
 }
 
 
-@dataclass(frozen=True)
-class KernelRows:
+class KernelRows(Frozen):
     work: DeviceWork
     counters: dict[str, np.ndarray]  # NaN where there is none
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import csv
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import TextIO
@@ -12,6 +11,7 @@ from typing import TextIO
 import numpy as np
 
 from compare_backend.model.errors import InputError
+from compare_backend.model.frozen import Frozen
 from compare_backend.parsers.timestamps import nanoseconds
 
 Converter = Callable[[Sequence[str]], np.ndarray]
@@ -23,8 +23,7 @@ _SPREADSHEET_ROWS = 2**20
 _LARGEST_NUMBER = 2**52
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(Frozen):
     headers: tuple[str, ...]  # its spellings
     convert: Converter
     required: bool = False

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from compare_backend.model.columns import used_ids
+from compare_backend.model.frozen import Frozen
 from compare_backend.model.notice import Notice
 from compare_backend.model.trace import map_text
 from compare_backend.parsers.chrome.events import (
@@ -25,8 +26,7 @@ _COMMUNICATION = ("HCCL", "Communication")
 _WITHOUT_WORK = ("Python", "Python GC", "CANN", "MindSpore", "CPU OP", "Scope Layer", "Overlap Analysis")
 
 
-@dataclass(frozen=True)
-class Lanes:
+class Lanes(Frozen):
     calls: Spans  # of the framework and the runtime, and the user's ranges
     hardware: Spans
     operations: Spans  # collectives
