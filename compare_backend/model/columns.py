@@ -64,7 +64,7 @@ class Columns(Frozen):
         """The rows that an array of indices, or a mask, selects."""
         rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else rows  # or each column would scan the mask
         constant = {name: values for name, values in vars(self).items() if len(values) > 1 and values.strides == (0,)}
-        taken = {name: values[rows] for name, values in vars(self).items() if name not in constant}
+        taken = {name: values.take(rows) for name, values in vars(self).items() if name not in constant}
         size = len(next(iter(taken.values())))
         return type(self)(**taken, **{name: np.broadcast_to(values[0], size) for name, values in constant.items()})
 
@@ -133,13 +133,17 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 def group(*keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct key tuples in order of first appearance: each row's group, and each group's first row."""
+    first = _first_alike(keys)
+    opening = np.flatnonzero(first == np.arange(len(first)))
+    return inverse(opening, len(first)).take(first), opening
+
+
+def _first_alike(keys: Sequence[np.ndarray]) -> np.ndarray:
+    """For each row, the first row with the same keys."""
     label, labels = _labelled(keys)
-    rows = np.arange(len(label))
-    earliest = np.full(labels, len(rows))
-    np.minimum.at(earliest, label, rows)
-    first = earliest[label]
-    opens = first == rows
-    return (np.cumsum(opens) - 1)[first], np.flatnonzero(opens)
+    earliest = np.full(labels, len(label))
+    np.minimum.at(earliest, label, np.arange(len(label)))
+    return earliest.take(label)
 
 
 def _labelled(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
@@ -149,12 +153,17 @@ def _labelled(keys: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
     """
     label, labels, few = np.zeros(len(keys[0]), np.int64), 1, 2 * len(keys[0])
     for key in keys if few else ():
-        digit, base = np.subtract(key, key.min(), dtype=np.int64), int(key.max()) - int(key.min()) + 1
+        least = key.min()
+        if (base := int(key.max()) - int(least) + 1) == 1:
+            continue
+        digit = np.subtract(key, least, dtype=np.int64)
         if labels * base > few and (base <= few or labels * base >= 2**62):
             digit, base = _ranked(digit, base)
         if labels * base > few and (labels <= few or labels * base >= 2**62):
             label, labels = _ranked(label, labels)
-        label, labels = label * base + digit, labels * base
+        label *= base
+        label += digit
+        labels *= base
     return _ranked(label, labels) if labels > few else (label, labels)
 
 
@@ -163,9 +172,8 @@ def _ranked(values: np.ndarray, bound: int) -> tuple[np.ndarray, int]:
     if bound > 2 * len(values):
         distinct, ranks = np.unique(values, return_inverse=True)
         return ranks, len(distinct)
-    occurs = np.zeros(bound, bool)
-    occurs[values] = True
-    return (np.cumsum(occurs) - 1).take(values), int(occurs.sum())
+    used = used_ids(values)
+    return inverse(used, bound).take(values), len(used)
 
 
 def order_by(first: np.ndarray, *ties: np.ndarray) -> np.ndarray:
@@ -179,8 +187,11 @@ def order_by(first: np.ndarray, *ties: np.ndarray) -> np.ndarray:
 
 
 def used_ids(*columns: np.ndarray) -> np.ndarray:
-    """The distinct ids in these columns, ascending. Ids are small, so counting them is quicker than `np.unique`."""
-    return np.flatnonzero(np.bincount(np.concatenate(columns, dtype=np.intp)))
+    """The distinct ids in these columns, ascending. Ids are small, so marking them is quicker than `np.unique`."""
+    used = np.zeros(max(int(ids.max(initial=0)) for ids in columns) + 1, bool)
+    for ids in columns:
+        used[ids.astype(np.intp, copy=False)] = True
+    return np.flatnonzero(used)
 
 
 def find_rows(keys: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.ndarray:
@@ -188,8 +199,7 @@ def find_rows(keys: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> np.nd
     size = len(keys[0])
     if not size or not len(wanted[0]):
         return np.full(len(wanted[0]), -1)
-    groups, first = group(*(np.concatenate(both) for both in zip(keys, wanted, strict=True)))
-    rows = first[groups[size:]]
+    rows = _first_alike([np.concatenate(both) for both in zip(keys, wanted, strict=True)])[size:]
     return np.where(rows < size, rows, -1)
 
 

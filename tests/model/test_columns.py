@@ -98,7 +98,7 @@ def test_a_table_has_all_its_columns_in_order_and_keeps_them():
         Frames(array([1]))
     with pytest.raises(TypeError):
         Frames(*[array([1])] * 5)
-    with pytest.raises(TypeError, match="has the columns"):
+    with pytest.raises(TypeError, match="colour"):
         Frames.of(1, colour=1)
 
 

@@ -12,7 +12,7 @@ from compare_backend.model.trace import Allocations, DeviceWork, HostSpans, Kind
 
 def unanswered(launches: np.ndarray, answers: np.ndarray) -> np.ndarray:
     """Flag the launches whose connection id no task has. If no task matches at all, the ids mean something else."""
-    answered = np.isin(launches, answers[answers >= 0])
+    answered = find(answers[answers >= 0], launches) >= 0
     return ~answered & (launches >= 0) & answered.any()
 
 

@@ -54,7 +54,7 @@ class ChromeTrace(Frozen):
     frames: Frames
 
     def among(self, ids: np.ndarray, *strings: str) -> np.ndarray:
-        return np.isin(ids, self.text.ids(strings))
+        return np.isin(ids, self.text.ids(strings), kind="sort")  # which for a few strings just compares with each
 
 
 def header_value(header: str, key: str) -> Any:
