@@ -125,11 +125,12 @@ def by_recurrence(recordings: Sequence[np.ndarray], shorter: np.ndarray, chance:
     for period in range(1, min(max(fewest // 2, 1), LONGEST_PERIOD) + 1):
         if fewest // period > most_above:
             continue
-        phases = [[one[start::period] for start in range(period)] for one in recordings]
-        by_chance = math.prod(sum(SPIKE_RATE ** len(phase) for phase in own) for own in phases)
+        by_chance = math.prod(
+            sum(SPIKE_RATE ** len(range(start, len(one), period)) for start in range(period)) for one in recordings
+        )
         if by_chance > chance:
             break
-        level = np.min([np.max([phase.min(axis=0) for phase in own], axis=0) for own in phases], axis=0)
+        level = np.min([_recurring_level(one, period) for one in recordings], axis=0)
         gap = CLEAR_GAP / math.sqrt(len(shorter) * sum(len(one) // period for one in recordings))
         gap = max(gap, GAP_OF_TWO_STEPS) if by_chance > SPIKE_RATE**2 / 2 else gap
         excess = level - longest
@@ -138,6 +139,12 @@ def by_recurrence(recordings: Sequence[np.ndarray], shorter: np.ndarray, chance:
             Bound(excess / period, np.where(excess > gap * longest, (excess - gap * longest) / period, -np.inf))
         )
     return bounds
+
+
+def _recurring_level(samples: np.ndarray, period: int) -> np.ndarray:
+    """The most that every `period`-th sample reaches, if the counting starts at the best place."""
+    whole_periods = np.concatenate([samples, np.full((-len(samples) % period, samples.shape[1]), np.inf)])
+    return whole_periods.reshape(-1, period, samples.shape[1]).min(axis=0).max(axis=0)
 
 
 def by_pairs(

@@ -174,7 +174,13 @@ def test_odd_values_never_break_the_writer(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "stored"),
-    [(" ±5 µs <模型> & 😀\x85", None), ("a\ufffeb", "a_xFFFE_b"), ("a\uffffb", "a_xFFFF_b"), ("a\0b", "a_x0000_b")],
+    [
+        (" ±5 µs <模型> & 😀\x85", None),
+        ("a\ufffeb", "a_xFFFE_b"),
+        ("a\uffffb", "a_xFFFF_b"),
+        ("a\0b", "a_x0000_b"),
+        ("a;\r\nb", "a;_x000D_\nb"),  # an XML parser would drop a bare carriage return
+    ],
 )
 def test_only_what_xml_forbids_is_escaped(tmp_path, text, stored):
     assert written(tmp_path, Column("Text", Format.TEXT, [text]))["Table"]["A4"].value == (stored or text)

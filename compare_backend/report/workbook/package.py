@@ -18,7 +18,7 @@ from xlsxwriter.packager import Packager
 from xlsxwriter.sharedstrings import SharedStrings
 
 _QUICK_LEVEL = 1
-_PLAIN = bytes([9, 10, *range(32, 256)])  # of UTF-8
+_PLAIN = bytes([9, 10, 13, *range(32, 256)])  # of UTF-8
 _LOOKS_ESCAPED = re.compile("_x[0-9a-fA-F]{4}_")
 
 
@@ -64,7 +64,7 @@ class _Packager(Packager):
 
 class _SharedStrings(SharedStrings):
     def _write_sst_strings(self) -> None:
-        """Escapes all strings at once, unless one of them needs more than XML's three entities."""
+        """Escapes all strings at once, unless one of them holds something unusual, such as a control character."""
         strings = self.string_table.string_array
         joined = "\0".join(["", *strings])
         has_controls = len(joined.encode().translate(None, _PLAIN)) > len(strings)
@@ -72,4 +72,5 @@ class _SharedStrings(SharedStrings):
             super()._write_sst_strings()
         elif strings:
             opening, closing = '<si><t xml:space="preserve">', "</t></si>"
-            self.fh.writelines([opening, escape(joined[1:], quote=False).replace("\0", closing + opening), closing])
+            escaped = escape(joined[1:], quote=False).replace("\r", "_x000D_")  # Ascend ends lines so in its stacks
+            self.fh.writelines([opening, escaped.replace("\0", closing + opening), closing])
