@@ -122,7 +122,7 @@ def estimate(
             return np.max([np.full(floors.shape, -np.inf), *confirmed], axis=0)
 
         if paired:
-            return best(_of_pairs(levels, longer, error_rate))
+            return best(_by_growth(levels, longer, means[0], PAIR_SCATTER, error_rate, robust=True))
         within = best([] if drift else _of_steps(sides, steps, longer, error_rate, scatter))
         if max(map(len, levels)) == 1:
             return within
@@ -163,23 +163,28 @@ def _of_steps(
     if varies.any() and len({len(one) for side in sides for one in side}) == 1 and len(own) > 2:
         # The steps' work may vary alike in both runs, as with batches of varying length. Then step meets step.
         profile = both(lambda side: np.mean(sides[side][: min(map(len, sides))], axis=0))
-        growth = _growth(profile[longer], profile[1 - longer]) * level
-        robust = 0.5 ** len(growth) <= error_rate  # with fewer, that all differences have one sign proves nothing
-        bounds += [
-            Bound(one.measured, np.where(varies, one.least, -np.inf)) for one in by_pairs(growth, 0, error_rate, robust)
-        ]
+        robust = 0.5 ** len(profile[0]) <= error_rate  # with fewer, that all differences have one sign proves nothing
+        by_growth = _by_growth(profile, longer, level, 0, error_rate, robust)
+        bounds += [Bound(one.measured, np.where(varies, one.least, -np.inf)) for one in by_growth]
     return bounds
 
 
-def _of_pairs(levels: Both[np.ndarray], longer: int, error_rate: float) -> list[Bound]:
-    """Run the test for recordings that took turns, in which each pair of recordings is one sample."""
-    level = levels[0].mean(axis=0)
-    return by_pairs(_growth(levels[longer], levels[1 - longer]) * level, PAIR_SCATTER * level, error_rate, robust=True)
+def _by_growth(
+    samples: Both[np.ndarray], longer: int, level: np.ndarray, least_scatter: float, error_rate: float, robust: bool
+) -> list[Bound]:
+    """Run the test for samples that come in pairs. `level` is the base's mean, and `least_scatter` a share of it.
 
-
-def _growth(longer: np.ndarray, shorter: np.ndarray) -> np.ndarray:
-    """Return each difference as a share of the pair's mean, so that noise alone averages to zero."""
-    return 2 * (longer - shorter) / np.where(longer + shorter > 0, longer + shorter, 1)
+    Each difference is taken as a share of its pair's mean, so that noise alone averages to zero. A tripling is then a
+    growth of 1, but adds twice the base's time, so the bound is turned back into a share of the base.
+    """
+    total = samples[0] + samples[1]
+    growth = 2 * (samples[longer] - samples[1 - longer]) / np.where(total > 0, total, 1)
+    bounds = []
+    for measured, least in by_pairs(growth, least_scatter, error_rate, robust):
+        base_over_mean = 1 - least / 2 if longer else 1 + least / 2
+        of_base = np.divide(least * level, base_over_mean, out=np.full(len(level), -np.inf), where=base_over_mean > 0)
+        bounds.append(Bound(measured * level, of_base))
+    return bounds
 
 
 def _with_repeats(

@@ -123,3 +123,25 @@ def test_strata_are_weighted_by_the_base_and_lone_ones_left_out():
 def test_processes_that_take_turns_count_as_one_sample_a_pair(ratios, expected):
     base = [np.array(STEADY * 4) * (1 + place % 3) for place in range(len(ratios))]  # the machine's load varies
     assert change_in_turns(base, [one * ratio for one, ratio in zip(base, ratios, strict=True)]).answer == expected
+
+
+@given(st.floats(0.05, 20), st.integers(4, 12))
+def test_the_interval_of_processes_in_turns_holds_a_change_of_any_size(ratio, rounds):
+    base = [np.array(STEADY) * (1 + place % 3) for place in range(rounds)]
+    level = np.mean(base)
+    found = estimate(base, [one * ratio for one in base], 0, paired=True)
+    assert found.low[0] < (ratio - 1) * level < found.high[0]
+
+
+@pytest.mark.parametrize(("ratio", "least", "most"), [(3, 180, 220), (1 / 3, -70, -63)])
+def test_a_large_change_between_processes_in_turns_has_a_narrow_interval(ratio, least, most):
+    found = estimate([np.array(STEADY)] * 6, [np.array(STEADY) * ratio] * 6, 0, paired=True)
+    assert least < found.low[0] < found.high[0] < most
+
+
+@pytest.mark.parametrize("ratio", [3, 1 / 3])
+def test_steps_whose_work_varies_alike_are_not_shown_to_change_by_more_than_they_did(ratio):
+    base = np.array([100.0, 300, 150, 700, 200, 500, 120, 400])
+    found = estimate([base], [base * ratio * np.resize([0.98, 1.02], 8)], 0)
+    assert found.signs[0] == np.sign(ratio - 1)
+    assert found.low[0] < (ratio - 1) * base.mean() < found.high[0]
