@@ -60,6 +60,15 @@ def test_a_rank_whose_collectives_did_not_grow_waits_for_nobody(against):
     assert by_rank(against(rank2={"mlp": 30}), "Role") == {2: "causes the delay"}
 
 
+@pytest.mark.parametrize("transfer", [5, 200])
+def test_a_slower_rank_that_still_arrives_before_the_last_causes_no_delay(against, transfer):
+    def ranks(*mlps):
+        return {f"rank{rank}": {"mlp": mlp, "collective": transfer + 40 - mlp} for rank, mlp in enumerate(mlps)}
+
+    result = against(ranks(20, 20, 20, 40), **ranks(20, 30, 20, 40))
+    assert (result.verdict, by_rank(result, "Role")) == ("regressed", {1: "slower"})
+
+
 def test_a_slower_network_is_one_finding_and_nobodys_fault(against):
     result = against(every={"collective": 15})
     assert found(result) == {(None, "allreduce", "slower")}

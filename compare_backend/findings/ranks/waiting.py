@@ -163,12 +163,17 @@ def roles(outcomes: dict[int, Outcome], waiting: Waiting) -> dict[int, tuple[Not
     """Give each rank its role in the summary, such as causing the delay or waiting for another rank."""
     slowed = {rank for rank, outcome in outcomes.items() if own_delay(outcome) > 0}
 
+    def delays_itself(rank: int) -> bool:
+        """Whether its own step got longer. It may instead just wait less for a rank that is later still."""
+        timed = outcomes[rank].timed
+        return rank in slowed and timed is not None and timed.measured.step.diff > timed.measured.step.floor
+
     def of(rank: int) -> Iterator[Notice]:
         if any(finding.accuracy == "origin" for finding in outcomes[rank].findings):
             yield RankRole("origin")
         if rank in waiting.awaited and waiting.host_bound and outcomes[rank].timing_verdict != "regressed":
             yield RankRole("late")
-        elif rank in waiting.awaited or (rank in slowed and len(slowed) < len(outcomes) and not waiting.awaited):
+        elif rank in waiting.awaited or (delays_itself(rank) and len(slowed) < len(outcomes) and not waiting.awaited):
             yield RankRole("cause")
         elif rank in slowed:
             yield RankRole("slower_like_all" if len(slowed) == len(outcomes) > 1 else "slower")
