@@ -122,7 +122,7 @@ def estimate(
             return np.max([np.full(floors.shape, -np.inf), *confirmed], axis=0)
 
         if paired:
-            return best(_by_growth(levels, longer, means[0], PAIR_SCATTER, error_rate, robust=True))
+            return best(_by_growth(levels, longer, PAIR_SCATTER, error_rate, robust=True))
         within = best([] if drift else _of_steps(sides, steps, longer, error_rate, scatter))
         if max(map(len, levels)) == 1:
             return within
@@ -164,27 +164,22 @@ def _of_steps(
         # The steps' work may vary alike in both runs, as with batches of varying length. Then step meets step.
         profile = both(lambda side: np.mean(sides[side][: min(map(len, sides))], axis=0))
         robust = 0.5 ** len(profile[0]) <= error_rate  # with fewer, that all differences have one sign proves nothing
-        by_growth = _by_growth(profile, longer, level, 0, error_rate, robust)
+        by_growth = _by_growth(profile, longer, 0, error_rate, robust)
         bounds += [Bound(one.measured, np.where(varies, one.least, -np.inf)) for one in by_growth]
     return bounds
 
 
 def _by_growth(
-    samples: Both[np.ndarray], longer: int, level: np.ndarray, least_scatter: float, error_rate: float, robust: bool
+    samples: Both[np.ndarray], longer: int, least_scatter: float, error_rate: float, robust: bool
 ) -> list[Bound]:
-    """Run the test for samples that come in pairs. `level` is the base's mean, and `least_scatter` a share of it.
+    """Run the test for samples that come in pairs. `least_scatter` is a share of a pair's mean.
 
-    Each difference is taken as a share of its pair's mean, so that noise alone averages to zero. A tripling is then a
-    growth of 1, but adds twice the base's time, so the bound is turned back into a share of the base.
+    Each difference is taken as a share of its pair's mean, so that noise alone averages to zero. The mean of all pairs
+    turns the shares back into times.
     """
-    total = samples[0] + samples[1]
-    growth = 2 * (samples[longer] - samples[1 - longer]) / np.where(total > 0, total, 1)
-    bounds = []
-    for measured, least in by_pairs(growth, least_scatter, error_rate, robust):
-        base_over_mean = 1 - least / 2 if longer else 1 + least / 2
-        of_base = np.divide(least * level, base_over_mean, out=np.full(len(level), -np.inf), where=base_over_mean > 0)
-        bounds.append(Bound(measured * level, of_base))
-    return bounds
+    middle = (samples[0] + samples[1]) / 2
+    growth, level = (samples[longer] - samples[1 - longer]) / np.where(middle > 0, middle, 1), middle.mean(axis=0)
+    return by_pairs(growth * level, least_scatter * level, error_rate, robust)
 
 
 def _with_repeats(

@@ -145,3 +145,11 @@ def test_steps_whose_work_varies_alike_are_not_shown_to_change_by_more_than_they
     found = estimate([base], [base * ratio * np.resize([0.98, 1.02], 8)], 0)
     assert found.signs[0] == np.sign(ratio - 1)
     assert found.low[0] < (ratio - 1) * base.mean() < found.high[0]
+
+
+@given(st.lists(st.tuples(st.floats(1, 1000), st.floats(1, 1000)), min_size=2, max_size=6))
+def test_wild_rounds_give_a_finite_interval_that_swapping_the_sides_mirrors(rounds):
+    base, comparison = ([np.full(5, time) for time in side] for side in zip(*rounds, strict=True))
+    there, back = estimate(base, comparison, 0, paired=True), estimate(comparison, base, 0, paired=True)
+    assert np.isfinite([there.low, there.high]).all()
+    assert (there.low[0], there.high[0]) == pytest.approx((-back.high[0], -back.low[0]))
