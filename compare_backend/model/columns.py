@@ -39,7 +39,7 @@ class Columns(Frozen):
     def of(cls: type[T], size: int = 0, /, **given: Any) -> T:
         """A table of `size` rows from arrays or scalars; fields not given take their fill value."""
         arrays = {}
-        for field in dataclasses.fields(cls):
+        for field in cls._fields.values():
             arrays[field.name] = np.empty(size, field.metadata["dtype"])
             arrays[field.name][:] = given.pop(field.name, field.metadata["fill"])
         return cls(**arrays, **given)
@@ -49,7 +49,7 @@ class Columns(Frozen):
         """Like `of`, but it copies nothing, and a field that is not given takes no memory and cannot be written."""
         size = len(next(iter(given.values())))
         arrays = {}
-        for field in dataclasses.fields(cls):
+        for field in cls._fields.values():
             values = np.asarray(given.get(field.name, field.metadata["fill"]), field.metadata["dtype"])
             arrays[field.name] = values if values.ndim else np.broadcast_to(values, size)
         return cls(**arrays)
@@ -57,8 +57,7 @@ class Columns(Frozen):
     @classmethod
     def concat(cls: type[T], parts: Sequence[T]) -> T:
         parts = parts or [cls.of()]
-        names = [field.name for field in dataclasses.fields(cls)]
-        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in names})
+        return cls(**{name: np.concatenate([getattr(part, name) for part in parts]) for name in cls._fields})
 
     def take(self: T, rows: np.ndarray) -> T:
         """The rows that an array of indices, or a mask, selects."""
@@ -70,7 +69,7 @@ class Columns(Frozen):
 
     def translated(self: T, new_ids: np.ndarray) -> T:
         """The same table with its text fields moved to another list of strings."""
-        names = [field.name for field in dataclasses.fields(self) if field.metadata.get("text")]
+        names = [name for name, field in self._fields.items() if field.metadata.get("text")]
         return dataclasses.replace(self, **{name: new_ids.take(getattr(self, name)) for name in names})
 
 

@@ -45,6 +45,9 @@ class Frozen:
     def __setattr__(self, name: str, value: Any) -> None:
         raise FrozenInstanceError(name)
 
+    def __delattr__(self, name: str) -> None:
+        raise FrozenInstanceError(name)
+
     def _compared(self) -> tuple[Any, ...]:
         return tuple([getattr(self, name) for name, own in self._fields.items() if own.compare])
 

@@ -14,6 +14,11 @@ def against(tmp_path):
     return compared
 
 
+def ranks(mlps, transfer):
+    """Each rank's collective lasts until the last has arrived, and then for the transfer."""
+    return {f"rank{rank}": {"mlp": mlp, "collective": transfer + max(mlps) - mlp} for rank, mlp in enumerate(mlps)}
+
+
 def waiting_for(cause):
     return dict.fromkeys(range(4), f"waits for rank {cause}") | {cause: "causes the delay"}
 
@@ -48,9 +53,6 @@ def test_a_rank_waits_even_if_its_collective_grew_by_less_than_the_floor(tmp_pat
     ],
 )
 def test_behind_a_long_collective_only_the_last_rank_is_waited_for(against, before, after, network, waiters):
-    def ranks(mlps, transfer):
-        return {f"rank{rank}": {"mlp": mlp, "collective": transfer + max(mlps) - mlp} for rank, mlp in enumerate(mlps)}
-
     roles = by_rank(against(ranks(before, 200), **ranks(after, 200 + network)), "Role")
     assert {rank: int(role[-1]) for rank, role in roles.items() if "waits for" in role} == waiters
     assert not any("causes" in roles[rank] for rank in waiters)
@@ -62,10 +64,7 @@ def test_a_rank_whose_collectives_did_not_grow_waits_for_nobody(against):
 
 @pytest.mark.parametrize("transfer", [5, 200])
 def test_a_slower_rank_that_still_arrives_before_the_last_causes_no_delay(against, transfer):
-    def ranks(*mlps):
-        return {f"rank{rank}": {"mlp": mlp, "collective": transfer + 40 - mlp} for rank, mlp in enumerate(mlps)}
-
-    result = against(ranks(20, 20, 20, 40), **ranks(20, 30, 20, 40))
+    result = against(ranks([20, 20, 20, 40], transfer), **ranks([20, 30, 20, 40], transfer))
     assert (result.verdict, by_rank(result, "Role")) == ("regressed", {1: "slower"})
 
 

@@ -94,11 +94,11 @@ def test_a_table_has_all_its_columns_in_order_and_keeps_them():
     assert [column.tolist() for column in vars(replace(frames, end=array([9]))).values()] == [[1], [9], [3], [4]]
     with pytest.raises(FrozenInstanceError):
         frames.end = array([9])
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="Frames needs a value for end"):
         Frames(array([1]))
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match=r"Frames takes .* not 5"):
         Frames(*[array([1])] * 5)
-    with pytest.raises(TypeError, match="colour"):
+    with pytest.raises(TypeError, match=r"Frames takes .*colour"):
         Frames.of(1, colour=1)
 
 

@@ -59,6 +59,8 @@ def test_a_value_cannot_change_and_shares_nothing_with_its_copies():
     value = Ours(1)
     with pytest.raises(FrozenInstanceError):
         value.first = 5
+    with pytest.raises(FrozenInstanceError):
+        del value.first
     assert value.hidden is not Ours(1).hidden
     assert (value.total, replace(value, first=5).total) == (3, 7)
     assert pickle.loads(pickle.dumps(value)) == Ours(1, 2)
